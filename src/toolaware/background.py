@@ -1,0 +1,73 @@
+"""The process's one background event loop.
+
+Whatever outlives a caller's loop runs here: MCP connections, the store's writer, `run_sync` and submitted
+turns. It starts on first need, and again in a forked child. Work sent to it sees the sender's context
+variables.
+"""
+
+import asyncio
+import atexit
+import os
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, wait
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+EXIT_GRACE_SECONDS = 5.0
+
+_lock = threading.Lock()
+_loop: asyncio.AbstractEventLoop | None = None
+_tasks: set[asyncio.Task[Any]] = set()
+# Coroutine functions to run on the loop when the interpreter exits, for things that were never closed.
+exit_hooks: set[Callable[[], Coroutine[Any, Any, None]]] = set()
+
+
+def loop() -> asyncio.AbstractEventLoop:
+    """The loop, started if need be. A forked child gets a new one, so compare by identity to notice a fork."""
+    global _loop
+    with _lock:
+        if _loop is None:
+            _loop = asyncio.new_event_loop()
+            threading.Thread(target=_loop.run_forever, name="toolaware", daemon=True).start()
+        return _loop
+
+
+def is_current() -> bool:
+    """Whether the calling thread is the loop's own."""
+    return _loop is not None and asyncio._get_running_loop() is _loop
+
+
+def spawn(work: Coroutine[Any, Any, T]) -> Future[T]:
+    """Start `work` on the loop, from any thread."""
+    return asyncio.run_coroutine_threadsafe(work, loop())
+
+
+async def run(work: Coroutine[Any, Any, T]) -> T:
+    """Await `work` on the loop, from any other. Cancelling the caller cancels it."""
+    return await (work if is_current() else asyncio.wrap_future(spawn(work)))
+
+
+def detach(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    """Start a task on the running loop that lives on even if nobody keeps it."""
+    task = asyncio.create_task(work)
+    _tasks.add(task)
+    task.add_done_callback(_tasks.discard)
+    return task
+
+
+@atexit.register
+def _run_exit_hooks() -> None:
+    if _loop is not None:
+        wait([spawn(hook()) for hook in list(exit_hooks)], EXIT_GRACE_SECONDS)
+
+
+def _forget_parent() -> None:
+    global _lock, _loop
+    _lock, _loop = threading.Lock(), None
+    exit_hooks.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_parent)

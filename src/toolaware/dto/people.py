@@ -1,0 +1,51 @@
+"""Who takes part in a turn."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from toolaware.errors import ConfigError
+
+
+def names(value: str | Sequence[str]) -> tuple[str, ...]:
+    """A list of names as a tuple. One bare string is one name, never a list of letters."""
+    return (value,) if isinstance(value, str) else tuple(value)
+
+
+@dataclass(frozen=True)
+class User:
+    """The person whose turn it is. The empty id stands for a turn with no user."""
+
+    id: str
+    roles: Sequence[str] = ()
+    tier: str | None = None
+    timezone: str | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "id", str(self.id))
+        object.__setattr__(self, "roles", names(self.roles))
+        if self.timezone is not None:
+            try:
+                ZoneInfo(self.timezone)
+            except (KeyError, ValueError, OSError):
+                raise ConfigError(
+                    f"Unknown time zone {self.timezone!r}. Use an IANA name such as 'Europe/Paris'."
+                ) from None
+
+
+@dataclass(frozen=True)
+class Agent:
+    """A persona. `tools` holds globs that narrow what the user may call; `llm` is a spec or an LLM object."""
+
+    id: str
+    instructions: str = ""
+    llm: Any = None
+    prefs: Mapping[str, Any] = field(default_factory=dict)
+    tools: Sequence[str] | None = None
+    active: bool = True
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "id", str(self.id))
+        if self.tools is not None:
+            object.__setattr__(self, "tools", names(self.tools))

@@ -1,0 +1,69 @@
+"""Every exception that crosses the library's edge."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class ConfigError(Exception):
+    """The program is set up wrongly. The message names the remedy."""
+
+
+class UnknownTurn(LookupError):
+    """No such turn for this user: it never existed, has expired, or is somebody else's."""
+
+
+class StoreUnavailable(Exception):
+    """The store could not be read, so nothing was done. The call is safe to repeat."""
+
+
+class ToolError(Exception):
+    """A tool's failure, in words meant for the model and the user."""
+
+    def __init__(self, message: str, retryable: bool = False, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.retryable = retryable
+        self.retry_after = retry_after
+
+
+class OutcomeUnknown(ToolError):
+    """The request went out and no answer came back, so a write may or may not have happened."""
+
+
+class ModelError(Exception):
+    """A model call gave no usable answer.
+
+    `code` becomes `TurnResult.error.code`. The message goes to the audit, redacted, and never to the user.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        code: str = "model_error",
+        retryable: bool = False,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.code = code
+        self.retryable = retryable
+        self.retry_after = retry_after
+
+
+class ScriptError(AssertionError):
+    """A scripted model was used in a way that its test did not expect. No fallback hides it."""
+
+
+# The only exceptions that a turn lets through; every other one becomes part of its result.
+LOUD = (ConfigError, ScriptError)
+
+
+@contextmanager
+def needs_extra(extra: str, feature: str) -> Iterator[None]:
+    """Turn a failed import in the block into a `ConfigError` that names the extra."""
+    try:
+        yield
+    except ImportError as error:
+        raise ConfigError(
+            f"{feature} needs the '{extra}' extra ({error}). Install toolaware[{extra}]."
+        ) from error

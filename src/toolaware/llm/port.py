@@ -1,0 +1,84 @@
+"""The one interface between a turn and a model."""
+
+import json
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Protocol
+
+# The selector offers these two beside the real tools, last, so that a plan can say more than "call this".
+ASK_USER = "toolaware.ask_user"  # arguments: tool_id, arg, question
+REPLAN = "toolaware.replan"  # no arguments
+
+
+class PromptMessage(NamedTuple):
+    role: Literal["user", "assistant"]
+    content: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSpec:
+    """A tool as a model is shown it. `name` is the registry's; an adapter maps it to what its API allows."""
+
+    name: str
+    description: str
+    parameters: Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class LLMRequest:
+    """One call. `messages` alternate, start and end with the user, and are never empty.
+
+    At most one of `schema` (answer with JSON of this shape) and `tools` (answer with calls) is set.
+    `stream` says whether anyone is waiting for the text piece by piece.
+    """
+
+    phase: str
+    system: str
+    messages: tuple[PromptMessage, ...]
+    schema: Mapping[str, Any] | None = None
+    tools: tuple[ToolSpec, ...] = ()
+    stream: bool = False
+    max_tokens: int = 4096
+
+    @property
+    def text(self) -> str:
+        """Everything that the model is shown, as one string."""
+        tools = (
+            f"{tool.name}: {tool.description} {json.dumps(tool.parameters, ensure_ascii=False)}"
+            for tool in self.tools
+        )
+        return "\n\n".join(filter(None, (self.system, *(m.content for m in self.messages), *tools)))
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    """A call that a model asked for. `arguments` is as it came, an object or JSON text; the turn decodes it."""
+
+    name: str
+    arguments: Any = None
+
+
+@dataclass(frozen=True, slots=True)
+class LLMReply:
+    """A model's whole answer. `cost_usd` is `None` where the price is unknown."""
+
+    text: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    finish: Literal["stop", "length", "refusal"] = "stop"
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float | None = None
+    model: str | None = None
+
+
+class LLM(Protocol):
+    """A model. One object serves many turns, on any event loop.
+
+    Optional members: `model` (its name in usage and the audit), `price(input_tokens, output_tokens)` (US
+    dollars or `None`; `max_cost_usd` needs it), `turn_timeout` (seconds that a slow model needs for a turn)
+    and `async aclose()`.
+    """
+
+    def generate(self, request: LLMRequest) -> AsyncIterator[str | LLMReply]:
+        """Yield any pieces of text as they come, then exactly one `LLMReply`. Raise `ModelError`; never retry."""
+        ...

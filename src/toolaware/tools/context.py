@@ -1,0 +1,31 @@
+"""What a running tool knows of its turn."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from toolaware.dto.people import Agent, User
+
+
+@dataclass(frozen=True)
+class ToolContext:
+    """Given to any parameter annotated with this class, and hidden from the model."""
+
+    user: User = field(default_factory=lambda: User(""))
+    agent: Agent | None = None
+    deps: Any = field(default=None, repr=False)
+    correlation_id: str = ""
+    conversation_id: str | None = None
+    idempotency_key: str = ""
+    _on_progress: Callable[[str, float | None, float | None], None] | None = field(default=None, repr=False)
+    _on_secret: Callable[[str], None] | None = field(default=None, repr=False)
+
+    def progress(self, message: str = "", done: float | None = None, total: float | None = None) -> None:
+        """Send a `tool_progress` event. Works from any thread."""
+        if self._on_progress:
+            self._on_progress(str(message), done, total)
+
+    def hide(self, secret: str) -> None:
+        """Treat this text as a secret for the rest of the turn, such as a token that a server might echo."""
+        if self._on_secret:
+            self._on_secret(secret)

@@ -1,0 +1,193 @@
+"""A tool's JSON Schema: checked once, then used to judge arguments."""
+
+import json
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property
+from itertools import islice
+from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import unquote
+
+from toolaware.errors import ConfigError
+
+if TYPE_CHECKING:
+    from jsonschema.protocols import Validator
+
+MAX_SCHEMA_BYTES = 64_000
+MAX_PROBLEMS = 20
+
+_NAME_TO_SCHEMA = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")
+_ONE_OR_MANY = (
+    *("items", "prefixItems", "additionalItems", "contains", "additionalProperties", "propertyNames"),
+    *("allOf", "anyOf", "oneOf", "not", "if", "then", "else"),
+)
+_TYPES = frozenset(("string", "number", "integer", "boolean", "array", "object", "null"))
+
+
+class Problem(NamedTuple):
+    """One fault in a call's arguments. `missing` names a required argument that is absent."""
+
+    message: str
+    value: Any = None
+    missing: str | None = None
+
+
+def subschemas(schema: Any) -> Iterator[dict[str, Any]]:
+    """`schema` and every schema inside it, but no default, example or constant that looks like one."""
+    if not isinstance(schema, dict):
+        return
+    yield schema
+    for keyword, value in list(schema.items()):
+        if keyword in _NAME_TO_SCHEMA and isinstance(value, dict):
+            children: Iterable[Any] = value.values()
+        elif keyword in _ONE_OR_MANY:
+            children = value if isinstance(value, list) else (value,)
+        else:
+            continue
+        for child in children:
+            yield from subschemas(child)
+
+
+def location(path: Iterable[str | int]) -> str:
+    return ".".join(map(str, path)) or "arguments"
+
+
+class ArgumentSchema:
+    """`shown` is the schema that a model gets: always an object with properties, less the hidden ones."""
+
+    def __init__(self, tool: str, schema: Mapping[str, Any] | None, hidden: Collection[str] = ()) -> None:
+        self._tool = tool
+        try:
+            text = json.dumps({} if schema is None else schema, allow_nan=False)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise self._malformed(f"it is not JSON ({error})") from None
+        if len(text) > MAX_SCHEMA_BYTES:
+            raise self._malformed(f"it has {len(text):,} bytes, and the limit is {MAX_SCHEMA_BYTES:,}")
+        shown = json.loads(text)
+        if not isinstance(shown, dict) or shown.setdefault("type", "object") != "object":
+            raise self._malformed('its top level must be {"type": "object", ...}')
+        for keyword in ("properties", "required"):
+            if keyword in shown and shown[keyword] is None:
+                del shown[keyword]
+        shown.setdefault("properties", {})
+        self.shown: dict[str, Any] = shown
+        self._check()
+        for name in hidden:
+            shown["properties"].pop(name, None)
+            if name in shown.get("required", ()):
+                shown["required"].remove(name)
+
+    def _malformed(self, cause: str) -> ConfigError:
+        return ConfigError(f"The schema of tool {self._tool!r} cannot be used: {cause}. Correct `parameters`.")
+
+    def _check(self) -> None:
+        parts = list(subschemas(self.shown))
+        # The meta-schema costs a millisecond a tool, so it judges only what is not plainly right.
+        if not all(map(_plainly_valid, parts)):
+            from jsonschema import SchemaError
+
+            try:
+                self._draft.check_schema(self.shown)
+            except SchemaError as error:
+                raise self._malformed(f"at {error.json_path}, {error.message}") from None
+        for part in parts:
+            if "$ref" in part and not self._resolves(str(part["$ref"]), parts):
+                raise self._malformed(f"$ref {part['$ref']!r} is not inside it, and none is ever fetched")
+
+    def _resolves(self, ref: str, parts: list[dict[str, Any]]) -> bool:
+        if ref != "#" and not ref.startswith("#/"):
+            return any(ref in (p.get("$id"), p.get("id"), f"#{p.get('$anchor')}") for p in parts)
+        target: Any = self.shown
+        try:
+            for key in unquote(ref).split("/")[1:]:
+                key = key.replace("~1", "/").replace("~0", "~")
+                target = target[int(key) if isinstance(target, list) else key]
+        except (LookupError, TypeError, ValueError):
+            return False
+        return True
+
+    @cached_property
+    def _draft(self) -> "type[Validator]":
+        import jsonschema
+
+        default: type[Validator] = jsonschema.Draft202012Validator
+        for part in subschemas(self.shown):  # many servers use an old draft's forms without saying so
+            if any(isinstance(part.get(bound), bool) for bound in ("exclusiveMinimum", "exclusiveMaximum")):
+                default = jsonschema.Draft4Validator
+                break
+            if isinstance(part.get("items"), list):
+                default = jsonschema.Draft7Validator
+        if not isinstance(self.shown.get("$schema", ""), str):
+            return default
+        return jsonschema.validators.validator_for(self.shown, default)
+
+    @cached_property
+    def _validator(self) -> "Validator":
+        from jsonschema import FormatChecker
+        from referencing import Registry
+
+        # An empty registry has no way to fetch. The formats are those checked alike on every install.
+        formats = FormatChecker(["date", "email", "ipv4", "ipv6", "uuid"])
+        return self._draft(self.shown, registry=Registry(), format_checker=formats)
+
+    def tidy(self, args: dict[str, Any]) -> dict[str, Any]:
+        """Drop nulls that stand for "not given", and undo JSON encoded once too often or too seldom."""
+        tidied = {}
+        for name, value in args.items():
+            part = self.shown["properties"].get(name)
+            if value is None and part is not None and not self._validator.evolve(schema=part).is_valid(None):
+                continue
+            wanted = part.get("type") if isinstance(part, dict) else None
+            if wanted in ("array", "object") and isinstance(value, str):
+                with suppress(ValueError, RecursionError):
+                    decoded = json.loads(value)
+                    value = decoded if isinstance(decoded, list | dict) else value
+            elif wanted == "string" and isinstance(value, dict):
+                value = json.dumps(value, ensure_ascii=False)
+            tidied[name] = value
+        return tidied
+
+    def problems(self, args: Mapping[str, Any]) -> list[Problem]:
+        found = [
+            Problem(f"{name!r} is a required property", missing=name)
+            for name in self.shown.get("required", ())
+            if name not in args
+        ]
+        try:
+            for error in islice(self._validator.iter_errors(dict(args)), MAX_PROBLEMS):
+                if list(error.schema_path) != ["required"]:
+                    about_keys = error.validator in ("required", "additionalProperties")
+                    message = f"{location(error.absolute_path)}: {error.message}"
+                    found.append(Problem(message, None if about_keys else error.instance))
+        except RecursionError:
+            found.append(Problem("the schema refers to itself without end"))
+        return found
+
+
+def _plainly_valid(part: dict[str, Any]) -> bool:
+    """Whether one schema object uses only the commonest keywords, each in the form that all drafts share."""
+    for keyword, value in part.items():
+        match keyword:
+            case "type":
+                valid = isinstance(value, str) and value in _TYPES
+            case "description" | "title" | "format" | "$ref" | "$schema":
+                valid = isinstance(value, str)
+            case "properties" | "$defs":
+                valid = isinstance(value, dict) and all(isinstance(v, dict) for v in value.values())
+            case "required":
+                valid = isinstance(value, list) and all(isinstance(v, str) for v in value)
+            case "anyOf":
+                valid = isinstance(value, list) and bool(value) and all(isinstance(v, dict) for v in value)
+            case "items":
+                valid = isinstance(value, dict)
+            case "additionalProperties":
+                valid = isinstance(value, bool | dict)
+            case "enum":
+                valid = isinstance(value, list)
+            case "minimum" | "maximum":
+                valid = type(value) in (int, float)
+            case _:
+                valid = keyword == "default"
+        if not valid:
+            return False
+    return True

@@ -1,0 +1,124 @@
+"""What a typed function says of itself: its schema, its text, and how JSON becomes its arguments."""
+
+import inspect
+import json
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from typing import Annotated, Any, get_args, get_type_hints
+
+from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
+from pydantic.fields import FieldInfo
+
+from toolaware.errors import ConfigError
+from toolaware.tools.context import ToolContext
+from toolaware.tools.schema import Problem, location, subschemas
+
+
+class Signature:
+    def __init__(self, function: Callable[..., Any], bound: Collection[str]) -> None:
+        from docstring_parser import parse
+
+        target = _target(function)
+        self.name: str = getattr(target, "__name__", type(function).__name__).replace(
+            "__call__", type(function).__name__
+        )
+        doc = parse(inspect.getdoc(target) or "")
+        self.description = (doc.description or "").strip()
+        parameters = dict(inspect.signature(function).parameters)
+        self.is_method = next(iter(parameters), None) == "self"
+        self._check_bound(bound, parameters)
+        fixed = function.keywords if isinstance(function, partial) else ()
+        hidden = {"self", *bound, *fixed, *context_parameters(function)}
+        described = {parameter.arg_name: parameter.description for parameter in doc.params}
+        fields: dict[str, Any] = {}
+        try:
+            for name, parameter in parameters.items():
+                if name not in hidden and parameter.kind is not parameter.VAR_KEYWORD:
+                    # Neutral field names keep a parameter such as `schema` or `_id` clear of pydantic's own.
+                    fields[f"p_{name}"] = self._field(target, parameter, described.get(name))
+            is_open = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+            config = ConfigDict(extra="allow" if is_open else "forbid")
+            self._model = create_model("Arguments", __config__=config, **fields)
+            self.parameters = _without_titles(self._model.model_json_schema())
+        except (PydanticUserError, NameError) as error:
+            raise ConfigError(
+                f"The parameters of {self.name}() have no JSON Schema: {str(error).splitlines()[0]} "
+                "Use JSON types, dates, enums or pydantic models defined at module level, "
+                "and fill anything else with bind= or a ToolContext."
+            ) from None
+        self.output_schema = _output_schema(target)
+
+    def _check_bound(self, bound: Collection[str], parameters: Mapping[str, inspect.Parameter]) -> None:
+        unknown = sorted(set(bound) - set(parameters))
+        if unknown and not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+            raise ConfigError(f"bind names {unknown}, but {self.name}() takes only {list(parameters)}.")
+
+    def _field(self, target: Any, parameter: inspect.Parameter, description: str | None) -> tuple[Any, Any]:
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
+            raise ConfigError(f"{self.name}() takes `{parameter}` by position. A tool's arguments need names.")
+        hint = _resolve(target, parameter.annotation)
+        if description and not any(getattr(note, "description", None) for note in get_args(hint)):
+            hint = Annotated[hint, Field(description=description)]
+        if isinstance(parameter.default, FieldInfo):
+            return Annotated[hint, parameter.default], Field(alias=parameter.name)
+        default = ... if parameter.default is parameter.empty else parameter.default
+        return hint, Field(default, alias=parameter.name)
+
+    def convert(self, args: Mapping[str, Any]) -> dict[str, Any]:
+        model = self._model.model_validate_json(json.dumps(args))
+        typed = {name.removeprefix("p_"): getattr(model, name) for name in self._model.model_fields}
+        return {**(model.model_extra or {}), **typed}
+
+    def problems(self, args: Mapping[str, Any]) -> list[Problem]:
+        """What the types refuse although the schema allows it, such as a model's own validators."""
+        try:
+            self.convert(args)
+        except ValidationError as error:
+            return [Problem(f"{location(e['loc'])}: {e['msg']}", e["input"]) for e in error.errors()]
+        except Exception as error:
+            return [Problem(f"checking the arguments raised {type(error).__name__}")]
+        return []
+
+
+def context_parameters(function: Callable[..., Any]) -> tuple[str, ...]:
+    """The parameters annotated `ToolContext`, also as a string or as optional."""
+    try:
+        parameters = inspect.signature(function).parameters
+    except ValueError:  # some built-ins have no signature
+        return ()
+    return tuple(name for name, parameter in parameters.items() if _is_context(parameter.annotation))
+
+
+def _is_context(hint: Any) -> bool:
+    if isinstance(hint, str):
+        return "ToolContext" in hint
+    return hint is ToolContext or ToolContext in get_args(hint)
+
+
+def _target(function: Callable[..., Any]) -> Any:
+    while isinstance(function, partial):
+        function = function.func
+    return inspect.unwrap(function) if hasattr(function, "__name__") else type(function).__call__
+
+
+def _resolve(target: Any, annotation: Any) -> Any:
+    """One annotation as a type. Each is resolved alone, so that a hidden one need not be importable."""
+    if annotation is inspect.Parameter.empty:
+        return Any
+    holder = type("Holder", (), {"__annotations__": {"hint": annotation}})
+    return get_type_hints(holder, getattr(target, "__globals__", {}), {}, include_extras=True)["hint"]
+
+
+def _output_schema(target: Any) -> dict[str, Any] | None:
+    try:
+        hint = _resolve(target, inspect.signature(target).return_annotation)
+        return _without_titles(TypeAdapter(hint).json_schema(mode="serialization")) or None
+    except (PydanticUserError, NameError):  # the result is still usable; only its shape is unknown
+        return None
+
+
+def _without_titles(schema: dict[str, Any]) -> dict[str, Any]:
+    """Titles repeat the names, and each would be paid for in every prompt."""
+    for part in subschemas(schema):
+        part.pop("title", None)
+    return schema

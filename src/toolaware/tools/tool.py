@@ -1,0 +1,142 @@
+"""A tool: a name, a JSON Schema, and the function behind them."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
+from typing import Any, Protocol, TypedDict, Unpack, overload, runtime_checkable
+
+from toolaware.errors import ConfigError
+from toolaware.tools.context import ToolContext
+from toolaware.tools.schema import ArgumentSchema, Problem
+from toolaware.tools.signature import Signature, context_parameters
+
+
+class ToolOptions(TypedDict, total=False):
+    """The keywords that every kind of tool and source takes. `Tool` describes them."""
+
+    timeout: float | None
+    bind: Mapping[str, Callable[[ToolContext], Any]]
+    output_schema: Mapping[str, Any] | None
+    open_world: bool
+    masks: Mapping[str, Sequence[str]]
+
+
+@dataclass(frozen=True, eq=False)
+class Tool:
+    """Something that a plan can call. It is a write unless `read_only`.
+
+    `handler(**args)` may be sync or async. `bind` names arguments that code fills and no model sees.
+    `open_world` says that the arguments leave your system, and `origin` names the server or API that they go
+    to. `masks` maps a result field to the roles that may see it.
+    """
+
+    name: str
+    description: str = ""
+    parameters: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    handler: Callable[..., Any] = field(default=None, repr=False)  # type: ignore[assignment]
+    read_only: bool = False
+    _: KW_ONLY
+    timeout: float | None = None
+    bind: Mapping[str, Callable[[ToolContext], Any]] = field(default_factory=dict, repr=False)
+    output_schema: Mapping[str, Any] | None = field(default=None, repr=False)
+    open_world: bool = False
+    masks: Mapping[str, Sequence[str]] = field(default_factory=dict, repr=False)
+    origin: str | None = None
+    _signature: Signature | None = field(default=None, repr=False)
+    _schema: ArgumentSchema = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name.strip() or not self.name.isprintable():
+            raise ConfigError(f"{self.name!r} is not a tool name. Use printable text such as 'mail.send'.")
+        if not callable(self.handler):
+            raise ConfigError(f"Tool {self.name!r} has nothing to run. Pass handler=a_function.")
+        if not isinstance(self.read_only, bool):
+            raise ConfigError(f"Tool {self.name!r}: read_only is {self.read_only!r}. Pass True or False.")
+        if self.timeout is not None and not self.timeout > 0:
+            raise ConfigError(f"Tool {self.name!r}: timeout is {self.timeout}. Pass seconds above 0.")
+        for name, fill in self.bind.items():
+            if not callable(fill):
+                raise ConfigError(f"Tool {self.name!r}: bind[{name!r}] must be a function of the context.")
+        schema = ArgumentSchema(self.name, self.parameters, hidden=self.bind)
+        object.__setattr__(self, "_schema", schema)
+        object.__setattr__(self, "parameters", schema.shown)
+        object.__setattr__(self, "description", self.description or "")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Call the function itself, with no guard, as if it had never been decorated."""
+        return self.handler(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> "Tool":
+        if instance is None or self._signature is None or not self._signature.is_method:
+            return self
+        return replace(self, handler=self.handler.__get__(instance, owner))
+
+    @cached_property
+    def is_async(self) -> bool:
+        target = self.handler
+        return inspect.iscoroutinefunction(target) or inspect.iscoroutinefunction(type(target).__call__)
+
+    @cached_property
+    def _context_parameters(self) -> tuple[str, ...]:
+        return context_parameters(self.handler)
+
+    def tidy(self, args: Mapping[str, Any]) -> dict[str, Any]:
+        """A model's arguments less those that code fills, with harmless slips of encoding undone."""
+        hidden = (*self.bind, *self._context_parameters)
+        return self._schema.tidy({name: value for name, value in args.items() if name not in hidden})
+
+    def problems(self, args: Mapping[str, Any]) -> list[Problem]:
+        """What is wrong with these arguments; nothing if they are valid."""
+        return self._schema.problems(args) or (self._signature.problems(args) if self._signature else [])
+
+    def keywords(self, args: Mapping[str, Any], context: ToolContext) -> dict[str, Any]:
+        """The handler's keywords for valid arguments: typed, bound, and with the context."""
+        return {
+            **(self._signature.convert(args) if self._signature else args),
+            **{name: fill(context) for name, fill in self.bind.items()},
+            **dict.fromkeys(self._context_parameters, context),
+        }
+
+
+@runtime_checkable
+class ToolSource(Protocol):
+    """Tools that live elsewhere and may change, such as an MCP server's."""
+
+    async def list_tools(self) -> Sequence[Tool]:
+        """Called before each turn, on any loop: be quick, and return the same object until something changes."""
+        ...
+
+    async def aclose(self) -> None: ...
+
+
+@overload
+def tool(function: Callable[..., Any], /) -> Tool: ...
+@overload
+def tool(
+    name: str | None = None,
+    description: str | None = None,
+    read_only: bool = False,
+    **options: Unpack[ToolOptions],
+) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(  # type: ignore[misc]
+    name: Callable[..., Any] | str | None = None,
+    description: str | None = None,
+    read_only: bool = False,
+    **options: Unpack[ToolOptions],
+) -> Tool | Callable[[Callable[..., Any]], Tool]:
+    """Make a `Tool` from a typed function or method. Its signature is the schema and its docstring the text."""
+
+    def build(function: Callable[..., Any]) -> Tool:
+        signature = Signature(function, bound=options.get("bind", {}))
+        return Tool(
+            name if isinstance(name, str) else signature.name,
+            signature.description if description is None else description,
+            signature.parameters,
+            function,
+            read_only,
+            _signature=signature,
+            **{"output_schema": signature.output_schema, **options},
+        )
+
+    return build(name) if callable(name) else build
