@@ -1,0 +1,115 @@
+"""Every way of finding sensitive text, under one configuration."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from toolaware.redaction.credentials import find_credentials, is_secret_name
+from toolaware.redaction.known import KnownSecrets
+from toolaware.redaction.personal import find_personal
+from toolaware.redaction.spans import PLACEHOLDER, Span, kind_name, merged, without
+
+Detector = Callable[[str], Iterable[Span | tuple[int, int, str]]]
+Findings = tuple[tuple[Span, ...], tuple[Span, ...]]
+
+DETECTOR_FAILED = "DETECTOR_FAILED"
+_MEMO_SIZE = 4096
+_NOTHING: Findings = ((), ())
+# One short word without digits is nothing that the built-in rules find.
+_HARMLESS = re.compile(r"[A-Za-z_.-]{0,15}")
+_LOOKALIKE = re.compile(r"[\xa0\u2007\u2009\u202f\u2010-\u2013\u2212\u0660-\u0669\u06f0-\u06f9\uff08-\uff19]")
+
+
+def _as_ascii(match: re.Match[str]) -> str:
+    char = match[0]
+    if char.isdigit():
+        return str(int(char))
+    return "-" if "\u2010" <= char <= "\u2013" or char == "\u2212" else unicodedata.normalize("NFKC", char)
+
+
+def _folded(text: str) -> str:
+    """`text` in ASCII, character for character, with escaped line breaks and tabs made real."""
+    if not text.isascii():
+        text = _LOOKALIKE.sub(_as_ascii, text).encode("ascii", "replace").decode()
+    if "\\" in text:
+        text = text.replace("\\n", "\n\n").replace("\\r", "\n\n").replace("\\t", "\n\n")
+    return text
+
+
+class Scanner:
+    """Shared by all turns. Its memos hold hashes and offsets, never text."""
+
+    def __init__(
+        self, secrets: Iterable[str], patterns: Mapping[str, re.Pattern[str]], detectors: Iterable[Detector]
+    ) -> None:
+        self.given = KnownSecrets(secrets)
+        self.detectors = tuple(detectors)
+        self._patterns = [(kind_name(kind), pattern) for kind, pattern in patterns.items()]
+        self._kinds = {"SECRET", "EMAIL", "PHONE", "CARD", "IBAN", "SSN", "IP", DETECTOR_FAILED}
+        self._kinds.update(kind for kind, _ in self._patterns)
+        self._scans: dict[int, Findings] = {}
+        self._names: dict[int, str] = {}
+
+    def scan(self, text: str) -> Findings:
+        """The secrets and the personal data that rules find. Spans may overlap."""
+        key = hash(text) + len(text)  # strings of different widths can share their bytes, and so their hash
+        findings = self._scans.get(key)
+        if findings is None:
+            findings = self._scan(text)
+            if len(findings[0]) + len(findings[1]) <= 8:
+                _remember(self._scans, key, findings)
+        return findings
+
+    def _scan(self, text: str) -> Findings:
+        secrets, personal = [], ()
+        for kind, pattern in self._patterns:
+            secrets += [Span(*match.span(), kind) for match in pattern.finditer(text) if match[0]]
+        if self.given.secrets:
+            secrets += [Span(start, end, "SECRET") for start, end in self.given.find(text)]
+        if not _HARMLESS.fullmatch(text):
+            plain = _folded(text)
+            lower = plain.lower()
+            for start, end in find_credentials(text, plain, lower):
+                secrets.append(Span(start, end, "SECRET"))
+            personal = tuple(find_personal(text, plain, lower))
+        return (tuple(secrets), personal) if secrets or personal else _NOTHING
+
+    def meaning(self, name: str) -> str:
+        """What a field's name says of its value: "secret", a cue such as "phone", or nothing."""
+        key = hash(name) + len(name)
+        meaning = self._names.get(key)
+        if meaning is None:
+            cue = re.search(
+                r"(phone|mobile|fax|(?<![a-z])tel|ssn|card)_?(?:number|no)?s?$", name[-64:].lower()
+            )
+            meaning = "secret" if is_secret_name(name) else cue[1] if cue else ""
+            _remember(self._names, key, meaning)
+        return meaning
+
+    def detect(self, text: str) -> list[Span]:
+        """What the detectors find. If one fails, nobody knows what the text holds, so all of it is a span."""
+        spans = []
+        try:
+            for detector in self.detectors:
+                for start, end, kind, *score in detector(text):
+                    if not 0 <= start <= end <= len(text):
+                        raise IndexError
+                    if text[start:end]:
+                        spans.append(Span(start, end, kind_name(kind), *score))
+        except Exception:
+            return [Span(0, len(text), DETECTOR_FAILED, 0.0)]
+        self._kinds.update(span.kind for span in spans)
+        return spans
+
+    def settle(self, text: str, spans: Iterable[Span]) -> list[Span]:
+        """The spans in order, with no overlap among them or with a placeholder that is there already."""
+        if "[" not in text:
+            return merged(spans)
+        return without(merged(spans), [m.span() for m in PLACEHOLDER.finditer(text) if m[1] in self._kinds])
+
+
+def _remember(memo: dict[int, Any], key: int, value: object) -> None:
+    if len(memo) >= _MEMO_SIZE:
+        memo.clear()
+    memo[key] = value

@@ -1,0 +1,49 @@
+"""Places in a text, and the placeholders that stand in for them."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+PLACEHOLDER = re.compile(r"\[([A-Z][A-Z0-9_]{0,39})_[0-9]{1,7}\]")
+
+
+class Span(NamedTuple):
+    """`text[start:end]` is a `kind` of sensitive data. `score` ranks the evidence; it is no probability."""
+
+    start: int
+    end: int
+    kind: str
+    score: float = 1.0
+
+
+def kind_name(label: str) -> str:
+    """`label` as it can stand in a placeholder."""
+    return re.sub(r"[^A-Z0-9]+", "_", label.upper()).lstrip("_0123456789")[:40] or "DATA"
+
+
+def merged(spans: Iterable[Span]) -> list[Span]:
+    """The spans in order, with those that overlap joined under the kind of the one that starts first."""
+    result: list[Span] = []
+    for span in sorted(spans, key=lambda span: (span.start, -span.end)):
+        if not result or span.start >= result[-1].end:
+            result.append(span)
+        elif span.end > result[-1].end:
+            result[-1] = result[-1]._replace(end=span.end)
+    return result
+
+
+def without(spans: list[Span], holes: list[tuple[int, int]]) -> list[Span]:
+    """What is left of the spans outside the holes. Both lists are in order, without overlaps."""
+    result, index = [], 0
+    for start, end, kind, score in spans:
+        while index < len(holes) and holes[index][0] < end:
+            left, right = holes[index]
+            if left > start:
+                result.append(Span(start, left, kind, score))
+            start = max(start, right)
+            if right > end:
+                break
+            index += 1
+        if start < end:
+            result.append(Span(start, end, kind, score))
+    return result

@@ -1,0 +1,60 @@
+"""Copying nested values with their text rewritten."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+_SCHEMA_TYPES = ("string", "integer", "number", "boolean", "object", "array", "null")
+_SCHEMA_KEYS = frozenset(("$ref", "anyOf", "oneOf", "allOf"))
+_CONTAINERS = (Mapping, list, tuple, set, frozenset)
+
+
+def _is_schema(node: Mapping[Any, Any]) -> bool:
+    kind = node.get("type")
+    kind = kind[0] if isinstance(kind, list) and kind else kind
+    typed = isinstance(kind, str) and kind in _SCHEMA_TYPES and "value" not in node
+    return typed or not _SCHEMA_KEYS.isdisjoint(node) or node.keys() <= {"description", "title"}
+
+
+def rewritten(
+    value: Any, leaf: Callable[[Any, str], Any], meaning: Callable[[str], str] | None = None
+) -> Any:
+    """A copy of `value`, at any depth, with `leaf(item, meaning of its field's name)` for each key and leaf."""
+    if isinstance(value, str):
+        return leaf(value, "")
+    root: list[Any] = [None]
+    todo: list[tuple[Any, Any, Any, str]] = [(root, 0, value, "")]
+    copies: dict[tuple[int, str], tuple[Any, Any]] = {}  # shared parts are copied once, and cycles end
+    tuples = []
+    while todo:
+        parent, slot, node, context = todo.pop()
+        if type(node) is str or not isinstance(node, _CONTAINERS):
+            parent[slot] = leaf(node, context)
+            continue
+        if seen := copies.get((id(node), context)):
+            parent[slot] = seen[0]
+            continue
+        copy: Any
+        if isinstance(node, dict | Mapping):
+            inherited = context if context == "secret" and not _is_schema(node) else ""
+            copy, children = {}, []
+            for key, item in node.items():
+                name = node.get("name", node.get("key")) if key == "value" else key
+                own = meaning(name) if meaning and isinstance(name, str) else ""
+                new_key = leaf(key, "")
+                copy[new_key] = None
+                children.append((copy, new_key, item, inherited or own))
+        else:
+            copy = [None] * len(node)
+            children = [(copy, index, item, context) for index, item in enumerate(node)]
+            if meaning and isinstance(node, tuple) and len(node) == 2 and isinstance(node[0], str):
+                children[1] = (copy, 1, node[1], context or meaning(node[0]))  # a header, as a pair
+        parent[slot] = copy
+        if isinstance(node, tuple):
+            tuples.append((parent, slot))
+        else:
+            copies[id(node), context] = copy, node  # holding the node keeps its id from being reused
+        todo += reversed(children)
+    for parent, slot in reversed(tuples):
+        if isinstance(parent[slot], list):
+            parent[slot] = tuple(parent[slot])
+    return root[0]

@@ -1,0 +1,175 @@
+"""One turn's memory of what was redacted."""
+
+import re
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+from toolaware.errors import ModelError
+from toolaware.redaction.credentials import is_ordinary
+from toolaware.redaction.known import HEAD, KnownSecrets
+from toolaware.redaction.scanner import DETECTOR_FAILED, Scanner
+from toolaware.redaction.spans import PLACEHOLDER, Span
+from toolaware.redaction.values import rewritten
+
+_LONGEST_LEARNED = 4096
+_PASSES = 4
+_COOKIE_VALUE = re.compile(r"(?:^|; ?)[\w.-]{1,100}=([^\s;]{12,})")
+
+
+class Vault:
+    """Gives each value one numbered placeholder, and remembers secrets. Safe to share between threads."""
+
+    def __init__(self, scanner: Scanner, state: Mapping[str, Any] | None = None) -> None:
+        state = state or {}
+        self._scanner = scanner
+        self._lock = threading.Lock()
+        self._learned = KnownSecrets(state.get("secrets", ()))
+        self._placeholders: dict[str, str] = dict(state.get("placeholders", ()))
+        self._counts: dict[str, int] = dict(state.get("counts", ()))
+        self._restorable: dict[str, str] = dict(state.get("restorable", ()))
+        self._foreign: set[str] = set(state.get("foreign", ()))
+        self._detected: dict[str, list[Span]] = {}
+
+    def state(self) -> dict[str, Any]:
+        """What `Redactor.vault` needs to continue, as JSON. It holds the real values: store it encrypted."""
+        with self._lock:
+            return {
+                "secrets": list(self._learned.secrets),
+                "placeholders": [list(pair) for pair in self._placeholders.items()],
+                "counts": dict(self._counts),
+                "restorable": dict(self._restorable),
+                "foreign": sorted(self._foreign),
+            }
+
+    def add_secret(self, text: str) -> None:
+        """Remove `text` from now on, however short or ordinary it is."""
+        if text.strip():
+            self._learned.add(text)
+
+    def redact(self, value: Any) -> Any:
+        """A copy of `value` without secrets and personal data."""
+        return self._clean(value, personal=True)
+
+    def strip_secrets(self, value: Any) -> Any:
+        """A copy of `value` without secrets."""
+        return self._clean(value, personal=False)
+
+    def mask(self, text: str) -> str:
+        """`text` with placeholders that `restore` turns back. Raises `ModelError` if a detector fails."""
+        with self._lock:  # a placeholder from an earlier turn must not come to mean a value of this one
+            self._foreign.update(match[0] for match in PLACEHOLDER.finditer(text))
+        return self._text(text, personal=True, restorable=True)
+
+    def restore(self, value: Any) -> Any:
+        """A copy of `value` with the real values for the placeholders that `mask` gave out, and no others."""
+        return self._substitute(value, lambda match: self._restorable.get(match[0], match[0]))
+
+    def defang(self, value: Any) -> Any:
+        """A copy of untrusted `value` in which nothing has the shape of a placeholder."""
+        return self._substitute(value, lambda match: f"({match[0][1:-1]})")
+
+    def unfinished(self, text: str) -> int:
+        """How many characters to hold back from the end of streamed text, until more of it has come."""
+        held = 0
+        if self._restorable and (start := text.rfind("[", -50)) >= 0 and "]" not in (tail := text[start:]):
+            with self._lock:
+                held = len(tail) if any(name.startswith(tail) for name in self._restorable) else 0
+        known = [secrets for secrets in (self._scanner.given, self._learned) if secrets.secrets]
+        for secrets in known:
+            held = max(held, secrets.unfinished(text))
+        if held:  # the cut must not fall inside a secret that is complete
+            whole = [span for secrets in known for span in secrets.find(text)]
+            for start, end in sorted(whole, reverse=True):
+                if start < len(text) - held < end:
+                    held = len(text) - start
+        return held
+
+    def find(self, text: str) -> list[Span]:
+        """The places in `text` that `redact` replaces, in order."""
+        return self._spans(text, personal=True)
+
+    def _substitute(self, value: Any, replace: Any) -> Any:
+        return rewritten(
+            value, lambda item, _: PLACEHOLDER.sub(replace, item) if isinstance(item, str) else item
+        )
+
+    def _clean(self, value: Any, personal: bool) -> Any:
+        def leaf(item: Any, meaning: str) -> Any:
+            if type(item) is str and not meaning:
+                return self._text(item, personal)
+            return self._leaf(item, meaning, personal)
+
+        known = len(self._learned.secrets)
+        copy = rewritten(value, leaf, self._scanner.meaning)
+        if len(self._learned.secrets) > known and not isinstance(value, str):
+            copy = rewritten(value, leaf, self._scanner.meaning)  # a new secret may stand in an earlier part
+        return copy
+
+    def _leaf(self, item: Any, meaning: str, personal: bool) -> Any:
+        if item is None or isinstance(item, bool):
+            return item
+        if isinstance(item, int | float) and not meaning and (isinstance(item, float) or abs(item) < 1000):
+            return item
+        try:
+            text = item.decode("utf-8", "replace") if isinstance(item, bytes) else str(item)
+        except Exception:  # a broken `__str__`, or an integer too long to print
+            return f"<{type(item).__name__}>"
+        if meaning == "secret" and text.strip():
+            self._spans(text, personal=False)  # learns the token in "Bearer ..."
+            self._learn(text)
+            cleaned = self._replace(text, self._scanner.settle(text, [Span(0, len(text), "SECRET")]), False)
+        else:
+            cue = f"{meaning}: " if meaning and personal and text[:1] in "+(0123456789" else ""
+            cleaned = self._text(cue + text, personal).removeprefix(cue)
+        return cleaned if cleaned != text or isinstance(item, BaseException) else item
+
+    def _text(self, text: str, personal: bool, restorable: bool = False) -> str:
+        # Replacing one value can uncover another that it was stuck to.
+        for _ in range(_PASSES):
+            if not (spans := self._spans(text, personal)):
+                break
+            text = self._replace(text, spans, restorable)
+        return text
+
+    def _spans(self, text: str, personal: bool) -> list[Span]:
+        scanner = self._scanner
+        secrets, people = scanner.scan(text)
+        spans = [*secrets]
+        for span in secrets:
+            if span.end - span.start <= _LONGEST_LEARNED:
+                self._learn(text[span.start : span.end])
+        if self._learned.secrets:
+            spans += [Span(start, end, "SECRET") for start, end in self._learned.find(text)]
+        if personal:
+            spans += people
+            if scanner.detectors and text:
+                if text not in self._detected:
+                    self._detected[text] = scanner.detect(text)
+                spans += self._detected[text]
+        return scanner.settle(text, spans) if spans else spans
+
+    def _learn(self, secret: str) -> None:
+        if secret in self._scanner.given.secrets or not HEAD <= len(secret) <= _LONGEST_LEARNED:
+            return
+        if len(set(secret)) > 2 and not is_ordinary(secret) and not PLACEHOLDER.search(secret):
+            for part in (secret, *_COOKIE_VALUE.findall(secret)):
+                self._learned.add(part)
+
+    def _replace(self, text: str, spans: list[Span], restorable: bool) -> str:
+        parts, position = [], 0
+        with self._lock:
+            for start, end, kind, _ in spans:
+                if restorable and kind == DETECTOR_FAILED:
+                    raise ModelError("A detector failed, so the prompt was not sent.", code="detector_failed")
+                value = text[start:end]
+                value = self._learned.unescaped.get(value) or self._scanner.given.unescaped.get(value, value)
+                while value not in self._placeholders:
+                    self._counts[kind] = self._counts.get(kind, 0) + 1
+                    if (name := f"[{kind}_{self._counts[kind]}]") not in self._foreign:
+                        self._placeholders[value] = name
+                if restorable:
+                    self._restorable[self._placeholders[value]] = value
+                parts += text[position:start], self._placeholders[value]
+                position = end
+        return "".join(parts) + text[position:]
