@@ -1,0 +1,219 @@
+"""The tools that a pipeline knows: its own, and those that its sources list."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, Literal, TypeAlias, TypeVar
+
+from toolaware.errors import ConfigError
+from toolaware.logs import log
+from toolaware.tools.search import Embedder, ToolSearch
+from toolaware.tools.tool import Tool, ToolSource, tool
+
+RESERVED_PREFIX = "toolaware."
+
+Registrable: TypeAlias = Tool | ToolSource | Callable[..., Any] | Iterable["Registrable"]
+Item = TypeVar("Item", bound=Registrable)
+
+
+class ToolRegistry:
+    """Tools by name, with search. Any thread may change it while turns run.
+
+    `len`, `in`, iteration and `get` see what `snapshot` does: the enabled tools.
+    """
+
+    def __init__(self, tools: Registrable = (), embedder: Embedder | Literal["local"] | None = None) -> None:
+        self._lock = threading.Lock()
+        self._tools: dict[str, Tool] = {}
+        self._disabled: set[str] = set()
+        self._sources: dict[int, _Listing] = {}
+        self._views: tuple[Mapping[str, Tool], Mapping[str, Tool]] | None = None
+        self._search = ToolSearch(lambda: self._current()[0], embedder)
+        self.register(tools)
+
+    def register(self, item: Item, /, *more: Registrable) -> Item:
+        """Add tools, functions, sources or iterables of them: all, or none. Works as a decorator."""
+        found = list(_flatten((item, *more)))
+        with self._lock:
+            added: dict[str, Tool] = {}
+            for new in found:
+                if isinstance(new, Tool):
+                    old = self._tools.get(new.name) or added.setdefault(new.name, new)
+                    if old is not new:
+                        raise ConfigError(
+                            f"Two tools are named {new.name!r}: {_describe(old)} and {_describe(new)}. "
+                            "Give one another name with @tool(name=...), or unregister the first."
+                        )
+            self._tools.update(added)
+            for source in found:
+                if not isinstance(source, Tool):
+                    self._sources.setdefault(id(source), _Listing(source))
+            self._views = None
+        return item
+
+    def unregister(self, name: str) -> None:
+        """Remove a tool, if it is here. A source's tool returns when its list changes; `disable` lasts."""
+        with self._lock:
+            if self._tools.pop(name, None):
+                self._views = None
+
+    def disable(self, name: str) -> None:
+        """Hide the tool of this name until `enable`, also if it is yet to be registered or listed."""
+        with self._lock:
+            if name in self._tools and name not in self._disabled:
+                self._views = None
+            self._disabled.add(name)
+
+    def enable(self, name: str) -> None:
+        with self._lock:
+            if name in self._tools and name in self._disabled:
+                self._views = None
+            self._disabled.discard(name)
+
+    def snapshot(self) -> Mapping[str, Tool]:
+        """The enabled tools in order of registration: read-only, and the same object until a change."""
+        return self._current()[1]
+
+    def get(self, name: str) -> Tool | None:
+        return self.snapshot().get(name)
+
+    def __len__(self) -> int:
+        return len(self.snapshot())
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.snapshot()
+
+    def __iter__(self) -> Iterator[Tool]:
+        return iter(self.snapshot().values())
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether there is no tool, not even a disabled one, and no source that could list one."""
+        return not self._tools and not self._sources
+
+    async def search(self, query: str, k: int = 5, *, among: Container[str] | None = None) -> list[Tool]:
+        """Up to `k` enabled tools that match, best first. `among` narrows the names before the cut."""
+        if self._sources:
+            await self._refresh([listing for listing in self._listings() if listing.tools is None])
+        enabled = self.snapshot()
+        if k <= 0 or not enabled:
+            return []
+        names = await self._search.best(query, k, lambda n: n in enabled and (among is None or n in among))
+        return [enabled[name] for name in names]
+
+    async def refresh(self) -> None:
+        """Ask every source for its tools. One that fails loses its own until it answers again."""
+        if self._sources:
+            await self._refresh(self._listings())
+
+    async def aclose(self) -> None:
+        """Close every source, also if one of them fails to."""
+        closing = (listing.source.aclose() for listing in self._listings())
+        for outcome in await asyncio.gather(*closing, return_exceptions=True):
+            if isinstance(outcome, BaseException):
+                log(logging.WARNING, "tool_source_not_closed", error=type(outcome).__name__)
+
+    def _current(self) -> tuple[Mapping[str, Tool], Mapping[str, Tool]]:
+        """All tools, and the enabled ones. Search indexes all, so that a switch costs no embedding."""
+        with self._lock:
+            if self._views is None:
+                enabled = {name: each for name, each in self._tools.items() if name not in self._disabled}
+                self._views = dict(self._tools), MappingProxyType(enabled)
+            return self._views
+
+    def _listings(self) -> "list[_Listing]":
+        with self._lock:
+            return list(self._sources.values())
+
+    async def _refresh(self, listings: "list[_Listing]") -> None:
+        answers = await asyncio.gather(*(listing.ask() for listing in listings))
+        # In order of registration, so that a clash is not settled by which server answered first.
+        for listing, tools in zip(listings, answers, strict=True):
+            if tools is not listing.tools:
+                for name in self._replace(listing, tools):
+                    log(logging.WARNING, "tool_skipped", tool=name, reason="its name is taken or reserved")
+
+    def _replace(self, listing: "_Listing", tools: Sequence[Tool]) -> list[str]:
+        """Swap a source's tools for a new list, and return the names that it may not have."""
+        with self._lock:
+            owned = {old.name for old in listing.tools or () if self._tools.get(old.name) is old}
+            owned &= listing.names
+            accepted: dict[str, Tool] = {}
+            skipped = []
+            for new in tools:
+                taken = new.name in accepted or (new.name in self._tools and new.name not in owned)
+                if taken or new.name.startswith(RESERVED_PREFIX):
+                    skipped.append(new.name)
+                else:
+                    accepted[new.name] = new
+            if accepted != {name: self._tools[name] for name in owned}:
+                for name in owned - accepted.keys():
+                    del self._tools[name]
+                self._tools.update(accepted)
+                self._views = None
+            listing.tools, listing.names = tools, set(accepted)
+        return skipped
+
+
+class _Listing:
+    """A source, its last answer, and the names in that answer that were accepted."""
+
+    def __init__(self, source: ToolSource) -> None:
+        self.source = source
+        self.tools: Sequence[Tool] | None = None
+        self.names: set[str] = set()
+
+    async def ask(self) -> Sequence[Tool]:
+        try:
+            tools = await self.source.list_tools()
+        except ConfigError:
+            raise
+        except Exception as error:
+            kind = type(self.source).__name__
+            log(logging.WARNING, "tool_source_failed", source=kind, error=type(error).__name__)
+            return ()
+        if tools is not self.tools and not (
+            isinstance(tools, Sequence) and all(isinstance(each, Tool) for each in tools)
+        ):
+            raise ConfigError(
+                f"{type(self.source).__name__}.list_tools() must return a list of Tool objects."
+            )
+        return tools
+
+
+def _flatten(item: object) -> Iterator[Tool | ToolSource]:
+    if isinstance(item, Tool):
+        yield _checked(item)
+    elif isinstance(item, type):
+        raise ConfigError(
+            f"{item.__name__} is a class. Register an instance of it, or that instance's tools."
+        )
+    elif isinstance(item, ToolSource):
+        yield item
+    elif isinstance(item, Iterable) and not isinstance(item, str | bytes | Mapping):
+        for each in item:
+            yield from _flatten(each)
+    elif callable(item):
+        yield _checked(tool(item))
+    else:
+        raise ConfigError(
+            f"A {type(item).__name__} is not a tool. Pass a function, a Tool(name=..., parameters=..., "
+            "handler=...), a source such as MCPServer, or a list of those."
+        )
+
+
+def _checked(new: Tool) -> Tool:
+    if new.name.startswith(RESERVED_PREFIX):
+        raise ConfigError(f"Names that start with {RESERVED_PREFIX!r} are reserved. Rename {new.name!r}.")
+    if new._signature and new._signature.is_method and not hasattr(new.handler, "__self__"):
+        raise ConfigError(
+            f"Tool {new.name!r} is a method with no `self`. Take it from an instance, not from the class."
+        )
+    return new
+
+
+def _describe(each: Tool) -> str:
+    handler = each.handler if hasattr(each.handler, "__qualname__") else type(each.handler)
+    return f"one from {each.origin}" if each.origin else f"{handler.__module__}.{handler.__qualname__}"
