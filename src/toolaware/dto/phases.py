@@ -1,0 +1,111 @@
+"""What each phase hands to the next."""
+
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from pydantic import Field, computed_field
+
+from toolaware.dto.base import DTO
+from toolaware.dto.messages import Citation
+
+ErrorCode = Literal[
+    "denied",
+    "invalid_args",
+    "step_limit",
+    "rate_limited",
+    "timeout",
+    "tool_error",
+    "dependency_failed",
+    "awaiting_approval",
+    "declined",
+    "cancelled",
+    "not_run",
+    "store_unavailable",
+    "outcome_unknown",
+]
+
+
+class ToolPreview(DTO):
+    name: str
+    description: str = ""
+
+
+class ContextBundle(DTO):
+    """`now` is in the user's time zone. `conversation_summary` is short history itself, or a summary of it."""
+
+    user_message: str = ""
+    conversation_summary: str = ""
+    agent_prefs: dict[str, Any] = {}
+    tool_registry_preview: list[ToolPreview] = []
+    now: datetime = Field(default_factory=lambda: datetime.now(UTC))
+
+
+class RouterDecision(DTO):
+    """`needs` names each thing that a tool must do; the registry is searched for each."""
+
+    needs_tools: bool
+    rationale: str = ""
+    high_level_goal: str = ""
+    needs: list[str] = []
+
+
+class PlanStep(DTO):
+    """One call. The turn gives `id` when it accepts the plan, whatever stood there before."""
+
+    id: str = ""
+    tool_id: str
+    args: dict[str, Any] = {}
+    why: str = ""
+
+
+class InputNeeded(DTO):
+    """A required argument that only the user can give."""
+
+    tool_id: str = ""
+    arg: str = ""
+    question: str = ""
+
+
+class ToolPlan(DTO):
+    """`replan` asks for another round once these steps' results are in."""
+
+    plan_steps: list[PlanStep] = []
+    inputs_needed: list[InputNeeded] = []
+    replan: bool = False
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def selected_tool_ids(self) -> list[str]:
+        return list(dict.fromkeys(step.tool_id for step in self.plan_steps))
+
+
+class ToolResult(DTO):
+    """What became of one step. `attempts` is 0 if the tool was not called."""
+
+    step_id: str = ""
+    tool_id: str
+    args: dict[str, Any] = {}
+    success: bool = False
+    result: Any = None
+    error: str | None = None
+    error_code: ErrorCode | None = None
+    retry_after: float | None = None
+    attempts: int = 0
+    elapsed_ms: float = 0.0
+    display: str | None = None
+    citations: list[Citation] = []
+
+
+class ExecutionTrace(DTO):
+    """One result for each planned step, in plan order, run or not."""
+
+    correlation_id: str = ""
+    steps: list[ToolResult] = []
+    total_elapsed_ms: float = 0.0
+
+
+class OutcomeSummary(DTO):
+    short_summary: str
+    key_facts: list[str] = []
+    links: list[str] = []
+    confidence: float = Field(default=0.5, ge=0, le=1)

@@ -1,0 +1,153 @@
+"""What a turn gives back: its events, and its result."""
+
+from typing import Any, Literal
+
+from pydantic import Field, PrivateAttr
+
+from toolaware.dto.base import DTO, SecretFilter
+from toolaware.dto.messages import Citation, Message
+from toolaware.dto.phases import (
+    ContextBundle,
+    ExecutionTrace,
+    OutcomeSummary,
+    RouterDecision,
+    ToolPlan,
+    ToolResult,
+)
+
+Status = Literal[
+    "completed", "degraded", "needs_input", "needs_approval", "blocked", "failed", "pending", "cancelled"
+]
+EventType = Literal[
+    "phase_started", "phase_finished", "tool_started", "tool_progress", "tool_finished", "text", "done"
+]
+
+
+class PhaseUsage(DTO):
+    """`cost_usd` is `None` if the price of any call is unknown."""
+
+    model: str = ""
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float | None = 0.0
+
+
+class Usage(DTO):
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float | None = 0.0
+    phases: dict[str, PhaseUsage] = {}
+
+
+class TurnError(DTO):
+    """Why a turn is not `completed`. The message is written by code and is fit to show."""
+
+    code: str
+    message: str = ""
+    retry_after: float | None = None
+
+
+class PendingStep(DTO):
+    """A step that waits for approval. `secret_args` names the arguments in which a secret is hidden from view."""
+
+    id: str
+    tool_id: str
+    args: dict[str, Any] = {}
+    reason: str = ""
+    secret_args: list[str] = []
+
+
+class ScreenVerdict(DTO):
+    action: Literal["flag", "block"]
+    code: str
+    data: Any = None
+
+
+class Publishable(DTO):
+    """Has a form that is fit for a browser.
+
+    Only the turn's own redactor knows its secrets, so a copy that was rebuilt from JSON publishes no
+    argument or result at all.
+    """
+
+    _secrets: SecretFilter = PrivateAttr(default=SecretFilter())
+
+    def _publish(self, content: dict[str, Any], steps: list[dict[str, Any]]) -> dict[str, Any]:
+        if self._secrets.strip:
+            return dict(self._secrets.strip(content))
+        for step in steps:
+            step.update({"args": {}, **({"result": None} if "result" in step else {})})
+        return content
+
+
+class TurnResult(Publishable):
+    correlation_id: str
+    status: Status
+    reply: str = ""
+    context: ContextBundle | None = None
+    decision: RouterDecision | None = None
+    plan: ToolPlan = Field(default_factory=ToolPlan)
+    trace: ExecutionTrace = Field(default_factory=ExecutionTrace)
+    summary: OutcomeSummary | None = None
+    usage: Usage = Field(default_factory=Usage)
+    error: TurnError | None = None
+    pending: list[PendingStep] = []
+    messages: list[Message] = []
+    extras: dict[str, Any] = {}
+    screens: list[ScreenVerdict] = []
+    conversation_id: str | None = None
+    citations: list[Citation] = []
+
+    def public(self) -> dict[str, Any]:
+        """JSON for a browser: no secret, prompt, preference, cost or screen data."""
+        content = self.model_dump(mode="json", include={"reply", "error", "pending", "messages", "citations"})
+        content["tool_results"] = [step.model_dump(mode="json") for step in self.trace.steps]
+        content["inputs_needed"] = [need.model_dump(mode="json") for need in self.plan.inputs_needed]
+        return {
+            "correlation_id": self.correlation_id,
+            "conversation_id": self.conversation_id,
+            "status": self.status,
+            **self._publish(content, content["tool_results"] + content["pending"]),
+        }
+
+
+class Event(Publishable):
+    """One thing that happened in a turn. Which fields are set depends on `type`.
+
+    | type | fields |
+    |---|---|
+    | `phase_started`, `phase_finished` | `phase`; `elapsed_ms` when finished |
+    | `tool_started` | `step_id`, `tool_id`, `args` |
+    | `tool_progress` | `step_id`, `tool_id`, `message`, `progress`, `total` |
+    | `tool_finished` | `step_id`, `tool_id`, `step` |
+    | `text` | `delta` |
+    | `done` | `result` |
+    """
+
+    type: EventType
+    correlation_id: str
+    phase: str | None = None
+    elapsed_ms: float | None = None
+    step_id: str | None = None
+    tool_id: str | None = None
+    args: dict[str, Any] | None = None
+    message: str | None = None
+    progress: float | None = None
+    total: float | None = None
+    step: ToolResult | None = None
+    delta: str | None = None
+    result: TurnResult | None = None
+
+    def public(self) -> dict[str, Any]:
+        """JSON for a browser, with no secret."""
+        ids = {"type": self.type, "correlation_id": self.correlation_id}
+        if self.result is not None:
+            return {**ids, "result": self.result.public()}
+        fields = self.model_dump(mode="json", exclude={"type", "correlation_id"})
+        content = {name: value for name, value in fields.items() if value is not None}
+        return {
+            **ids,
+            **self._publish(content, [p for p in (content, content.get("step", {})) if "args" in p]),
+        }

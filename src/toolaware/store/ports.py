@@ -1,0 +1,135 @@
+"""What a store must do. Every method may be called from any thread's event loop, and may raise."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal, Protocol
+
+from toolaware.dto import AuditEvent, Conversation, StoredMessage, TurnSummary, UsageRow
+
+UsageKey = Literal["user", "tool", "model"]
+
+
+@dataclass(frozen=True)
+class TurnFilter:
+    """Which turns are meant. `since` is inclusive and `until` is not; both are aware times."""
+
+    user_id: str | None = None
+    tool: str | None = None
+    status: str | None = None
+    conversation_id: str | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+
+
+class AuditStore(Protocol):
+    """The redacted record. Writes are batched and may be repeated after a failure."""
+
+    async def append_audit(self, events: Sequence[AuditEvent], summaries: Sequence[TurnSummary]) -> None:
+        """Add events, skipping any `(correlation_id, seq)` that is there. A summary replaces its turn's last."""
+
+    async def read_audit(self, correlation_id: str) -> list[AuditEvent]:
+        """A turn's events by `seq`."""
+
+    async def get_summary(self, correlation_id: str) -> TurnSummary | None: ...
+
+    async def find_turns(
+        self, where: TurnFilter, limit: int, before: tuple[datetime, str] | None = None
+    ) -> list[TurnSummary]:
+        """Summaries by `(started_at, correlation_id)`, greatest first, starting below `before`."""
+
+    async def total_usage(self, where: TurnFilter, by: UsageKey) -> list[UsageRow]:
+        """Totals in order of their key."""
+
+    async def prune_audit(self, where: TurnFilter) -> int:
+        """Delete these turns' events and summaries, and count the summaries.
+
+        Events that have no summary go too, judged by their own `user_id` and `at`, unless the filter names
+        a tool, status or conversation.
+        """
+
+
+@dataclass(frozen=True)
+class TurnRecord:
+    """The one row that says who is running a turn. Times are Unix seconds.
+
+    `state` is `queued`, `running`, `paused` or `ended`. `claims` holds the ids of the writes that were
+    started. `journal` and `result` are opaque ASCII text.
+    """
+
+    correlation_id: str
+    user_id: str
+    fingerprint: str
+    version: int = 0
+    state: Literal["queued", "running", "paused", "ended"] = "running"
+    status: str | None = None
+    conversation_id: str | None = None
+    submitted: bool = False
+    cancel_requested: bool = False
+    owner: str | None = None
+    lease_until: float = 0.0
+    expires_at: float = 0.0
+    claims: tuple[str, ...] = ()
+    journal: str | None = None
+    result: str | None = None
+
+
+class JournalStore(Protocol):
+    """Live turns. A record that has not ended is never dropped before `expires_at`."""
+
+    async def load_turn(self, correlation_id: str) -> TurnRecord | None: ...
+
+    async def save_turn(self, record: TurnRecord) -> bool:
+        """Compare and set, durably: store it only over `record.version - 1`, where no record counts as 0."""
+
+    async def append_feed(self, correlation_id: str, item: str) -> None:
+        """Add opaque ASCII text to the events that a submitted turn leaves for its watchers."""
+
+    async def read_feed(self, correlation_id: str, skip: int) -> list[str]:
+        """The feed in order, less its first `skip` items."""
+
+    async def delete_turn(self, correlation_id: str) -> None:
+        """Delete a record with its feed."""
+
+    async def delete_turns(
+        self,
+        *,
+        expired_by: float | None = None,
+        user_id: str | None = None,
+        conversation_id: str | None = None,
+    ) -> None:
+        """Delete the records, with their feeds, that match all of what is given."""
+
+
+class ConversationStore(Protocol):
+    async def add_conversation(self, conversation: Conversation) -> Conversation:
+        """Store it unless its id is taken, and return the one that is stored."""
+
+    async def get_conversation(self, conversation_id: str) -> Conversation | None: ...
+
+    async def update_conversation(self, conversation_id: str, changes: dict[str, Any]) -> None:
+        """Set these fields and no others."""
+
+    async def list_conversations(self, user_id: str, limit: int, offset: int) -> list[Conversation]:
+        """The latest `updated_at` first."""
+
+    async def append_messages(self, conversation_id: str, messages: Sequence[StoredMessage]) -> None:
+        """Number and add them side by side in one step, and set `updated_at` to the last one's time.
+
+        A message whose `id` is already in the conversation is skipped; so are all, if it no longer exists.
+        """
+
+    async def read_messages(
+        self, conversation_id: str, after: int = 0, last: int | None = None
+    ) -> list[StoredMessage]:
+        """The messages with `seq` above `after`, in order; only the `last` so many if that is given."""
+
+    async def delete_conversation(self, conversation_id: str) -> None: ...
+
+
+class Store(AuditStore, JournalStore, ConversationStore, Protocol):
+    persistent: bool
+    """Whether data leaves this process's memory, so that a journal must be encrypted."""
+
+    async def aclose(self) -> None:
+        """Let go of connections. The store opens them again if it is used again."""
