@@ -1,0 +1,190 @@
+"""Chat Completions, as Ollama, Gemini, vLLM, llama.cpp and many others speak it."""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any, ClassVar
+from urllib.parse import urlsplit
+
+from toolaware.errors import ConfigError
+from toolaware.llm.failures import unavailable
+from toolaware.llm.hosted import Draft, DraftCall, HostedLLM, count
+from toolaware.llm.openai import OPTIONS
+from toolaware.llm.port import LLMRequest
+from toolaware.llm.prices import Tokens
+from toolaware.llm.schemas import Json, strict_schema, with_shape
+
+
+class OpenAICompatibleLLM(HostedLLM):
+    """A model behind Chat Completions. The server never gets the credentials that are set for OpenAI.
+
+    Without `base_url` it is at `TOOL_AWARE_BASE_URL`, and only then does the key default to
+    `TOOL_AWARE_API_KEY`.
+    """
+
+    provider = "openai_compatible"
+    thinking_tokens = 0  # servers such as vLLM refuse a limit that does not fit the model's context
+    _sdk_name = "openai"
+    _path = "/chat/completions"
+    _options = OPTIONS
+    _optional: ClassVar[Mapping[str, str]] = {
+        "max_tokens": "max_completion_tokens",  # the older name goes first: many servers ignore the newer
+        "stream_options": "stream_options|include_usage",
+        "response_format": "response_format|json_schema",
+    }
+
+    def _configure(self) -> None:
+        if self._client is None and self._base_url is None:
+            self._base_url = os.environ.get("TOOL_AWARE_BASE_URL", "").strip()
+            self._api_key = self._key("TOOL_AWARE_API_KEY")
+            if not self._base_url.startswith(("http://", "https://")):
+                raise ConfigError(
+                    f"{self!r} needs its server's address, such as http://localhost:8000/v1. "
+                    "Set TOOL_AWARE_BASE_URL, or pass base_url=."
+                )
+        self._seller = self._base_url or str(self._client.base_url)
+
+    def _connect(self) -> Any:
+        # The SDK fills all of these from OpenAI's environment variables unless it is told otherwise.
+        key = self._key() or "no-key"
+        custom = (
+            line.partition(":")[0].strip() for line in os.getenv("OPENAI_CUSTOM_HEADERS", "").splitlines()
+        )
+        names = (
+            "OpenAI-Organization",
+            "OpenAI-Project",
+            *(n for n in custom if n.lower() != "authorization"),
+        )
+        headers = {**dict.fromkeys(names, self._sdk.omit), "Authorization": f"Bearer {key}"}
+        return self._sdk.AsyncOpenAI(
+            api_key=key, base_url=self._base_url, default_headers=headers, max_retries=0
+        )
+
+    def _tool(self, name: str, description: str, schema: Json) -> Json:
+        return {
+            "type": "function",
+            "function": {"name": name, "description": description, "parameters": schema},
+        }
+
+    def _body(self, request: LLMRequest, tools: list[Json], refused: frozenset[str]) -> Json:
+        limit = "max_completion_tokens" if "max_tokens" in refused else "max_tokens"
+        body: Json = {"model": self.model, limit: request.max_tokens + self.thinking_tokens}
+        system = request.system
+        if tools:
+            body["tools"] = tools
+        elif request.schema is not None:
+            system = with_shape(system, request.schema)  # many servers accept a format and ignore it
+            if "response_format" not in refused and (strict := strict_schema(request.schema)):
+                shape = {"name": "answer", "schema": strict, "strict": True}
+                body["response_format"] = {"type": "json_schema", "json_schema": shape}
+        if request.stream and "stream_options" not in refused:
+            body["stream_options"] = {"include_usage": True}
+        opening = [{"role": "system", "content": system}] if system else []
+        return {**body, "messages": [*opening, *(message._asdict() for message in request.messages)]}
+
+    def _read_whole(self, answer: Json, draft: Draft) -> None:
+        choice = answer["choices"][0]
+        for call in choice["message"].get("tool_calls") or ():
+            draft.calls.append(
+                DraftCall(call["function"].get("name") or "", call["function"].get("arguments"))
+            )
+        draft.text.append(_read_message(choice["message"], choice.get("finish_reason") or "stop", draft))
+        draft.usage = answer.get("usage") or {}
+
+    def _read_event(self, event: Json, draft: Draft) -> str | None:
+        draft.usage = event.get("usage") or draft.usage
+        if not event.get("choices"):
+            return None
+        choice = event["choices"][0]
+        delta = choice.get("delta") or {}
+        for fragment in delta.get("tool_calls") or ():
+            _add_fragment(fragment, draft.calls)
+        return _read_message(delta, choice.get("finish_reason"), draft)
+
+    def _tokens(self, usage: Json) -> Tokens:
+        prompt = count(usage, "prompt_tokens")
+        # Gemini bills thinking as output but counts it in the total only.
+        output = max(
+            count(usage, "completion_tokens"), count(usage, "total_tokens") - prompt if prompt else 0
+        )
+        return Tokens(
+            prompt,
+            output,
+            count(usage, "prompt_tokens_details", "cached_tokens"),
+            count(usage, "prompt_tokens_details", "cache_write_tokens"),
+        )
+
+
+class OllamaLLM(OpenAICompatibleLLM):
+    """`ollama:ID`, at `OLLAMA_HOST` as Ollama's own tools read it. Calls are free."""
+
+    provider = "ollama"
+    thinking_tokens = HostedLLM.thinking_tokens
+
+    def _configure(self) -> None:
+        host = os.environ.get("OLLAMA_HOST", "").strip()
+        try:
+            url = urlsplit(host if "://" in host else f"//{host}")
+            port = "" if url.port or url.scheme else ":11434"
+        except ValueError:
+            raise ConfigError("OLLAMA_HOST is not an address. Set it to HOST, HOST:PORT or a URL.") from None
+        address = f"{'' if url.hostname else '127.0.0.1'}{url.netloc}{port}"
+        self._base_url = f"{url.scheme or 'http'}://{address}{url.path.rstrip('/').removesuffix('/v1')}/v1"
+        self._price = (0, 0)
+
+
+class GeminiLLM(OpenAICompatibleLLM):
+    """`gemini:ID`, at Google's Chat Completions endpoint."""
+
+    provider = "gcp.gemini"
+    thinking_tokens = HostedLLM.thinking_tokens
+    _plain_keys = True
+
+    def _configure(self) -> None:
+        root = os.environ.get("GOOGLE_GEMINI_BASE_URL") or "https://generativelanguage.googleapis.com"
+        self._base_url, self._seller = f"{root.rstrip('/')}/v1beta/openai", "google"
+
+    def _connect(self) -> Any:
+        if not (key := self._key("GEMINI_API_KEY", "GOOGLE_API_KEY")):
+            raise ConfigError(f"gemini:{self.model} has no API key. Set GEMINI_API_KEY.")
+        self._api_key = key
+        return super()._connect()
+
+
+def _read_message(message: Json, reason: str | None, draft: Draft) -> str:
+    """Note how a message, or a piece of one, ends; return its text without any reasoning."""
+    content = message.get("content") or ""
+    if not isinstance(content, str):
+        content = "".join(part["text"] for part in content if part["type"] == "text")
+    if reason in ("error", "abort", "insufficient_system_resource"):
+        raise unavailable(f"the server gave up on the answer ({reason})")
+    if message.get("refusal") or (reason or "").startswith("content_filter"):
+        draft.finish = "refusal"
+        draft.text.append(message.get("refusal") or "")
+    elif reason in ("length", "model_length"):
+        draft.finish = "length"
+    draft.complete = draft.complete or bool(reason)
+    return content
+
+
+def _add_fragment(fragment: Json, calls: list[DraftCall]) -> None:
+    """Some servers give every call the same index or id, and some repeat the name in each piece."""
+    function = fragment.get("function") or {}
+    name, arguments = function.get("name") or "", function.get("arguments") or ""
+    index, call_id = fragment.get("index") or 0, fragment.get("id") or ""
+    call = next((call for call in reversed(calls) if call.index == index), None)
+    if call is None or (name and call.name and (name != call.name or call_id not in ("", call.id))):
+        calls.append(DraftCall(name, arguments, index, call_id))
+    elif (not isinstance(arguments, str) or arguments.lstrip().startswith("{")) and _is_whole(call.arguments):
+        calls.append(DraftCall(name or call.name, arguments, index, call_id))
+    else:
+        call.name = call.name or name
+        if arguments:
+            call.arguments = call.arguments + arguments if call.arguments else arguments
+
+
+def _is_whole(arguments: Any) -> bool:
+    try:
+        return not isinstance(arguments, str) or isinstance(json.loads(arguments), dict)
+    except ValueError:
+        return False

@@ -1,0 +1,82 @@
+"""Whatever a provider or its SDK reports, as a `ModelError` that says whether to try again."""
+
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from json import JSONDecodeError
+from typing import Any
+
+from toolaware.errors import ModelError
+
+MAX_MESSAGE = 1000
+
+_NO_CREDIT = re.compile(
+    r"insufficient_quota|billing_(error|hard_limit)|spend_limit|credit balance is too low"
+)
+_BAD_KEY = re.compile(r"API_KEY_INVALID|API key not valid|valid API key")  # Gemini says so with a 400
+# An error inside a 200 has no status of its own, only a type or a code.
+_STATUS_OF_KIND = (
+    (re.compile(r"rate_limit|throttl|resource_exhausted|too_many"), 429),
+    (re.compile(r"authentication|permission|api_key|accessdenied"), 401),
+    (re.compile(r"overload|server|api_error|timeout|unavailable|internal|modelstreamerror"), 503),
+)
+
+
+def unavailable(message: str) -> ModelError:
+    return ModelError(message, code="model_unavailable", retryable=True)
+
+
+def reported(body: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> ModelError:
+    """The error for a provider's own report, whether it came as an HTTP status or inside a 200."""
+    error = body.get("error", body) if isinstance(body, dict) else body
+    message = f"HTTP {status}: {error}"
+    if status == 200:
+        status = _status_inside(error)
+    if status == 402 or _NO_CREDIT.search(message):
+        return ModelError(message, code="model_rate_limited")
+    if status in (401, 403) or _BAD_KEY.search(message):
+        return ModelError(message, code="model_auth")
+    if status in (408, 409, 429) or status >= 500:
+        code = "model_rate_limited" if status == 429 else "model_unavailable"
+        return ModelError(message, code=code, retryable=True, retry_after=_retry_after(headers or {}))
+    return ModelError(message)
+
+
+def is_broken_connection(error: Exception, sdk: Any) -> bool:
+    import httpx2
+
+    # JSON that does not parse is what a cut in the middle of an event leaves.
+    return isinstance(error, sdk.APIConnectionError | httpx2.TransportError | JSONDecodeError)
+
+
+def translate(error: Exception, sdk: Any) -> ModelError:
+    """The error for an exception out of `sdk`, the `openai` or the `anthropic` module."""
+    if isinstance(error, ModelError):
+        return error
+    if is_broken_connection(error, sdk):
+        return unavailable(f"{type(error).__name__}: {error} ({error.__cause__!r})")
+    if isinstance(error, sdk.APIStatusError):
+        return reported(error.body or error.message, error.status_code, error.response.headers)
+    if isinstance(error, sdk.APIError):
+        return reported(error.body or error.message)
+    return ModelError(f"the call failed or its answer was not in the API's format ({error!r})")
+
+
+def _status_inside(error: Any) -> int:
+    fields = error if isinstance(error, dict) else {"type": error}
+    if re.fullmatch(r"[45]\d\d", str(fields.get("code"))):
+        return int(fields["code"])
+    kind = " ".join(str(fields.get(name)) for name in ("type", "code", "status")).lower()
+    return next((status for pattern, status in _STATUS_OF_KIND if pattern.search(kind)), 400)
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    from email.utils import parsedate_to_datetime
+
+    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+        if re.fullmatch(r"\d{1,9}(\.\d+)?", headers.get(name, "")):
+            return float(headers[name]) / per_second
+    with suppress(ValueError, OverflowError):
+        return max(parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time(), 0.0)
+    return None

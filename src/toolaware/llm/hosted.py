@@ -1,0 +1,252 @@
+"""What the adapters for hosted models share. Each adds a client, a request body and a reading of the answer.
+
+Calls go through the SDK client's public `post` as plain JSON. Authentication, proxies and stream decoding
+stay the SDK's, while its walk over typed parameters and its building of response models are skipped.
+"""
+
+import asyncio
+import inspect
+import json
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any, ClassVar, Literal
+
+from toolaware.errors import ConfigError, ModelError
+from toolaware.llm import failures, prices
+from toolaware.llm.clients import LoopClients
+from toolaware.llm.names import wire_names
+from toolaware.llm.port import LLMReply, LLMRequest, ToolCall, ToolSpec
+from toolaware.llm.prices import Tokens
+from toolaware.llm.schemas import Json, tool_schema
+
+
+@dataclass(slots=True)
+class DraftCall:
+    name: str
+    arguments: Any = ""
+    index: Any = None
+    id: str = ""
+
+
+@dataclass(slots=True)
+class Draft:
+    """An answer as it arrives. `complete` is set by the API's terminal event and by nothing else."""
+
+    text: list[str] = field(default_factory=list)
+    calls: list[DraftCall] = field(default_factory=list)
+    finish: Literal["stop", "length", "refusal"] = "stop"
+    usage: Json = field(default_factory=dict)
+    complete: bool = False
+
+
+class HostedLLM(ABC):
+    provider: str
+    """The provider's name in OpenTelemetry's conventions for generative AI."""
+    thinking_tokens = 8192
+    """Added to a request's `max_tokens`, because hidden reasoning is counted against the same limit."""
+
+    _sdk_name: ClassVar[str]
+    _path: ClassVar[str]
+    _seller: str  # as genai-prices knows it
+    _plain_keys: ClassVar[bool] = False
+    _options: ClassVar[Json] = {"max_retries": 0}
+    # Parameters that a call can do without, each with the words by which a server refuses it.
+    _optional: ClassVar[Mapping[str, str]]
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        client: Any = None,
+        price: tuple[float, float] | None = None,
+    ) -> None:
+        name = type(self).__name__
+        if not isinstance(model, str) or not model.strip():
+            raise ConfigError(f"{name} needs the provider's id for a model as its first argument.")
+        if client is not None and not inspect.iscoroutinefunction(getattr(client, "post", None)):
+            raise ConfigError(f"{name}: client= takes an async client of the {self._sdk_name} package.")
+        if client is not None and (base_url or api_key):
+            raise ConfigError(
+                f"{name}: a client has its own base_url and api_key. Pass it or them, not both."
+            )
+        if base_url and not re.fullmatch(r"https?://[^\s/]\S*", base_url := str(base_url).strip()):
+            raise ConfigError(f"{name}: the base URL must be like http://HOST:PORT/v1 or https://HOST/v1.")
+        match price:
+            case None:
+                pass
+            case (int() | float(), int() | float()) if all(0 <= rate < float("inf") for rate in price):
+                pass
+            case _:
+                raise ConfigError(f"{name}: price= takes US dollars per million tokens, as (input, output).")
+        self.model = model
+        self._base_url, self._api_key, self._client, self._price = base_url or None, api_key, client, price
+        self._clients = LoopClients()
+        self._refused: frozenset[str] = frozenset()
+        self._sdk: Any = None
+        self._configure()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.model!r})"
+
+    def price(self, input_tokens: int, output_tokens: int) -> float | None:
+        """US dollars for a call with nothing cached, or `None` if the model's price is unknown."""
+        return self._cost(Tokens(input_tokens, output_tokens))
+
+    async def aclose(self) -> None:
+        """Close the clients that this object made. It can still be used, and then makes new ones."""
+        await self._clients.aclose()
+
+    async def generate(self, request: LLMRequest) -> AsyncIterator[str | LLMReply]:
+        if self._client is not None and self._sdk is None:
+            await asyncio.to_thread(self._load)
+        client = self._client or await self._clients.get(self._open)
+        draft = Draft()
+        try:
+            tools, originals = self._offer(request.tools)
+            answer = await self._send(client, request, tools)
+            if request.stream:
+                async with answer:
+                    async for event in answer:
+                        if piece := self._read_event(event, draft):
+                            draft.text.append(piece)
+                            yield piece
+            elif answer.get("error"):
+                raise failures.reported(answer)
+            else:
+                self._read_whole(answer, draft)
+            if not draft.complete:
+                raise failures.unavailable("the answer ended before it was complete")
+        except Exception as error:
+            # A connection that breaks after the terminal event has lost no part of the answer.
+            if not (draft.complete and failures.is_broken_connection(error, self._sdk)):
+                raise self._failure(error, client) from None  # the cause may quote the key
+        tokens = self._tokens(draft.usage)
+        yield LLMReply(
+            "".join(draft.text),
+            tuple(_restore(call, originals) for call in draft.calls),
+            draft.finish,
+            tokens.input,
+            tokens.output,
+            self._cost(tokens) if any(tokens) else None,
+            self.model,
+        )
+
+    def _load(self) -> None:
+        """Do the slow imports. Runs in a thread."""
+        sdk = import_module(self._sdk_name)
+        import_module("anyio._backends._asyncio")  # which the first request would load on the event loop
+        self.price(0, 0)
+        self._sdk = sdk
+
+    def _open(self) -> Any:
+        self._load()
+        return self._connect()
+
+    def _key(self, *variables: str) -> str | None:
+        """The key that was passed, or else the first of these variables that is set."""
+        keys = (self._api_key, *map(os.environ.get, variables))
+        key = next((key.strip() for key in keys if key and key.strip()), None)
+        if key and not (key.isascii() and key.isprintable()):
+            raise ConfigError(f"The API key for {self!r} holds a character that no key has. Copy it again.")
+        return key
+
+    def _no_key(self, variable: str) -> ConfigError:
+        return ConfigError(f"{self!r} has no API key. Set {variable}, or pass api_key=.")
+
+    def _offer(self, specs: tuple[ToolSpec, ...]) -> tuple[list[Json], dict[str, tuple[str, dict[str, str]]]]:
+        """The tools for the wire, and by wire name each one's own name and renamed arguments."""
+        names = wire_names(spec.name for spec in specs)
+        tools, originals = [], {}
+        for spec in specs:
+            schema, keys = tool_schema(spec.parameters, plain_keys=self._plain_keys)
+            tools.append(self._tool(names[spec.name], spec.description.strip() or spec.name, schema))
+            originals[names[spec.name]] = (spec.name, keys)
+        return tools, originals
+
+    async def _send(self, client: Any, request: LLMRequest, tools: list[Json]) -> Any:
+        """Post the request. An optional parameter that the server refuses is left out from then on."""
+        refused = self._refused
+        while True:
+            body = self._body(request, tools, refused)
+            try:
+                answer = await self._post(client, body, request.stream)
+            except self._sdk.APIStatusError as error:
+                named = {name for name, words in self._optional.items() if re.search(words, str(error))}
+                if error.status_code not in (400, 422) or not named & body.keys():
+                    raise
+                refused |= named & body.keys()
+            else:
+                self._refused |= refused
+                return answer
+
+    async def _post(self, client: Any, body: Json, stream: bool) -> Any:
+        how = {"cast_to": object, "options": self._options, "stream": stream}
+        if stream:
+            body["stream"], how["stream_cls"] = True, self._sdk.AsyncStream[object]
+        try:
+            return await client.post(self._path, body=body, **how)
+        except UnicodeEncodeError:  # a lone surrogate, which UTF-8 cannot carry; nothing was sent
+            body = json.loads(json.dumps(body, ensure_ascii=False).encode(errors="replace"))
+            return await client.post(self._path, body=body, **how)
+
+    def _failure(self, cause: Exception, client: Any) -> ModelError:
+        error = failures.translate(cause, self._sdk)
+        message = str(error)
+        for name in ("api_key", "auth_token", "aws_secret_key", "aws_session_token"):
+            if isinstance(secret := getattr(client, name, None), str) and secret:
+                message = message.replace(secret, "[key]")
+        message = f"{self!r}: {message[: failures.MAX_MESSAGE]}"
+        return ModelError(message, code=error.code, retryable=error.retryable, retry_after=error.retry_after)
+
+    def _cost(self, tokens: Tokens) -> float | None:
+        if self._price is not None:
+            return (tokens.input * self._price[0] + tokens.output * self._price[1]) / 1e6
+        entry = prices.listing(self.model, self._seller)
+        return None if entry is None else prices.cost(entry, tokens)
+
+    def _configure(self) -> None:  # noqa: B027
+        """Settle what depends on the constructor's arguments."""
+
+    @abstractmethod
+    def _connect(self) -> Any:
+        """A new SDK client. Runs in a thread."""
+
+    @abstractmethod
+    def _tool(self, name: str, description: str, schema: Json) -> Json: ...
+
+    @abstractmethod
+    def _body(self, request: LLMRequest, tools: list[Json], refused: frozenset[str]) -> Json: ...
+
+    @abstractmethod
+    def _read_whole(self, answer: Json, draft: Draft) -> None: ...
+
+    @abstractmethod
+    def _read_event(self, event: Json, draft: Draft) -> str | None:
+        """Take in one event of a stream, and return the text that it adds."""
+
+    @abstractmethod
+    def _tokens(self, usage: Json) -> Tokens: ...
+
+
+def count(usage: Any, *path: str) -> int:
+    """A figure from a usage report, or 0 where the server left it out."""
+    for key in path:
+        usage = usage.get(key) if isinstance(usage, dict) else None
+    return usage if isinstance(usage, int) and usage > 0 else 0
+
+
+def _restore(call: DraftCall, originals: Mapping[str, tuple[str, dict[str, str]]]) -> ToolCall:
+    name, keys = originals.get(call.name, (call.name, {}))
+    arguments = call.arguments
+    if keys:
+        with suppress(ValueError, AttributeError, RecursionError):  # what is no object is the turn's to judge
+            decoded = json.loads(arguments) if isinstance(arguments, str) else arguments
+            arguments = {keys.get(key, key): value for key, value in decoded.items()}
+    return ToolCall(name, arguments)
