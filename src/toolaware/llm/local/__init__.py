@@ -1,10 +1,111 @@
 """A small model in this process: no key, no server and no compiler."""
 
+import asyncio
+import threading
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING
+
+from toolaware.errors import ConfigError, ModelError, needs_extra
+from toolaware.llm.port import LLMReply, LLMRequest
+
+if TYPE_CHECKING:
+    from toolaware.llm.local.engine import Engine
+
 
 class LocalLLM:
-    """A Llama-architecture chat model, run on the CPU."""
+    """A Llama-architecture chat model on the CPU. Calls are served one at a time, on one thread.
+
+    `repo` is a name on Hugging Face or a folder. `threads` defaults to the number of cores.
+    """
 
     provider = "local"
+    turn_timeout = 900.0  # a first turn on two busy cores, download included
 
-    def __init__(self, repo: str = "HuggingFaceTB/SmolLM2-1.7B-Instruct") -> None:
+    def __init__(
+        self, repo: str = "HuggingFaceTB/SmolLM2-1.7B-Instruct", *, threads: int | None = None
+    ) -> None:
         self.model = repo
+        self._threads = threads
+        self._engine: Engine | None = None
+        self._loading = threading.Lock()
+        self._worker = ThreadPoolExecutor(1, "toolaware-local")
+
+    def price(self, input_tokens: int = 0, output_tokens: int = 0) -> float:
+        """Nothing is billed."""
+        return 0.0
+
+    def load(self) -> None:
+        """Download, convert and load the model now rather than at the first call. This blocks."""
+        self._loaded()
+
+    async def aclose(self) -> None:
+        """Free the model's memory once calls in progress end. A later call loads it again."""
+        self._engine = None
+
+    async def generate(self, request: LLMRequest) -> AsyncIterator[str | LLMReply]:
+        """Answer within the request's schema or tools. The work stops soon after the caller leaves."""
+        loop, abandoned = asyncio.get_running_loop(), threading.Event()
+        pieces: asyncio.Queue[str | None] = asyncio.Queue()
+
+        def check() -> None:
+            if abandoned.is_set():
+                raise ModelError("The call was cancelled.")
+
+        def emit(piece: str) -> None:
+            loop.call_soon_threadsafe(pieces.put_nowait, piece)
+
+        reply = loop.run_in_executor(self._worker, self._answer, request, emit, check)
+        reply.add_done_callback(lambda _: pieces.put_nowait(None))
+        try:
+            while (piece := await pieces.get()) is not None:
+                yield piece
+            yield await reply
+        finally:
+            abandoned.set()
+            reply.cancel()
+
+    def _loaded(self) -> "Engine":
+        with self._loading, needs_extra("local", "The local model"):
+            from toolaware.llm.local.engine import Engine
+
+            try:
+                engine = self._engine = self._engine or Engine(self.model, self._threads)
+            except (ConfigError, ImportError):
+                raise
+            except Exception as error:  # each library that reads a file has exceptions of its own
+                raise ConfigError(
+                    f"{self.model} could not be loaded ({error!r}). It needs config.json, tokenizer.json, a "
+                    "chat template and .safetensors weights, and room under HF_HOME for the converted copy."
+                ) from error
+            return engine
+
+    def _answer(
+        self, request: LLMRequest, emit: Callable[[str], None], check: Callable[[], None]
+    ) -> LLMReply:
+        engine = self._loaded()
+        from toolaware.llm.local.calls import Planner, describe
+        from toolaware.llm.local.writer import TooLong, Writer, json_rule
+
+        system = describe(request) if request.tools else request.system
+        prompt = engine.chat.encode([("system", system), *request.messages])
+        writer = Writer(engine, request.phase, prompt, request.max_tokens, check)
+        planner, cut = Planner(writer, request), False
+        try:
+            if request.schema is not None:
+                writer.text = writer.piece(json_rule(request.schema, chars=400, items=8))
+            elif request.tools and planner.wants_tools():
+                planner.plan()
+            elif request.stream or not request.tools:
+                writer.prose(emit if request.stream else lambda _: None)
+        except TooLong:
+            cut = True
+        return LLMReply(
+            text="" if planner.started else writer.text,
+            tool_calls=() if cut else planner.calls,
+            finish="length" if cut else "stop",
+            input_tokens=len(prompt),
+            output_tokens=len(engine.chat.tokenizer.tokenize_str(writer.text)),
+            cost_usd=0.0,
+            model=self.model,
+        )

@@ -1,0 +1,180 @@
+"""Tool calls in the format that SmolLM2 was trained on. Code writes the frame and the model the choices."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from toolaware.llm.local.evidence import is_given, is_identifier, paths, position, words
+from toolaware.llm.local.writer import Writer, json_rule, literal
+from toolaware.llm.port import ASK_USER, REPLAN, LLMRequest, ToolCall, ToolSpec
+
+_OPEN = "<tool_call>"
+_MAX_CALLS = 10
+_WANTS_TOOLS = 0.5  # the least chance of starting a call that counts as a yes
+_SURE = 0.5  # the least certainty at which a value that nobody said counts as worked out, not made up
+
+_SYSTEM = """\
+You are an expert in composing functions. {instructions}
+
+You have access to the following tools:
+<tools>{tools}</tools>
+
+{rule}
+<tool_call>[
+{{"name": "func_name1", "arguments": {{"argument1": "value1", "argument2": "value2"}}}},
+... (more tool calls as required)
+]</tool_call>"""
+_CALLS_ONLY = (
+    "If none of the tools can be used, make the tool calls an empty list '[]'. The output format is:"
+)
+_CALLS_OR_TEXT = "If no tool is needed, answer in plain words. Otherwise the output format is:"
+
+
+def _real(request: LLMRequest) -> dict[str, ToolSpec]:
+    """In the order of their names, so that the same tools make the same prefix whatever their rank."""
+    tools = sorted(request.tools, key=lambda tool: tool.name)
+    return {tool.name: tool for tool in tools if tool.name not in (ASK_USER, REPLAN)}
+
+
+def _lean(schema: Any) -> Any:
+    """Without the titles that pydantic adds: they cost tokens and say nothing new."""
+    if not isinstance(schema, Mapping):
+        return [_lean(item) for item in schema] if isinstance(schema, list) else schema
+    return {
+        key: _lean(value) for key, value in schema.items() if key != "title" or not isinstance(value, str)
+    }
+
+
+def describe(request: LLMRequest) -> str:
+    """The system prompt of a request with tools. Result shapes are left out: code makes the references."""
+    tools = [
+        {
+            "name": tool.name,
+            "description": re.sub(r"\s*Returns: [\[{].*", "", tool.description),
+            "parameters": _lean(tool.parameters),
+        }
+        for tool in _real(request).values()
+    ]
+    rule = _CALLS_OR_TEXT if request.stream else _CALLS_ONLY
+    return _SYSTEM.format(instructions=request.system, tools=json.dumps(tools, ensure_ascii=False), rule=rule)
+
+
+def _sources(tool: ToolSpec, arg: str) -> list[str]:
+    """Paths in a tool's result whose field is named like the argument: `id` or `eventId` for `event_id`."""
+    wanted = words(arg)
+    named = ((path, words(path.rpartition(".")[2])) for path in paths(tool.description))
+    return [path for path, field in named if field and wanted[-len(field) :] == field]
+
+
+class Planner:
+    """Writes one list of calls. No value that the conversation does not support gets into it."""
+
+    def __init__(self, writer: Writer, request: LLMRequest) -> None:
+        self._writer, self._tools = writer, _real(request)
+        self._offered = {tool.name for tool in request.tools}
+        self._said = "\n\n".join(message.content for message in request.messages)
+        self._position = position(request.messages[0].content.rpartition("\n\n")[2])
+        self._steps: list[ToolCall] = []
+        self._after: list[ToolCall] = []  # questions or a replan: either ends the plan
+        self.started = False
+
+    @property
+    def calls(self) -> tuple[ToolCall, ...]:
+        return (*self._steps, *self._after)
+
+    def wants_tools(self) -> bool:
+        return bool(self._tools) and self._writer.chance_of(_OPEN) >= _WANTS_TOOLS
+
+    def plan(self) -> None:
+        self.started = True
+        while len(self._steps) < _MAX_CALLS and not self._after:
+            tool = self._pick(list(self._tools), may_end=True)
+            if tool is None or not self._call(tool):
+                return
+
+    def _rewind(self) -> None:
+        """Leave the text at the end of the last finished call."""
+        calls = [{"name": step.name, "arguments": step.arguments} for step in self._steps]
+        self._writer.text = _OPEN + json.dumps(calls, ensure_ascii=False)[:-1]
+
+    def _head(self, name: str) -> str:
+        return f'{", " if self._steps else ""}{{"name": {literal(name)}, "arguments": {{'
+
+    def _pick(self, names: list[str], may_end: bool = False) -> ToolSpec | None:
+        self._rewind()
+        heads = {self._head(name): self._tools[name] for name in names}
+        return heads.get(self._writer.choose([*heads, *["]</"] * may_end]))
+
+    def _call(self, tool: ToolSpec, may_look_up: bool = True) -> bool:
+        """Add a call of `tool`, or what has to come before it. False if nothing new was added."""
+        arguments, missing = self._arguments(tool)
+        if not missing:
+            if (call := ToolCall(tool.name, arguments)) in self._steps:
+                return False
+            self._steps.append(call)
+            return True
+        finders = [
+            other.name
+            for other in self._tools.values()
+            if other is not tool and any("[]" in path for arg in missing for path in _sources(other, arg))
+        ]
+        if may_look_up and finders and all(map(is_identifier, missing)):
+            if not any(step.name in finders for step in self._steps):
+                finder = self._pick(finders)
+                assert finder is not None
+                if not self._call(finder, may_look_up=False) or self._after:
+                    return False
+                if self._position is not None:
+                    return self._call(tool, may_look_up=False)
+            if REPLAN in self._offered:  # which item is meant shows only once the list is there
+                self._after.append(ToolCall(REPLAN, {}))
+                return True
+        for arg in missing:
+            question = f"Which {' '.join(words(arg))} should I use?"
+            self._after.append(ToolCall(ASK_USER, {"tool_id": tool.name, "arg": arg, "question": question}))
+        return True
+
+    def _arguments(self, tool: ToolSpec) -> tuple[dict[str, Any], list[str]]:
+        """The supported arguments, and the names of the required ones that are not."""
+        writer, left = self._writer, dict(tool.parameters.get("properties", {}))
+        required = list(tool.parameters.get("required", ()))
+        left |= {name: {} for name in required if name not in left}
+        shared = {key: tool.parameters[key] for key in ("$defs", "definitions") if key in tool.parameters}
+        self._rewind()
+        writer.text += self._head(tool.name)
+        arguments: dict[str, Any] = {}
+        comma = ""
+        while left:
+            keys = {f"{comma}{literal(name)}:": name for name in left}
+            key = writer.choose([*keys, *["}}"] * left.keys().isdisjoint(required)])
+            if key not in keys:
+                break
+            name, schema = keys[key], left.pop(keys[key])
+            writer.text += key
+            schema = {**shared, **schema} if isinstance(schema, Mapping) else {}
+            references = self._references(name)
+            rule = " | ".join([json_rule(schema, chars=1000, items=50), *map(literal, references)])
+            # What follows is in the grammar too: a number has no end of its own, and '",' is one token.
+            written = writer.piece(f'" " ({rule})', then='("," | "}}")')
+            value, _ = json.JSONDecoder().raw_decode(written, 1)
+            given = is_given(name, value, self._said)
+            if given is None:
+                chosen = not isinstance(value, str) or "enum" in schema
+                given = writer.certainty >= _SURE or (chosen and name in required)
+            if not given and references:
+                value, given = json.loads(writer.choose(f" {text}" for text in references)), True
+            writer.text += " " + json.dumps(value, ensure_ascii=False)
+            comma = ", "
+            if given and (value is not None or name in required):
+                arguments[name] = value
+        return arguments, [name for name in required if name not in arguments]
+
+    def _references(self, arg: str) -> list[str]:
+        """JSON for each reference to an earlier step's result that could fill this argument."""
+        return [
+            literal(f"{{{{s{n}{path.replace('[]', f'[{self._position}]')}}}}}")
+            for n, step in enumerate(self._steps, 1)
+            for path in _sources(self._tools[step.name], arg)
+            if "[]" not in path or (self._position is not None and is_identifier(arg))
+        ]

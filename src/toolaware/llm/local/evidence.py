@@ -1,0 +1,73 @@
+"""What a conversation supports: a small model invents values as fluently as it copies them."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d[\d:.+Z-]*)?")
+_CLOCK = re.compile(r"(?:\d{4}-\d\d-\d\d[T ])?(\d\d?):(\d\d)[\d:.+Z-]* ?(?:[ap]m)?", re.IGNORECASE)
+_IDENTIFIERS = {"id", "uid", "uuid", "email", "url", "phone", "token", "password"}
+_HOURS = ["noon|midday|midnight", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
+_HOURS += ["ten", "eleven"]
+_POSITIONS = {"first": 0, "1st": 0, "earliest": 0, "second": 1, "2nd": 1, "third": 2, "3rd": 2}
+_POSITIONS |= {"last": -1, "final": -1}
+_POSITION = re.compile(
+    rf"\b({'|'.join(_POSITIONS)}) (?!of\b|thing\b|name\b|night|week\b|weekend|month\b|year\b|\w*day\b)\w"
+)
+
+
+def words(text: str) -> list[str]:
+    """The lower-case words of a sentence or of a name in any case style."""
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower())
+
+
+def is_identifier(name: str) -> bool:
+    """Whether an argument of this name can only be looked up or copied, never worked out."""
+    return not _IDENTIFIERS.isdisjoint(words(name)[-1:])
+
+
+def is_given(name: str, value: Any, said: str) -> bool | None:
+    """Whether `said` holds this argument's value. `None` where it may have been worked out instead."""
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        return None
+    text, plain = str(value).strip(), _DATE.sub(" ", said)
+    if not text:
+        return False
+    if is_identifier(name):
+        # An ordinary word is a description of the thing ("dentist") unless it is quoted or called an id.
+        lead = (
+            r"(?:[\"'`]|\b(?:id|user|token|password)\b\W*(?:is |of )?)" if text.isalpha() else r"(?<![\w:])"
+        )
+        return bool(re.search(rf"{lead}{re.escape(text)}(?!\w|:\d| ?[ap]m\b)", plain, re.IGNORECASE))
+    if clock := _CLOCK.fullmatch(text):
+        hour = int(clock[1]) % 12
+        if text in said or re.search(
+            rf"\b(?:0?{hour or 12}|{hour + 12}|{_HOURS[hour]})(?!\d)", plain.lower()
+        ):
+            return True
+        return None if _DATE.match(text) else False  # a whole day, or an end, is worked out from a date
+    if isinstance(value, str):
+        return (text in said if _DATE.match(text) else not set(words(text)).isdisjoint(words(said))) or None
+    return value in map(float, re.findall(r"-?\d*\.?\d+", plain.replace(",", ""))) or None
+
+
+def position(request: str) -> int | None:
+    """The index that a request picks in a list ("my last meeting"), if it picks exactly one."""
+    found = {_POSITIONS[word] for word in _POSITION.findall(request.lower())}
+    return found.pop() if len(found) == 1 else None
+
+
+def paths(description: str) -> Iterator[str]:
+    """The path of each field in a description's "Returns: {events: [{id: str}]}", as ".events[].id"."""
+    _, found, shape = description.rpartition("Returns: ")
+    stack, key, expects_key = [""], "", False
+    for token in re.findall(r"[][{},:]|\w+", shape if found and shape[:1] in "[{" else ""):
+        if token in "[{":
+            stack.append(stack[-1] + key + ("[]" if token == "[" else ""))
+            key = ""
+        elif token in "]}":
+            stack, key = stack[:-1] or [""], ""
+        elif expects_key and token.isidentifier():
+            key = f".{token}"
+            yield stack[-1] + key
+        expects_key = token in "{,"
