@@ -1,0 +1,147 @@
+"""Servers from the `mcp.json` of Claude Desktop, Cursor or VS Code."""
+
+import json
+import os
+import re
+import shlex
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from toolaware.errors import ConfigError
+from toolaware.tools.mcp.server import MCPServer
+
+MAX_FILE_BYTES = 10 * 2**20
+
+# Each matches strings too, so that what stands inside one is passed over.
+_STRING = r'("(?:[^"\\\n]|\\.)*+"?)'
+_COMMENT = re.compile(_STRING + r"|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+_TRAILING_COMMA = re.compile(_STRING + r"|,(?=\s*+[\]}])")
+_VARIABLE = re.compile(r"\$\{([^${}]*)\}")
+_FIELDS: dict[str, type] = {
+    **dict.fromkeys(("command", "cwd", "envFile", "url", "serverUrl", "type"), str),
+    "args": list, "env": dict, "headers": dict, "disabled": bool,
+}
+_KINDS = {str: "text", list: "a list", dict: "an object", bool: "true or false"}
+
+
+def load_mcp_json(
+    path: str | os.PathLike[str],
+    *,
+    only: Collection[str] | None = None,
+    inputs: Mapping[str, str] | None = None,
+    **options: Any,
+) -> list[MCPServer]:
+    """The file's enabled servers, or `only` those named; none is started yet.
+
+    `inputs` answers VS Code's `${input:id}`. Other keywords go to every `MCPServer` and win over the file.
+    """
+    file = Path(path).expanduser().absolute()
+    try:
+        section, entries = _entries(_read(file))
+        if missing := set(only or ()) - entries.keys():
+            raise ValueError(f"it has no server {min(missing)!r}, only {', '.join(entries) or 'none'}")
+    except (OSError, ValueError, RecursionError) as error:
+        raise ConfigError(f"{path}: {error}.") from None
+    servers = []
+    for name, entry in entries.items():
+        if (only is not None and name not in only) or (
+            isinstance(entry, dict) and entry.get("disabled") is True
+        ):
+            continue
+        try:
+            servers.append(MCPServer(name, **{**_keywords(entry, file, inputs or {}), **options}))
+        except (OSError, ValueError, ConfigError) as error:
+            raise ConfigError(f"{path}, at {section}.{name}: {str(error).rstrip('.')}.") from None
+    return servers
+
+
+def _read(file: Path) -> Any:
+    if file.stat().st_size > MAX_FILE_BYTES:
+        raise ValueError(f"it is larger than the limit of {MAX_FILE_BYTES // 2**20} MB")
+    try:
+        text = file.read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise ValueError("it is not UTF-8 text. Save it as UTF-8") from None
+    for pattern in (_COMMENT, _TRAILING_COMMA):  # blanked, so that an error's line and column stay right
+        text = pattern.sub(lambda found: found[1] or re.sub(r"[^\n]", " ", found[0]), text)
+    return json.loads(text, object_pairs_hook=_without_repeats)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if found.setdefault(key, value) != value:
+            raise ValueError(f"{key!r} stands twice in one object. Remove or rename one")
+    return found
+
+
+def _entries(document: Any) -> tuple[str, dict[str, Any]]:
+    if isinstance(document, dict) and "mcpServers" not in document:
+        document = document.get("mcp", document)  # VS Code's settings.json
+    sections = [key for key in ("mcpServers", "servers") if isinstance(document, dict) and key in document]
+    if len(sections) != 1 or not isinstance(document[sections[0]], dict):
+        raise ValueError('it needs one object of servers by name, as "mcpServers" or as "servers"')
+    return sections[0], document[sections[0]]
+
+
+def _keywords(entry: Any, file: Path, inputs: Mapping[str, str]) -> dict[str, Any]:
+    if not isinstance(entry, dict):
+        raise ValueError('a server must be an object with "command" or "url"')
+    entry = {key: value for key, value in entry.items() if value is not None}
+    for key, kind in _FIELDS.items():
+        if key in entry and not isinstance(entry[key], kind):
+            raise ValueError(f'"{key}" must be {_KINDS[kind]}')
+    if entry.get("type") in ("sse", "ws"):
+        raise ValueError(f"type {entry['type']!r} is not supported. Use the server's streamable HTTP address")
+    workspace = file.parent.parent if file.parent.name in (".vscode", ".cursor") else file.parent
+
+    def text(value: Any, place: str) -> str:
+        if isinstance(value, list | dict | None):
+            raise ValueError(f"{place} must be text")
+        written = value if isinstance(value, str) else json.dumps(value)
+        return _VARIABLE.sub(lambda found: _variable(found[1], place, workspace, inputs), written)
+
+    def table(key: str) -> dict[str, str]:
+        return {k: text(v, f"{key}.{k}") for k, v in entry.get(key, {}).items() if v is not None}
+
+    def location(key: str) -> Path:
+        return workspace / os.path.expanduser(text(entry.get(key, ""), key))
+
+    url = entry.get("url") or entry.get("serverUrl")
+    if bool(url) == bool(entry.get("command")):
+        raise ValueError('a server needs either "command" or "url"')
+    if url:
+        return {"url": text(url, "url"), "headers": table("headers")}
+    program = os.path.expanduser(text(entry["command"], "command"))
+    arguments = [text(value, f"args[{index}]") for index, value in enumerate(entry.get("args", ()))]
+    # Cursor takes a whole command line here.
+    is_line = "args" not in entry and " " in program and not (workspace / program).exists()
+    env = _env_file(location("envFile")) if "envFile" in entry else {}
+    command = shlex.split(program) if is_line else [program, *arguments]
+    return {"command": command, "env": {**env, **table("env")}, "cwd": location("cwd")}
+
+
+def _env_file(path: Path) -> dict[str, str]:
+    from dotenv import dotenv_values
+
+    with path.open(encoding="utf-8-sig") as stream:
+        return {name: value for name, value in dotenv_values(stream=stream).items() if value is not None}
+
+
+def _variable(expression: str, place: str, workspace: Path, inputs: Mapping[str, str]) -> str:
+    name, has_default, default = expression.partition(":-")
+    built_in = {"workspaceFolder": str(workspace), "workspaceFolderBasename": workspace.name}
+    built_in |= {"userHome": os.path.expanduser("~"), "pathSeparator": os.sep, "/": os.sep}
+    if name.startswith("input:"):
+        key = name.removeprefix("input:")
+        value, remedy = inputs.get(key), f"Pass inputs={{{key!r}: ...}}"
+    elif ":" in (key := name.removeprefix("env:")):
+        value, remedy = None, "Only an editor knows it, so write the value or use ${env:NAME}"
+    else:
+        value, remedy = built_in.get(name, os.environ.get(key)), f"Set {key} in the environment"
+    if has_default:
+        return value or default
+    if value is None:
+        raise ValueError(f"{place} uses ${{{name}}}, which has no value. {remedy}")
+    return value

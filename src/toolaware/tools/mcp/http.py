@@ -1,0 +1,75 @@
+"""A server at a URL, over streamable HTTP."""
+
+import ssl
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from email.utils import parsedate_to_datetime
+from functools import cache
+from typing import Any
+
+import httpx2
+from mcp.client.streamable_http import streamable_http_client
+
+from toolaware.tools.mcp.endpoint import Endpoint, Headers
+from toolaware.tools.mcp.stdio import MAX_MESSAGE_BYTES
+
+NOT_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError)
+
+
+class Refused(httpx2.RequestError):
+    """An HTTP status that the SDK would drop. It hands a `RequestError` on as the cause of its own."""
+
+    def __init__(self, response: httpx2.Response) -> None:
+        super().__init__(
+            f"HTTP {response.status_code} {httpx2.codes.get_reason_phrase(response.status_code)}"
+        )
+        self.status = response.status_code
+        self.retryable = self.status not in (401, 403)
+        self.retry_after: float | None = None
+        wait = response.headers.get("retry-after", "")
+        with suppress(ValueError, OverflowError):
+            seconds = float(wait) if wait.isdigit() else parsedate_to_datetime(wait).timestamp() - time.time()
+            self.retry_after = max(0.0, seconds)
+
+
+class _DiscreetURL(httpx2.URL):
+    """httpx logs each request's URL, whose user, path and query may all hold a key."""
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.netloc.decode()}/"
+
+
+async def _mask_url(request: httpx2.Request) -> None:
+    request.url = _DiscreetURL(request.url)
+
+
+async def _raise_refusal(response: httpx2.Response) -> None:
+    request, status = response.request, response.status_code
+    if status == 500 and request.headers.get("mcp-method") == "server/discover":
+        return  # an older server's way of not knowing the method; the SDK falls back
+    if request.method == "POST" and (status in (401, 403, 429) or status >= 500):
+        raise Refused(response)
+
+
+@cache
+def _trusted_roots() -> ssl.SSLContext:
+    """Loaded once, since a session is opened for each user."""
+    return httpx2.create_ssl_context()
+
+
+@asynccontextmanager
+async def http_transport(endpoint: Endpoint, headers: Headers) -> AsyncIterator[Any]:
+    """An SDK transport with a client, and so a cookie jar, of its own."""
+    async with httpx2.AsyncClient(
+        headers=headers,
+        verify=_trusted_roots(),
+        timeout=httpx2.Timeout(None, connect=endpoint.connect_timeout),  # the turn times each call
+        event_hooks={"request": [_mask_url], "response": [_raise_refusal]},
+    ) as client:
+        yield streamable_http_client(
+            endpoint.url,
+            http_client=client,
+            max_sse_event_size=MAX_MESSAGE_BYTES,
+            keep_open_on_network_error=True,
+        )

@@ -1,0 +1,101 @@
+"""A server's sessions, one for each set of credentials. Used on the background loop only."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from toolaware.tools.mcp.endpoint import Endpoint, Headers
+from toolaware.tools.mcp.session import Session, Unavailable
+
+FIRST_BACKOFF_SECONDS = 0.5
+MAX_BACKOFF_SECONDS = 30.0
+
+
+def backoff(failures: int) -> float:
+    return min(FIRST_BACKOFF_SECONDS * 2.0 ** min(failures - 1, 20), MAX_BACKOFF_SECONDS)
+
+
+@dataclass
+class _Slot:
+    """Backoff is kept by credentials, so that one user's bad token holds up nobody else."""
+
+    session: Session
+    failures: int = 0
+    retry_at: float | None = None
+
+
+class Pool:
+    """Holds up to `size` sessions, and beside them the one that watches the list of tools."""
+
+    def __init__(
+        self, endpoint: Endpoint, size: int, watcher: Headers, on_change: Callable[[], None]
+    ) -> None:
+        self._endpoint, self._size, self._watcher, self._on_change = endpoint, size, watcher, on_change
+        self._slots: dict[Headers, _Slot] = {}  # least recently used first
+        self._open: set[Session] = set()
+        self._freed = asyncio.Event()
+        self._closed = False
+
+    @asynccontextmanager
+    async def session(self, headers: Headers) -> AsyncIterator[Session]:
+        """A working session, kept open for the block; waits while the pool is full. Raises `Unavailable`."""
+        while True:
+            slot = await self._slot(headers)
+            session = slot.session
+            session.users += 1
+            try:
+                await session.settle()
+                if failure := session.failure:
+                    if slot.retry_at is None:
+                        slot.failures += 1
+                        slot.retry_at = time.monotonic() + max(
+                            backoff(slot.failures), failure.retry_after or 0
+                        )
+                    error = Unavailable(failure.message, failure.retryable, slot.retry_at - time.monotonic())
+                    error.detail = failure.detail
+                    raise error
+                if not session.ended:
+                    slot.failures = 0
+                    yield session
+                    return
+            finally:
+                session.users -= 1
+                if not session.users:
+                    self._freed.set()
+                    if session.retired:
+                        session.close()
+
+    async def _slot(self, headers: Headers) -> _Slot:
+        while not self._closed and not self._make_room(headers):
+            self._freed.clear()
+            await self._freed.wait()
+        if self._closed:
+            raise Unavailable(f"MCP server {self._endpoint.name!r} was closed.")
+        slot = self._slots.pop(headers, None)
+        if slot is None or (slot.session.ended and time.monotonic() >= (slot.retry_at or 0)):
+            session = Session(self._endpoint, headers, self._on_change if headers == self._watcher else None)
+            self._open.add(session)
+            session.owner.add_done_callback(lambda _: self._open.discard(session))
+            slot = _Slot(session, slot.failures if slot else 0)
+        self._slots[headers] = slot
+        return slot
+
+    def _make_room(self, headers: Headers) -> bool:
+        taken = len(self._slots) - (self._watcher in self._slots)
+        if headers in self._slots or headers == self._watcher or taken < self._size:
+            return True
+        for key, slot in self._slots.items():
+            if key != self._watcher and not slot.session.users:
+                self._slots.pop(key).session.close()
+                return True
+        return False
+
+    async def aclose(self) -> None:
+        self._closed = True
+        self._freed.set()
+        for session in self._open:
+            session.close()
+        if self._open:
+            await asyncio.wait([session.owner for session in self._open])

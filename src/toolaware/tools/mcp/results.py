@@ -1,0 +1,62 @@
+"""A server's result as the plain value that references and models see."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+
+def is_wrapper(schema: dict[str, Any] | None) -> bool:
+    """Whether this is the `{"result": ...}` that Python's SDKs put around a value that is not an object."""
+    if (
+        not schema
+        or not isinstance(schema.get("properties"), dict)
+        or list(schema["properties"]) != ["result"]
+    ):
+        return False
+    return str(schema.get("title")).endswith("Output") or "x-fastmcp-wrap-result" in schema
+
+
+def value_schema(schema: dict[str, Any] | None) -> dict[str, Any] | None:
+    """The schema of what `value` returns for a tool with this `outputSchema`."""
+    if not schema or not is_wrapper(schema):
+        return schema
+    inner = schema["properties"]["result"]
+    if not isinstance(inner, dict) or inner.get("type") == "string":
+        return None  # text may turn out to be JSON
+    return {**inner, "$defs": schema["$defs"]} if "$defs" in schema else inner
+
+
+def value(structured: Any, blocks: list[Any], schema: dict[str, Any] | None) -> Any:
+    if structured is None:
+        parts = [_part(block) for block in blocks]
+        return parts[0] if len(parts) == 1 else parts or None
+    if is_wrapper(schema) and isinstance(structured, dict) and list(structured) == ["result"]:
+        inner = structured["result"]
+        return _decoded(inner) if isinstance(inner, str) and value_schema(schema) is None else inner
+    return structured
+
+
+def error_text(structured: Any, blocks: list[Any]) -> str:
+    text = "\n".join(block.text for block in blocks if block.type == "text")
+    return text or (json.dumps(structured, ensure_ascii=False) if structured else "The tool failed.")
+
+
+def _decoded(text: str) -> Any:
+    """Only objects and arrays: "1.10" and "null" are more likely meant as text."""
+    if text.lstrip().startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(text)
+    return text
+
+
+def _part(block: Any) -> Any:
+    if block.type == "text":
+        return _decoded(block.text)
+    source = block.resource if block.type == "resource" else block
+    part = {"type": block.type}
+    for field in ("uri", "name", "description", "mime_type", "text"):
+        if (found := getattr(source, field, None)) is not None:
+            part[field] = found
+    if encoded := getattr(source, "data", None) or getattr(source, "blob", None):
+        part["bytes"] = len(encoded.rstrip("=")) * 3 // 4
+    return part

@@ -1,0 +1,237 @@
+"""One session with a server, opened and closed by its owner task on the background loop."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import Context
+from typing import Any
+
+from mcp import Client, types
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+from mcp_types.methods import validate_server_result
+
+from toolaware import background
+from toolaware.errors import OutcomeUnknown, ToolError
+from toolaware.tools.context import ToolContext
+from toolaware.tools.mcp.endpoint import Endpoint, Headers
+from toolaware.tools.mcp.http import NOT_SENT, Refused, http_transport
+from toolaware.tools.mcp.stdio import ServerProcess
+
+MAX_PAGES = 1_000
+MAX_TOOLS = 20_000
+PROBE_SECONDS = 3.0
+CLOSE_SECONDS = 1.0
+RELISTEN_SECONDS = 10.0
+
+# Without a handler, Python prints these loggers' warnings on the host's terminal.
+for _logger in ("mcp.client", "mcp.shared", "client"):
+    logging.getLogger(_logger).addHandler(logging.NullHandler())
+
+
+class Unavailable(ToolError):
+    """The server could not be reached, so nothing ran. `detail` is for the developer."""
+
+    detail = ""
+
+
+class Expired(Unavailable):
+    """The session had ended before the request, so a new one may send it again."""
+
+
+class Session:
+    """Connects at once. `on_change`, if given, is called whenever the server's tools may have changed."""
+
+    def __init__(self, endpoint: Endpoint, headers: Headers, on_change: Callable[[], None] | None) -> None:
+        self.failure: Unavailable | None = None
+        self.retired = False
+        self.users = 0
+        self._endpoint, self._headers, self._on_change = endpoint, headers, on_change
+        self._settled, self._stop = asyncio.Event(), asyncio.Event()
+        self._process = ServerProcess(endpoint, self._stop) if endpoint.command else None
+        self._client: Client | None = None
+        self._deadline: asyncio.Timeout | None = None
+        self._probe: asyncio.Task[None] | None = None
+        self._malformed: list[str] = []
+        # An empty context, or the session would carry its first caller's variables for life.
+        self.owner: asyncio.Task[None] = Context().run(background.detach, self._own())
+
+    @property
+    def ended(self) -> bool:
+        return self.retired or self._stop.is_set()
+
+    @property
+    def healthy(self) -> bool:
+        return not self.ended and self._probe is None
+
+    async def settle(self) -> None:
+        """Wait until it is known whether the session works."""
+        await self._settled.wait()
+        if self._probe:
+            await asyncio.wait([self._probe])
+
+    def close(self) -> None:
+        """Begin to close. `owner` ends when nothing is left."""
+        self.retired = True
+        self._stop.set()
+        if self._deadline and not self._deadline.expired() and not self._settled.is_set():
+            self._deadline.reschedule(0)
+
+    async def _own(self) -> None:
+        opening = self._process.running() if self._process else http_transport(self._endpoint, self._headers)
+        try:
+            async with opening as transport, asyncio.timeout(self._endpoint.connect_timeout) as deadline:
+                self._deadline = deadline
+                try:
+                    if not self.retired:
+                        await self._serve(transport, deadline)
+                finally:
+                    self._deadline = None
+        except Exception as error:
+            if not self._settled.is_set():
+                self.failure = self.unavailable(error)
+        finally:
+            self._stop.set()
+            self._settled.set()
+
+    async def _serve(self, transport: Any, deadline: asyncio.Timeout) -> None:
+        async with Client(
+            transport,
+            message_handler=self._notice,
+            middleware=[self._drop_malformed_tools],
+            cache=None,
+            validate_tool_results=False,  # a write that worked must not be reported as failed
+        ) as client:
+            listening = asyncio.Event()
+            listener = asyncio.create_task(self._listen(client, listening))
+            try:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(listening.wait(), PROBE_SECONDS)
+                deadline.reschedule(None)
+                self._client = client
+                self._settled.set()
+                await self._stop.wait()
+                deadline.reschedule(asyncio.get_running_loop().time() + CLOSE_SECONDS)
+            finally:
+                listener.cancel()
+
+    async def _notice(self, message: object) -> None:
+        if self._on_change and isinstance(message, types.ToolListChangedNotification):
+            self._on_change()
+
+    async def _listen(self, client: Client, listening: asyncio.Event) -> None:
+        """From protocol 2026-07-28 on, a server announces changes only to those who subscribe."""
+        offer = client.server_capabilities.tools
+        while self._on_change and client.session.discover_result and offer and offer.list_changed:
+            with suppress(Exception):
+                async with client.listen(tools_list_changed=True) as changes:
+                    listening.set()
+                    self._on_change()
+                    async for _ in changes:
+                        self._on_change()
+            listening.set()
+            await asyncio.sleep(RELISTEN_SECONDS)
+        listening.set()
+
+    async def _drop_malformed_tools(self, message: Any, call_next: Any) -> dict[str, Any]:
+        """The SDK would refuse a whole page for one bad tool."""
+        page: dict[str, Any] = await call_next(message)
+        if message.method != "tools/list" or not isinstance(page.get("tools"), list):
+            return page
+        kept = []
+        for tool in page["tools"]:
+            try:
+                tool = {**tool, "inputSchema": {"type": "object", **(tool.get("inputSchema") or {})}}
+                validate_server_result(
+                    "tools/list", message.context.protocol_version, {**page, "tools": [tool]}
+                )
+                kept.append(tool)
+            except (TypeError, ValueError):
+                self._malformed.append(str(tool.get("name") if isinstance(tool, dict) else tool))
+        return {**page, "tools": kept}
+
+    async def list_tools(self) -> tuple[list[types.Tool], list[str]]:
+        """Every page's tools, and the names of those that break the protocol."""
+        assert self._client
+        tools: list[types.Tool] = []
+        self._malformed = []
+        cursors: list[str | None] = [None]
+        try:
+            async with asyncio.timeout(self._endpoint.connect_timeout):
+                while len(cursors) <= MAX_PAGES and len(tools) <= MAX_TOOLS:
+                    page = await self._client.list_tools(cursor=cursors[-1])
+                    tools += page.tools
+                    if not page.next_cursor or page.next_cursor in cursors:
+                        return tools, self._malformed
+                    cursors.append(page.next_cursor)
+            raise ValueError(f"it lists over {MAX_TOOLS:,} tools or {MAX_PAGES:,} pages")
+        except Exception as error:
+            if isinstance(error, MCPError) and not self._client.server_capabilities.tools:
+                return [], []
+            self.retired = True
+            raise self.unavailable(error) from None
+
+    async def call(self, tool: str, args: dict[str, Any], ctx: ToolContext) -> types.CallToolResult:
+        """Raises only `ToolError`. Cancelling tells the server, and checks that it still answers."""
+        assert self._client
+
+        async def progress(progress: float, total: float | None, message: str | None) -> None:
+            ctx.progress(self._endpoint.scrub(message or "", self._headers), progress, total)
+
+        try:
+            return await self._client.call_tool(tool, args, progress_callback=progress)
+        except asyncio.CancelledError:
+            self._probe = self._probe or background.detach(self._retire_if_hung(self._client))
+            raise
+        except Exception as error:
+            raise self._failed_call(error) from None
+
+    async def _retire_if_hung(self, client: Client) -> None:
+        try:
+            await asyncio.wait_for(client.list_tools(), PROBE_SECONDS)  # newer protocols have no ping
+        except TimeoutError:
+            self.retired = True
+            if not self.users:
+                self.close()
+        except Exception:
+            pass  # an error is an answer too, and the next call finds a lost connection by itself
+        finally:
+            self._probe = None
+
+    def _failed_call(self, error: Exception) -> ToolError:
+        server, cause = f"MCP server {self._endpoint.name!r}", error.__cause__
+        if isinstance(cause, Refused):
+            # These three can come after the tool has run.
+            kind = OutcomeUnknown if cause.status in (500, 502, 504) else ToolError
+            return kind(f"{server} answered {cause}.", cause.retryable, cause.retry_after)
+        if isinstance(error, SessionNotFoundError) or isinstance(cause, NOT_SENT):
+            self.retired = True
+            return self.unavailable(error)
+        if isinstance(error, ConnectionClosedError):
+            self.retired = True
+            return OutcomeUnknown(f"The connection to {server} was lost during the call.")
+        if isinstance(error, MCPError) and error.code not in (types.PARSE_ERROR, types.CONNECTION_CLOSED):
+            return ToolError(self._endpoint.scrub(error.message, self._headers))
+        return OutcomeUnknown(f"{server} gave an answer that could not be read ({type(error).__name__}).")
+
+    def unavailable(self, error: BaseException) -> Unavailable:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        kind = Expired if isinstance(error, SessionNotFoundError) else Unavailable
+        failure = kind(f"MCP server {self._endpoint.name!r} is not available.", retryable=True)
+        cause = error.__cause__ if isinstance(error, ConnectionClosedError) and error.__cause__ else error
+        detail = f"{type(cause).__name__}: {cause}"
+        if isinstance(cause, Refused):
+            message = f"MCP server {self._endpoint.name!r} answered {cause}."
+            failure, detail = kind(message, cause.retryable, cause.retry_after), str(cause)
+        elif isinstance(cause, TimeoutError):
+            detail = f"it did not answer within connect_timeout={self._endpoint.connect_timeout:g} seconds"
+        elif self._process and isinstance(cause, OSError):
+            failure.retryable, detail = False, f"it could not be started: {cause}"
+        elif self._process and isinstance(cause, ConnectionClosedError):
+            detail = self._process.ending or "it closed its output"
+        # Scrubbed before the cut, which could leave half of a secret unrecognised.
+        stderr = self._process.stderr.decode(errors="replace").strip() if self._process else ""
+        tail = self._endpoint.scrub(stderr, self._headers)[-1000:]
+        failure.detail = self._endpoint.scrub(detail, self._headers)[:500] + (tail and f"; stderr: {tail}")
+        return failure
