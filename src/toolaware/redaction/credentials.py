@@ -6,6 +6,8 @@ Every pattern starts at a literal and is bounded or never backtracks, which keep
 import re
 from collections.abc import Iterator
 
+from toolaware.redaction.spans import occurrences
+
 _VENDORS = re.compile(
     r"""(?:(?<![A-Za-z0-9])|(?<=%[0-9A-F]{2}))(?:
       sk-(?:ant|proj|svcacct|admin|or)-[\w-]{12,} | sk-(?=[\w-]{0,40}[A-Z0-9])[\w-]{20,} | sk-[a-z]{20,}
@@ -13,7 +15,7 @@ _VENDORS = re.compile(
     | gh[pousr]_\w{20,} | github_pat_\w{20,} | gl(?:pat|rt|dt|ptt)-[\w-]{16,}  # GitHub, GitLab
     | x(?:ox[abeoprs]|app)-[\w-]{10,}                                        # Slack
     | (?:AKIA|ASIA|ABIA|ACCA)[A-Z0-9]{16,}                                   # AWS
-    | AIza[\w-]{30,} | ya29\.[\w.-]{20,} | GOCSPX-[\w-]{20,}                  # Google
+    | AIza[\w-]{30,} | ya29\.[\w.-]{20,}[\w-] | GOCSPX-[\w-]{20,}                  # Google
     | (?:hf|gsk|npm|r8|lin_api|ntn|sbp|pul|figd|shp(?:at|ss|ca|pa)|do[opr]_v1)_[A-Za-z0-9]{28,}[\w-]*
     | (?:xai|pplx|tvly|key)-[A-Za-z0-9]{30,} | (?:pypi-Ag|nvapi-|ATATT3|hv[sb]\.|sq0(?:atp|csp)-)[\w=-]{20,}
     | SG\.[\w-]{16,64}\.[\w-]{16,} | (?:SK|dapi)[0-9a-f]{32}\b               # SendGrid, Twilio, Databricks
@@ -22,7 +24,8 @@ _VENDORS = re.compile(
     )""",
     re.VERBOSE | re.ASCII,
 )
-_LONG_WORD = re.compile(rb"a{16,}")
+_LONG_WORD = re.compile(b"a" * 16 + b"+")  # a literal start is what makes `re` quick
+_PLAIN_ID = re.compile(r"[0-9a-fTZ:.+-]+")
 _WORDS = bytes(97 if chr(c).isalnum() or chr(c) in "_-.:+/=%" else 32 for c in range(128)).ljust(256)
 _WEBHOOK = re.compile(r"(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/([\w/-]{20,})")
 # A key that was cut off has no last line, so it ends with the last thing that looks like its body.
@@ -48,10 +51,27 @@ _HARMLESS = re.compile(
 )
 _SEPARATORS = re.compile(r"[\s_.-]")
 # These run on lower-case text. The words only find candidates; `is_secret_name` decides.
+_KEYWORDS = (
+    "pass",
+    "pwd",
+    "secret",
+    "auth",
+    "cookie",
+    "credential",
+    "token",
+    "key",
+    "jwt",
+    "otp",
+    "cvv",
+    "cvc",
+    "sig",
+    "bearer",
+    "basic",
+)
 _MENTION = re.compile(
-    r"(?:pass|pwd|secret|auth|cookie|credential|token|key|jwt|otp|cv[vc]|sig|bearer|basic)[a-z0-9_]{0,20}+"
-    r"""(?=(?P<link>\\{0,3}["']?\]?[ \t]{0,8}(?:=>|:=|:(?!:)|={1,2})[ \t]{0,40}|>|"""
-    r"(?: (?:for|of|on) [^\n,:=]{1,40}?)? (?:is|was|to):? +(?:now )?| )[^\s])"
+    r"[a-z0-9_]{3,26}+"
+    r"""(?=(?P<link>\\{0,3}["']?\]?[ \t]{0,8}(?:=>|:=|:(?!:)|={1,2})[ \t]{0,40}|>(?=[^<]{1,200}</)|"""
+    r"(?: (?:for|of|on) [^\n,:=]{1,80}?)? (?:is|was|to):? +(?:now )?| )[^\s])"
 )
 _QUOTED = re.compile(
     r"""(?:\[\s*|SecretStr\()?[bru]?(?:"((?:[^"\\\n]|\\.)*+)|'((?:[^'\\\n]|\\.)*+)|`([^`\n]*+)|“([^”\n]*+)"""
@@ -64,6 +84,7 @@ _BARE = re.compile(
 )
 _COOKIES = re.compile(r"""([^\s=;"'\\]{1,100}=[^\s;"'\\]*(?:; ?[^\s=;"'\\]{1,100}=[^\s;"'\\]*)*+)""")
 _CREDENTIAL = re.compile(r"[\w.~+/-]{8,}=*", re.ASCII)
+_SAID_OUTRIGHT = re.compile(r"""["'`]\w|(?=\S{6})[^\s\d(]{0,40}\d""")  # "log in with password hunter2"
 _ORDINARY = re.compile(r"(?:[A-Z]?[a-z]{1,15}|[A-Z]{1,15})(?:[ _'-][a-z]{1,12}|_[A-Z]{1,12})?[.!?]?")
 _NO_VALUE = re.compile(r"true|false|null|none|nil|undefined|str|string|int|integer|bool|boolean|[\W_]*", re.I)
 _DESCRIPTION = re.compile(
@@ -87,17 +108,20 @@ def is_ordinary(value: str) -> bool:
 def find_credentials(text: str, plain: str, lower: str) -> Iterator[tuple[int, int]]:
     """Where the secrets are. `plain` and `lower` are `text` folded to ASCII, with the same offsets."""
     for word in _LONG_WORD.finditer(plain.encode().translate(_WORDS)):
-        yield from (m.span() for m in _VENDORS.finditer(plain, *word.span()) if not m["not_jwt"])
+        if not _PLAIN_ID.fullmatch(plain, *(span := word.span())):
+            yield from (m.span() for m in _VENDORS.finditer(plain, *span) if not m["not_jwt"])
     if "://" in text:
-        yield from (m.span(1) for pattern in (URL_PASSWORD, _WEBHOOK) for m in pattern.finditer(text))
+        for pattern in (URL_PASSWORD, _WEBHOOK) if "@" in text else (_WEBHOOK,):
+            yield from (match.span(1) for match in pattern.finditer(text))
     if "-----BEGIN" in text:
         yield from (m.span() for m in _PRIVATE_KEY.finditer(text))
-    position = 0
-    while mention := _MENTION.search(lower, position):
-        position = mention.end()
-        for start, position in _values(text, lower, mention):  # noqa: B020
-            if not _NO_VALUE.fullmatch(text, start, position):
-                yield start, position
+    done = 0
+    for at in sorted(occurrences(_KEYWORDS, lower)):
+        if at >= done and (mention := _MENTION.match(lower, at)):
+            done = mention.end()
+            for start, done in _values(text, lower, mention):
+                if not _NO_VALUE.fullmatch(text, start, done):
+                    yield start, done
 
 
 def _values(text: str, lower: str, mention: re.Match[str]) -> Iterator[tuple[int, int]]:
@@ -113,12 +137,15 @@ def _values(text: str, lower: str, mention: re.Match[str]) -> Iterator[tuple[int
     before = lower[max(0, mention.start() - 40) : mention.start()]
     prefix = before[len(before.rstrip("abcdefghijklmnopqrstuvwxyz0123456789_.-")) :]
     name, before = prefix + word, before[: len(before) - len(prefix)]
-    if (link == " " and not name.startswith("--")) or (link == ">" and not before.endswith("<")):
-        return
     if name in ("key", "token") and before.endswith(" "):  # "API key", "page token"
         name = before[:-1].rpartition(" ")[2] + name
-    signed_url = before.endswith(("?", "&")) and name.endswith(("sig", "signature"))
-    if not (signed_url or is_secret_name(name)) or (name == "pass" and link.startswith((":", " "))):
+    if link == " " and not name.startswith("--"):
+        if not (name in ("password", "apikey") and _SAID_OUTRIGHT.match(text, start)):
+            return
+    elif link[0] == "]" or (link == ">" and not before.endswith("<")):  # a placeholder; not a tag
+        return
+    signature = link == "=" and name.rpartition("-")[2] in ("sig", "signature")
+    if not (signature or is_secret_name(name)) or (name == "pass" and link.startswith((":", " "))):
         return
     if quoted := _QUOTED.match(text, start):
         while quoted:

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from os.path import commonprefix
 from urllib.parse import quote, quote_plus
 
+from toolaware.redaction.spans import occurrences
+
 HEAD = 6  # secrets are indexed by this many first characters
 _FEW = 64  # up to here, one `str.find` for each head is quicker than looking up every position
 
@@ -42,18 +44,13 @@ class KnownSecrets:
 
     def find(self, text: str) -> Iterator[tuple[int, int]]:
         """The longest secret at each place where one starts."""
-        heads, starts = self._heads, []
+        heads = self._heads
         with self._lock:
-            few = [*self._short, *heads] if len(heads) <= _FEW else [*self._short]
-            if len(heads) > _FEW:
-                few.append("")
-        for head in few:
-            if not head:
-                starts += [at for at in range(len(text) - HEAD + 1) if text[at : at + HEAD] in heads]
-            elif head in text:
-                at = -1
-                while (at := text.find(head, at + 1)) >= 0:
-                    starts.append(at)
+            many = len(heads) > _FEW
+            few = [*self._short] if many else [*self._short, *heads]
+        starts = occurrences(few, text)
+        if many:
+            starts += [at for at in range(len(text) - HEAD + 1) if text[at : at + HEAD] in heads]
         for at in starts:
             if length := self._longest_prefix(text[at : at + self._longest]):
                 yield at, at + length

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cache
 
 from toolaware.redaction.credentials import URL_PASSWORD
-from toolaware.redaction.spans import Span
+from toolaware.redaction.spans import Span, occurrences
 
 # Scripts written without spaces are left out, or an address would take its whole sentence with it.
 _LETTERS = r"A-Za-z\u00c0-\u00d6\u00d8-\u00f6\u00f8-\u0dff\u1e00-\u1eff"
@@ -15,14 +15,18 @@ _AT = re.compile(
 )
 _MAILBOX_BACKWARDS = re.compile(rf"(?:[0-9a-f]{{4}}u\\|[{_LETTERS}0-9_.+%-]|'(?=[{_LETTERS}]))++|\w+")
 
+# These two run on the text's shape, where every letter is "a" and every digit "0", and skip most of it.
+_SHAPE = bytes(97 if chr(c).isalpha() else 48 if chr(c).isdigit() else c for c in range(256))
+_IBAN = re.compile(rb"0(?<=aa0)(?<![a0]{4})(?=(0(?:[ -]?[a0]){11,30}))")
+_DIGITS = re.compile(rb"0(?<![a0]0)(?!000-00-00a)(?:[ ()./-]{0,3}+0){3,}+")
+
 # The remaining patterns run on lower-case ASCII.
-_IBAN = re.compile(r"[0-9](?<=[a-z]{2}[0-9])(?<![a-z0-9]{4})(?=([0-9](?:[ -]?[a-z0-9]){11,30}))")
 _COLONS = re.compile(r":(?::|(?:[0-9a-f]{1,4}:){6})")
 _IPV6 = re.compile(
     r"(?<![a-z0-9])(?:[0-9a-f]{1,4}|:)(?::[0-9a-f]{0,4}){1,8}(?:(?:\.[0-9]{1,3}){3})?(?![a-z0-9])"
 )
-_DIGITS = re.compile(r"[0-9][0-9 ()./-]{5,}[0-9]")
 _OCTET = r"(?:25[0-5]|2[0-4][0-9]|[01]?[0-9]?[0-9])"
+_GAP = r"(?:[ .-]?\([0-9]{1,5}\)[ .-]?|[ ./-]|\)[ ]?|[ ][/-][ ])"
 _NUMBER = re.compile(
     rf"""(?<![a-z0-9])(?<![0-9]\.)(?:
       (?P<ip>{_OCTET}(?:\.{_OCTET}){{3}})(?!\.?[0-9]|[a-z])
@@ -30,10 +34,13 @@ _NUMBER = re.compile(
         | [0-3]?[0-9]([-/.])[0-3]?[0-9]\4(?:19|20)[0-9]{{2}})(?![0-9])
     | (?P<ssn>[0-9]{{3}}([- .])[0-9]{{2}}\6[0-9]{{4}})(?![a-z0-9]|[-.][0-9])
     | (?P<card>[0-9]{{12,19}} | [0-9]{{4}}([ .-])[0-9]{{4,6}}\8[0-9]{{4,5}}(?:\8[0-9]{{1,4}}){{0,2}})(?![a-z0-9])
-    | (?P<other>(?:\(?\+\ ?)?(?:\(?[0-9]{{1,4}}\)[ .-]?)?[0-9]{{1,15}}
-        (?:(?:[ .-]?\([0-9]{{1,4}}\)[ .-]?|[ ./-]|\ [/-]\ )[0-9]{{1,12}}){{0,6}}?
-        (?=$|(?![0-9]|[ ./-]?[0-9]|[ .-]?\([0-9]{{1,4}}\)[ .-]?[0-9]|\ [/-]\ [0-9])|\ (?:{_OCTET}\.){{3}}
-          |\ [0-9]{{3,4}}-[0-9]{{2,3}}-[0-9]|\ [0-9]{{12}}|\ [0-9]{{1,2}}:[0-9]))
+    | (?P<american>(?:(?:00)?1[ .-])?(?:\([0-9]{{3}}\)\ ?[0-9]{{3}}-|[0-9]{{3}}-[0-9]{{3}}-|[0-9]{{3}}\.[0-9]{{3}}\.)
+        [0-9]{{4}})(?![-.]?[0-9])
+    | (?P<international>\+\ ?[0-9]{{1,15}}(?:{_GAP}[0-9]{{1,12}}){{0,7}}(?![0-9]))
+    | (?P<other>(?:\([0-9][0-9 -]{{0,5}}\)[ .-]?)?[0-9]{{1,15}}(?:{_GAP}[0-9]{{1,12}}){{0,7}}?
+        (?=(?!{_GAP}?[0-9]) | \ (?:{_OCTET}\.){{3}} | \ [0-9]{{1,2}}:[0-9] | \ [0-9]{{12}}
+          | \ [0-9]{{4}}(?:-[0-9]{{2}}-[0-9]{{2}}\b|(?P<gap>[ -])[0-9]{{4,6}}(?P=gap)[0-9]{{4}}(?P=gap)?[0-9])
+          | \ [0-9]{{3}}-[0-9]{{2,3}}-[0-9]{{4}} | \ \([0-9]{{3}}\)\ ?[0-9]{{3}}-[0-9]{{4}}))
     )""",
     re.VERBOSE,
 )
@@ -44,22 +51,26 @@ _ISSUER = re.compile(
     r"|3[0689].{12}|(?:1800|2131).{11}|(?:50(?:18|20|38)|5893|6304|6759|676[1-3]).{8,15}"
 )
 _NATIONAL = re.compile(
-    r"(?:(?:00)?1[ .-])?[0-9]{3}([.-])[0-9]{3}\1[0-9]{4}"  # North America
-    r"|(?:[0-9][ -]?)?\([0-9]{2,5}\)[ .-]?[0-9][0-9 .-]{4,12}[0-9]"  # an area code in brackets
+    r"(?:[0-9][ -]?)?\([0-9]{2,5}\)[ .-]?[0-9][0-9 .-]{4,12}[0-9]"  # an area code in brackets
     r"|(?=(?:\D*[0-9]){9})0{1,2}[1-9][0-9]{0,4}(?:(?:[ /-]|\ [/-]\ )[0-9]{1,8})*[0-9]"  # a trunk prefix
     r"|0[1-9](?:\.[0-9]{2}){4}"
-    r"|[0-9]{2,3}([ -])(?:[0-9]{3,4}\2[0-9]{4}|[0-9]{3}\2[0-9]{2}\2[0-9]{2})|[0-9]{3}(?: [0-9]{2}){3}"
+    r"|[0-9]{2,3}([ -])(?:[0-9]{3,4}\1[0-9]{4}|[0-9]{3}\1[0-9]{2}\1[0-9]{2})|[0-9]{3}(?: [0-9]{2}){3}"
 )
-_NOT_A_PHONE = re.compile(r"[0-9]+\.[0-9]{1,2}|(?:19|20)[0-9]{2} ?[-/] ?(?:19|20)[0-9]{2}")
+_NOT_A_PHONE = re.compile(  # an amount, two years, a date with a short year
+    r"[0-9]+\.[0-9]{1,2}|(?:19|20)[0-9]{2} ?[-/] ?(?:19|20)[0-9]{2}|[0-3]?[0-9]([-/.])[0-3]?[0-9]\1[0-9]{2}"
+)
+# No alternative starts with an assertion such as \b, which would make `re` try them all at every position.
 _CUES = {
-    "PHONE": r"phone|\btel\b|tel[e?]f|t\?l\b|mobil|\bcell|\bfax|\bcall(?:ed|ing)?\b|\bdial|whatsapp|\bsms|msisdn"
-    r"|\b(?:text|reach|ring|contact|message) (?:me|us|him|her|them)\b|\b(?:my|his|her) number|hotline",
+    "PHONE": r"phone|tel(?<![a-z]tel)(?:\b|e?f)|t\?l\b|mobil|cell(?<![a-z]cell)|fax(?<![a-z]fax)|whatsapp|sms|msisdn"
+    r"|call(?<![a-z_]call)(?<!tool call)(?:ed|ing)?\b|dial(?<![a-z]dial)\b|hotline|my number|his number|her number"
+    r"|text (?:me|us)\b|reach (?:me|us|him|her)\b|ring (?:me|us)\b|contact (?:me|us)\b|message (?:me|us)\b",
     "SSN": r"ssn|social.security",
-    "CARD": r"card|\bcc\b|\bpan\b|visa|amex|maestro",
+    "CARD": r"card|cc\b|pan\b|visa|amex|maestro",
 }
-# A cue counts until the next number or the end of its sentence or field.
-_CUE = {kind: re.compile(rf"(?:{cue})(?![a-z]*.?id\b|_[0-9])[^0-9,;{{}}\[]*$") for kind, cue in _CUES.items()}
+# A cue counts until the next number, or the end of its clause or field.
+_CUE = {kind: re.compile(rf"(?:{cue})(?![a-z]*[ _-]?id\b)[^0-9,;{{}}\[]*$") for kind, cue in _CUES.items()}
 _LABEL_AFTER = re.compile(r"[ (-]{1,3}(?:office|home|work|mobile|cell|fax)\b")
+_OTHER_LABEL = re.compile(r"\b(?:order|invoice|ticket|ref|id|sku|serial|imei)(?: no| number)?\W{0,4}$")
 _VERSION = re.compile(r"(?:(?:version|release|build|firmware|\bver|\bv)\W{0,4}|[=~<>]=|[a-z]/)$")
 _IDENTIFIER = re.compile(r"(?:[#$]|[a-z0-9][_-])$")
 
@@ -68,25 +79,33 @@ def find_personal(text: str, plain: str, lower: str) -> Iterator[Span]:
     """Where the personal data is. `plain` and `lower` are `text` folded to ASCII, with the same offsets."""
     if "@" in text or "%40" in text:
         yield from _emails(text, plain)
-    for colons in _COLONS.finditer(lower) if ":" in text else ():
-        yield from _ipv6(lower, *colons.span())
-    for match in _IBAN.finditer(lower):
-        yield from _iban(lower, match.start() - 2, match.end(1))
-    for run in _DIGITS.finditer(lower):
+    if ":" in text:
+        for colons in _COLONS.finditer(lower):
+            yield from _ipv6(lower, *colons.span())
+    shape = lower.encode().translate(_SHAPE)
+    if b"00" not in shape and b"0.0" not in shape:
+        return
+    for code in _IBAN.finditer(shape) if b"aa00" in shape else ():
+        yield from _iban(lower, code.start() - 2, code.end(1))
+    for run in _DIGITS.finditer(shape):
+        if run.end() - run.start() < 6:
+            continue
         position = max(0, run.start() - 3)
         # The scan looks a little past the run, to see what the number is attached to.
         while (match := _NUMBER.search(lower, position, run.end() + 2)) and match.start() < run.end():
-            span = _number(lower, match) if match.end() - match.start() > 6 else None
+            span = _number(lower, match) if match.end() - match.start() > 5 else None
             position = span.end if span else match.end()
             if span:
                 yield span
+            elif match["card"] and len(match[0]) == 24:  # five groups, of which the last four may be a card
+                position = match.start() + 4
 
 
 def _emails(text: str, plain: str) -> Iterator[Span]:
-    hosts = {match.end(1) for match in URL_PASSWORD.finditer(text)} if "://" in text else ()
-    for domain in _AT.finditer(text):
-        at = domain.start()
-        if at not in hosts and (mailbox := _MAILBOX_BACKWARDS.match(text[max(0, at - 128) : at][::-1])):
+    hosts = {match.end(1) for match in URL_PASSWORD.finditer(text)} if "://" in text and "@" in text else ()
+    for at in occurrences(("@", "%40"), text):
+        domain = at not in hosts and _AT.match(text, at)
+        if domain and (mailbox := _MAILBOX_BACKWARDS.match(text[max(0, at - 128) : at][::-1])):
             start = at - len(mailbox[0].rstrip(".'"))
             start += plain[start] == "\n"  # the letter of an escaped line break
             if start < at:
@@ -125,9 +144,10 @@ def _iban(lower: str, start: int, limit: int) -> Iterator[Span]:
 
 
 def _number(lower: str, match: re.Match[str]) -> Span | None:
-    if match["date"]:
-        return None
     (start, end), number = match.span(), match[0]
+    size = sum(map(len, _GROUPS.findall(number)))
+    if match["date"] or (size < 6 and not match["ip"]):
+        return None
     before = lower[max(0, start - 48) : start]
     if match["ip"]:
         return None if _VERSION.search(before[-12:]) else Span(start, end, "IP", 0.9)
@@ -137,19 +157,23 @@ def _number(lower: str, match: re.Match[str]) -> Span | None:
         return None
     if match["ssn"] or (len(number) == 9 and number.isdigit() and _CUE["SSN"].search(before)):
         return Span(start, end, "SSN", 0.8)
-    if "+" in number[:2]:
-        length = _international(number)
-        if length and length < len(number):
-            return Span(start, start + length, "PHONE")
-        if length:
-            before = "phone"
-    extension = _EXTENSION.match(lower, end)
-    attached = lower[end : end + 1].isalpha() and not extension
-    if attached or not 7 <= sum(map(str.isdigit, number)) <= 15 or _NOT_A_PHONE.fullmatch(number):
+    if match["international"] and (length := _international(number)):
+        start, end = start - (before.endswith("(") and number.count(")") > number.count("(")), start + length
+    elif not _is_national(lower, match, before, size):
         return None
-    if _NATIONAL.fullmatch(number) or _CUE["PHONE"].search(before) or _LABEL_AFTER.match(lower, end):
-        return Span(start, extension.end() if extension else end, "PHONE", 0.7)
-    return None
+    extension = _EXTENSION.match(lower, end)
+    return Span(start, extension.end() if extension else end, "PHONE", 0.9 if match["international"] else 0.7)
+
+
+def _is_national(lower: str, match: re.Match[str], before: str, size: int) -> bool:
+    """Whether a number with no country code is laid out as a phone number, or is called one."""
+    end = match.end()
+    has_unit = lower[end : end + 1].isalpha() and not _EXTENSION.match(lower, end)
+    if has_unit or size > 15 or _NOT_A_PHONE.fullmatch(match[0]):
+        return False
+    if match["american"] or _NATIONAL.fullmatch(match[0]) or _LABEL_AFTER.match(lower, end):
+        return True
+    return bool(_CUE["PHONE"].search(before)) and not _OTHER_LABEL.search(before)
 
 
 def _card(number: str, before: str) -> int:
@@ -172,6 +196,6 @@ def _international(number: str) -> int:
         return 0  # a signed amount or a coordinate
     for group in reversed(list(_GROUPS.finditer(number))):
         digits = "".join(_GROUPS.findall(number[: group.end()].replace("(0)", "")))
-        if 8 <= len(digits) <= 15 and phonenumbers.is_possible_number_string("+" + digits, None):
+        if 7 <= len(digits) <= 15 and phonenumbers.is_possible_number_string("+" + digits, None):
             return group.end()
     return 0

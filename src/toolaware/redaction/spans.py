@@ -21,6 +21,17 @@ def kind_name(label: str) -> str:
     return re.sub(r"[^A-Z0-9]+", "_", label.upper()).lstrip("_0123456789")[:40] or "DATA"
 
 
+def occurrences(words: Iterable[str], text: str) -> list[int]:
+    """Where any of a few words starts. Several times quicker than a regex of alternatives."""
+    starts = []
+    for word in words:
+        if word in text:
+            at = -1
+            while (at := text.find(word, at + 1)) >= 0:
+                starts.append(at)
+    return starts
+
+
 def merged(spans: Iterable[Span]) -> list[Span]:
     """The spans in order, with those that overlap joined under the kind of the one that starts first."""
     result: list[Span] = []

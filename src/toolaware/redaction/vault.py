@@ -1,8 +1,10 @@
 """One turn's memory of what was redacted."""
 
+import json
 import re
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from toolaware.errors import ModelError
@@ -14,7 +16,9 @@ from toolaware.redaction.values import rewritten
 
 _LONGEST_LEARNED = 4096
 _PASSES = 4
-_COOKIE_VALUE = re.compile(r"(?:^|; ?)[\w.-]{1,100}=([^\s;]{12,})")
+_APART = re.compile(r"""(?:[^\d\0]*[\s"])?\0(?:[.,?!]?(?:[\s"][^\d\0]*)?)""")
+# The parts of a header's value that are secrets by themselves: each cookie, or what follows the scheme.
+_PARTS = re.compile(r"(?:(?:^|; ?)[\w.-]{1,100}=|^[A-Za-z]{3,10} (?=\S+$))([^\s;]{12,})")
 
 
 class Vault:
@@ -89,12 +93,15 @@ class Vault:
         """The places in `text` that `redact` replaces, in order."""
         return self._spans(text, personal=True)
 
-    def _substitute(self, value: Any, replace: Any) -> Any:
+    def _substitute(self, value: Any, replace: Callable[[re.Match[str]], str]) -> Any:
         return rewritten(
             value, lambda item, _: PLACEHOLDER.sub(replace, item) if isinstance(item, str) else item
         )
 
     def _clean(self, value: Any, personal: bool) -> Any:
+        if type(value) is str:
+            return self._text(value, personal)
+
         def leaf(item: Any, meaning: str) -> Any:
             if type(item) is str and not meaning:
                 return self._text(item, personal)
@@ -102,7 +109,7 @@ class Vault:
 
         known = len(self._learned.secrets)
         copy = rewritten(value, leaf, self._scanner.meaning)
-        if len(self._learned.secrets) > known and not isinstance(value, str):
+        if len(self._learned.secrets) > known:
             copy = rewritten(value, leaf, self._scanner.meaning)  # a new secret may stand in an earlier part
         return copy
 
@@ -116,7 +123,7 @@ class Vault:
         except Exception:  # a broken `__str__`, or an integer too long to print
             return f"<{type(item).__name__}>"
         if meaning == "secret" and text.strip():
-            self._spans(text, personal=False)  # learns the token in "Bearer ..."
+            self._spans(text, personal=False)  # learns what is inside, such as a URL's password
             self._learn(text)
             cleaned = self._replace(text, self._scanner.settle(text, [Span(0, len(text), "SECRET")]), False)
         else:
@@ -125,20 +132,27 @@ class Vault:
         return cleaned if cleaned != text or isinstance(item, BaseException) else item
 
     def _text(self, text: str, personal: bool, restorable: bool = False) -> str:
-        # Replacing one value can uncover another that it was stuck to.
         for _ in range(_PASSES):
             if not (spans := self._spans(text, personal)):
                 break
+            # Replacing one value can uncover another that it was stuck to.
+            apart = all(
+                _APART.fullmatch(f"{text[max(0, a - 3) : a]}\0{text[b : b + 3]}") for a, b, _, _ in spans
+            )
             text = self._replace(text, spans, restorable)
+            if apart:
+                break
         return text
 
     def _spans(self, text: str, personal: bool) -> list[Span]:
         scanner = self._scanner
         secrets, people = scanner.scan(text)
         spans = [*secrets]
-        for span in secrets:
-            if span.end - span.start <= _LONGEST_LEARNED:
-                self._learn(text[span.start : span.end])
+        for start, end, _, _ in secrets:
+            self._learn(text[start:end])
+            if text[start - 1 : start] == '"' and "\\" in text[start:end]:
+                with suppress(ValueError):
+                    self._learn(json.loads(f'"{text[start:end]}"'))
         if self._learned.secrets:
             spans += [Span(start, end, "SECRET") for start, end in self._learned.find(text)]
         if personal:
@@ -150,10 +164,11 @@ class Vault:
         return scanner.settle(text, spans) if spans else spans
 
     def _learn(self, secret: str) -> None:
-        if secret in self._scanner.given.secrets or not HEAD <= len(secret) <= _LONGEST_LEARNED:
+        known = secret in self._learned.secrets or secret in self._scanner.given.secrets
+        if known or not HEAD <= len(secret) <= _LONGEST_LEARNED:
             return
         if len(set(secret)) > 2 and not is_ordinary(secret) and not PLACEHOLDER.search(secret):
-            for part in (secret, *_COOKIE_VALUE.findall(secret)):
+            for part in (secret, *_PARTS.findall(secret)):
                 self._learned.add(part)
 
     def _replace(self, text: str, spans: list[Span], restorable: bool) -> str:
