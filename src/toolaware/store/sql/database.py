@@ -1,0 +1,171 @@
+"""Runs blocking database work for any event loop: threads, transactions, forks and errors."""
+
+import asyncio
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext, suppress
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+from toolaware.errors import StoreUnavailable
+from toolaware.store.sql import engines
+from toolaware.store.sql.migrations import migrate
+
+T = TypeVar("T")
+
+_WIPE_WAIT_MS = 500
+
+
+class Database:
+    """Connects and migrates on first use. Raises `StoreUnavailable`, which holds no stored value."""
+
+    def __init__(self, url: str) -> None:
+        self._engine = engines.make_engine(url)
+        self.is_sqlite = self._engine.dialect.name == "sqlite"
+        self.in_memory = isinstance(self._engine.pool, sa.StaticPool)
+        self._start_afresh()
+        _databases.add(self)
+        weakref.finalize(self, self._engine.dispose).atexit = False  # exit hooks still write
+
+    def _start_afresh(self) -> None:
+        self._threads: ThreadPoolExecutor | None = None
+        self._threads_lock, self._write_lock = threading.RLock(), threading.Lock()
+        self._migrated = self._wipe_due = False
+
+    def insert(self, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
+        """An insert that knows ON CONFLICT, and counts its rows."""
+        statement = sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
+        return statement.execution_options(preserve_rowcount=True)
+
+    async def read(self, query: sa.Executable) -> Sequence[Any]:
+        """The rows of one query."""
+
+        def fetch() -> Sequence[Any]:
+            with self._connect() as connection:
+                return connection.execute(query).all()
+
+        return await self._run(fetch)
+
+    async def write(self, work: Callable[[sa.Connection], T], *, erases: bool = False) -> T:
+        """Run `work` in one transaction. With `erases`, a true result means that content was removed."""
+
+        def commit() -> T:
+            # SQLite has one writer, and its own waiting is by polling.
+            with self._write_lock if self.is_sqlite else nullcontext(), self._transaction() as connection:
+                result = work(connection)
+                connection.commit()
+                if self.is_sqlite and (self._wipe_due or (erases and result)):
+                    self._wipe_log(connection, 0 if self._wipe_due else _WIPE_WAIT_MS)
+                return result
+
+        return await self._run(commit)
+
+    def _wipe_log(self, connection: sa.Connection, wait_ms: int) -> None:
+        """Empty the WAL, which holds old pages. If a reader is in the way, each later write tries again."""
+        self._wipe_due = True
+        connection.exec_driver_sql(f"PRAGMA busy_timeout={wait_ms}").close()
+        with suppress(sa.exc.OperationalError):  # the write is committed, and must not be reported as failed
+            self._wipe_due = bool(connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar())
+        connection.exec_driver_sql(f"PRAGMA busy_timeout={engines.BUSY_SECONDS * 1000}").close()
+
+    @contextmanager
+    def _connect(self) -> Iterator[sa.Connection]:
+        with self._engine.connect() as connection:
+            if self.is_sqlite:
+                deadline = time.monotonic() + engines.STATEMENT_SECONDS
+                connection.connection.set_progress_handler(lambda: time.monotonic() > deadline, 1_000_000)
+            yield connection
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sa.Connection]:
+        with self._connect() as connection:
+            # SQLite fails at once, without waiting, if a transaction that began by reading meets a writer.
+            mode = "IMMEDIATE" if self.is_sqlite else "ISOLATION LEVEL READ COMMITTED"
+            connection.exec_driver_sql(f"BEGIN {mode}")
+            yield connection
+
+    def _attempt(self, work: Callable[[], T]) -> T:
+        try:
+            if not self._migrated:
+                self._migrate()
+            return work()
+        except sa.exc.StatementError as error:
+            # The error keeps its parameters, and a driver quotes values in a DataError and after line one.
+            cause = "" if isinstance(error, sa.exc.DataError) else str(error.orig).partition("\n")[0]
+            place = self._engine.url.database if self.is_sqlite else "PostgreSQL"
+            message = f"The store ({place or 'memory'}) failed with {type(error.orig).__name__}. {cause}"
+        raise StoreUnavailable(message.strip())
+
+    def _migrate(self) -> None:
+        with self._write_lock if self.is_sqlite else nullcontext(), self._transaction() as connection:
+            if not self._migrated:
+                migrate(connection)
+                connection.commit()
+                self._migrated = True
+
+    async def _run(self, work: Callable[[], T]) -> T:
+        with self._threads_lock:
+            size = 1 if self.in_memory else engines.CONNECTIONS
+            self._threads = self._threads or ThreadPoolExecutor(size, "toolaware-sql")
+            future = _start(self._threads, self._attempt, work)
+        return await future
+
+    async def aclose(self) -> None:
+        """Finish what was started and disconnect. A database in memory stays, since it is its connection."""
+        if not self.in_memory:
+            await _start(None, self._close, self._take_threads())
+
+    def _take_threads(self) -> ThreadPoolExecutor | None:
+        with self._threads_lock:
+            threads, self._threads = self._threads, None
+        return threads
+
+    def _close(self, threads: ThreadPoolExecutor | None) -> None:
+        if threads:
+            threads.shutdown()
+        self._engine.dispose()
+
+
+def _start(threads: ThreadPoolExecutor | None, work: Callable[..., T], *args: Any) -> asyncio.Future[T]:
+    loop = asyncio.get_running_loop()
+    try:
+        return loop.run_in_executor(threads, work, *args)
+    except RuntimeError:
+        # Python stops its thread pools before the exit hooks run, and those write the last of the audit.
+        async def here() -> T:
+            return work(*args)
+
+        return loop.create_task(here())
+
+
+_databases: weakref.WeakSet[Database] = weakref.WeakSet()
+_forking = threading.local()
+
+
+def _before_fork() -> None:
+    """SQLite loses data if a file is open across a fork: the child counts on locks that it does not hold."""
+    _forking.held = sorted((db for db in _databases if db.is_sqlite and not db.in_memory), key=id)
+    for database in _forking.held:
+        database._threads_lock.acquire()
+        database._close(database._take_threads())
+
+
+def _in_parent() -> None:
+    while _forking.held:
+        _forking.held.pop()._threads_lock.release()
+
+
+def _in_child() -> None:
+    for database in _databases:
+        database._engine.dispose(close=False)
+        database._start_afresh()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)

@@ -1,0 +1,97 @@
+"""From a URL to an engine whose connections are set up safely."""
+
+import os
+import sqlite3
+from contextlib import suppress
+from typing import Any
+
+import sqlalchemy as sa
+from tenacity import retry, retry_if_exception, stop_after_delay, wait_random
+
+from toolaware.errors import ConfigError, needs_extra
+
+CONNECTIONS = 8
+CONNECT_SECONDS = 5
+BUSY_SECONDS = 15
+STATEMENT_SECONDS = 30
+
+_EXAMPLES = "Use sqlite:///path/to/file.db or postgresql://user:password@host/database."
+
+
+def make_engine(text: str) -> sa.Engine:
+    """An engine that has not connected yet. It autocommits, so that a read is one round trip."""
+    # What SQLAlchemy says of a bad URL may quote the password, so it is neither shown nor chained.
+    with suppress(sa.exc.ArgumentError, ValueError):
+        url = sa.make_url(text.strip())
+        dialect = url.drivername.partition("+")[0].lower()
+        if dialect == "sqlite":
+            return _sqlite(url.set(drivername="sqlite"))
+        if dialect not in ("postgresql", "postgres"):
+            raise ConfigError(f"The store does not support '{dialect}' databases. {_EXAMPLES}")
+        if "@" not in (url.host or ""):  # else part of the password would be looked up as a host
+            return _postgres(url.set(drivername="postgresql+psycopg"))
+    raise ConfigError(
+        f"The store's URL is malformed. {_EXAMPLES} Percent-encode any @, : or / in a password."
+    )
+
+
+def _create(url: sa.URL, **options: Any) -> sa.Engine:
+    return sa.create_engine(url, isolation_level="AUTOCOMMIT", hide_parameters=True, **options)
+
+
+def _sqlite(url: sa.URL) -> sa.Engine:
+    options: dict[str, Any] = {"pool_size": CONNECTIONS}
+    path = url.database or ":memory:"
+    if path in (":memory:", "file::memory:") or url.query.get("mode") == "memory":
+        options = {"poolclass": sa.StaticPool}
+    elif "uri" not in url.query:
+        url = url.set(database=os.path.abspath(os.path.expanduser(path)))
+    engine = _create(url, connect_args={"timeout": BUSY_SECONDS, "check_same_thread": False}, **options)
+    sa.event.listen(engine, "connect", _prepare_sqlite)
+    return engine
+
+
+# The switch to WAL upgrades a lock, so the busy timeout does not cover it.
+@retry(
+    retry=retry_if_exception(lambda error: getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY")),
+    stop=stop_after_delay(BUSY_SECONDS),
+    wait=wait_random(0.005, 0.05),
+    reraise=True,
+)
+def _prepare_sqlite(connection: sqlite3.Connection, record: object) -> None:
+    for pragma in ("journal_mode=WAL", "synchronous=FULL", "secure_delete=ON", "foreign_keys=ON"):
+        connection.execute(f"PRAGMA {pragma}").close()
+
+
+def _postgres(url: sa.URL) -> sa.Engine:
+    defaults = {
+        "application_name": "toolaware",
+        "client_encoding": "utf8",
+        "connect_timeout": str(CONNECT_SECONDS),
+        # A host that vanishes sends nothing, so its statement timeout would never arrive.
+        "keepalives_idle": "10",
+        "keepalives_interval": "5",
+        "keepalives_count": "4",
+        "tcp_user_timeout": str(STATEMENT_SECONDS * 1000),
+    }
+    given = {
+        "sslmode" if name == "ssl" else name: value for name, value in url.query.items()
+    }  # asyncpg's name
+    with needs_extra("postgres", "A PostgreSQL store"):
+        engine = _create(
+            url.set(query=defaults | given),
+            pool_size=CONNECTIONS,
+            pool_pre_ping=True,
+            connect_args={"prepare_threshold": None},  # the best plan depends on how rare a filter's value is
+        )
+    sa.event.listen(engine, "connect", _prepare_postgres)
+    return engine
+
+
+def _prepare_postgres(connection: Any, record: object) -> None:
+    connection.execute(
+        "SELECT set_config(name, %s, false) FROM pg_settings WHERE setting = '0'"
+        " AND name IN ('statement_timeout', 'idle_in_transaction_session_timeout')",
+        [f"{STATEMENT_SECONDS}s"],
+    )
+    connection.commit()

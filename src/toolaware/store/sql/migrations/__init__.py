@@ -1,0 +1,35 @@
+"""Brings a database up to this release's tables.
+
+There is no `env.py`, and a revision's `upgrade` is handed its `op`: Alembic's own `op` and `context` are
+globals, which the host's migrations or a second store may be using at the same moment.
+"""
+
+from pathlib import Path
+
+import sqlalchemy as sa
+from alembic.migration import MigrationContext
+from alembic.operations import Operations
+from alembic.script import ScriptDirectory
+
+from toolaware.errors import ConfigError
+
+VERSION_TABLE = "toolaware_alembic_version"
+_ADVISORY_LOCK = int.from_bytes(b"toolawar")
+
+
+def migrate(connection: sa.Connection) -> None:
+    """Apply what is missing, inside the caller's write transaction. Other processes wait for it."""
+    if connection.dialect.name == "postgresql":
+        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
+    scripts = ScriptDirectory(str(Path(__file__).parent))
+    context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
+    current = context.get_current_revision()
+    if current is not None and current not in {script.revision for script in scripts.walk_revisions()}:
+        raise ConfigError(
+            f"The store's tables are at revision {current}, from a newer release of toolaware; this one "
+            f"knows up to {scripts.get_current_head()}. Upgrade toolaware, or use another database."
+        )
+    if missing := list(scripts.iterate_revisions("head", current)):
+        for script in reversed(missing):
+            script.module.upgrade(Operations(context))
+        context.stamp(scripts, "head")

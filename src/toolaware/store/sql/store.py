@@ -1,0 +1,156 @@
+"""`SQLStore`: the journal and conversation ports in SQL, joined to the audit's."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from toolaware.dto import Conversation, StoredMessage
+from toolaware.store.ports import TurnRecord
+from toolaware.store.sql import tables
+from toolaware.store.sql.audit import SQLAudit
+from toolaware.store.sql.database import Database
+from toolaware.store.sql.tables import conversations, feed, journal, json_text
+
+
+class SQLStore(SQLAudit):
+    """A `Store` in SQLite or PostgreSQL, which any number of threads, loops and processes may share.
+
+    It connects, and creates or upgrades its tables, on first use. A URL that cannot work is a `ConfigError`
+    at once; a database that fails is `StoreUnavailable`, and is tried again by the next call.
+    """
+
+    def __init__(self, url: str) -> None:
+        super().__init__(Database(url))
+        self.persistent = not self._db.in_memory
+
+    async def aclose(self) -> None:
+        await self._db.aclose()
+
+    async def _change(self, statement: sa.Executable, *, erases: bool = False) -> bool:
+        return await self._db.write(
+            lambda connection: connection.execute(statement).rowcount > 0, erases=erases
+        )
+
+    async def load_turn(self, correlation_id: str) -> TurnRecord | None:
+        rows = await self._db.read(journal.select().where(journal.c.correlation_id == correlation_id))
+        return (
+            TurnRecord(**rows[0]._asdict() | {"claims": tuple(json.loads(rows[0].claims))}) if rows else None
+        )
+
+    async def save_turn(self, record: TurnRecord) -> bool:
+        row = vars(record) | {"claims": json_text(record.claims)}
+        if record.version == 1:
+            return await self._change(self._db.insert(journal).values(row).on_conflict_do_nothing())
+        previous = (
+            journal.c.correlation_id == row.pop("correlation_id"),
+            journal.c.version == record.version - 1,
+        )
+        return await self._change(
+            journal.update().where(*previous).values(row), erases=record.state == "ended"
+        )
+
+    async def append_feed(self, correlation_id: str, item: str) -> None:
+        def append(connection: sa.Connection) -> None:
+            if _lock(connection, journal.c.correlation_id, correlation_id):
+                seq = _last_seq(feed.c.correlation_id, correlation_id).scalar_subquery() + 1
+                connection.execute(feed.insert().values(correlation_id=correlation_id, seq=seq, item=item))
+
+        await self._db.write(append)
+
+    async def read_feed(self, correlation_id: str, skip: int) -> list[str]:
+        query = sa.select(feed.c.item).where(feed.c.correlation_id == correlation_id, feed.c.seq > skip)
+        return [row.item for row in await self._db.read(query.order_by(feed.c.seq))]
+
+    async def delete_turn(self, correlation_id: str) -> None:
+        await self._change(journal.delete().where(journal.c.correlation_id == correlation_id), erases=True)
+
+    async def delete_turns(
+        self,
+        *,
+        expired_by: float | None = None,
+        user_id: str | None = None,
+        conversation_id: str | None = None,
+    ) -> None:
+        query = journal.delete()
+        if expired_by is not None:
+            query = query.where(journal.c.expires_at <= expired_by)
+        if user_id is not None:
+            query = query.where(journal.c.user_id == user_id)
+        if conversation_id is not None:
+            query = query.where(journal.c.conversation_id == conversation_id)
+        await self._change(query, erases=True)
+
+    async def add_conversation(self, conversation: Conversation) -> Conversation:
+        # An update that changes nothing, so that the row that won is returned by the same statement.
+        query = (
+            self._db.insert(conversations)
+            .values(vars(conversation))
+            .on_conflict_do_update(index_elements=["id"], set_={"user_id": conversations.c.user_id})
+            .returning(conversations)
+        )
+        row = await self._db.write(lambda connection: connection.execute(query).one())
+        return Conversation.model_validate(row._asdict())
+
+    async def get_conversation(self, conversation_id: str) -> Conversation | None:
+        rows = await self._db.read(conversations.select().where(conversations.c.id == conversation_id))
+        return Conversation.model_validate(rows[0]._asdict()) if rows else None
+
+    async def update_conversation(self, conversation_id: str, changes: dict[str, Any]) -> None:
+        if changes:
+            await self._change(
+                conversations.update().where(conversations.c.id == conversation_id).values(changes)
+            )
+
+    async def list_conversations(self, user_id: str, limit: int, offset: int) -> list[Conversation]:
+        own = conversations.select().where(conversations.c.user_id == user_id)
+        query = own.order_by(conversations.c.updated_at.desc(), conversations.c.id.desc())
+        rows = await self._db.read(query.limit(limit).offset(offset))
+        return [Conversation.model_validate(row._asdict()) for row in rows]
+
+    async def append_messages(self, conversation_id: str, messages: Sequence[StoredMessage]) -> None:
+        stored = tables.messages.c
+
+        def append(connection: sa.Connection) -> None:
+            touch = conversations.update().where(conversations.c.id == conversation_id)
+            # This also locks the row, so that appenders take turns.
+            if not connection.execute(touch.values(updated_at=messages[-1].at)).rowcount:
+                return
+            own = sa.select(stored.id).where(stored.conversation_id == conversation_id)
+            seen = set(connection.scalars(own.where(stored.id.in_([message.id for message in messages]))))
+            seq = connection.scalars(_last_seq(stored.conversation_id, conversation_id)).one()
+            rows = []
+            for message in messages:
+                if message.id not in seen:
+                    seen.add(message.id)
+                    seq += 1
+                    body = json_text(vars(message) | {"seq": seq})
+                    rows.append(
+                        {"conversation_id": conversation_id, "seq": seq, "id": message.id, "body": body}
+                    )
+            if rows:
+                connection.execute(tables.messages.insert(), rows)
+
+        if messages:
+            await self._db.write(append)
+
+    async def read_messages(
+        self, conversation_id: str, after: int = 0, last: int | None = None
+    ) -> list[StoredMessage]:
+        stored = tables.messages.c
+        query = sa.select(stored.body).where(stored.conversation_id == conversation_id, stored.seq > after)
+        rows = await self._db.read(query.order_by(stored.seq.desc()).limit(last))
+        return [StoredMessage.model_validate(json.loads(row.body)) for row in reversed(rows)]
+
+    async def delete_conversation(self, conversation_id: str) -> None:
+        await self._change(conversations.delete().where(conversations.c.id == conversation_id), erases=True)
+
+
+def _lock(connection: sa.Connection, key: sa.Column[str], value: str) -> bool:
+    """Hold a row until the transaction ends, and say whether it exists."""
+    return connection.scalar(sa.select(key).where(key == value).with_for_update()) is not None
+
+
+def _last_seq(parent: sa.Column[str], value: str) -> sa.Select[Any]:
+    return sa.select(sa.func.coalesce(sa.func.max(parent.table.c.seq), 0)).where(parent == value)
