@@ -31,7 +31,7 @@ def _programs():
 class Postgres:
     """`with Postgres() as server:` gives `server.url`, a plain postgresql:// URL of the superuser.
 
-    Keywords are server settings. `fsync` is off unless given, so a benchmark of writes should pass fsync="on".
+    Keywords are server settings. `fsync` is off unless given, so a benchmark should pass fsync="on".
     """
 
     def __init__(self, **settings):

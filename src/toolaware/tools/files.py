@@ -206,7 +206,7 @@ class FileSystemTool:
     def _locate(self, folder: Any, path: str) -> tuple[Path, PurePosixPath]:
         """The caller's folder, and where in it `path` leads once links are followed."""
         base = owned_folder(self._root, folder)
-        if len(path) > MAX_PATH_CHARS or re.search("[\0\ud800-\udfff]", path):
+        if len(path) > MAX_PATH_CHARS or "\0" in path:
             raise ToolError(f"That is not a path. Give plain text of at most {MAX_PATH_CHARS:,} characters.")
         # Leaving and coming back is refused too, since its success would confirm a guess at the root's name.
         if os.path.normpath(path).split("/")[0] not in ("", ".."):
@@ -236,10 +236,10 @@ class FileSystemTool:
 
     def _walk(self, base: Path, inside: PurePosixPath) -> Generator[tuple[int, PurePosixPath], None, None]:
         """Each file at or under a path, with the open folder that holds it."""
-        if os.path.isfile(base / inside):
-            with self._open_folder(base / inside.parent) as parent:
+        with self._open_folder(base / inside.parent) as parent:
+            if stat.S_ISREG(os.stat(inside.name or ".", dir_fd=parent, follow_symlinks=False).st_mode):
                 yield parent, inside
-            return
+                return
         with self._open_folder(base / inside) as top:
             for where, folders, names, parent in os.fwalk(dir_fd=top):
                 folders.sort()

@@ -1,6 +1,5 @@
 """One HTTP endpoint as a tool. The developer fixes where a request goes; arguments only fill it in."""
 
-import inspect
 import json
 import re
 import time
@@ -11,6 +10,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Unpack
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
+from toolaware import threads
 from toolaware.errors import ConfigError, OutcomeUnknown, ToolError
 from toolaware.tools.context import ToolContext
 from toolaware.tools.tool import Tool, ToolOptions
@@ -35,7 +35,10 @@ _SEPARATORS = {"spaceDelimited": " ", "pipeDelimited": "|"}
 
 
 class Slot(NamedTuple):
-    """Where in the request an argument goes, under which key, and in which of OpenAPI's styles."""
+    """Where in the request an argument goes, under which key, and in which of OpenAPI's styles.
+
+    Beside those, "content" sends any value as JSON, and "json" only an object.
+    """
 
     place: Literal["url", "query", "header", "field", "body"]
     key: str
@@ -95,7 +98,7 @@ def origin_of(url: str) -> str:
             "The URL's host or port is malformed. Write it as https://host:port/path."
         ) from None
     if parts.scheme not in ("http", "https") or not parts.hostname or re.search(r"[\0- #\x7f]", url):
-        raise ConfigError("The URL must start with http:// or https:// and a host, and have no space or #.")
+        raise ConfigError("The URL needs http:// or https:// and a host, and no space or #.")
     if re.search(r"[{}@\\]", parts.netloc):
         raise ConfigError("The URL's host must be fixed: no placeholder, and credentials go in headers=.")
     return f"{parts.scheme}://{f'[{parts.hostname}]' if ':' in parts.hostname else parts.hostname}:{port}"
@@ -108,7 +111,7 @@ def query_keys(url: str) -> set[str]:
 
 @dataclass(frozen=True, repr=False)
 class Endpoint:
-    """Turns arguments into one request, and its response into a result. `media` is the body's type, if any."""
+    """Turns arguments into a request, and its response into a result. `media` is the body's type, if any."""
 
     method: str
     url: str
@@ -143,8 +146,7 @@ class Endpoint:
 
         async def call(*, _tool_context: ToolContext | None = None, **args: Any) -> dict[str, Any]:
             context = _tool_context or ToolContext()
-            own = self.headers(context) if callable(self.headers) else self.headers
-            own = await own if inspect.isawaitable(own) else own
+            own = await threads.call(self.headers, context) if callable(self.headers) else self.headers
             if not all(isinstance(value, str) and _fits_header(value) for value in own.values()):
                 raise ToolError("A header that the application sets is missing or is not one line of ASCII.")
             filled = {
@@ -215,7 +217,9 @@ class Endpoint:
         for slot, value in given:
             if slot.place != place or value is None:
                 continue
-            if isinstance(value, list | tuple) and slot.explode:
+            if slot.style == "content":
+                pairs.append((slot.key, json.dumps(value, default=str)))
+            elif isinstance(value, list | tuple) and slot.explode:
                 pairs += [(slot.key, item) for item in value]
             elif isinstance(value, list | tuple):
                 pairs.append((slot.key, _SEPARATORS.get(slot.style, ",").join(map(_text, value))))

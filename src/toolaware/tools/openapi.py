@@ -49,7 +49,7 @@ class _Unsupported(Exception):
 
 
 class OpenAPITools:
-    """A tool named `NAME.operationId` for each operation, or for those whose id matches a glob in `operations`.
+    """A tool named `NAME.operationId` for each operation, or for those that match a glob in `operations`.
 
     Requests go to `base_url` whatever the document's `servers` say. `skipped` gives the reason for each
     operation that cannot be offered, such as a file upload.
@@ -126,7 +126,7 @@ class OpenAPITools:
     def _parameters(
         self, path: str, operation: Json, bind: Mapping[str, Any]
     ) -> Iterator[tuple[Slot, Any, bool]]:
-        in_path = PLACEHOLDER.findall(path)
+        in_path = PLACEHOLDER.findall(self._base_url + path)
         declared: dict[tuple[str, str], Json] = {
             ("path", key): {"schema": {"type": "string"}} for key in in_path
         }
@@ -142,13 +142,11 @@ class OpenAPITools:
                 continue
             if key not in bind and self._is_developers(place, key):
                 continue
-            style = "json" if "content" in node else _get(node, "style", str, "form")
-            if style in ("matrix", "label") or (style == "json" and place != "query"):
+            style = "content" if "content" in node else _get(node, "style", str, "form")
+            if style in ("matrix", "label") or (style == "content" and place != "query"):
                 raise _Unsupported(f"parameter {key!r} has the style {style}")
             holder = next(iter(_get(node, "content", dict, {}).values()), node)
             part = _get(self._document.follow(holder, key), "schema", dict, {})
-            if style == "json":
-                part = {"anyOf": [{"type": "string"}, {"allOf": [part, {"type": "object"}]}]}
             if "description" in node:
                 part = {**part, "description": _get(node, "description", str, "")}
             # A function may supply any header, so a model is never made to ask for one.
@@ -170,7 +168,7 @@ class OpenAPITools:
         return place == "query" and key.lower() in query_keys(self._base_url)
 
     def _fields(self, body: Json) -> tuple[str | None, list[tuple[Slot, Any, bool]]]:
-        """The body's media type and arguments: one for each field of a plain object, else one named `body`."""
+        """The body's media type and arguments: each field of a plain object, else one named `body`."""
         content, needed = _get(body, "content", dict, {}), _get(body, "required", bool, False)
         if not content:
             return None, []
@@ -321,6 +319,10 @@ def _modernise(part: Json) -> None:
     for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
         if isinstance(part.get(exclusive), bool) and part.pop(exclusive) and bound in part:
             part[exclusive] = part.pop(bound)
+    try:
+        re.compile(str(part.get("pattern", "")))
+    except re.error:  # JavaScript's syntax, such as \p{L}; the server still checks it
+        del part["pattern"]
     if part.pop("nullable", False) is True:
         inner = {key: part.pop(key) for key in list(part) if key not in ("description", "default", "$defs")}
         part["anyOf"] = [inner, {"type": "null"}]

@@ -49,9 +49,9 @@ _OUTPUT = {
 class ShellTool:
     """One tool that runs a command if it starts with the words of an entry of `allow`, such as "git status".
 
-    It is not a sandbox: an allowed program can do all that this process can, with arguments that a model chose.
-    A bound `folder` is the working directory under `cwd`. Any other bound name fills `{name}` in an entry, and
-    such an entry takes no further arguments. An exit code outside `ok_codes` fails the step.
+    It is not a sandbox: an allowed program can do all that this process can, with arguments that a model
+    chose. A bound `folder` is the working directory under `cwd`. Any other bound name fills `{name}` in an
+    entry, which then takes no further arguments. An exit code outside `ok_codes` fails the step.
     """
 
     def __init__(

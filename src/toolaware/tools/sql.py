@@ -89,8 +89,9 @@ class SQLTool:
             raise ConfigError("SQLTool has nothing to offer. Pass queries={name: sql} or free_select=True.")
         if free_select and (options.get("bind") or options.get("masks") or "select" in queries):
             raise ConfigError(
-                "free_select=True cannot go with bind, masks or a query named 'select': a model's own SQL can "
-                "read any row and rename any column. Give it a SQLTool of its own, whose role sees only shared data."
+                "free_select=True cannot go with bind, masks or a query named 'select': a model's own SQL "
+                "can read any row and rename any column. Give it a SQLTool of its own, on a database role "
+                "that sees only shared data."
             )
         self._engine = _engine(url, self._seconds)
         self._dialect = self._engine.dialect.name
@@ -141,7 +142,7 @@ class SQLTool:
             values = {
                 key: json.dumps(v) if isinstance(v, dict) else v for key, v in (defaults | args).items()
             }
-            lists = [
+            lists: list[Any] = [
                 bindparam(key, expanding=True) for key, v in values.items() if isinstance(v, list | tuple)
             ]
             compiled = statement.bindparams(*lists).compile(dialect=self._engine.dialect)
@@ -207,7 +208,7 @@ class SQLTool:
         committing = False
         try:
             with ExitStack() as stack:
-                # Closing it ends the session: what was not committed is undone, and no setting or lock remains.
+                # Closing ends the session: what was not committed is undone, and no setting or lock remains.
                 connection: Any = stack.enter_context(closing(pooled)).driver_connection
                 if self._dialect == "sqlite":
                     _restrain_sqlite(connection, reads, deadline, limit_values=values is None)
@@ -315,7 +316,7 @@ def _restrain_sqlite(connection: Any, reads: bool, deadline: float, limit_values
         allowed = (
             action in (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_RECURSIVE)
             or (action == sqlite3.SQLITE_FUNCTION and second not in ("load_extension", "fts3_tokenizer"))
-            # json_each and full-text tables ask for these while they set themselves up; query_only still holds.
+            # json_each and full-text tables ask for these as they set themselves up. query_only still holds.
             or (action, first)
             in ((sqlite3.SQLITE_UPDATE, "sqlite_master"), (sqlite3.SQLITE_PRAGMA, "data_version"))
         )
