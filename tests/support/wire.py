@@ -256,7 +256,9 @@ def _responses(request, answer, calls):
     if answer.usage:
         sent, made, cached = answer.usage
         whole["usage"] = {
-            "input_tokens": sent, "output_tokens": made, "total_tokens": sent + made,
+            "input_tokens": sent,
+            "output_tokens": made,
+            "total_tokens": sent + made,
             "input_tokens_details": {"cached_tokens": cached, "cache_write_tokens": 0},
             "output_tokens_details": {"reasoning_tokens": 0},
         }

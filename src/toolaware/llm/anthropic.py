@@ -31,7 +31,7 @@ class AnthropicLLM(HostedLLM):
     def _connect(self) -> Any:
         # With no key the SDK still looks for a token, a profile or a federated identity.
         key = self._key("ANTHROPIC_API_KEY")
-        client = self._sdk.AsyncAnthropic(api_key=key, base_url=self._base_url, max_retries=0)
+        client = self._new_client(self._sdk.AsyncAnthropic, api_key=key)
         if not (key or client.auth_token or client.credentials):
             raise self._no_key("ANTHROPIC_API_KEY")
         return client
@@ -105,7 +105,7 @@ class BedrockLLM(AnthropicLLM):
             import boto3  # type: ignore[import-untyped]
         key = self._key("AWS_BEARER_TOKEN_BEDROCK")
         try:
-            client = self._sdk.AsyncAnthropicBedrock(api_key=key, max_retries=0)
+            client = self._new_client(self._sdk.AsyncAnthropicBedrock, api_key=key)
         except ValueError as error:
             raise ConfigError(f"bedrock:{self.model} cannot be set up. {error}") from None
         if not key and boto3.Session().get_credentials() is None:

@@ -4,12 +4,16 @@ import asyncio
 import os
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
+
+CALLS_PER_PASS = 4  # of the event loop
 
 
 @dataclass(slots=True)
 class _Slot:
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    gate: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(CALLS_PER_PASS))
     client: Any = None
     keeper: AsyncGenerator[None, None] | None = None
 
@@ -34,6 +38,9 @@ class LoopClients:
                     slot.client = await asyncio.to_thread(make)
                     slot.keeper = _keep(slot.client)
                     await anext(slot.keeper)
+        # Calls of a burst leave a few at a time. Together they would hold the loop for all their CPU time.
+        async with slot.gate:
+            await asyncio.sleep(0)
         return slot.client
 
     async def aclose(self) -> None:
@@ -45,6 +52,14 @@ class LoopClients:
                 await slot.keeper.aclose()
             elif loop.is_running():  # not awaited: that loop may be blocked, waiting for this one
                 asyncio.run_coroutine_threadsafe(slot.keeper.aclose(), loop)
+
+
+@cache
+def tls_context() -> Any:
+    """The SDKs' default, made once: loading a file of certificates is most of what a new client costs."""
+    import httpx2
+
+    return httpx2.create_ssl_context()
 
 
 async def _keep(client: Any) -> AsyncGenerator[None, None]:

@@ -56,9 +56,7 @@ class OpenAICompatibleLLM(HostedLLM):
             *(n for n in custom if n.lower() != "authorization"),
         )
         headers = {**dict.fromkeys(names, self._sdk.omit), "Authorization": f"Bearer {key}"}
-        return self._sdk.AsyncOpenAI(
-            api_key=key, base_url=self._base_url, default_headers=headers, max_retries=0
-        )
+        return self._new_client(self._sdk.AsyncOpenAI, api_key=key, default_headers=headers)
 
     def _tool(self, name: str, description: str, schema: Json) -> Json:
         return {

@@ -18,7 +18,7 @@ from typing import Any, ClassVar, Literal
 
 from toolaware.errors import ConfigError, ModelError
 from toolaware.llm import failures, prices
-from toolaware.llm.clients import LoopClients
+from toolaware.llm.clients import LoopClients, tls_context
 from toolaware.llm.names import wire_names
 from toolaware.llm.port import LLMReply, LLMRequest, ToolCall, ToolSpec
 from toolaware.llm.prices import Tokens
@@ -148,6 +148,10 @@ class HostedLLM(ABC):
     def _open(self) -> Any:
         self._load()
         return self._connect()
+
+    def _new_client(self, kind: Any, **options: Any) -> Any:
+        http = self._sdk.DefaultAsyncHttpxClient(verify=tls_context())
+        return kind(base_url=self._base_url, max_retries=0, http_client=http, **options)
 
     def _key(self, *variables: str) -> str | None:
         """The key that was passed, or else the first of these variables that is set."""

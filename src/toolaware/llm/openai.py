@@ -25,7 +25,7 @@ class OpenAILLM(HostedLLM):
     def _connect(self) -> Any:
         if not (key := self._key("OPENAI_API_KEY")):
             raise self._no_key("OPENAI_API_KEY")
-        return self._sdk.AsyncOpenAI(api_key=key, base_url=self._base_url, max_retries=0)
+        return self._new_client(self._sdk.AsyncOpenAI, api_key=key)
 
     def _tool(self, name: str, description: str, schema: Json) -> Json:
         function = {"name": name, "description": description, "parameters": schema}
