@@ -134,13 +134,22 @@ class SQLAudit:
 def _matching(where: TurnFilter, *columns: Any) -> tuple[sa.Select[Any], tuple[Any, Any]]:
     """A query of the turns that are meant, and the two columns by which an index has them in order."""
     query, indexed = sa.select(*columns).select_from(tables.summaries), _turn
+    # A user or a conversation has few turns, a tool or a status may have nearly all, and a planner that has
+    # no statistics does not know it. So beside the former, the latter are written to use no index of theirs.
+    narrow = where.user_id is not None or where.conversation_id is not None
     if where.tool is not None:
         planned = tables.usage.alias("planned")
-        query = query.join(planned).where(planned.c.lookup == _lookup("tool", where.tool))
-        indexed = planned.c
-    for name in ("status", "conversation_id"):
-        if (value := getattr(where, name)) is not None:
-            query = query.where(_turn[name] == value)
+        uses = (planned.c.correlation_id == _turn.correlation_id) & (
+            planned.c.lookup == _lookup("tool", where.tool)
+        )
+        if narrow:
+            query = query.where(sa.exists().where(uses))
+        else:
+            query, indexed = query.join(planned, uses), planned.c
+    if where.status is not None:
+        query = query.where((_turn.status.concat("") if narrow else _turn.status) == where.status)
+    if where.conversation_id is not None:
+        query = query.where(_turn.conversation_id == where.conversation_id)
     query = query.where(*_within(where, _turn.user_id, indexed.started_at))
     return query, (indexed.started_at, indexed.correlation_id)
 

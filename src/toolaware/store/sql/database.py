@@ -113,7 +113,7 @@ class Database:
         with self._threads_lock:
             size = 1 if self.in_memory else engines.CONNECTIONS
             self._threads = self._threads or ThreadPoolExecutor(size, "toolaware-sql")
-            future = _start(self._threads, self._attempt, work)
+            future: asyncio.Future[T] = _start(self._threads, self._attempt, work)
         return await future
 
     async def aclose(self) -> None:
