@@ -3,8 +3,6 @@
 import re
 from collections.abc import Mapping
 
-MAX_ADDRESS = 4096
-
 # The endings that autolinkers accept on a name with no scheme and no path.
 _COUNTRY = (
     "a[cdefgilmnoqrstuwxz]|b[abd-jmnorstvwyz]|c[acdf-ik-oru-z]|d[ejkmoz]|e[cegrstu]|f[ijkmor]|g[abd-ilmnp-uwy]|"
@@ -18,18 +16,22 @@ _ENDING = rf"(?:{_CLASSIC}|app|dev|xyz|top|site|online|cloud|link|ss|xn--[\w-]+)
 RUN = r"""(?:[^\s<>\[\]`"|\x00-\x1f\u2013-\u2026\u3000-\u303f\uff00-\uff65]|\[\w*\](?=[=\[]))++"""
 # The signs of an address that carries more than a name: a scheme, `//`, `www.`, or a path after a name.
 _LOCATION = (
-    r":\\?/\\?/|//(?=localhost|[^/.]{0,255}\.[^.])|(?<![a-z0-9])www\\?\.(?=.)|(?:mailto|xmpp):(?=.)"
+    r":\\?/\\?/|//(?=localhost|[^/.@]{0,255}+(?:@|\.[^.]))|(?<![a-z0-9])www\\?\.(?=.)|(?:mailto|xmpp):(?=.)"
     r"|\.(?!(?:js|ts|txt|csv|json|pdf)\b)[a-z]{2,24}(?::\d+)?(?:/|[?#]\w)|(?:\.\d{1,3}){3}(?::\d+)?/[a-z?]"
 )
 LOCATION = re.compile(_LOCATION, re.IGNORECASE)
-LINKABLE = re.compile(rf"{_LOCATION}|(?<=[^.])\.{_ENDING}", re.IGNORECASE)
+LINKABLE = re.compile(rf"{_LOCATION}|(?<=[^.\s])\.{_ENDING}", re.IGNORECASE)
 
-_DOMAIN = r"(?:[a-z0-9]+(?:-[a-z0-9]+)*+\.)+"
-# What is exempt in an e-mail address: its domain, and a name such as `jane.li` where it is surely part of one.
+_DOMAIN = r"(?:[a-z0-9]{1,63}+(?:-{1,2}[a-z0-9]{1,63}+){0,9}+\.){1,9}"
+_USER = r"[a-z0-9]++(?:[._+-][a-z0-9]++)*+"
+# Scheme, host and path of an address whose host no parser can read in another way.
+WEB = re.compile(rf"(?ia)(https?://)?((?:{_DOMAIN})?[a-z0-9]{{1,63}})(?::[1-5]?\d{{1,4}})?([/?#].*)?")
+MAILBOX = re.compile(rf"(?ia)(?:mailto:)?{_USER}@{_DOMAIN}[a-z]{{2,24}}")
+# What is exempt in an e-mail address: its domain, and a name such as `jane.li` where all would link as one.
 EMAIL = re.compile(
-    rf"(?:^[(*]*(?:mailto:)?(?:[a-z0-9]{{1,30}}\.)?[a-z0-9]{{1,30}}(?=@{_DOMAIN}(?:{_CLASSIC})[*).,;:!?]*$)"
-    rf"|(?<=[a-z0-9]))@{_DOMAIN}[a-z]{{2,24}}(?=[*_).,;:!?']*+$|[,;]|'s|[^\x00-\u2e7f])",
-    re.IGNORECASE | re.ASCII,
+    rf"""(?ia)(?:^[ "]?(?:\(|\*\*(?=[^*]+\w\*\*[.,:]?$))?(?:mailto:)?(?!www\.){_USER}"""
+    rf"""(?=@{_DOMAIN}(?:{_CLASSIC})[*).,;:!?]*[ "]?$)|(?<=[a-z0-9]))"""
+    rf"""@{_DOMAIN}[a-z]{{2,24}}(?=[*_).,;:!?']*+(?:$|[ <>\[\]`"|])|[,;]|'s|[^\x00-\u2012])"""
 )
 
 _RUN = re.compile(RUN)
@@ -68,7 +70,7 @@ def addresses(value: object) -> set[str]:
 def _in_word(word: str) -> list[str]:
     found = []
     for run in _RUN.findall(word):
-        if len(run) <= MAX_ADDRESS and LINKABLE.search(run):
+        if LINKABLE.search(run):
             _, address, tail = split(run)
             # Nothing says whether a last `_` or `.` belongs to the address, so both readings count.
             found += [address, address + tail] if tail and not tail.strip("._~") else [address]

@@ -1,4 +1,4 @@
-"""Text as search terms, and a request as the clauses that may each want a tool."""
+"""Text as search terms."""
 
 import re
 import threading
@@ -8,8 +8,6 @@ from itertools import pairwise
 
 import Stemmer
 
-MAX_CLAUSES = 6
-
 # Thai, Lao, Myanmar, Khmer, kana and Han have no spaces, and Hangul joins particles to its words.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _INDIC = "\u0900-\u0963\u0966-\u0dff"  # their vowel signs are not letters to `\w`
@@ -17,7 +15,6 @@ _WORD = re.compile(f"[{_UNSPACED}]+|(?:[^\\W_{_UNSPACED}]|[{_INDIC}])+")
 _IS_UNSPACED = re.compile(f"[{_UNSPACED}]").match
 _ACCENT = re.compile("[\u0300-\u036f]")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z](?!s\b)[a-z])|(?<=\D)(?=\d)|(?<=\d)(?=\D)")
-_CLAUSE_END = re.compile(r"[.?!;]\s|[\n。？！；]|\b(?:and|also|then|as well as)\b", re.IGNORECASE)
 
 # English function words: articles, pronouns, auxiliaries, conjunctions and prepositions.
 _STOP = frozenset(
@@ -53,7 +50,6 @@ def _terms_of(word: str) -> tuple[str, ...]:
         return tuple(_stemmer.stemWord(part) for part in parts if part not in _STOP)
 
 
-def clauses(query: str) -> list[str]:
-    """The parts of a request that has several; nothing for one that has not."""
-    parts = [part.strip() for part in _CLAUSE_END.split(query) if len(terms(part)) > 1]
-    return parts[:MAX_CLAUSES] if len(parts) > 1 else []
+def spaced(identifier: str) -> str:
+    """`calendar.listEvents` as `calendar list Events`."""
+    return " ".join(part for word in _WORD.findall(identifier) for part in _HUMP.split(word))
