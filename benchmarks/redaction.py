@@ -67,7 +67,8 @@ PRESIDIO = """
 import json, sys, time, tldextract
 from presidio_analyzer import predefined_recognizers as p
 tldextract.extract = tldextract.TLDExtract(suffix_list_urls=())  # its bundled list, not the network's
-recognisers = [getattr(p, n + "Recognizer")() for n in ("Email", "Phone", "CreditCard", "Iban", "UsSsn", "Ip")]
+names = "Email", "Phone", "CreditCard", "Iban", "UsSsn", "Ip"
+recognisers = [getattr(p, name + "Recognizer")() for name in names]
 def find(text):
     return [(s.start, s.end) for r in recognisers for s in r.analyze(text, r.supported_entities, None)]
 find("a@example.com +44 20 7946 0958")
@@ -102,7 +103,8 @@ def phones(rng):
 
 def values(rng):
     yield from phones(rng)
-    alphabets = {"n": string.digits, "a": string.ascii_uppercase, "c": string.digits + string.ascii_uppercase}
+    letters = string.ascii_uppercase
+    alphabets = {"n": string.digits, "a": letters, "c": string.digits + letters}
     for _, country, _, properties, _ in numdb.get("iban").prefixes * 3:
         layout = re.findall(r"(\d+)!(\w)", properties["bban"])
         account = "".join("".join(rng.choices(alphabets[kind], k=int(count))) for count, kind in layout)

@@ -46,6 +46,7 @@ def test_vendor_tokens_go_wherever_they_stand(token, frame):
         ("The password for the wifi is §.", "Tr0ub4dor&3"),
         ("Set my password to §", "hunter2!"),
         ("my API key is §", "abc123"),
+        ("user[password]=§&a=1", "abc"),
         ("log in with password § please", "hunter2"),
         ("user ada and password `§`", "abc"),
         ("run --password § now", "abc"),

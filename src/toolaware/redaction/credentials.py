@@ -142,7 +142,9 @@ def _values(text: str, lower: str, mention: re.Match[str]) -> Iterator[tuple[int
     if link == " " and not name.startswith("--"):
         if not (name in ("password", "apikey") and _SAID_OUTRIGHT.match(text, start)):
             return
-    elif link[0] == "]" or (link == ">" and not before.endswith("<")):  # a placeholder; not a tag
+    elif (link[0] == "]" and word[-1].isdigit()) or (
+        link == ">" and not before.endswith("<")
+    ):  # a placeholder; not a tag
         return
     signature = link == "=" and name.rpartition("-")[2] in ("sig", "signature")
     if not (signature or is_secret_name(name)) or (name == "pass" and link.startswith((":", " "))):

@@ -61,7 +61,7 @@ class KnownSecrets:
                 below = self._spellings[index - 1]
                 if window.startswith(below):
                     return len(below)
-                window = commonprefix([window, below])
+                window = commonprefix([window, below])  # noqa: RUF071 (characters are what is meant)
         return 0
 
     def unfinished(self, text: str) -> int:

@@ -15,7 +15,7 @@ _WINDOW, _OVERLAP = 192, 32  # in tokens; the model was trained on sentences and
 
 
 class NERDetector:
-    """A detector for `Redactor(detectors=[...])`. `model` is a cased BERT on the Hugging Face Hub, or a folder.
+    """A detector for `Redactor(detectors=[...])`. `model` names a cased BERT on the Hub, or a folder.
 
     The model runs on NumPy alone, which spares an application the gigabytes of PyTorch.
     """

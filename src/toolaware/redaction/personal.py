@@ -33,9 +33,11 @@ _NUMBER = re.compile(
     | (?P<date>(?:19|20)[0-9]{{2}}([-/.])[01]?[0-9]\3[0-3]?[0-9]
         | [0-3]?[0-9]([-/.])[0-3]?[0-9]\4(?:19|20)[0-9]{{2}})(?![0-9])
     | (?P<ssn>[0-9]{{3}}([- .])[0-9]{{2}}\6[0-9]{{4}})(?![a-z0-9]|[-.][0-9])
-    | (?P<card>[0-9]{{12,19}} | [0-9]{{4}}([ .-])[0-9]{{4,6}}\8[0-9]{{4,5}}(?:\8[0-9]{{1,4}}){{0,2}})(?![a-z0-9])
-    | (?P<american>(?:(?:00)?1[ .-])?(?:\([0-9]{{3}}\)\ ?[0-9]{{3}}-|[0-9]{{3}}-[0-9]{{3}}-|[0-9]{{3}}\.[0-9]{{3}}\.)
-        [0-9]{{4}})(?![-.]?[0-9])
+    | (?P<card>[0-9]{{12,19}} | [0-9]{{4}}([ .-])[0-9]{{4,6}}\8[0-9]{{4,5}}(?:\8[0-9]{{1,4}}){{0,2}})
+        (?![a-z0-9])
+    | (?P<american>(?:(?:00)?1[ .-])?
+        (?:\([0-9]{{3}}\)\ ?[0-9]{{3}}-|[0-9]{{3}}-[0-9]{{3}}-|[0-9]{{3}}\.[0-9]{{3}}\.)[0-9]{{4}})
+        (?![-.]?[0-9])
     | (?P<international>\+\ ?[0-9]{{1,15}}(?:{_GAP}[0-9]{{1,12}}){{0,7}}(?![0-9]))
     | (?P<other>(?:\([0-9][0-9 -]{{0,5}}\)[ .-]?)?[0-9]{{1,15}}(?:{_GAP}[0-9]{{1,12}}){{0,7}}?
         (?=(?!{_GAP}?[0-9]) | \ (?:{_OCTET}\.){{3}} | \ [0-9]{{1,2}}:[0-9] | \ [0-9]{{12}}
@@ -61,8 +63,9 @@ _NOT_A_PHONE = re.compile(  # an amount, two years, a date with a short year
 )
 # No alternative starts with an assertion such as \b, which would make `re` try them all at every position.
 _CUES = {
-    "PHONE": r"phone|tel(?<![a-z]tel)(?:\b|e?f)|t\?l\b|mobil|cell(?<![a-z]cell)|fax(?<![a-z]fax)|whatsapp|sms|msisdn"
-    r"|call(?<![a-z_]call)(?<!tool call)(?:ed|ing)?\b|dial(?<![a-z]dial)\b|hotline|my number|his number|her number"
+    "PHONE": r"phone|tel(?<![a-z]tel)(?:\b|e?f)|t\?l\b|mobil|cell(?<![a-z]cell)|fax(?<![a-z]fax)"
+    r"|call(?<![a-z_]call)(?<!tool call)(?:ed|ing)?\b|dial(?<![a-z]dial)\b"
+    r"|whatsapp|sms|msisdn|hotline|my number|his number|her number"
     r"|text (?:me|us)\b|reach (?:me|us|him|her)\b|ring (?:me|us)\b|contact (?:me|us)\b|message (?:me|us)\b",
     "SSN": r"ssn|social.security",
     "CARD": r"card|cc\b|pan\b|visa|amex|maestro",
@@ -196,6 +199,6 @@ def _international(number: str) -> int:
         return 0  # a signed amount or a coordinate
     for group in reversed(list(_GROUPS.finditer(number))):
         digits = "".join(_GROUPS.findall(number[: group.end()].replace("(0)", "")))
-        if 7 <= len(digits) <= 15 and phonenumbers.is_possible_number_string("+" + digits, None):
+        if 7 <= len(digits) <= 15 and phonenumbers.is_possible_number_string("+" + digits, "ZZ"):
             return group.end()
     return 0

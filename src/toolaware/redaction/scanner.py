@@ -62,7 +62,8 @@ class Scanner:
         return findings
 
     def _scan(self, text: str) -> Findings:
-        secrets, personal = [], ()
+        secrets: list[Span] = []
+        personal: tuple[Span, ...] = ()
         for kind, pattern in self._patterns:
             secrets += [Span(*match.span(), kind) for match in pattern.finditer(text) if match[0]]
         if self.given.secrets:

@@ -18,7 +18,7 @@ def _is_schema(node: Mapping[Any, Any]) -> bool:
 def rewritten(
     value: Any, leaf: Callable[[Any, str], Any], meaning: Callable[[str], str] | None = None
 ) -> Any:
-    """A copy of `value`, at any depth, with `leaf(item, meaning of its field's name)` for each key and leaf."""
+    """A copy of `value`, at any depth, with `leaf(item, its field's meaning)` for each key and leaf."""
     if isinstance(value, str):
         return leaf(value, "")
     root: list[Any] = [None]

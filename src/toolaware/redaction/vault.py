@@ -16,7 +16,7 @@ from toolaware.redaction.values import rewritten
 
 _LONGEST_LEARNED = 4096
 _PASSES = 4
-_APART = re.compile(r"""(?:[^\d\0]*[\s"])?\0(?:[.,?!]?(?:[\s"][^\d\0]*)?)""")
+_APART = re.compile(r"""(?:[^\d\0]*[\s"])?\0(?:[.,?!]?(?:(?:\s|"(?!\w))[^\d\0]*)?)""")
 # The parts of a header's value that are secrets by themselves: each cookie, or what follows the scheme.
 _PARTS = re.compile(r"(?:(?:^|; ?)[\w.-]{1,100}=|^[A-Za-z]{3,10} (?=\S+$))([^\s;]{12,})")
 
@@ -172,7 +172,8 @@ class Vault:
                 self._learned.add(part)
 
     def _replace(self, text: str, spans: list[Span], restorable: bool) -> str:
-        parts, position = [], 0
+        parts: list[str] = []
+        position = 0
         with self._lock:
             for start, end, kind, _ in spans:
                 if restorable and kind == DETECTOR_FAILED:
