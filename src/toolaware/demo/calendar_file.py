@@ -122,16 +122,15 @@ def _read(path: Path) -> list[Any]:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise CalendarError(f"{path} is larger than the limit of {MAX_FILE_BYTES // 2**20} MB.")
         # Lines are unfolded as bytes, because some programs fold in the middle of a character.
-        text = re.sub(rb"\r?\n[ \t]", b"", path.read_bytes()).decode("utf-8-sig")
+        text = re.sub(rb"\n[ \t]", b"", b"\n".join(path.read_bytes().splitlines())).decode("utf-8-sig")
         # As bytes again, because icalendar takes one line of text for the name of a file to open.
-        calendars = icalendar.Calendar.from_ical(text.encode(), multiple=True)
+        lines = [line.rstrip() for line in text.encode().splitlines()]
+        calendars = icalendar.Calendar.from_ical(b"\n".join(lines), multiple=True)
         if not calendars or any(calendar.name != "VCALENDAR" for calendar in calendars):
             raise ValueError("it has no complete BEGIN:VCALENDAR ... END:VCALENDAR")
-        for event in (event for calendar in calendars for event in calendar.walk("VEVENT")):
-            broken = [name for name, _ in event.errors if name in _TIMING]
-            if broken or "DTSTART" not in event:
-                title = _line(event.get("SUMMARY"))
-                raise ValueError(f"the event {title!r} has no valid {broken[0] if broken else 'DTSTART'}")
+        for calendar in calendars:
+            for event in calendar.walk("VEVENT"):
+                _check(event)
         return [recurring_ical_events.of(calendar) for calendar in calendars]
     except OSError as error:
         raise CalendarError(f"{path} cannot be read: {error.strerror}.") from None
@@ -139,6 +138,17 @@ def _read(path: Path) -> list[Any]:
         raise CalendarError(
             f"{path} is not a calendar that can be read: {str(error)[:200]}. {advice}"
         ) from None
+
+
+def _check(event: Any) -> None:
+    """Refuse an event that would otherwise be left out, or shown at the wrong time, without a word."""
+    title = _line(event.get("SUMMARY"))
+    broken = [name for name, _ in event.errors if name in _TIMING]
+    start = event.get("DTSTART")
+    if broken or not isinstance(getattr(start, "dt", None), date):
+        raise ValueError(f"the event {title!r} has no valid {broken[0] if broken else 'DTSTART'}")
+    if (zone := start.params.get("TZID")) and isinstance(start.dt, datetime) and start.dt.tzinfo is None:
+        raise ValueError(f"the event {title!r} is in the unknown time zone {zone!r}")
 
 
 def sample_calendar(today: date) -> bytes:

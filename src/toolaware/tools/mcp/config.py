@@ -20,7 +20,10 @@ _TRAILING_COMMA = re.compile(_STRING + r"|,(?=\s*+[\]}])")
 _VARIABLE = re.compile(r"\$\{([^${}]*)\}")
 _FIELDS: dict[str, type] = {
     **dict.fromkeys(("command", "cwd", "envFile", "url", "serverUrl", "type"), str),
-    "args": list, "env": dict, "headers": dict, "disabled": bool,
+    "args": list,
+    "env": dict,
+    "headers": dict,
+    "disabled": bool,
 }
 _KINDS = {str: "text", list: "a list", dict: "an object", bool: "true or false"}
 

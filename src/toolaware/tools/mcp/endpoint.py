@@ -2,6 +2,7 @@
 
 import os
 import re
+from base64 import b64encode
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
@@ -63,7 +64,10 @@ class Endpoint:
             named.append((flag, value) if equals else (before if before.startswith("-") else "", word))
         # Hosted servers often carry the key as a part of the path.
         in_path = (part for part in url.path.split("/") if len(part) >= 20 and re.search(r"\d", part))
-        found = {*_secret_values(named), *in_path, unquote(url.password or url.username or "")}
+        found = {*_secret_values(named), *in_path}
+        if url.username or url.password:
+            login = unquote(f"{url.username}:{url.password or ''}")
+            found |= {unquote(url.password or url.username or ""), b64encode(login.encode()).decode()}
         return sorted((value for value in found if len(value) >= _SHORTEST_SECRET), key=len, reverse=True)
 
     def scrub(self, text: str, headers: Headers) -> str:

@@ -41,7 +41,7 @@ class Pool:
     @asynccontextmanager
     async def session(self, headers: Headers) -> AsyncIterator[Session]:
         """A working session, kept open for the block; waits while the pool is full. Raises `Unavailable`."""
-        while True:
+        for _ in range(3):  # a session can end between being chosen and being used
             slot = await self._slot(headers)
             session = slot.session
             session.users += 1
@@ -66,6 +66,7 @@ class Pool:
                     self._freed.set()
                     if session.retired:
                         session.close()
+        raise session.unavailable(EOFError("it keeps closing the connection"))
 
     async def _slot(self, headers: Headers) -> _Slot:
         while not self._closed and not self._make_room(headers):

@@ -7,13 +7,8 @@ from typing import Any
 
 def is_wrapper(schema: dict[str, Any] | None) -> bool:
     """Whether this is the `{"result": ...}` that Python's SDKs put around a value that is not an object."""
-    if (
-        not schema
-        or not isinstance(schema.get("properties"), dict)
-        or list(schema["properties"]) != ["result"]
-    ):
-        return False
-    return str(schema.get("title")).endswith("Output") or "x-fastmcp-wrap-result" in schema
+    properties = (schema or {}).get("properties")
+    return isinstance(properties, dict) and list(properties) == ["result"]
 
 
 def value_schema(schema: dict[str, Any] | None) -> dict[str, Any] | None:

@@ -17,6 +17,8 @@ from pydantic_core import to_json
 from toolaware import background
 from toolaware.errors import ConfigError, OutcomeUnknown, ToolError, needs_extra
 from toolaware.logs import log
+from toolaware.redaction.scanner import Scanner
+from toolaware.redaction.vault import Vault
 from toolaware.tools.context import ToolContext
 from toolaware.tools.mcp import results
 from toolaware.tools.mcp.endpoint import Endpoint, Headers, checked_headers
@@ -177,8 +179,8 @@ class MCPServer:
             link.listing = None
 
     def _warn(self, event: str, **fields: str) -> None:
-        clean = {name: self._endpoint.scrub(text, self._list_headers) for name, text in fields.items()}
-        log(logging.WARNING, event, server=self.name, **clean)
+        vault = Vault(Scanner(self._endpoint.secrets(self._list_headers), {}, ()))
+        log(logging.WARNING, event, server=self.name, **vault.redact(fields))
 
     def _adopt(self, definitions: "list[types.Tool]", malformed: list[str]) -> None:
         """An unchanged definition keeps its `Tool`, so that a registry indexes only what is new."""
@@ -187,16 +189,19 @@ class MCPServer:
         for name in malformed:
             self._warn("mcp_tool_skipped", tool=name[:200], error="its definition breaks the MCP schema")
         for definition in definitions:
-            key = repr(definition)
             try:
+                key = repr(definition)
                 if definition.name in tools:
                     raise ConfigError("an earlier tool has the same name")
                 known[key] = tools[definition.name] = self._known.get(key) or self._tool(definition)
-            except ConfigError as error:
+            except (ConfigError, RecursionError) as error:
                 self._warn("mcp_tool_skipped", tool=definition.name[:200], error=str(error))
         self._known = known
         if tuple(tools.values()) != self._tools:
             self._tools = tuple(tools.values())
+            for name in self._options.get("bind", {}):
+                if not any(name in tool.bind for tool in self._tools):
+                    self._warn("mcp_bind_unused", error=f"no tool has an argument {name!r}")
 
     def _tool(self, definition: "types.Tool") -> Tool:
         if not definition.name.strip():

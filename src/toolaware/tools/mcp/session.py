@@ -112,6 +112,8 @@ class Session:
                 self._settled.set()
                 await self._stop.wait()
                 deadline.reschedule(asyncio.get_running_loop().time() + CLOSE_SECONDS)
+                while self.users and not self.retired:  # a server's last answers may still be unread
+                    await asyncio.sleep(0.01)
             finally:
                 listener.cancel()
 
@@ -178,9 +180,12 @@ class Session:
         async def progress(progress: float, total: float | None, message: str | None) -> None:
             ctx.progress(self._endpoint.scrub(message or "", self._headers), progress, total)
 
+        # A task of its own, so that the session is in doubt at once and not after the SDK has unwound.
+        request = background.detach(self._client.call_tool(tool, args, progress_callback=progress))
         try:
-            return await self._client.call_tool(tool, args, progress_callback=progress)
+            return await asyncio.shield(request)
         except asyncio.CancelledError:
+            request.cancel()
             self._probe = self._probe or background.detach(self._retire_if_hung(self._client))
             raise
         except Exception as error:
@@ -209,8 +214,10 @@ class Session:
             return self.unavailable(error)
         if isinstance(error, ConnectionClosedError):
             self.retired = True
-            return OutcomeUnknown(f"The connection to {server} was lost during the call.")
-        if isinstance(error, MCPError) and error.code not in (types.PARSE_ERROR, types.CONNECTION_CLOSED):
+            why = f": {self._process.ending}" if self._process and self._process.ending else ""
+            return OutcomeUnknown(f"The connection to {server} was lost during the call{why}.")
+        broken_stream = str(error).startswith("SSE stream failed")  # the SDK's words, under a server's code
+        if isinstance(error, MCPError) and error.code != types.PARSE_ERROR and not broken_stream:
             return ToolError(self._endpoint.scrub(error.message, self._headers))
         return OutcomeUnknown(f"{server} gave an answer that could not be read ({type(error).__name__}).")
 

@@ -5,6 +5,7 @@ the pipe, and leaves the children of a server that exits politely.
 """
 
 import asyncio
+import json
 import math
 import os
 import shutil
@@ -98,9 +99,12 @@ class ServerProcess(asyncio.SubprocessProtocol):
             *lines, self._line = self._line.split(b"\n")
             for line in lines:
                 # Many servers print a banner or a log line among their messages.
-                with suppress(ValueError, anyio.ClosedResourceError, anyio.BrokenResourceError):
-                    message = jsonrpc_message_adapter.validate_json(line.decode("utf-8-sig", "replace"))
-                    self._deliver.send_nowait(SessionMessage(message))
+                with suppress(
+                    ValueError, RecursionError, anyio.ClosedResourceError, anyio.BrokenResourceError
+                ):
+                    # Not pydantic's parser, which refuses the half emoji that JavaScript leaves in cut text.
+                    data = json.loads(line.decode("utf-8-sig", "replace"))
+                    self._deliver.send_nowait(SessionMessage(jsonrpc_message_adapter.validate_python(data)))
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
         if fd == 1:
