@@ -134,12 +134,11 @@ class LinkGuard:
 
     def _run(self, found: re.Match[str], code: bool) -> str:
         run, text = found["run"], found.string
-        # An autolinker takes nearly any character for part of a name, so the one before the run counts.
-        prior = text[found.start() - 1 : found.start()]
-        rest = (
-            EMAIL.sub("@", prior + run + text[found.end() : found.end() + 1]) if "@" in run else prior + run
-        )
-        if not (LOCATION if code else LINKABLE).search(rest):
+        # An autolinker takes nearly any character for part of a name, so those beside the run count too.
+        prior, following = text[found.start() - 1 : found.start()], text[found.end() : found.end() + 1]
+        rest = EMAIL.sub("@", prior + run + following) if "@" in run else prior + run
+        host_goes_on = "//" in run and following.strip(" ") and not code
+        if not host_goes_on and not (LOCATION if code else LINKABLE).search(rest):
             return run if code else _inert(run)
         lead, address, tail = split(run)
         if tail[:1] in ("_", "~") and self._allows(address + tail[0]):

@@ -38,6 +38,9 @@ class Words:
 
     def feed(self, chunk: str) -> str:
         text, position, out = self._held + chunk, 0, []
+        if len(self._held) > 100 and len(text) <= MAX_WORD and chunk.split() == [chunk]:
+            self._held = text  # a long word that goes on is not read again for every chunk
+            return ""
         while position < len(text):
             if found := _PROSE.match(text, position):
                 self._on_prose(found[0])

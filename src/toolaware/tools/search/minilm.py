@@ -1,4 +1,4 @@
-"""`embedder="local"`: all-MiniLM-L6-v2 on the CPU, through ONNX Runtime."""
+"""`embedder="local"`: all-MiniLM-L6-v2 with 8-bit weights on the CPU, through ONNX Runtime."""
 
 import threading
 from importlib import import_module
@@ -44,7 +44,7 @@ def _load() -> tuple[Any, Any]:
         onnxruntime, tokenizers = import_module("onnxruntime"), import_module("tokenizers")
         download = import_module("huggingface_hub").hf_hub_download
     try:
-        vocabulary, weights = download(REPO, "tokenizer.json"), download(REPO, "onnx/model.onnx")
+        vocabulary, weights = download(REPO, "tokenizer.json"), download(REPO, "onnx/model_quantized.onnx")
     except Exception as error:
         raise ConfigError(
             f"{_FEATURE} could not download {REPO} ({type(error).__name__}). Allow access to huggingface.co, "

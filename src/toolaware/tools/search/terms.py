@@ -6,7 +6,7 @@ import unicodedata
 from functools import lru_cache
 from itertools import pairwise
 
-import Stemmer
+import Stemmer  # type: ignore[import-not-found]
 
 # Thai, Lao, Myanmar, Khmer, kana and Han have no spaces, and Hangul joins particles to its words.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
