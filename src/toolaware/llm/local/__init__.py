@@ -96,12 +96,14 @@ class LocalLLM:
                 writer.text = writer.piece(json_rule(request.schema, chars=400, items=8))
             elif request.tools and planner.wants_tools():
                 planner.plan()
-            elif request.stream or not request.tools:
+            elif request.tools and not request.stream:
+                writer.text = "[]"
+            else:
                 writer.prose(emit if request.stream else lambda _: None)
         except TooLong:
             cut = True
         return LLMReply(
-            text="" if planner.started else writer.text,
+            text=("" if planner.calls else "[]") if planner.started else writer.text,
             tool_calls=() if cut else planner.calls,
             finish="length" if cut else "stop",
             input_tokens=len(prompt),

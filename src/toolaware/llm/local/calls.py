@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from toolaware.llm.local.evidence import is_given, is_identifier, paths, position, words
+from toolaware.llm.local.evidence import days, is_given, is_identifier, overlaps, paths, position, words
 from toolaware.llm.local.writer import Writer, json_rule, literal
 from toolaware.llm.port import ASK_USER, REPLAN, LLMRequest, ToolCall, ToolSpec
 
@@ -13,6 +13,7 @@ _OPEN = "<tool_call>"
 _MAX_CALLS = 10
 _WANTS_TOOLS = 0.5  # the least chance of starting a call that counts as a yes
 _SURE = 0.5  # the least certainty at which a value that nobody said counts as worked out, not made up
+_CERTAIN = 0.9  # the same for a date other than those that the request names
 
 _SYSTEM = """\
 You are an expert in composing functions. {instructions}
@@ -74,7 +75,9 @@ class Planner:
         self._writer, self._tools = writer, _real(request)
         self._offered = {tool.name for tool in request.tools}
         self._said = "\n\n".join(message.content for message in request.messages)
-        self._position = position(request.messages[0].content.rpartition("\n\n")[2])
+        # A prompt gives its context first; its last paragraph is what the user wants now.
+        self._request = request.messages[0].content.strip().rpartition("\n\n")[2]
+        self._position = position(self._request)
         self._steps: list[ToolCall] = []
         self._after: list[ToolCall] = []  # questions or a replan: either ends the plan
         self.started = False
@@ -153,27 +156,44 @@ class Planner:
             name, schema = keys[key], left.pop(keys[key])
             writer.text += key
             schema = {**shared, **schema} if isinstance(schema, Mapping) else {}
-            references = self._references(name)
-            rule = " | ".join([json_rule(schema, chars=1000, items=50), *map(literal, references)])
-            # What follows is in the grammar too: a number has no end of its own, and '",' is one token.
-            written = writer.piece(f'" " ({rule})', then='("," | "}}")')
-            value, _ = json.JSONDecoder().raw_decode(written, 1)
-            given = is_given(name, value, self._said)
-            if given is None:
-                chosen = not isinstance(value, str) or "enum" in schema
-                given = writer.certainty >= _SURE or (chosen and name in required)
-            if not given and references:
-                value, given = json.loads(writer.choose(f" {text}" for text in references)), True
+            value, given = self._value(name, schema, name in required)
             writer.text += " " + json.dumps(value, ensure_ascii=False)
             comma = ", "
-            if given and (value is not None or name in required):
+            if given and (name in required or value not in (None, schema.get("default"))):
                 arguments[name] = value
         return arguments, [name for name in required if name not in arguments]
 
+    def _value(self, name: str, schema: Mapping[str, Any], required: bool) -> tuple[Any, bool]:
+        """The model's value for an argument, and whether anything supports it."""
+        writer, references = self._writer, self._references(name)
+
+        def one_of(values: list[str]) -> tuple[Any, bool]:
+            return json.loads(writer.choose(f" {literal(value)}" for value in values)), True
+
+        if references and is_identifier(name) and self._position is not None:
+            return one_of(references)
+        rule = " | ".join([json_rule(schema, chars=1000, items=50), *map(literal, map(literal, references))])
+        # What follows is in the grammar too: a number has no end of its own, and '",' is one token.
+        value, _ = json.JSONDecoder().raw_decode(writer.piece(f'" " ({rule})', then='("," | "}}")'), 1)
+        if value in references:
+            return value, True
+        named = days(self._request)
+        if named and days(str(value)) == [value] and value not in named and writer.certainty < _CERTAIN:
+            return one_of(named) if required else (value, False)
+        given = is_given(name, value, self._said)
+        if given is None:
+            free_text = isinstance(value, str) and "enum" not in schema and not days(value)
+            if free_text:
+                given = writer.certainty >= _SURE or (required and overlaps(value, self._request))
+            else:
+                given = writer.certainty >= _SURE or (required and not isinstance(value, str))
+                given |= required and "enum" in schema
+        return one_of(references) if references and not given else (value, given)
+
     def _references(self, arg: str) -> list[str]:
-        """JSON for each reference to an earlier step's result that could fill this argument."""
+        """Each reference to an earlier step's result that could fill this argument."""
         return [
-            literal(f"{{{{s{n}{path.replace('[]', f'[{self._position}]')}}}}}")
+            "{{" + f"s{n}" + path.replace("[]", f"[{self._position}]") + "}}"
             for n, step in enumerate(self._steps, 1)
             for path in _sources(self._tools[step.name], arg)
             if "[]" not in path or (self._position is not None and is_identifier(arg))

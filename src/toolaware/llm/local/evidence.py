@@ -41,14 +41,24 @@ def is_given(name: str, value: Any, said: str) -> bool | None:
         return bool(re.search(rf"{lead}{re.escape(text)}(?!\w|:\d| ?[ap]m\b)", plain, re.IGNORECASE))
     if clock := _CLOCK.fullmatch(text):
         hour = int(clock[1]) % 12
-        if text in said or re.search(
-            rf"\b(?:0?{hour or 12}|{hour + 12}|{_HOURS[hour]})(?!\d)", plain.lower()
+        if (len(text) > 10 and text in said) or re.search(
+            rf"\b(?:0?{hour or 12}|{hour + 12}|(?:{_HOURS[hour]})\b)(?!\d)", plain.lower()
         ):
             return True
         return None if _DATE.match(text) else False  # a whole day, or an end, is worked out from a date
     if isinstance(value, str):
-        return (text in said if _DATE.match(text) else not set(words(text)).isdisjoint(words(said))) or None
+        return (text in said if _DATE.match(text) else set(words(text)) <= set(words(said))) or None
     return value in map(float, re.findall(r"-?\d*\.?\d+", plain.replace(",", ""))) or None
+
+
+def overlaps(value: str, said: str) -> bool:
+    """Whether a text rewords something that was said, rather than being new throughout."""
+    return not set(words(value)).isdisjoint(words(said))
+
+
+def days(text: str) -> list[str]:
+    """The ISO dates in a text."""
+    return sorted({found[:10] for found in _DATE.findall(text)})
 
 
 def position(request: str) -> int | None:
