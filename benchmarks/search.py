@@ -2,7 +2,7 @@
 
 recall  Recall@5 with the whole catalogue registered. Queries are split by the first byte of the SHA-256 of
         their id: the ranking's constants were chosen on the even half, and the odd half was held out. Plain
-        BM25 is k1=1.2, b=0.75 over the lower-cased words of the same fields, with names split.
+        BM25 is k1=1.2, b=0.75 over the same stems and fields, unweighted.
 speed   CPU time for BFCL's queries, over BFCL's tools repeated under new names to the size wanted. With
         --local the query goes through the real model, but the tools' vectors are random stand-ins.
 bytes   What a whole turn sends to a scripted model, averaged over queries, at 100 and 10,000 tools. The
@@ -14,7 +14,6 @@ import asyncio
 import hashlib
 import json
 import math
-import re
 import time
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -22,7 +21,7 @@ from statistics import mean, median, quantiles
 
 from toolaware.tools.registry import ToolRegistry
 from toolaware.tools.search.minilm import MiniLM
-from toolaware.tools.search.terms import spaced
+from toolaware.tools.search.terms import terms
 from toolaware.tools.search.words import Fields
 from toolaware.tools.tool import Tool
 
@@ -44,10 +43,7 @@ def catalogue(specs, size):
 
 
 def plain_bm25(tools):
-    def words(text):
-        return re.findall(r"\w+", spaced(text).lower())
-
-    counts = {tool.name: Counter(words(" ".join(Fields.of(tool)))) for tool in tools}
+    counts = {tool.name: Counter(terms(" ".join(Fields.of(tool)))) for tool in tools}
     average = mean(count.total() for count in counts.values())
     postings = defaultdict(dict)
     for name, count in counts.items():
@@ -57,7 +53,7 @@ def plain_bm25(tools):
 
     async def search(query):
         scores = Counter()
-        for word in words(query):
+        for word in terms(query):
             rarity = math.log(1 + (len(tools) - len(postings[word]) + 0.5) / (len(postings[word]) + 0.5))
             for name, weight in postings[word].items():
                 scores[name] += rarity * weight
