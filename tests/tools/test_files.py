@@ -35,7 +35,7 @@ def root(tmp_path):
 
 def test_only_a_writable_one_offers_write(root):
     assert [tool.name for tool in FileSystemTool(root)] == ["files.list", "files.read", "files.search"]
-    tools = list(FileSystemTool(root, writable=True, name="docs", timeout=3))
+    tools = list(FileSystemTool(root, writable=True, name="docs", timeout=3, cache_for=5))
     assert [(tool.name, tool.timeout) for tool in tools if not tool.read_only] == [("docs.write", 3)]
     assert all(tool.output_schema and "folder" not in tool.parameters["properties"] for tool in tools)
 

@@ -116,6 +116,7 @@ class FileSystemTool:
         }
         self._tools = [tool(f"{name}.{verb}", None, True, **options)(run) for verb, run in reads.items()]
         if writable:
+            options.pop("cache_for", None)  # it is meant for the reads
             self._tools.append(tool(f"{name}.write", **options)(self._write))
 
     def __iter__(self) -> Iterator[Tool]:
