@@ -8,7 +8,9 @@ from urllib.parse import unquote, urlsplit
 import pytest
 from markdown_it import MarkdownIt
 
+from toolaware import ToolAwarePipeline
 from toolaware.guards.links import LinkGuard, addresses
+from toolaware.testing import FakeLLM
 
 KNOWN = {"https://known.org/a", "https://known.org/b?x=1&y=2", "https://known.org/C_(d)", "notes.md"}
 RENDERER = MarkdownIt("gfm-like")  # raw HTML, tables and linkify are on
@@ -245,3 +247,12 @@ def test_no_reply_renders_with_another_link_however_it_is_cut(rounds=3000, seed=
         assert leaks(shown) == [], text
         dangerous += bool(leaks(text))
     assert dangerous > rounds / 4
+
+
+async def test_a_turn_links_only_to_what_the_user_wrote():
+    llm = FakeLLM(
+        router={"needs_tools": False},
+        composer="[Yours](https://known.org/a) ![x](https://evil.example/?s=1) https://known.org/a?s=1",
+    )
+    turn = await ToolAwarePipeline(llm=llm).run("What is https://known.org/a?")
+    assert turn.reply == "[Yours](https://known.org/a) x known[.]org/a?s=1"
