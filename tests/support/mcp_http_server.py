@@ -1,6 +1,6 @@
 """An MCP server on the official SDK, over streamable HTTP on loopback. It prints its port.
 
-/mcp speaks the newest protocol. /legacy refuses `server/discover`, so that clients open a session the old way.
+/mcp speaks the newest protocol. /legacy refuses `server/discover`, so clients open a session the old way.
 """
 
 import asyncio

@@ -19,7 +19,8 @@ VS_CODE = """\
       "args": ["-S", "${SCRIPT}",],
       "envFile": "${workspaceFolder}/.env",
       "env": {
-        "ASKED": "${input:key}", "FALLBACK": "${UNSET_HERE:-plain}", "PORT": 8080, "DEBUG": true, "NONE": null,
+        "ASKED": "${input:key}", "FALLBACK": "${UNSET_HERE:-plain}", "PORT": 8080, "DEBUG": true,
+        "NONE": null,
         "HOUSE": "${userHome}", "KEPT": "a//b /* c */ ,] \\" é", "BOTH": "json", "NESTED": "${TRICKY}",
       },
     },
