@@ -124,8 +124,13 @@ async def test_the_server_lists_and_changes_events_and_leaves_the_file_alone(tmp
         assert "events" in tools["listEvents"].output_schema["properties"]
         standup, trip = (await call(server, "listEvents", start="2027-03-08", end="2027-03-09"))["events"]
         assert trip == {
-            "id": "e2", "title": "Trip", "day": "Tuesday", "start": "2027-03-09", "end": "2027-03-10",
-            "all_day": True, "location": "Tromsø, Norway",
+            "id": "e2",
+            "title": "Trip",
+            "day": "Tuesday",
+            "start": "2027-03-09",
+            "end": "2027-03-10",
+            "all_day": True,
+            "location": "Tromsø, Norway",
         }
         await call(server, "moveEvent", id=standup["id"], time="4 pm")
         await call(server, "cancelEvent", id=trip["id"])
