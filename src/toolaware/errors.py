@@ -12,6 +12,14 @@ class UnknownTurn(LookupError):
     """No such turn for this user: it never existed, has expired, or is somebody else's."""
 
 
+class UnknownConversation(LookupError):
+    """No such conversation for this user: it never existed, was erased, or is somebody else's."""
+
+
+class EngineUnavailable(Exception):
+    """The turn could not be handed over, and nothing of it was started. The call is safe to repeat."""
+
+
 class StoreUnavailable(Exception):
     """The store could not be read, so nothing was done. The call is safe to repeat."""
 

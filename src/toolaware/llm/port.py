@@ -29,7 +29,8 @@ class LLMRequest:
     """One call. `messages` alternate, start and end with the user, and are never empty.
 
     At most one of `schema` (answer with JSON of this shape) and `tools` (answer with calls) is set.
-    `stream` says whether anyone is waiting for the text piece by piece.
+    `stream` says whether anyone is waiting for the text piece by piece. `may_reply` says, where there are
+    tools, that text instead of calls will be the user's reply.
     """
 
     phase: str
@@ -39,6 +40,7 @@ class LLMRequest:
     tools: tuple[ToolSpec, ...] = ()
     stream: bool = False
     max_tokens: int = 4096
+    may_reply: bool = False
 
     @property
     def text(self) -> str:

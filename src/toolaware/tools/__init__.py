@@ -1,0 +1,17 @@
+"""Tools, the registry, and the built-in sources."""
+
+from toolaware.errors import OutcomeUnknown
+from toolaware.tools.context import ToolContext
+from toolaware.tools.files import FileSystemTool
+from toolaware.tools.http import HTTPTool
+from toolaware.tools.mcp import MCPServer, load_mcp_json
+from toolaware.tools.openapi import OpenAPITools
+from toolaware.tools.registry import ToolRegistry
+from toolaware.tools.shell import ShellTool
+from toolaware.tools.sql import Query, SQLTool
+from toolaware.tools.tool import Tool, ToolSource, tool
+
+__all__ = [
+    "FileSystemTool", "HTTPTool", "MCPServer", "OpenAPITools", "OutcomeUnknown", "Query", "SQLTool", "ShellTool",
+    "Tool", "ToolContext", "ToolRegistry", "ToolSource", "load_mcp_json", "tool",
+]  # fmt: skip

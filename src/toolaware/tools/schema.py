@@ -78,7 +78,9 @@ class ArgumentSchema:
                 shown["required"].remove(name)
 
     def _malformed(self, cause: str) -> ConfigError:
-        return ConfigError(f"The schema of tool {self._tool!r} cannot be used: {cause}. Correct `parameters`.")
+        return ConfigError(
+            f"The schema of tool {self._tool!r} cannot be used: {cause}. Correct `parameters`."
+        )
 
     def _check(self) -> None:
         parts = list(subschemas(self.shown))

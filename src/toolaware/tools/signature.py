@@ -55,7 +55,9 @@ class Signature:
 
     def _field(self, target: Any, parameter: inspect.Parameter, description: str | None) -> tuple[Any, Any]:
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
-            raise ConfigError(f"{self.name}() takes `{parameter}` by position. A tool's arguments need names.")
+            raise ConfigError(
+                f"{self.name}() takes `{parameter}` by position. A tool's arguments need names."
+            )
         hint = _resolve(target, parameter.annotation)
         if description and not any(getattr(note, "description", None) for note in get_args(hint)):
             hint = Annotated[hint, Field(description=description)]

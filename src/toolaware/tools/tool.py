@@ -1,15 +1,19 @@
 """A tool: a name, a JSON Schema, and the function behind them."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
+from datetime import timedelta
 from functools import cached_property
 from typing import Any, Protocol, TypedDict, Unpack, overload, runtime_checkable
 
 from toolaware.errors import ConfigError
+from toolaware.threads import Threads
 from toolaware.tools.context import ToolContext
 from toolaware.tools.schema import ArgumentSchema, Problem
 from toolaware.tools.signature import Signature, context_parameters
+
+Citations = Sequence[Any] | Callable[[Any], Iterable[Any]]
 
 
 class ToolOptions(TypedDict, total=False):
@@ -20,6 +24,11 @@ class ToolOptions(TypedDict, total=False):
     output_schema: Mapping[str, Any] | None
     open_world: bool
     masks: Mapping[str, Sequence[str]]
+    cache_for: float | timedelta | None
+    display: str | None
+    citations: Citations
+    verbatim: bool
+    idempotent: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +37,9 @@ class Tool:
 
     `handler(**args)` may be sync or async. `bind` names arguments that code fills and no model sees.
     `open_world` says that the arguments leave your system, and `origin` names the server or API that they go
-    to. `masks` maps a result field to the roles that may see it.
+    to. `masks` maps a result field to the roles that may see it. `cache_for` keeps a read's result for its
+    user. `display` and `citations` (a list, or a function of the result) come back with the result, and
+    `verbatim` has code put it in the reply. `idempotent` lets a write run again after a crash.
     """
 
     name: str
@@ -42,6 +53,11 @@ class Tool:
     output_schema: Mapping[str, Any] | None = field(default=None, repr=False)
     open_world: bool = False
     masks: Mapping[str, Sequence[str]] = field(default_factory=dict, repr=False)
+    cache_for: float | timedelta | None = None
+    display: str | None = None
+    citations: Citations = field(default=(), repr=False)
+    verbatim: bool = False
+    idempotent: bool = False
     origin: str | None = None
     _signature: Signature | None = field(default=None, repr=False)
     _schema: ArgumentSchema = field(init=False, repr=False)
@@ -71,6 +87,17 @@ class Tool:
         if instance is None or self._signature is None or not self._signature.is_method:
             return self
         return replace(self, handler=self.handler.__get__(instance, owner))
+
+    @property
+    def cache_seconds(self) -> float:
+        """0 for a write, so that a source with both kinds of tool can take `cache_for`."""
+        seconds = self.cache_for.total_seconds() if isinstance(self.cache_for, timedelta) else self.cache_for
+        return (seconds or 0.0) if self.read_only else 0.0
+
+    @cached_property
+    def threads(self) -> Threads:
+        """Each tool has its own, so that one that hangs starves no other."""
+        return Threads()
 
     @cached_property
     def is_async(self) -> bool:
@@ -128,6 +155,8 @@ def tool(  # type: ignore[misc]
     """Make a `Tool` from a typed function or method. Its signature is the schema and its docstring the text."""
 
     def build(function: Callable[..., Any]) -> Tool:
+        if options.get("cache_for") and not read_only:
+            raise ConfigError("cache_for is for reads: a cached write would not run. Add read_only=True.")
         signature = Signature(function, bound=options.get("bind", {}))
         return Tool(
             name if isinstance(name, str) else signature.name,

@@ -1,0 +1,1 @@
+"""One turn: its state and journal, its model calls, and its guarded tool calls."""

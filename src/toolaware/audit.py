@@ -1,0 +1,167 @@
+"""The redacted record of a turn, on its way to the store, the log and a tracer."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import AbstractContextManager
+from datetime import datetime
+from typing import Any, Literal, Protocol
+
+from toolaware import background
+from toolaware.dto import AuditEvent, TurnSummary
+from toolaware.logs import log
+from toolaware.store import Store
+from toolaware.tools.results import normalise
+
+SpanKind = Literal["turn", "phase", "model", "tool"]
+
+WAIT_SECONDS = 2.0  # the longest that a turn waits for its record to be written
+WRITE_SECONDS = 30.0
+RETRY_SECONDS = 1.0
+MAX_BATCH = 2_000
+MAX_BACKLOG = 50_000
+
+
+class Tracer(Protocol):
+    """The port for spans."""
+
+    content: bool
+    """Whether `facts` should hold redacted `input` and `output` too."""
+
+    def span(self, kind: SpanKind, name: str, facts: dict[str, Any]) -> AbstractContextManager[object]:
+        """Be the current span for the block. The turn adds to `facts` until the block ends."""
+        ...
+
+
+_Batch = tuple[list[AuditEvent], list[TurnSummary], "Future[None]"]
+
+
+class AuditLog:
+    """Writes many turns' events together. While the store fails they wait in memory, up to `MAX_BACKLOG`."""
+
+    def __init__(self, store: Store, redact: Callable[[Any], Any]) -> None:
+        self._store, self._redact = store, redact
+        self._lock = threading.Lock()
+        self._backlog: list[_Batch] = []
+        self._waiting = 0
+        self._writer: asyncio.AbstractEventLoop | None = None  # the loop on which `_drain` is running
+        self._failing = False
+
+    async def write(self, events: list[AuditEvent], summaries: list[TurnSummary]) -> None:
+        """Return once they are stored, or at once if the store is failing. Never raises."""
+        batch: _Batch = (events, summaries, Future())
+        if not self._store.persistent:
+            await self._append([batch])
+            return
+        loop = background.loop()
+        with self._lock:
+            if self._writer not in (None, loop):  # forked: the parent writes what it had
+                self._backlog, self._waiting, self._writer = [], 0, None
+            if self._waiting > MAX_BACKLOG:
+                log(logging.ERROR, "audit_dropped", correlation_id=events[0].correlation_id)
+                return
+            self._backlog.append(batch)
+            self._waiting += len(events)
+            if self._writer is None:
+                self._writer = loop
+                background.exit_hooks.add(self.flush)
+                background.spawn(self._drain())
+        if not self._failing:
+            await asyncio.wait([asyncio.wrap_future(batch[2])], timeout=WAIT_SECONDS)
+
+    async def flush(self) -> None:
+        """Give whatever is waiting a last chance to be written."""
+        backlog = list(self._backlog)
+        if backlog and self._failing:
+            await self._append(backlog)
+        elif backlog:
+            await asyncio.wait([asyncio.wrap_future(backlog[-1][2])], timeout=WAIT_SECONDS)
+
+    async def close(self) -> None:
+        await self.flush()
+        with self._lock:
+            self._backlog, self._waiting = [], 0
+
+    async def _drain(self) -> None:
+        while batches := self._next():
+            self._failing = not await self._append(batches)
+            for _, _, written in list(self._backlog) if self._failing else batches:
+                if not written.done():
+                    written.set_result(None)
+            if self._failing:
+                await asyncio.sleep(RETRY_SECONDS)
+                continue
+            with self._lock:
+                if self._backlog and self._backlog[0] is batches[0]:
+                    del self._backlog[: len(batches)]
+                    self._waiting -= sum(len(events) for events, _, _ in batches)
+
+    def _next(self) -> list[_Batch]:
+        with self._lock:
+            batches, size = [], 0
+            for batch in self._backlog:
+                batches.append(batch)
+                if (size := size + len(batch[0])) >= MAX_BATCH:
+                    break
+            if not batches:
+                self._writer, self._failing = None, False
+                background.exit_hooks.discard(self.flush)
+            return batches
+
+    async def _append(self, batches: list[_Batch]) -> bool:
+        events = [event for batch in batches for event in batch[0]]
+        try:
+            async with asyncio.timeout(WRITE_SECONDS):
+                await self._store.append_audit(events, [s for batch in batches for s in batch[1]])
+        except Exception as error:
+            fault = self._redact(describe(error))
+            log(logging.ERROR, "audit_store_failed", correlation_id=events[-1].correlation_id, error=fault)
+            return False
+        return True
+
+
+class Recorder:
+    """One turn's events. They are redacted together, so that a secret met late is removed from early ones too."""
+
+    def __init__(self, correlation_id: str, user_id: str, clock: Callable[[], datetime], seq: int) -> None:
+        self._correlation_id, self._user_id, self._clock = correlation_id, user_id, clock
+        self._pending: list[tuple[int, datetime, str, str | None, dict[str, Any]]] = []
+        self.seq = seq
+
+    def add(self, kind: str, phase: str | None, data: dict[str, Any]) -> None:
+        self.seq += 1
+        self._pending.append((self.seq, self._clock(), kind, phase, data))
+
+    def take(self) -> Callable[[Callable[[Any], Any]], list[AuditEvent]]:
+        """Hand over what is pending, as a function that redacts it and may run on another thread."""
+        pending, self._pending = self._pending, []
+
+        def events(redact: Callable[[Any], Any]) -> list[AuditEvent]:
+            return [
+                AuditEvent(
+                    correlation_id=self._correlation_id,
+                    user_id=self._user_id,
+                    seq=seq,
+                    at=at,
+                    kind=kind,
+                    phase=phase,
+                    data=data,
+                )
+                for (seq, at, kind, phase, _), data in zip(
+                    pending, redact([p[4] for p in pending]), strict=True
+                )
+            ]
+
+        return events
+
+
+def describe(error: BaseException) -> str:
+    """An exception's type and text, which is yet to be redacted."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    try:
+        return str(normalise(f"{type(error).__name__}: {error}", 20_000)[0])
+    except Exception:  # its `__str__` is broken
+        return type(error).__name__

@@ -1,0 +1,196 @@
+"""Stored conversations: what a turn takes from one and adds to it, and what their owners can do with them."""
+
+from typing import Any
+
+from toolaware.dto import Conversation, Message, PlanStep, StoredMessage, TurnResult, User
+from toolaware.errors import UnknownConversation
+from toolaware.store import TurnFilter
+from toolaware.tools.results import as_json, cut
+from toolaware.turn.inputs import Refusal, as_user, is_id
+from toolaware.turn.journal import SUMMARY_LEAD, Inputs, Recalled
+from toolaware.turn.references import references
+from toolaware.turn.runtime import Runtime
+from toolaware.turn.state import TurnState
+
+MAX_LOADED_MESSAGES = 100
+MAX_STORED_RESULT_CHARS = 200_000
+PAGE = 200
+
+APPROVING = frozenset(
+    ("yes", "y", "yes please", "approve", "approved", "confirm", "confirmed", "ok", "okay", "go ahead")
+)
+
+
+def approves(message: str) -> bool:
+    """Whether this whole message is one of the stated ways to say yes. "Yes, but" is not."""
+    return " ".join(message.casefold().replace(",", " ").split()).rstrip(".!") in APPROVING
+
+
+async def recall(runtime: Runtime, inputs: Inputs, model: str | None) -> list[StoredMessage]:
+    """Put the conversation's past and model into `inputs`, starting it if it is new. Returns what was read."""
+    assert inputs.conversation_id is not None
+    now = runtime.clock()
+    new = Conversation(
+        id=inputs.conversation_id, user_id=inputs.user.id, created_at=now, updated_at=now, model=model
+    )
+    async with runtime.storage() as store:
+        conversation = await store.get_conversation(new.id) or await store.add_conversation(new)
+        is_own = conversation.user_id == inputs.user.id
+        stored = (
+            await store.read_messages(new.id, conversation.summary_seq, MAX_LOADED_MESSAGES) if is_own else []
+        )
+        if is_own and model not in (None, conversation.model):
+            await store.update_conversation(new.id, {"model": model})
+    if not is_own:
+        raise Refusal("unknown_conversation", "There is no such conversation.")
+    inputs.model = model or conversation.model or inputs.model
+    past = [(message.seq, Message(message.role, message.content, message.untrusted)) for message in stored]
+    if conversation.summary_seq:
+        summary = Message("system", SUMMARY_LEAD + conversation.summary, conversation.summary_untrusted)
+        past.insert(0, (conversation.summary_seq, summary))
+    # What the host passes as history stands before the stored part, and a summary of it alone covers nothing.
+    seqs = [conversation.summary_seq] * len(inputs.history) + [seq for seq, _ in past]
+    inputs.history = [*inputs.history, *(message for _, message in past)]
+    with_results = (m.tool_results for m in reversed(stored) if any(r.success for r in m.tool_results))
+    open_steps = stored[-1].open_steps if stored else []
+    inputs.recalled = Recalled(seqs=seqs, results=next(with_results, []), open_steps=open_steps)
+    return stored
+
+
+async def remember(state: TurnState, result: TurnResult) -> None:
+    """Add this stretch of the turn, less its secrets. Raises `StoreUnavailable`."""
+    journal, inputs = state.journal, state.inputs
+    usage = result.usage.phases
+    of_reply: dict[str, Any] = {
+        "tool_results": [_bounded(step.outcome().model_dump()) for step in journal.steps],
+        "citations": [citation.model_dump() for citation in result.citations],
+        "pending": [step.model_dump() for step in result.pending],
+        "inputs_needed": [need.model_dump() for need in result.plan.inputs_needed],
+    }
+    size = sum(len(message.content) for message in result.messages)
+    said, of_reply = await state.scrub(
+        lambda: state.vault.strip_secrets([[message.content for message in result.messages], of_reply]), size
+    )
+    of_reply |= {
+        "open_steps": _open_steps(state) if result.status == "needs_input" else [],
+        "model": next((usage[phase].model for phase in ("composer", *usage) if phase in usage), None),
+        "cost_usd": result.usage.cost_usd,
+        "status": result.status,
+    }
+    messages = [
+        StoredMessage(
+            id=f"{state.correlation_id}:{journal.stretch}:{message.role}",
+            role=message.role,
+            content=content,
+            untrusted=message.untrusted,
+            at=state.runtime.clock(),
+            correlation_id=state.correlation_id,
+            agent_id=inputs.agent and inputs.agent.id,
+            **(of_reply if message.role == "assistant" else {}),
+        )
+        for message, content in zip(result.messages, said, strict=True)
+    ]
+    async with state.runtime.storage(state.correlation_id) as store:
+        await store.append_messages(inputs.conversation_id or "", messages)
+
+
+def _bounded(result: dict[str, Any]) -> dict[str, Any]:
+    text = as_json(result["result"])
+    return (
+        result
+        if len(text) <= MAX_STORED_RESULT_CHARS
+        else {**result, "result": cut(text, MAX_STORED_RESULT_CHARS)}
+    )
+
+
+def _open_steps(state: TurnState) -> list[PlanStep]:
+    """The steps that wait for an answer, with every argument that is known and may be stored."""
+    journal = state.journal
+    ids = {step.id for step in journal.steps}
+    waiting = []
+    for step in journal.steps:
+        if step.outcome().error_code == "not_run":
+            known = {
+                # Next turn, this turn's results are the previous ones.
+                name: _as_previous(value, ids) if any(references(value, ids)) else value
+                for name, value in step.plan.args.items()
+                if state.vault.strip_secrets({name: value}) == {name: value}
+                and all(journal.steps[int(r.source[1:]) - 1].succeeded for r in references(value, ids))
+            }
+            waiting.append(PlanStep(tool_id=step.plan.tool_id, args=known))
+    return waiting
+
+
+def _as_previous(value: Any, ids: set[str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _as_previous(item, ids) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_as_previous(item, ids) for item in value]
+    for reference in references(value, ids):
+        for opening in ("{{", "{{ "):
+            value = value.replace(f"{opening}{reference}", f"{opening}prev.{reference}")
+    return value
+
+
+class Conversations:
+    """`pipeline.conversations`. Somebody else's conversation raises `UnknownConversation`, as a missing one does."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+
+    async def get(self, conversation_id: str, *, user: User | str | None) -> Conversation:
+        async with self._runtime.storage() as store:
+            conversation = await store.get_conversation(conversation_id) if is_id(conversation_id) else None
+        if conversation is None or conversation.user_id != as_user(user).id:
+            raise UnknownConversation(f"There is no conversation {conversation_id!r} for this user.")
+        return conversation
+
+    async def messages(
+        self, conversation_id: str, *, user: User | str | None, after: int = 0, last: int | None = None
+    ) -> list[StoredMessage]:
+        """The messages with `seq` above `after`; only the `last` so many, if that is given."""
+        await self.get(conversation_id, user=user)
+        async with self._runtime.storage() as store:
+            return await store.read_messages(conversation_id, after, last)
+
+    async def export(self, user: User | str | None) -> list[dict[str, Any]]:
+        """All of a user's conversations with their messages, as JSON."""
+        exported = []
+        for conversation in await self._all(user):
+            messages = [m.model_dump(mode="json") for m in await self.messages(conversation.id, user=user)]
+            exported.append({**conversation.model_dump(mode="json"), "messages": messages})
+        return exported
+
+    async def erase(
+        self, user: User | str | None, conversation_id: str | None = None, *, audit: bool = False
+    ) -> int:
+        """Delete one conversation or all of a user's, with their paused turns and kept results; count them.
+
+        The redacted audit stays unless `audit` is true.
+        """
+        user_id = as_user(user).id
+        doomed = (
+            await self._all(user) if conversation_id is None else [await self.get(conversation_id, user=user)]
+        )
+        async with self._runtime.storage() as store:
+            await store.delete_turns(user_id=user_id, conversation_id=conversation_id)
+        for conversation in doomed:
+            async with self._runtime.storage() as store:
+                await store.delete_conversation(conversation.id)
+        if audit:
+            await self._runtime.audit_log.flush()
+            async with self._runtime.storage(seconds=None) as store:
+                await store.prune_audit(TurnFilter(user_id=user_id, conversation_id=conversation_id))
+        self._runtime.recent_results.clear()
+        return len(doomed)
+
+    async def _all(self, user: User | str | None) -> list[Conversation]:
+        found: list[Conversation] = []
+        while page := await self.list(user, limit=PAGE, offset=len(found)):
+            found += page
+        return found
+
+    async def list(self, user: User | str | None, *, limit: int = 50, offset: int = 0) -> list[Conversation]:
+        """A user's conversations, the latest first."""
+        async with self._runtime.storage() as store:
+            return await store.list_conversations(as_user(user).id, max(limit, 0), max(offset, 0))

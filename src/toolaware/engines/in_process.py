@@ -1,0 +1,54 @@
+"""The default engine: the background loop of this process."""
+
+import asyncio
+import logging
+from typing import Any
+
+from toolaware import background
+from toolaware.engines.port import Advance
+from toolaware.logs import log
+
+GRACE_SECONDS = 3.0
+
+
+class InProcessEngine:
+    """A turn dies with its process, and the next poll finds it `failed`."""
+
+    durable = False
+
+    def __init__(self) -> None:
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    async def start(self, correlation_id: str, stretch: int, advance: Advance) -> None:
+        async def run() -> None:
+            try:
+                await advance()
+            except Exception as error:
+                log(
+                    logging.ERROR,
+                    "background_turn_failed",
+                    correlation_id=correlation_id,
+                    error=type(error).__name__,
+                )
+
+        async def launch() -> None:
+            task = background.detach(run())
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+
+        background.exit_hooks.add(self.aclose)
+        await asyncio.shield(background.run(launch()))
+
+    async def aclose(self) -> None:
+        """Give running turns a moment to end, then cancel them."""
+
+        async def drain() -> None:
+            tasks = [task for task in self._tasks if task.get_loop() is asyncio.get_running_loop()]
+            if tasks and (late := (await asyncio.wait(tasks, timeout=GRACE_SECONDS))[1]):
+                for task in late:
+                    task.cancel()
+                await asyncio.wait(late)
+
+        background.exit_hooks.discard(self.aclose)
+        if self._tasks:
+            await background.run(drain())

@@ -1,0 +1,20 @@
+"""What runs a submitted turn."""
+
+from collections.abc import Callable, Coroutine
+from typing import Any, Protocol
+
+Advance = Callable[[], Coroutine[Any, Any, object]]
+
+
+class Engine(Protocol):
+    durable: bool
+    """Whether it calls `pipeline.advance(correlation_id)` again, somewhere, until that returns."""
+
+    async def start(self, correlation_id: str, stretch: int, advance: Advance) -> None:
+        """Have a stored turn advanced, or raise `EngineUnavailable`.
+
+        `stretch` counts the turn's resumes; starting the same one twice starts it once. `advance` does the work
+        in this process, with what cannot be stored; a durable engine ignores it.
+        """
+
+    async def aclose(self) -> None: ...

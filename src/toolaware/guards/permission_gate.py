@@ -1,0 +1,113 @@
+"""Who may call what, and what needs a person's approval."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from toolaware import threads
+from toolaware.dto import Agent, User
+from toolaware.errors import ConfigError
+from toolaware.guards.globs import matcher
+from toolaware.tools.tool import Tool
+
+Globs = Iterable[str]
+
+
+@dataclass(frozen=True)
+class Access:
+    """What one user may call in one turn: granted, not denied, and inside every narrowing list."""
+
+    granted: tuple[str, ...] = ()
+    denied: tuple[str, ...] = ()
+    narrowed: tuple[tuple[str, tuple[str, ...]], ...] = ()
+
+    def refusal(self, name: str) -> str | None:
+        """Why this tool may not be called, if it may not."""
+        if matcher(self.denied)(name):
+            return "it matches deny"
+        if not matcher(self.granted)(name):
+            return "nothing grants it"
+        return next((f"it is outside {by}" for by, globs in self.narrowed if not matcher(globs)(name)), None)
+
+    def among(self, names: Iterable[str]) -> list[str]:
+        kept = filter(matcher(self.granted), names)
+        for _, globs in self.narrowed:
+            kept = filter(matcher(globs), kept)
+        denied = matcher(self.denied)
+        return [name for name in kept if not denied(name)]
+
+
+class PermissionGate:
+    """A user may call what `allow`, `users`, `roles` or `grants` gives, less `deny`, within the agent's tools.
+
+    `grants(user, agent, deps)` returns globs, once a turn and again at resume. `check(user, agent, tool, args)`
+    returns true to let a step go on; anything else, or a crash, refuses it. Steps that match `confirm` always pause, and the
+    output of tools in `trust` is not treated as untrusted.
+    """
+
+    def __init__(
+        self,
+        allow: Globs = (),
+        deny: Globs = (),
+        users: Mapping[Any, Globs] | None = None,
+        roles: Mapping[str, Globs] | None = None,
+        agents: Mapping[Any, Globs] | None = None,
+        grants: Callable[[User, Agent | None, Any], Any] | None = None,
+        check: Callable[[User, Agent | None, Tool, dict[str, Any]], Any] | None = None,
+        confirm: Globs = (),
+        trust: Globs = (),
+    ) -> None:
+        self._allow, self._deny = _globs(allow), _globs(deny)
+        self._users, self._roles, self._agents = _table(users), _table(roles), _table(agents)
+        self._grants, self._check = grants, check
+        self.confirms = matcher(_globs(confirm))
+        self.trusts = matcher(_globs(trust))
+        if not (self._allow or self._users or self._roles or grants):
+            raise ConfigError(
+                "This PermissionGate grants nothing to anyone. Give it allow=[...], users={...}, roles={...} "
+                "or grants=a_function; agents= and deny= only narrow."
+            )
+
+    async def grants_for(self, user: User, agent: Agent | None, deps: Any) -> tuple[str, ...]:
+        """What the host's own `grants` function gives. It may raise."""
+        grants = self._grants
+        if grants is None:
+            return ()
+
+        def fetch() -> Any:
+            given = grants(user, agent, deps)
+            # A lazy query set must be read on the thread that may use the database.
+            return _globs(given) if isinstance(given, Iterable) else given
+
+        return _globs(await threads.call(fetch) or ())
+
+    def access(
+        self, user: User, agent: Agent | None, grants: Globs = (), enabled: Globs | None = None
+    ) -> Access:
+        by_role = (glob for role in user.roles for glob in self._roles.get(role, ()))
+        narrowed = {
+            "enabled_tools": enabled,
+            "the agent's tools": agent.tools if agent else None,
+            "the gate's agents": (self._agents.get(agent.id, ()) if agent else ()) if self._agents else None,
+        }
+        return Access(
+            (*self._allow, *self._users.get(user.id, ()), *by_role, *grants),
+            self._deny,
+            tuple((by, tuple(globs)) for by, globs in narrowed.items() if globs is not None),
+        )
+
+    async def passes_check(self, user: User, agent: Agent | None, tool: Tool, args: dict[str, Any]) -> bool:
+        """The verdict of the host's `check` on these very arguments. It may raise."""
+        verdict = self._check is None or await threads.call(self._check, user, agent, tool, args)
+        return bool(verdict) and not isinstance(verdict, str)  # text is more likely a reason than a yes
+
+
+def _globs(value: Globs) -> tuple[str, ...]:
+    globs = (value,) if isinstance(value, str) else tuple(getattr(v, "name", v) for v in value)
+    if not all(isinstance(glob, str) for glob in globs):
+        raise ConfigError(f"Permissions are lists of tool names or globs such as 'mail.*', not {value!r}.")
+    return globs
+
+
+def _table(table: Mapping[Any, Globs] | None) -> dict[str, tuple[str, ...]]:
+    return {str(key): _globs(globs) for key, globs in (table or {}).items()}

@@ -1,0 +1,55 @@
+"""Phase 6: the reply, from a model call that has no tools."""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from typing import Protocol
+
+from toolaware.dto import ContextBundle, OutcomeSummary
+from toolaware.llm.port import LLM
+from toolaware.phases import material
+from toolaware.tools.results import as_json, cut, share
+from toolaware.turn.turn import Turn
+
+RESULT_CHARS = 8_000
+
+
+class FinalComposer(Protocol):
+    def compose(
+        self, turn: Turn, context: ContextBundle, summary: OutcomeSummary | None
+    ) -> AsyncIterator[str]: ...
+
+
+class LLMComposer:
+    """Shows the model the results themselves beside the summary, so that no figure is paraphrased twice."""
+
+    def __init__(
+        self, llm: str | LLM | None = None, result_chars: int = RESULT_CHARS, document_chars: int = 16_000
+    ) -> None:
+        self._llm, self._result_chars, self._document_chars = llm, result_chars, document_chars
+
+    async def compose(
+        self, turn: Turn, context: ContextBundle, summary: OutcomeSummary | None
+    ) -> AsyncIterator[str]:
+        if isinstance(turn.draft, str):
+            yield turn.draft
+            return
+        documents = turn.documents
+        texts = share([document.text for document in documents], self._document_chars)
+        values = {
+            "user_message": context.user_message or turn.message,
+            "summary": summary and dict(summary),
+            "results": material.results(turn.trace.steps, self._result_chars),
+            "documents": [
+                {
+                    "title": as_json(cut(d.title or "", 300)),
+                    "url": cut(d.url or "", 2000),
+                    "text": as_json(text),
+                }
+                for d, text in zip(documents, texts, strict=True)
+            ],
+            "problems": turn.problems,
+            **material.chat(turn, context),
+        }
+        async with aclosing(turn.stream_text("final_composer", values, llm=self._llm)) as pieces:
+            async for piece in pieces:
+                yield piece

@@ -1,0 +1,208 @@
+"""The front door."""
+
+import os
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, Self, Unpack
+
+from toolaware import assembly
+from toolaware.audit import Tracer
+from toolaware.conversations import Conversations
+from toolaware.dto import Agent, AuditEvent, Event, Status, TurnResult, User
+from toolaware.dto.people import names
+from toolaware.engines import Engine, InProcessEngine
+from toolaware.errors import ConfigError, StoreUnavailable
+from toolaware.guards import PermissionGate, RateLimiter, Redactor, StepLimiter
+from toolaware.guards.screens import Screen
+from toolaware.lifecycle import driving
+from toolaware.lifecycle.opening import Opening, TurnOptions
+from toolaware.lifecycle.turns import Turns
+from toolaware.llm.port import LLM
+from toolaware.phases import ContextBroker, FinalComposer, OutcomeSummarizer, Router, ToolRunner, ToolSelector
+from toolaware.prompts import Prompts
+from toolaware.records import Records
+from toolaware.settings import Settings
+from toolaware.store import Store
+from toolaware.sync import Sync
+from toolaware.tools.registry import Registrable, ToolRegistry
+from toolaware.tools.tool import Tool
+from toolaware.turn.inputs import as_user
+from toolaware.turn.models import Models
+from toolaware.turn.runtime import Runtime
+from toolaware.turn.toolbox import Toolbox
+
+Who = User | str | int | None
+
+
+class ToolAwarePipeline:
+    """Runs guarded, audited, tool-using chat turns. One instance serves all users at once.
+
+    A fault of a model, a tool or the store becomes part of a turn's result; only `ConfigError` and cancellation
+    raise out of `run`. docs/configuration.md describes each keyword.
+    """
+
+    def __init__(
+        self,
+        *,
+        llm: str | LLM | None = None,
+        tools: Registrable | ToolRegistry | None = None,
+        permissions: PermissionGate | None = None,
+        step_limiter: StepLimiter | None = None,
+        rate_limiter: RateLimiter | None = None,
+        redactor: Redactor | None = None,
+        screens: Iterable[Screen] = (),
+        broker: ContextBroker | None = None,
+        router: Router | None = None,
+        selector: ToolSelector | None = None,
+        runner: ToolRunner | None = None,
+        summarizer: OutcomeSummarizer | None = None,
+        composer: FinalComposer | None = None,
+        prompts: str | os.PathLike[str] | Mapping[str, str] | None = None,
+        agents: Iterable[Agent] = (),
+        models: Mapping[str, str | LLM] | None = None,
+        store: str | Store | None = None,
+        engine: Engine | None = None,
+        deps_factory: Callable[[User], Any] | None = None,
+        tracer: Tracer | None = None,
+        settings: Settings | None = None,
+        clock: Callable[[], datetime | float] | None = None,
+    ) -> None:
+        self.settings = settings = settings or Settings()
+        self.registry = assembly.build_registry(tools, permissions)
+        self.agents = {agent.id: agent for agent in agents}
+        self.models = dict(models or {})
+        self._runtime = runtime = Runtime(
+            settings=settings,
+            models=Models(
+                settings, llm, self.models, [a.llm for a in self.agents.values() if a.llm is not None]
+            ),
+            prompts=Prompts(prompts),
+            registry=self.registry,
+            gate=permissions,
+            step_limiter=step_limiter or StepLimiter(settings.max_steps),
+            rate_limiter=rate_limiter or RateLimiter(),
+            redactor=redactor or (Redactor() if settings.redact else None),
+            screens=[screens] if callable(screens) else list(screens),
+            store=assembly.build_store(store),
+            clock=assembly.build_clock(clock),
+            tracer=tracer,
+        )
+        self._phases = assembly.build_phases(
+            settings,
+            runtime.prompts,
+            broker=broker,
+            router=router,
+            selector=selector,
+            runner=runner,
+            summarizer=summarizer,
+            composer=composer,
+        )
+        self._engine = engine or InProcessEngine()
+        if self._engine.durable and not runtime.store.persistent:
+            raise ConfigError(
+                "A durable engine's workers need a store that they share. Pass store='postgresql://...'."
+            )
+        self._turns = Turns(runtime, self._phases, self._engine, self.agents, deps_factory)
+        self.conversations = Conversations(runtime)
+        self.records = Records(runtime)
+        self.sync = Sync(self)
+
+    async def run(self, message: str, **options: Unpack[TurnOptions]) -> TurnResult:
+        """One turn."""
+        return await driving.result(self._turns.start(message, options))
+
+    def run_sync(
+        self, message: str, *, inline_tools: bool = False, **options: Unpack[TurnOptions]
+    ) -> TurnResult:
+        """`run` from sync code. With `inline_tools`, sync tools run on this thread and have no hard timeout."""
+        return driving.wait_for(self.run(message, **options), inline_tools)
+
+    def stream(self, message: str, **options: Unpack[TurnOptions]) -> AsyncGenerator[Event]:
+        """One turn as events, with `done` last. Closing the iterator cancels the turn."""
+        return driving.events(lambda sink: self._turns.start(message, options, sink))
+
+    async def resume(
+        self, correlation_id: str, *, user: Who, approve: Iterable[str] = (), deps: Any = None
+    ) -> TurnResult:
+        """Continue a paused turn. Pending steps that are not in `approve` are declined."""
+        return await driving.result(self._turns.resume(correlation_id, as_user(user), _ids(approve), deps))
+
+    def resume_stream(
+        self, correlation_id: str, *, user: Who, approve: Iterable[str] = (), deps: Any = None
+    ) -> AsyncGenerator[Event]:
+        """`resume` as events."""
+        return driving.events(
+            lambda sink: self._turns.resume(correlation_id, as_user(user), _ids(approve), deps, sink)
+        )
+
+    async def submit(self, message: str, **options: Unpack[TurnOptions]) -> str:
+        """Start a turn in the background and return its id. Raises `EngineUnavailable` if nothing was started."""
+        result = await driving.result(self._turns.start(message, options, submit=True))
+        if result.error and result.error.code in (
+            "duplicate_id",
+            "invalid_id",
+        ):  # a poll could not report these
+            raise ConfigError(f"{result.error.message} Pass another, or none.")
+        return result.correlation_id
+
+    async def poll(self, correlation_id: str, *, user: Who) -> TurnResult:
+        """A turn's result, or `pending`."""
+        return await self._turns.poll(correlation_id, as_user(user))
+
+    def watch(self, correlation_id: str, *, user: Who) -> AsyncGenerator[Event]:
+        """A submitted turn's events from its start, in any process. Closing the iterator leaves the turn running."""
+        return driving.events(lambda sink: self._turns.follow(correlation_id, as_user(user), sink))
+
+    async def cancel(self, correlation_id: str, *, user: Who) -> TurnResult:
+        """Stop a running, queued or paused turn, and return how it ended. A write that has begun finishes."""
+        return await self._turns.cancel(correlation_id, as_user(user))
+
+    async def advance(self, correlation_id: str) -> Status | None:
+        """For a durable engine's worker: run a submitted turn until it pauses or ends. Safe to repeat."""
+        return await driving.result(self._turns.advance(correlation_id))
+
+    async def audit(self, correlation_id: str, *, viewer: User | str | None = None) -> list[AuditEvent]:
+        """A turn's redacted record, in order; empty if there is none that `viewer` may see."""
+        return await self.records.events(correlation_id, viewer=viewer)
+
+    async def tools_for(
+        self, user: Who = None, *, agent: Agent | str | None = None, deps: Any = None
+    ) -> list[Tool]:
+        """The tools that this user may call."""
+        state = Opening(self._runtime, self.agents, "?", {"user": user, "agent": agent, "deps": deps}).state()
+        is_open = not state.refusal and (state.inputs.agent is None or state.inputs.agent.active)
+        return list((await Toolbox(state).open()).values()) if is_open else []
+
+    async def aclose(self) -> None:
+        """End submitted turns, write what is left of the audit, and close servers and connections."""
+        runtime = self._runtime
+        await self._engine.aclose()
+        await runtime.registry.aclose()
+        await runtime.models.aclose()
+        await runtime.audit_log.close()
+        with suppress(StoreUnavailable):
+            async with runtime.storage() as store:
+                await store.aclose()
+
+    def close(self) -> None:
+        driving.wait_for(self.aclose())
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def _ids(approve: Iterable[str]) -> tuple[str, ...]:
+    ids = names(approve) if isinstance(approve, Iterable) else (approve,)  # type: ignore[arg-type]
+    if not all(isinstance(each, str) for each in ids):
+        raise ConfigError("approve takes step ids. Pass approve=[step.id for step in turn.pending].")
+    return ids

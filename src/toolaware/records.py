@@ -1,0 +1,137 @@
+"""Questions to the audit."""
+
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple, TypedDict, Unpack
+
+from toolaware.dto import AuditEvent, TurnSummary, UsageRow, User
+from toolaware.errors import ConfigError, UnknownTurn
+from toolaware.store import TurnFilter
+from toolaware.store.ports import UsageKey
+from toolaware.turn.inputs import as_user, is_id
+from toolaware.turn.runtime import Runtime
+
+MAX_PAGE = 1000
+MAX_COMMENT_CHARS = 5_000
+
+Viewer = User | str | None
+
+
+class Filters(TypedDict, total=False):
+    """`since` is inclusive and `until` is not. A time with no zone is UTC."""
+
+    user: User | str | None
+    tool: str | None
+    status: str | None
+    conversation_id: str | None
+    since: datetime | None
+    until: datetime | None
+
+
+class Page(NamedTuple):
+    """Pass `cursor` to `find` for the next page; it is `None` on the last."""
+
+    turns: list[TurnSummary]
+    cursor: str | None
+
+
+class Records:
+    """`pipeline.records`. With `viewer=`, only that user's own turns exist, unless they have an auditor role."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+
+    async def events(self, correlation_id: str, *, viewer: Viewer = None) -> list[AuditEvent]:
+        await self._runtime.audit_log.flush()
+        async with self._runtime.storage(correlation_id) as store:
+            events = await store.read_audit(correlation_id) if is_id(correlation_id) else []
+        only = self._confined_to(viewer)
+        return [event for event in events if only in (None, event.user_id)]
+
+    async def find(
+        self, *, limit: int = 50, cursor: str | None = None, viewer: Viewer = None, **filters: Unpack[Filters]
+    ) -> Page:
+        """Turns, the latest first."""
+        if not 1 <= limit <= MAX_PAGE:
+            raise ValueError(f"limit is {limit}. Pass 1 to {MAX_PAGE}, and page on with the cursor.")
+        before = _position(cursor) if cursor else None
+        if (where := self._where(filters, viewer)) is None:
+            return Page([], None)
+        async with self._runtime.storage() as store:
+            turns = await store.find_turns(where, limit + 1, before)
+        last = turns[limit - 1] if len(turns) > limit else None
+        return Page(
+            turns[:limit],
+            last and f"{last.started_at.astimezone(UTC):%Y%m%dT%H%M%S.%f}_{last.correlation_id}",
+        )
+
+    async def usage(
+        self, by: UsageKey = "user", *, viewer: Viewer = None, **filters: Unpack[Filters]
+    ) -> list[UsageRow]:
+        """Calls, tokens and cost by `"user"`, `"tool"` or `"model"`."""
+        if by not in ("user", "tool", "model"):
+            raise ValueError(f"by is {by!r}. Pass 'user', 'tool' or 'model'.")
+        if (where := self._where(filters, viewer)) is None:
+            return []
+        async with self._runtime.storage(seconds=None) as store:
+            return await store.total_usage(where, by)
+
+    async def rate(self, correlation_id: str, rating: int, *, user: Viewer, comment: str = "") -> None:
+        """Attach a user's rating, from -1 to 5, to one of their own turns. The latest counts."""
+        if type(rating) is not int or not -1 <= rating <= 5 or len(comment) > MAX_COMMENT_CHARS:
+            raise ValueError(
+                f"A rating is a whole number from -1 to 5, with {MAX_COMMENT_CHARS:,} characters at most."
+            )
+        runtime, events = self._runtime, await self.events(correlation_id)
+        async with runtime.storage(correlation_id) as store:
+            summary = await store.get_summary(correlation_id) if events else None
+        if summary is None or summary.user_id != as_user(user).id:
+            raise UnknownTurn(f"There is no finished turn {correlation_id!r} for this user.")
+        data = runtime.redact({"rating": rating, "comment": comment})
+        fields = {
+            "seq": events[-1].seq + 1,
+            "at": runtime.clock(),
+            "kind": "rating",
+            "phase": None,
+            "data": data,
+        }
+        async with runtime.storage(correlation_id) as store:
+            await store.append_audit(
+                [events[-1].model_copy(update=fields)], [summary.model_copy(update={"rating": rating})]
+            )
+
+    async def prune(self, older_than: timedelta) -> int:
+        """Delete the audit of turns that began longer ago, and paused turns that have expired. Count the former."""
+        runtime = self._runtime
+        async with runtime.storage(seconds=None) as store:
+            await store.delete_turns(expired_by=runtime.time())
+            return await store.prune_audit(TurnFilter(until=runtime.clock() - older_than))
+
+    def _confined_to(self, viewer: Viewer) -> str | None:
+        if viewer is None or set(as_user(viewer).roles) & set(self._runtime.settings.auditor_roles):
+            return None
+        return as_user(viewer).id
+
+    def _where(self, filters: Filters, viewer: Viewer) -> TurnFilter | None:
+        """`None` where nothing can match: the viewer asks for another user's turns."""
+        if unknown := filters.keys() - Filters.__optional_keys__:
+            raise ConfigError(f"{sorted(unknown)} is not a filter. Use {sorted(Filters.__optional_keys__)}.")
+        asked = None if filters.get("user") is None else as_user(filters["user"]).id
+        only = self._confined_to(viewer)
+        if only is not None and asked not in (None, only):
+            return None
+        since, until = (
+            t.replace(tzinfo=t.tzinfo or UTC) if t else None
+            for t in (filters.get("since"), filters.get("until"))
+        )
+        user_id = asked if only is None else only
+        return TurnFilter(
+            user_id, filters.get("tool"), filters.get("status"), filters.get("conversation_id"), since, until
+        )
+
+
+def _position(cursor: str) -> tuple[datetime, str]:
+    stamp, _, correlation_id = cursor.partition("_")
+    try:
+        return datetime.strptime(stamp, "%Y%m%dT%H%M%S.%f").replace(tzinfo=UTC), correlation_id
+    except ValueError:
+        raise ValueError("That is not a cursor. Pass the one from the last page.") from None

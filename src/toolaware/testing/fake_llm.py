@@ -1,0 +1,124 @@
+"""A scripted model for tests."""
+
+import inspect
+import json
+import re
+import threading
+from collections.abc import AsyncIterator
+from dataclasses import replace
+from typing import Any
+
+from pydantic import BaseModel
+
+from toolaware.dto import RouterDecision, ToolPlan
+from toolaware.errors import ModelError, ScriptError
+from toolaware.llm.port import ASK_USER, REPLAN, LLMReply, LLMRequest, ToolCall
+from toolaware.turn.model_calls import CHARS_PER_TOKEN
+from toolaware.turn.parsing import Unreadable, read_dto, read_plan
+
+
+class FakeLLM:
+    """Answers each phase from its script, and keeps the requests in `calls`.
+
+    A script is a string (the raw reply), a dict or DTO, an `LLMReply`, an exception, or a function of the call,
+    each used for every call; or a list of those, used in order. A call with no script fails the test. `price`
+    is in dollars per million input and output tokens.
+    """
+
+    def __init__(
+        self,
+        *,
+        broker: Any = None,
+        router: Any = None,
+        selector: Any = None,
+        summarizer: Any = None,
+        composer: Any = None,
+        model: str = "scripted",
+        price: tuple[float, float] | None = None,
+    ) -> None:
+        scripts = {
+            "broker": broker,
+            "router": router,
+            "selector": selector,
+            "summarizer": summarizer,
+            "composer": composer,
+        }
+        self._scripts = {phase: list(s) if isinstance(s, list | tuple) else s for phase, s in scripts.items()}
+        self._price = price
+        self._lock = threading.Lock()
+        self.model = model
+        self.calls: list[LLMRequest] = []
+
+    def price(self, input_tokens: int, output_tokens: int) -> float | None:
+        return self._price and (input_tokens * self._price[0] + output_tokens * self._price[1]) / 1e6
+
+    async def generate(self, request: LLMRequest) -> AsyncIterator[str | LLMReply]:
+        self.calls.append(request)
+        combined = request.phase == "router" and request.tools
+        reply = await (self._route_and_plan(request) if combined else self._reply(request.phase, request))
+        for piece in re.findall(r"\s*\S+|\s+", reply.text) if request.stream else ():
+            yield piece
+        yield replace(
+            reply,
+            input_tokens=reply.input_tokens or len(request.text) // CHARS_PER_TOKEN + 1,
+            output_tokens=reply.output_tokens or len(reply.text) // CHARS_PER_TOKEN + 1,
+        )
+
+    async def _reply(self, phase: str, request: LLMRequest) -> LLMReply:
+        script = self._scripts.get(phase)
+        with self._lock:
+            if script is None or script == []:
+                state = "has no script for" if script is None else "has used up its script for"
+                raise ScriptError(
+                    f"FakeLLM {state} the {phase}. Pass FakeLLM({phase}=...). The call:\n{request.text}"
+                )
+            answer = script.pop(0) if isinstance(script, list) else script
+        try:
+            if callable(answer) and not isinstance(answer, type):
+                answer = answer(request)
+                answer = await answer if inspect.isawaitable(answer) else answer
+            if isinstance(answer, BaseException | type):
+                raise answer
+        except AssertionError as error:
+            raise ScriptError(f"The {phase}'s script failed: {error}") from error
+        if isinstance(answer, LLMReply | str):
+            return LLMReply(text=answer) if isinstance(answer, str) else answer
+        return LLMReply(text=json.dumps(answer, default=_jsonable, ensure_ascii=False))
+
+    async def _route_and_plan(self, request: LLMRequest) -> LLMReply:
+        """Fast mode's one call, answered as the scripts for the separate phases would have it."""
+        if not await self._needs_tools(request):
+            return (
+                await self._reply("composer", request)
+                if request.may_reply
+                else LLMReply(text="No tool is needed.")
+            )
+        reply = await self._reply("selector", replace(request, phase="selector"))
+        try:
+            return (
+                reply
+                if reply.tool_calls
+                else replace(reply, text="", tool_calls=_calls(read_plan(reply, {})))
+            )
+        except Unreadable:
+            return replace(reply, text="", tool_calls=(ToolCall(request.tools[0].name, reply.text),))
+
+    async def _needs_tools(self, request: LLMRequest) -> bool:
+        for _ in range(2):
+            try:
+                return read_dto((await self._reply("router", request)).text, RouterDecision).needs_tools
+            except Unreadable:
+                continue
+        raise ModelError("The router's script cannot be read.", code="bad_output")
+
+
+def _calls(plan: ToolPlan) -> tuple[ToolCall, ...]:
+    return (
+        *(ToolCall(step.tool_id, step.args) for step in plan.plan_steps),
+        *(ToolCall(ASK_USER, dict(need)) for need in plan.inputs_needed),
+        *([ToolCall(REPLAN)] if plan.replan else []),
+    )
+
+
+def _jsonable(value: Any) -> Any:
+    return value.model_dump(mode="json") if isinstance(value, BaseModel) else str(value)

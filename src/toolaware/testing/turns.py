@@ -1,0 +1,43 @@
+"""A `turn` for testing one phase alone."""
+
+from typing import Any, cast
+
+from toolaware.dto import ToolPlan, ToolResult
+from toolaware.guards import PermissionGate
+from toolaware.lifecycle.opening import Opening, TurnOptions
+from toolaware.pipeline import ToolAwarePipeline
+from toolaware.turn.turn import Turn
+
+
+class LoneTurn(Turn):
+    """With no pipeline around it, it accepts the plan that the built-in runner or the test gives it."""
+
+    _asked: ToolPlan | None = None
+
+    async def accept(self, plan: ToolPlan) -> ToolPlan:
+        """Make a plan's steps callable, as the pipeline does after the selector, and return it with its ids."""
+        self._asked = None
+        return await self._steps.accept(ToolPlan.model_validate(plan))
+
+    async def ask(self, *args: Any, **kwargs: Any) -> Any:
+        answer = await super().ask(*args, **kwargs)
+        if isinstance(answer, ToolPlan):
+            self._asked = answer
+        return answer
+
+    async def call_tool(self, step_id: str) -> ToolResult:
+        if self._asked:
+            await self.accept(self._asked)
+        return await super().call_tool(step_id)
+
+    async def _step_ids(self, plan: ToolPlan) -> list[str]:
+        return await super()._step_ids(plan if plan in self._journal.plans else await self.accept(plan))
+
+
+def make_turn(message: str = "Hello", **keywords: Any) -> LoneTurn:
+    """Takes every keyword of `ToolAwarePipeline` and of `run`. All tools are allowed unless `permissions` is given."""
+    options = {
+        name: keywords.pop(name) for name in TurnOptions.__optional_keys__ - {"llm"} if name in keywords
+    }
+    pipeline = ToolAwarePipeline(**{"permissions": PermissionGate(allow=["*"]), **keywords})
+    return LoneTurn(Opening(pipeline._runtime, pipeline.agents, message, cast(TurnOptions, options)).state())

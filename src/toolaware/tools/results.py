@@ -1,0 +1,169 @@
+"""Turning whatever a tool returns into bounded JSON, and showing it within a budget."""
+
+import dataclasses
+import json
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from datetime import date, time, timedelta
+from enum import Enum
+from typing import Any
+
+from pydantic import BaseModel
+
+from toolaware.dto.base import valid_text
+from toolaware.dto.people import names
+
+MAX_RESULT_CHARS = 1_000_000
+MAX_DEPTH = 32
+SMALL_CHARS = 20_000  # more than this is worked on off the event loop
+HIDDEN = "[hidden]"
+
+
+def normalise(value: Any, limit: int = MAX_RESULT_CHARS) -> tuple[Any, int]:
+    """`value` as plain JSON of about `limit` characters at most, with each cut stated in place, and its size."""
+    walk = _Walk(limit)
+    return walk.plain(value, 0), limit - walk.left
+
+
+def is_small(value: Any) -> bool:
+    """Whether `value` is plain data that is quick to walk. Nothing lazy is touched."""
+    left, stack = SMALL_CHARS, [value]
+    while stack and left > 0:
+        item = stack.pop()
+        if isinstance(item, str):
+            left -= len(item)
+        elif isinstance(item, dict | list | tuple):
+            left -= 10 * len(item)
+            stack.extend((item.values() if isinstance(item, dict) else item) if left > 0 else ())
+        elif not (item is None or isinstance(item, int | float | date)):
+            return False
+    return left > 0
+
+
+class _Walk:
+    def __init__(self, limit: int) -> None:
+        self.left = limit
+        self._parents: set[int] = set()
+
+    def plain(self, value: Any, depth: int) -> Any:
+        self.left -= 4
+        if isinstance(value, Enum):
+            return self.plain(value.value, depth)
+        if isinstance(value, str):
+            text = valid_text(cut(str(value), max(self.left, 100)))
+            self.left -= len(text)
+            return text
+        if value is None or isinstance(value, bool):
+            return value
+        if isinstance(value, int):
+            return int(value) if value.bit_length() < 1000 else "[cut: a number too long to show]"
+        if isinstance(value, float):
+            return float(value) if math.isfinite(value) else str(value)
+        if id(value) in self._parents:
+            return "[cut: a cycle]"
+        if depth >= MAX_DEPTH:
+            return f"[cut: nested deeper than {MAX_DEPTH}]"
+        self._parents.add(id(value))
+        try:
+            return self._compound(value, depth + 1)
+        finally:
+            self._parents.discard(id(value))
+
+    def _compound(self, value: Any, depth: int) -> Any:
+        if isinstance(value, Mapping):
+            return self._pairs(value.items(), depth)
+        if isinstance(value, bytes | bytearray | memoryview):
+            return f"[{len(value):,} bytes of binary data]"
+        if isinstance(value, BaseModel):
+            try:
+                return self.plain(value.model_dump(by_alias=True), depth - 1)
+            except ValueError:  # a cycle
+                return self._pairs(((k, v) for k, v in value if not _excluded(value, k)), depth)
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            return self._pairs(((f.name, getattr(value, f.name)) for f in dataclasses.fields(value)), depth)
+        if hasattr(value, "_asdict"):  # named tuples and database rows keep their names, so that masks apply
+            return self._pairs(value._asdict().items(), depth)
+        if isinstance(value, date | time):
+            return self.plain(value.isoformat(), depth)
+        if isinstance(value, timedelta):
+            return value.total_seconds()
+        if hasattr(value, "tolist"):  # NumPy
+            return self.plain(value.tolist(), depth)
+        if not isinstance(value, Iterable):
+            return self.plain(str(value), depth)
+        items = []
+        for item in value:
+            if self.left <= 0:
+                return [*items, "[cut: more items follow]"]
+            items.append(self.plain(item, depth))
+        return items
+
+    def _pairs(self, pairs: Iterable[tuple[Any, Any]], depth: int) -> dict[str, Any]:
+        fields: dict[str, Any] = {}
+        for key, item in pairs:
+            if self.left <= 0:
+                return {**fields, "…": "[cut: more fields follow]"}
+            name = str(self.plain(key, depth))
+            fields[name] = self.plain(item, depth)
+        return fields
+
+
+def _excluded(model: BaseModel, name: str) -> bool:
+    return bool(getattr(type(model).model_fields.get(name), "exclude", False))
+
+
+def mask(value: Any, masks: Mapping[str, Sequence[str]], roles: Collection[str]) -> Any:
+    """Hide each masked field, at any depth and in any letter case, unless one of its roles is held.
+
+    A dotted name such as `patient.ssn` hides the field only under that parent.
+    """
+    paths = [
+        (*field.casefold().split("."),)
+        for field, allowed in masks.items()
+        if not set(names(allowed)) & set(roles)
+    ]
+
+    def walk(node: Any, above: tuple[str, ...]) -> Any:
+        if isinstance(node, list):
+            return [walk(item, above) for item in node]
+        if isinstance(node, str) and node.lstrip()[:1] in (
+            "{",
+            "[",
+        ):  # JSON that the tool had already encoded
+            try:
+                decoded = normalise(json.loads(node))[0]
+            except (ValueError, RecursionError):
+                return node
+            masked = walk(decoded, above)
+            return node if masked == decoded else as_json(masked)
+        if not isinstance(node, dict):
+            return node
+        shown = {}
+        for key, item in node.items():
+            here = (*above, *key.casefold().split("."))
+            shown[key] = HIDDEN if any(here[-len(path) :] == path for path in paths) else walk(item, here)
+        return shown
+
+    return walk(value, ()) if paths else value
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def cut(text: str, limit: int) -> str:
+    """`text`, or its start with the cut stated. It ends between words if it can, to leave no piece of a secret."""
+    if len(text) <= limit:
+        return text
+    end = max(text.rfind(sign, max(limit - 200, limit // 2), limit + 1) for sign in ' \n",')
+    kept = text[: end if end > 0 else limit]
+    return f"{kept} [cut: {len(kept):,} of {len(text):,} characters shown]"
+
+
+def share(texts: Sequence[str], budget: int) -> list[str]:
+    """Cut the longest texts until all fit `budget`, so that one large result cannot crowd out the rest."""
+    limits, left = {}, budget
+    for position, index in enumerate(sorted(range(len(texts)), key=lambda i: len(texts[i]))):
+        limits[index] = min(len(texts[index]), left // (len(texts) - position))
+        left -= limits[index]
+    return [cut(text, limits[index]) for index, text in enumerate(texts)]

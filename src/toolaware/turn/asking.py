@@ -1,0 +1,150 @@
+"""Getting a DTO out of a model: parse, check, and ask once more with the error."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+
+from toolaware.dto import ToolPlan
+from toolaware.errors import ModelError
+from toolaware.llm.names import wire_names
+from toolaware.llm.port import ASK_USER, LLM, REPLAN, LLMReply, LLMRequest, PromptMessage, ToolSpec
+from toolaware.tools.results import as_json, cut, normalise
+from toolaware.tools.schema import subschemas
+from toolaware.turn.model_calls import ModelCalls
+from toolaware.turn.parsing import NoCalls, Unreadable, read_dto, read_plan
+from toolaware.turn.plans import Plans
+from toolaware.turn.state import TurnState
+
+M = TypeVar("M", bound=BaseModel)
+
+_TEXT = {"type": "string"}
+ASK_USER_SPEC = ToolSpec(
+    ASK_USER,
+    "Ask the user for a required argument that they have not given.",
+    {
+        "type": "object",
+        "properties": {"tool_id": _TEXT, "arg": _TEXT, "question": _TEXT},
+        "required": ["tool_id", "arg", "question"],
+    },
+)
+REPLAN_SPEC = ToolSpec(
+    REPLAN,
+    "Add after other calls if you must read their results before you can choose the next ones.",
+    {"type": "object", "properties": {}},
+)
+_CALL_OPENERS = ("<tool_call>", "{", '[{"', "[\n", "```json", "[TOOL_CALLS]")
+
+
+@cache
+def schema_of(output: type[BaseModel]) -> dict[str, Any]:
+    schema = output.model_json_schema()
+    for part in subschemas(schema):
+        part.pop("title", None)
+    schema.pop("description", None)  # the docstring is for programmers
+    return {**schema, "title": output.__name__}
+
+
+class Asking:
+    def __init__(self, state: TurnState, calls: ModelCalls, plans: Plans) -> None:
+        self._state, self._calls, self._plans = state, calls, plans
+
+    async def for_dto(self, request: LLMRequest, llm: LLM, output: type[M]) -> M:
+        async def read(reply: LLMReply) -> tuple[M, list[str]]:
+            return self._restored(read_dto(reply.text, output)), []
+
+        request = replace(request, schema=schema_of(output))
+        return await self._repairing(request, llm, await self._calls.complete(request, llm), read)
+
+    async def for_plan(self, request: LLMRequest, llm: LLM, reply: LLMReply | None = None) -> ToolPlan:
+        names = {wire: name for name, wire in wire_names(spec.name for spec in request.tools).items()}
+
+        async def read(reply: LLMReply) -> tuple[ToolPlan, list[str]]:
+            plan = await self._plans.prepare(self._restored(read_plan(reply, names)))
+            return plan, await self._plans.problems(plan)
+
+        try:
+            return await self._repairing(
+                request, llm, reply or await self._calls.complete(request, llm), read
+            )
+        except ModelError as error:
+            if isinstance(error.__cause__, NoCalls):  # it was asked twice, and has no use for any tool
+                return ToolPlan()
+            raise
+
+    async def for_plan_or_reply(
+        self, request: LLMRequest, llm: LLM, write: Callable[[str], None]
+    ) -> ToolPlan | str:
+        """One call that plans or answers. Its prose goes to `write` as it comes; a call written as text does not."""
+        pieces: list[str] = []
+        is_prose = False
+
+        def on_text(piece: str) -> None:
+            nonlocal is_prose
+            pieces.append(piece)
+            if not is_prose:
+                piece = "".join(pieces)
+                is_prose = not any(opener.startswith(piece[: len(opener)]) for opener in _CALL_OPENERS)
+            if is_prose and request.may_reply:
+                write(piece)
+
+        reply = await self._calls.complete(request, llm, on_text)
+        text = "".join(pieces)
+        if reply.tool_calls or not text.strip() or (not is_prose and _names_a_tool(reply, request.tools)):
+            return await self.for_plan(
+                replace(request, phase="selector", stream=False, may_reply=False), llm, reply
+            )
+        if request.may_reply and not is_prose:
+            write(text)
+        return text
+
+    def _restored(self, value: M) -> M:
+        if not self._state.masking:
+            return value
+        return type(value).model_validate(self._calls.restore(value.model_dump(by_alias=True)))
+
+    async def _repairing(
+        self,
+        request: LLMRequest,
+        llm: LLM,
+        reply: LLMReply,
+        read: Callable[[LLMReply], Awaitable[tuple[M, list[str]]]],
+    ) -> M:
+        """What was read, even with problems left: each step is judged again before it runs."""
+        state, value = self._state, None
+        for may_retry in (True, False) if state.runtime.settings.retry_parse else (False,):
+            try:
+                value, problems = await read(reply)
+            except Unreadable as error:
+                unreadable, problems = error, [str(error)]
+            state.record(
+                "validation",
+                phase=request.phase,
+                verdict="refuse" if problems else "allow",
+                problems=problems,
+            )
+            if not problems or not may_retry:
+                break
+            complaint = (
+                f"That cannot be used: {'; '.join(problems[:10])}. Give the whole answer again, corrected."
+            )
+            retry = (PromptMessage("assistant", _quoted(reply)), PromptMessage("user", complaint))
+            reply = await self._calls.complete(replace(request, messages=request.messages + retry), llm)
+        if value is None:
+            raise ModelError(
+                f"The model's answer cannot be read: {unreadable}.", code="bad_output"
+            ) from unreadable
+        return value
+
+
+def _names_a_tool(reply: LLMReply, tools: Sequence[ToolSpec]) -> bool:
+    """Whether text that looks like JSON is a call, and not JSON that the user asked for."""
+    names = wire_names(tool.name for tool in tools)
+    return "<tool_call>" in reply.text or any(f'"{name}"' in reply.text for name in (*names, *names.values()))
+
+
+def _quoted(reply: LLMReply) -> str:
+    calls = [{"name": call.name, "arguments": call.arguments} for call in reply.tool_calls]
+    return cut(as_json(normalise(calls)[0]) if calls else reply.text.strip() or "(nothing)", 4000)

@@ -1,0 +1,215 @@
+"""Calling a tool's function: timeouts, threads, retries and the cache. Every guard has passed by now."""
+
+import asyncio
+import inspect
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import Any
+
+from toolaware import background, threads
+from toolaware.audit import describe
+from toolaware.dto import ErrorCode
+from toolaware.errors import OutcomeUnknown, ScriptError, ToolError
+from toolaware.lru import LRU
+from toolaware.tools.results import SMALL_CHARS, as_json, is_small, normalise
+from toolaware.tools.tool import Tool
+from toolaware.turn.retries import Again, retrying
+from toolaware.turn.state import TurnState
+
+CACHED_PER_USER = 32
+MAX_CACHED_CHARS = 5 * SMALL_CHARS
+
+_CONNECTION_ERRORS = {"ConnectionError", "TimeoutError", "TransportError", "Timeout", "ClientConnectionError"}
+_NO_ANSWER = {"TimeoutError", "ReadTimeout", "ReadError", "RemoteProtocolError", "ConnectionResetError"}
+
+
+@dataclass
+class Outcome:
+    """`error` is for the model and the user; `detail` is for the audit alone."""
+
+    value: Any = None
+    size: int = 0
+    code: ErrorCode | None = None
+    error: str | None = None
+    detail: str | None = None
+    retry_after: float | None = None
+    attempts: int = 0
+    from_tool: bool = False  # whether `value` or `error` is the tool's own text
+    hidden: list[str] = field(default_factory=list)
+
+
+class _TimedOut(Exception):
+    def __init__(self, seconds: float, started: bool) -> None:
+        super().__init__(f"no answer in {seconds:.3g} s")
+        self.started = started
+
+
+class Invocation:
+    def __init__(self, state: TurnState, tool: Tool, step_id: str, args: dict[str, Any]) -> None:
+        self._state, self._tool, self._step_id, self._args = state, tool, step_id, args
+        self._outcome = Outcome()
+        self._thread: Future[Any] | None = None
+        self._loop = asyncio.get_running_loop()
+        self._context = state.tool_context(
+            idempotency_key=f"{state.correlation_id}:{step_id}",
+            _on_progress=self._progress,
+            _on_secret=self._hide,
+        )
+
+    async def run(self) -> Outcome:
+        """Only cancellation raises."""
+        outcome = self._outcome
+        try:
+            outcome.value, outcome.size = await (self._cached() if self._tool.cache_seconds else self._call())
+            outcome.from_tool = True
+        except ScriptError:
+            raise
+        except Exception as error:
+            self._fail(error)
+        if not self._tool.read_only and (
+            cache := self._state.runtime.cached_results.get(self._context.user.id)
+        ):
+            cache.clear()
+        return outcome
+
+    async def _cached(self) -> tuple[Any, int]:
+        context, runtime = self._context, self._state.runtime
+        if not context.user.id:  # turns with no user cannot be told apart
+            return await self._call()
+        bound = [repr(await threads.call(fill, context)) for fill in self._tool.bind.values()]
+        key = (self._tool, context.agent and context.agent.id, as_json(sorted(self._args.items())), *bound)
+        caches = runtime.cached_results
+        cache = caches.get(context.user.id) or caches.put(context.user.id, LRU(CACHED_PER_USER))
+        if (entry := cache.get(key)) and entry[0] > runtime.time():
+            self._state.record("cache_hit", step_id=self._step_id, tool_id=self._tool.name)
+            for secret in entry[2]:
+                self._hide(secret)
+            return deepcopy(entry[1])  # type: ignore[no-any-return]
+        result = await self._call()
+        if result[1] <= MAX_CACHED_CHARS:
+            cache.put(
+                key, (runtime.time() + self._tool.cache_seconds, deepcopy(result), self._outcome.hidden)
+            )
+        return result
+
+    async def _call(self) -> tuple[Any, int]:
+        return await retrying(self._attempt, self._state.work_deadline)
+
+    async def _attempt(self) -> tuple[Any, int]:
+        self._outcome.attempts += 1
+        try:
+            return await self._within_timeout()
+        except Exception as error:
+            still_runs = self._thread is not None and not self._thread.done()
+            if self._tool.read_only and not still_runs and _is_passing(error):
+                self._state.record("tool_attempt_failed", step_id=self._step_id, error=describe(error))
+                raise Again(error, _retry_after(error)) from None
+            raise
+
+    async def _within_timeout(self) -> tuple[Any, int]:
+        state, tool = self._state, self._tool
+        timeout = tool.timeout or state.runtime.settings.tool_timeout
+        seconds = max(0.0, min(timeout, state.work_deadline - time.monotonic()))
+        inline = not tool.is_async and threads.inline_jobs.get() is not None
+        task = background.detach(self._handle())
+        try:
+            await asyncio.wait([task], timeout=None if inline else seconds)
+        except asyncio.CancelledError:
+            task.cancel()
+            raise
+        if task.done():
+            return task.result()
+        started = not (self._thread and self._thread.cancel())
+        if tool.read_only or not started:
+            task.cancel()
+            task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        else:
+            # The turn stops waiting, but a write keeps all of its own time, and what became of it is recorded.
+            if tool.is_async:
+                self._loop.call_later(timeout - seconds, task.cancel)
+            task.add_done_callback(self._record_late)
+        raise _TimedOut(seconds, started)
+
+    async def _handle(self) -> tuple[Any, int]:
+        tool = self._tool
+
+        def call() -> Any:
+            return tool.handler(**tool.keywords(deepcopy(self._args), self._context))
+
+        def call_and_read() -> Any:
+            # A lazy result, such as a query set, is read on the thread that made it.
+            return value if inspect.isawaitable(value := call()) else normalise(value)
+
+        try:
+            if not tool.is_async:
+                self._thread = tool.threads.submit(call_and_read)
+                if not inspect.isawaitable(started := await asyncio.wrap_future(self._thread)):
+                    return started  # type: ignore[no-any-return]
+            value = await (call() if tool.is_async else started)
+        except (SystemExit, asyncio.CancelledError) as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            raise RuntimeError(f"the tool raised {type(error).__name__}") from None
+        return normalise(value) if is_small(value) else await asyncio.to_thread(normalise, value)
+
+    def _fail(self, error: Exception) -> None:
+        outcome, is_write = self._outcome, not self._tool.read_only
+        outcome.code, outcome.detail, outcome.retry_after = "tool_error", describe(error), _retry_after(error)
+        if isinstance(error, ToolError):
+            outcome.error, outcome.from_tool = normalise(str(error), SMALL_CHARS)[0], True
+        elif isinstance(error, _TimedOut):
+            outcome.code, outcome.error = "timeout", f"The tool gave {error}."
+        else:
+            outcome.error = f"The tool raised {type(error).__name__}."
+        unanswered = error.started if isinstance(error, _TimedOut) else bool(_kinds(error) & _NO_ANSWER)
+        if is_write and (unanswered or isinstance(error, OutcomeUnknown)):
+            outcome.code = "outcome_unknown"
+            outcome.error = f"{outcome.error} It may or may not have taken effect."
+
+    def _record_late(self, task: asyncio.Task[tuple[Any, int]]) -> None:
+        if not task.cancelled():
+            error = task.exception()
+            detail = describe(error) if error else None
+            self._state.record("tool_finished_late", step_id=self._step_id, success=not error, error=detail)
+            background.detach(self._state.flush_audit())
+
+    def _hide(self, secret: str) -> None:
+        self._outcome.hidden.append(secret)
+        self._state.vault.add_secret(secret)
+
+    def _progress(self, message: str, done: float | None, total: float | None) -> None:
+        def emit() -> None:
+            text = self._state.vault.strip_secrets(normalise(message, 1000)[0])
+            ids = {"step_id": self._step_id, "tool_id": self._tool.name}
+            self._state.emit("tool_progress", message=text, progress=done, total=total, **ids)
+
+        with suppress(RuntimeError):  # an abandoned function can outlive the loop
+            self._loop.call_soon_threadsafe(emit)
+
+
+def _kinds(error: Exception) -> set[str]:
+    """Class names, so that httpx, requests and aiohttp are understood without being imported."""
+    return {kind.__name__ for kind in type(error).__mro__}
+
+
+def _is_passing(error: Exception) -> bool:
+    if isinstance(error, ToolError):
+        return error.retryable
+    carriers = (error, getattr(error, "response", None))
+    statuses = (getattr(carrier, name, None) for carrier in carriers for name in ("status_code", "status"))
+    if status := next((status for status in statuses if isinstance(status, int)), None):
+        return status == 429 or status >= 500
+    return isinstance(error, _TimedOut) or bool(_kinds(error) & _CONNECTION_ERRORS)
+
+
+def _retry_after(error: Exception) -> float | None:
+    headers = getattr(getattr(error, "response", error), "headers", None) or {}
+    get: Callable[[str], Any] = getattr(headers, "get", lambda name: None)
+    try:
+        return float(getattr(error, "retry_after", None) or get("Retry-After"))
+    except (TypeError, ValueError):
+        return None

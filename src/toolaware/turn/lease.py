@@ -1,0 +1,91 @@
+"""One process's hold on a turn. Every change is a compare-and-set, so there is never a second owner."""
+
+import asyncio
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from toolaware.errors import StoreUnavailable
+from toolaware.store import TurnRecord
+from toolaware.turn.runtime import Runtime
+
+BEATS_PER_LEASE = 6
+SWEEP_SECONDS = 60.0
+
+
+class LeaseLost(StoreUnavailable):
+    """Somebody else has the turn."""
+
+
+class Lease:
+    """`record` is the turn as last seen; version 0 means that the store has none yet."""
+
+    def __init__(self, runtime: Runtime, record: TurnRecord) -> None:
+        self._runtime = runtime
+        self._owner = uuid.uuid4().hex
+        self._lock = asyncio.Lock()
+        self._heartbeat: asyncio.Task[None] | None = None
+        self._held = False
+        self.record = record
+        self.lost = False
+        self.on_stop: Callable[[], None] = lambda: None  # the turn was taken over, or asked to cancel
+
+    async def commit(self, **changes: Any) -> None:
+        """Take or renew the lease, with these changes. Raises `StoreUnavailable` if they were not stored."""
+        runtime, correlation_id = self._runtime, self.record.correlation_id
+        async with self._lock:
+            while not self.lost:
+                record = self._next(changes)
+                async with runtime.storage(correlation_id) as store:
+                    saved = await store.save_turn(record)
+                    stored = record if saved else await store.load_turn(correlation_id)
+                # If it is still ours, a cancel request moved it on, or a commit whose answer never came.
+                if stored is None or not (saved or stored.owner == self._owner):
+                    self.lost = True
+                    break
+                self.record, self._held = stored, True
+                if saved:
+                    break
+        if self._held and (self.lost or self.record.cancel_requested):
+            self.on_stop()
+        if self.lost:
+            raise LeaseLost(f"Another process has turn {correlation_id}.")
+        if self.record.state == "running" and self._heartbeat is None:
+            self._heartbeat = asyncio.create_task(self._beat())
+
+    def _next(self, changes: dict[str, Any]) -> TurnRecord:
+        settings, now = self._runtime.settings, self._runtime.time()
+        state = changes.get("state", "running")
+        fields = {
+            "version": self.record.version + 1,
+            "state": state,
+            "owner": self._owner,
+            "lease_until": now + settings.lease,
+            "expires_at": now + (settings.result_ttl if state == "ended" else settings.approval_ttl),
+        }
+        return replace(self.record, **{**fields, **changes})
+
+    async def _beat(self) -> None:
+        while not self.lost:
+            await asyncio.sleep(self._runtime.settings.lease / BEATS_PER_LEASE)
+            with suppress(StoreUnavailable):
+                await self.commit()
+
+    def let_go(self) -> None:
+        """Stop renewing."""
+        if self._heartbeat:
+            self._heartbeat.cancel()
+        self.on_stop = lambda: None
+
+    async def release(self, **changes: Any) -> None:
+        """The last commit. Now and then it also deletes the records that have expired."""
+        self.let_go()
+        await self.commit(**changes)
+        runtime = self._runtime
+        if (now := runtime.time()) >= runtime.next_sweep:
+            runtime.next_sweep = now + SWEEP_SECONDS
+            with suppress(StoreUnavailable):
+                async with runtime.storage(self.record.correlation_id) as store:
+                    await store.delete_turns(expired_by=now)

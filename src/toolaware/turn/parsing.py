@@ -1,0 +1,169 @@
+"""Reading what a model wrote. Repairs here never guess: text that was cut off stays unreadable."""
+
+import ast
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from toolaware.dto import InputNeeded, PlanStep, ToolPlan
+from toolaware.llm.port import ASK_USER, REPLAN, LLMReply
+from toolaware.tools.results import normalise
+from toolaware.tools.schema import location
+
+M = TypeVar("M", bound=BaseModel)
+
+_OPEN, _CLOSE = "<think>", "</think>"
+_JSON_START = re.compile(r"""\{\s*["'}]|\[\s*[{\]]""")
+_STRING = r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'"""
+_BRACKETS = re.compile(rf"""{_STRING}|[\[\]{{}}"']""", re.DOTALL)
+_LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*[\]}}])", re.DOTALL)
+_NOTHING = re.compile(r"\W*(?:none\W*)?", re.IGNORECASE)
+
+
+class Unreadable(Exception):
+    """The message is written for the model, which may be asked to try again."""
+
+
+class NoCalls(Unreadable):
+    """The reply is prose."""
+
+
+class _Call(NamedTuple):
+    name: str
+    arguments: Any
+    why: str = ""
+
+
+class Thinking:
+    """Drops a leading `<think>…</think>` from text as it streams."""
+
+    def __init__(self) -> None:
+        self._held: str | None = ""
+
+    def feed(self, text: str) -> str:
+        if self._held is None:
+            return text
+        held = (self._held + text).lstrip()
+        while held.startswith(_OPEN) and _CLOSE in held:
+            held = held.partition(_CLOSE)[2].lstrip()
+        if held.startswith(_OPEN):
+            self._held = _OPEN + held.removeprefix(_OPEN)[-len(_CLOSE) :]
+        else:
+            self._held = held if _OPEN.startswith(held) else None
+        return held if self._held is None else ""
+
+    def finish(self) -> str:
+        return "" if not self._held or self._held.startswith(_OPEN) else self._held
+
+
+def json_values(text: str) -> Iterator[Any]:
+    """Each object or list in `text`, in fences or among sentences, but never a part of a broken one."""
+    position = 0
+    while start := _JSON_START.search(text, position):
+        depth = 0
+        for token in _BRACKETS.finditer(text, start.start()):
+            depth += (token[0] in ("{", "[")) - (token[0] in ("}", "]"))
+            if depth == 0 or token[0] in ('"', "'"):
+                break
+        if depth:
+            raise Unreadable("the JSON is not complete")
+        position = token.end()
+        yield _decode(text[start.start() : position])
+
+
+def _decode(text: str) -> Any:
+    try:
+        return json.loads(_LAST_COMMA.sub(lambda match: match[1] or "", text), strict=False)
+    except (ValueError, RecursionError) as error:
+        try:
+            return ast.literal_eval(text)
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            raise Unreadable(f"the JSON is not valid ({error})") from None
+
+
+def _answer(text: str) -> str:
+    """`text` after its reasoning. Some chat templates open the `<think>` themselves, so only its end shows."""
+    before, closed, after = text.partition(_CLOSE)
+    return after if closed and not before.lstrip().startswith(("{", "[", "`")) else Thinking().feed(text)
+
+
+def _validated(output: type[M], value: Any) -> M:
+    try:
+        return output.model_validate(_without_nulls(value, output))
+    except ValidationError as error:
+        raise Unreadable("; ".join(f"{location(e['loc'])}: {e['msg']}" for e in error.errors()[:5])) from None
+
+
+def _without_nulls(value: Any, output: type[BaseModel]) -> Any:
+    if not isinstance(value, dict):
+        return value
+    required = {name for name, field in output.model_fields.items() if field.is_required()}
+    return {key: item for key, item in normalise(value)[0].items() if item is not None or key in required}
+
+
+def read_dto(text: str, output: type[M]) -> M:
+    problem = Unreadable("it holds no JSON object")
+    for value in json_values(_answer(text)):
+        try:
+            return _validated(output, value)
+        except Unreadable as error:
+            problem = error
+    raise problem
+
+
+def read_plan(reply: LLMReply, names: Mapping[str, str]) -> ToolPlan:
+    """A plan from native calls, calls written as text, or the DTO's own JSON. `names` maps wire names back."""
+    calls = [_Call(c.name, c.arguments) for c in reply.tool_calls] or _written_calls(_answer(reply.text))
+    steps, needs, replan = [], [], False
+    for call in calls:
+        name, args = names.get(call.name, call.name), _arguments(call)
+        if name == REPLAN:
+            replan = True
+        elif name == ASK_USER:
+            need = _validated(InputNeeded, args)
+            needs.append(need.model_copy(update={"tool_id": names.get(need.tool_id, need.tool_id)}))
+        else:
+            steps.append(_validated(PlanStep, {"tool_id": name, "args": args, "why": call.why}))
+    return ToolPlan(plan_steps=steps, inputs_needed=needs, replan=replan)
+
+
+def _written_calls(text: str) -> list[_Call]:
+    values = list(json_values(text))
+    if not values and not _NOTHING.fullmatch(text):
+        raise NoCalls("it holds no tool call. Call the tools, or answer NONE if no tool is of use")
+    calls: list[_Call] = []
+    while values:
+        value = values.pop(0)
+        if isinstance(value, list):
+            values[:0] = value
+        elif not isinstance(value, dict):
+            raise Unreadable("a call must be an object with `name` and `arguments`")
+        elif isinstance(name := value.get("name", value.get("tool_id")), str):
+            arguments = value.get("arguments", value.get("args", value.get("parameters")))
+            calls.append(_Call(name, arguments, str(value.get("why") or "")))
+        elif value.keys() <= {*ToolPlan.model_fields, "selected_tool_ids"} or "plan_steps" in value:
+            needs = value.get("inputs_needed") or []
+            values[:0] = [
+                value.get("plan_steps") or [],
+                [
+                    {"name": ASK_USER, "args": need}
+                    for need in (needs if isinstance(needs, list) else [needs])
+                ],
+                [{"name": REPLAN}] if value.get("replan") is True else [],
+            ]
+        else:
+            values.insert(0, value.get("tool_calls", value.get("function")))
+    return calls
+
+
+def _arguments(call: _Call) -> Any:
+    args = call.arguments
+    for _ in range(3):  # encoded once is the rule; twice happens
+        if isinstance(args, str):
+            args = _decode(args) if args.strip() else None
+    if not isinstance(args, Mapping | None):
+        raise Unreadable(f"the arguments of {call.name} are not an object")
+    return dict(args or {})

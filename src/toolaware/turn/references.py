@@ -1,0 +1,103 @@
+"""`{{s1.events[0].id}}`: a path into an earlier step's result."""
+
+import re
+from collections.abc import Callable, Container, Iterator, Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from toolaware.tools.results import as_json
+
+MAX_ARGUMENT_CHARS = 200_000
+
+_REFERENCE = re.compile(r"\{\{ ?((?:prev\.)?s\d{1,6})((?: ?[.\[|][^{}]{0,500})?) ?\}\}")
+# Paths select and never compute: no function, and no multi-select, whose output can grow exponentially.
+_SELECTING = frozenset(
+    (
+        *("field", "subexpression", "index_expression", "index", "slice", "pipe", "identity", "current"),
+        *("projection", "value_projection", "filter_projection", "flatten"),
+        *("comparator", "literal", "and_expression", "or_expression", "not_expression"),
+    )
+)
+
+
+class Unfilled(Exception):
+    """A reference has nothing to give."""
+
+
+class BadReference(Exception):
+    """A reference cannot be used as it is written."""
+
+
+class Reference(NamedTuple):
+    source: str
+    path: str
+
+    def __str__(self) -> str:
+        return self.source + self.path.rstrip()
+
+
+def references(value: Any, sources: Container[str]) -> Iterator[Reference]:
+    """The references in `value`. Braces that name none of `sources` are plain text."""
+    if isinstance(value, str):
+        yield from (Reference(*m.groups()) for m in _REFERENCE.finditer(value) if m[1] in sources)
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from references(item, sources)
+
+
+@lru_cache(maxsize=512)
+def compile_path(reference: Reference) -> Callable[[Any], Any]:
+    import jmespath
+
+    try:
+        expression = jmespath.compile(f"result{reference.path}")
+    except (ValueError, RecursionError):
+        raise BadReference(f'{reference} is not a valid JMESPath; quote odd field names as ."a b"') from None
+    nodes: list[Any] = [expression.parsed]
+    while nodes:
+        if isinstance(node := nodes.pop(), dict):
+            if node["type"] not in _SELECTING:
+                raise BadReference(
+                    f"{reference} may use only fields, indexes, slices, projections and filters"
+                )
+            nodes += node["children"]
+    return lambda result: expression.search({"result": result})
+
+
+def fill(args: dict[str, Any], results: Mapping[str, Any]) -> dict[str, Any]:
+    """`args` with each reference into `results` replaced, in one pass: what is filled in is never scanned."""
+    room = MAX_ARGUMENT_CHARS - len(as_json(args))
+
+    def look_up(match: re.Match[str]) -> Any:
+        nonlocal room
+        reference = Reference(*match.groups())
+        try:
+            value = compile_path(reference)(results[reference.source])
+        except (TypeError, ValueError, RecursionError):  # such as text compared with a number, or a zero step
+            value = None
+        if value is None or value in ("", [], {}):
+            raise Unfilled(f"There is nothing at {reference}.")
+        room -= len(as_json(value))
+        if room < 0:
+            raise BadReference(
+                f"{reference} makes the arguments longer than {MAX_ARGUMENT_CHARS:,} characters"
+            )
+        return value
+
+    def in_text(match: re.Match[str]) -> str:
+        value = look_up(match) if match[1] in results else match[0]
+        return value if isinstance(value, str) else as_json(value)
+
+    def walk(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: walk(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [walk(item) for item in value]
+        if not isinstance(value, str) or "{{" not in value:
+            return value
+        whole = _REFERENCE.fullmatch(value)
+        return look_up(whole) if whole and whole[1] in results else _REFERENCE.sub(in_text, value)
+
+    if room < 0:
+        raise BadReference(f"the arguments are longer than {MAX_ARGUMENT_CHARS:,} characters")
+    return dict(walk(args))

@@ -1,0 +1,169 @@
+"""One running turn: its journal, and where its events, record and checkpoints go."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+from toolaware.audit import Recorder, SpanKind, describe
+from toolaware.dto import Event, TurnError, TurnSummary
+from toolaware.dto.base import SecretFilter
+from toolaware.dto.result import EventType
+from toolaware.errors import ConfigError, StoreUnavailable
+from toolaware.llm.port import LLM
+from toolaware.logs import enabled, log
+from toolaware.redaction.vault import Vault
+from toolaware.store import TurnRecord
+from toolaware.tools.context import ToolContext
+from toolaware.tools.results import SMALL_CHARS, normalise
+from toolaware.turn.inputs import Refusal
+from toolaware.turn.journal import JOURNAL_VERSION, Journal
+from toolaware.turn.lease import Lease
+from toolaware.turn.models import PHASES
+from toolaware.turn.runtime import Runtime
+
+T = TypeVar("T")
+Sink = Callable[[Event], None]
+
+REPLY_SHARE = 0.25  # of the turn's timeout, kept for the reply
+
+_LOG_LEVELS = {"fault": logging.WARNING, "turn_started": logging.INFO, "turn_finished": logging.INFO}
+_LOGGED = ("status", "code", "error", "guard", "verdict", "step_id", "tool_id", "error_code", "elapsed_ms")
+
+
+class _NoVault:
+    """Stands in for the vault when `redact` is off."""
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        return {"unfinished": lambda text: 0, "state": lambda: None}.get(name, lambda value: value)  # type: ignore[return-value]
+
+
+class TurnState:
+    def __init__(
+        self,
+        runtime: Runtime,
+        journal: Journal,
+        record: TurnRecord,
+        deps: Any = None,
+        sink: Sink | None = None,
+    ) -> None:
+        self.runtime, self.journal, self.inputs = runtime, journal, journal.inputs
+        self.correlation_id = record.correlation_id
+        self.deps, self.sink = deps, sink
+        self.lease = Lease(runtime, record)
+        self.phase: str | None = None
+        self.phase_timeout: asyncio.Timeout | None = None
+        self.retriever: Callable[..., Any] | None = None
+        self.refusal: Refusal | None = None  # found early, but screens have the first word
+        self.stopping = False
+        self.closed = False
+        self.bulk = len(self.inputs.message)  # roughly how much text waits to be redacted
+        redactor = runtime.redactor
+        self.vault: Vault = redactor.vault(journal.vault) if redactor else _NoVault()  # type: ignore[assignment]
+        self.masking = bool(redactor and redactor.mask_for_model)
+        self.secret_filter = SecretFilter(self.vault.strip_secrets)
+        self.recorder = Recorder(self.correlation_id, self.inputs.user.id, runtime.clock, journal.audit_seq)
+        self.chosen_model = runtime.models.get(self.inputs.model) if self.inputs.model else None
+        self.started = time.monotonic()
+        self.allow_time(
+            self.chosen_model, *(() if self.chosen_model else map(runtime.models.for_phase, PHASES))
+        )
+
+    def allow_time(self, *models: LLM | None) -> None:
+        """Set the deadlines. Unless the host set `timeout`, a slow model gets the time that it says it needs."""
+        settings = self.runtime.settings
+        timeout = settings.timeout
+        if "timeout" not in settings.model_fields_set:
+            timeout = max(timeout, *(getattr(llm, "turn_timeout", None) or 0 for llm in models))
+        self.deadline = self.started + timeout
+        self.work_deadline = self.deadline - timeout * REPLY_SHARE
+
+    def tool_context(self, **step: Any) -> ToolContext:
+        inputs = self.inputs
+        return ToolContext(
+            inputs.user, inputs.agent, self.deps, self.correlation_id, inputs.conversation_id, **step
+        )
+
+    def emit(self, type: EventType, **fields: Any) -> None:
+        if self.sink and not self.closed:
+            event = Event(type=type, correlation_id=self.correlation_id, **fields)
+            event._secrets = self.secret_filter
+            self.sink(event)
+
+    def record(self, kind: str, phase: str | None = None, **data: Any) -> None:
+        """Add an audit event, and a log line that holds none of its content."""
+        phase = phase or self.phase
+        if self.runtime.settings.audit:
+            self.recorder.add(kind, phase, data)
+        if enabled(level := _LOG_LEVELS.get(kind, logging.DEBUG)):
+            fields = self.vault.redact({name: data[name] for name in _LOGGED if data.get(name) is not None})
+            log(level, kind, correlation_id=self.correlation_id, phase=phase, **fields)
+
+    def verdict(self, guard: str, passed: bool, **data: Any) -> bool:
+        self.record("guard", guard=guard, verdict="allow" if passed else "refuse", **data)
+        return passed
+
+    def fault(self, code: str, message: str, error: BaseException | None = None) -> None:
+        """Degrade the turn. The user reads `message`; the cause goes to the audit."""
+        self.record("fault", code=code, error=describe(error) if error else None)
+        if all(known.message != message for known in self.journal.faults):
+            self.journal.faults.append(TurnError(code=code, message=message))
+
+    @contextmanager
+    def span(self, kind: SpanKind, name: str, **facts: Any) -> Iterator[dict[str, Any]]:
+        """A tracer's span around the block. `input` and `output` reach it only on request, and redacted."""
+        tracer = self.runtime.tracer
+        if tracer is None:
+            yield facts
+            return
+        shared = {"correlation_id": self.correlation_id, "conversation_id": self.inputs.conversation_id}
+        with tracer.span(kind, name, shared):
+            try:
+                yield facts
+            except Exception as error:
+                facts.setdefault("error_code", getattr(error, "code", None) or type(error).__name__)
+                raise
+            finally:
+                content = {key: facts.pop(key) for key in ("input", "output") if key in facts}
+                shared.update(facts, **(self.vault.redact(content) if tracer.content else {}))
+
+    async def scrub(self, work: Callable[[], T], size: int) -> T:
+        """Do redaction work, off the event loop if there is much of it or a detector's model takes part."""
+        redactor = self.runtime.redactor
+        if size > SMALL_CHARS or (redactor and redactor._scanner.detectors):
+            return await asyncio.to_thread(work)
+        return work()
+
+    async def flush_audit(self, summary: TurnSummary | None = None) -> None:
+        take, size, self.bulk = self.recorder.take(), self.bulk, 0
+        if events := await self.scrub(lambda: take(self.vault.redact), size):
+            await self.runtime.audit_log.write(events, [summary] if summary else [])
+
+    def sealed_journal(self) -> str:
+        journal = self.journal
+        update = {
+            "vault": self.vault.state(),
+            "audit_seq": self.recorder.seq,
+            "extras": normalise(journal.extras)[0],
+        }
+        return self.runtime.sealer.seal(
+            journal.model_copy(update=update).model_dump_json().encode(), self.correlation_id
+        )
+
+    async def checkpoint(self, *, required: bool = False, **changes: Any) -> None:
+        """Store the journal, if this turn outlives its request, and any other changes to its record."""
+        if self.lease.record.journal is not None:
+            await self.flush_audit()
+            changes["journal"] = self.sealed_journal()
+        with suppress(*(() if required else (StoreUnavailable,))):
+            if changes:
+                await self.lease.commit(**changes)
+
+
+def open_journal(runtime: Runtime, record: TurnRecord) -> Journal:
+    journal = Journal.model_validate_json(runtime.sealer.open(record.journal or "", record.correlation_id))
+    if journal.version > JOURNAL_VERSION:
+        raise ConfigError(f"Turn {record.correlation_id} was stored by a newer toolaware. Upgrade this one.")
+    return journal

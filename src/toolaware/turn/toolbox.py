@@ -1,0 +1,90 @@
+"""The tools that this user may call in this turn. Nothing else is ever searched, shown or run."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from toolaware.errors import LOUD, ConfigError
+from toolaware.guards.permission_gate import Access
+from toolaware.llm.port import ToolSpec
+from toolaware.tools.results import as_json, cut
+from toolaware.tools.shape import shape
+from toolaware.tools.tool import Tool
+from toolaware.turn.state import TurnState
+
+MAX_DESCRIPTION_CHARS = 1_500
+MAX_OFFERED_CHARS = 80_000
+
+NO_GATE = "{} registered but nothing may call them. Pass permissions=PermissionGate(allow=[{!r}])."
+
+
+class Toolbox:
+    def __init__(self, state: TurnState) -> None:
+        self._state = state
+        self._tools: Mapping[str, Tool] | None = None
+        self.access = Access()
+
+    async def open(self) -> Mapping[str, Tool]:
+        """The callable tools by name. Grants and sources are asked once, at the first call."""
+        if self._tools is None:
+            self._tools = await self._load()
+        return self._tools
+
+    async def _load(self) -> Mapping[str, Tool]:
+        state, runtime = self._state, self._state.runtime
+        gate, user, agent = runtime.gate, state.inputs.user, state.inputs.agent
+        if runtime.registry.is_empty or not runtime.settings.enabled:
+            return {}
+        if gate is None:
+            raise ConfigError(NO_GATE.format("Tools are", "*"))
+        grants: tuple[str, ...] = ()
+        try:
+            async with asyncio.timeout(state.work_deadline - state.started):
+                await runtime.registry.refresh()
+                grants = await gate.grants_for(user, agent, state.deps)
+        except LOUD:
+            raise
+        except Exception as error:
+            state.fault("tools_unavailable", "Some of your tools could not be looked up.", error)
+        self.access = gate.access(user, agent, grants, runtime.settings.enabled_tools)
+        everything = runtime.registry.snapshot()
+        known = runtime.visible_tools.get(self.access)
+        if known is None or known[0] is not everything:
+            visible = {name: everything[name] for name in self.access.among(everything)}
+            known = runtime.visible_tools.put(self.access, (everything, visible))
+        state.record("tools_callable", count=len(known[1]), registered=len(everything))
+        return known[1]  # type: ignore[no-any-return]
+
+    async def get(self, name: str) -> Tool | None:
+        """`None` for a tool that is unknown, not permitted, or was disabled since the turn began."""
+        tool = (await self.open()).get(name)
+        return tool if tool and name in self._state.runtime.registry else None
+
+    async def search(self, query: str, k: int) -> list[Tool]:
+        tools = await self.open()
+        return await self._state.runtime.registry.search(query, k, among=tools) if tools else []
+
+    async def offer(self, tools: Sequence[Tool]) -> list[ToolSpec]:
+        """How a model is shown these tools: only the callable ones, and no more than fit the byte limit."""
+        runtime, callable_tools = self._state.runtime, await self.open()
+        specs, records, size = [], [], 0
+        for tool in tools:
+            if tool.name in callable_tools:
+                spec, record, weight = runtime.tool_specs.get(tool) or runtime.tool_specs.put(
+                    tool, self._spec(tool)
+                )
+                if size + weight <= MAX_OFFERED_CHARS:
+                    specs.append(spec)
+                    records.append(record)
+                    size += weight
+        self._state.record("tools_offered", tools=records, left_out=len(tools) - len(specs))
+        return specs
+
+    def _spec(self, tool: Tool) -> tuple[ToolSpec, dict[str, Any], int]:
+        description = cut(tool.description, MAX_DESCRIPTION_CHARS)
+        if returns := shape(tool.output_schema):
+            description = f"{description} Returns: {returns}".lstrip()
+        # As text, a schema is redacted in one pass and not key by key.
+        parameters = as_json(tool.parameters)
+        record = {"name": tool.name, "description": description, "parameters": parameters}
+        return ToolSpec(tool.name, description, tool.parameters), record, len(description) + len(parameters)

@@ -1,0 +1,59 @@
+"""The rule that keeps tool output from acting: which text is untrusted, and which steps it could have shaped.
+
+Untrusted text is tracked by its sources: a tool's origin, or `HISTORY` for anything from an earlier turn.
+"""
+
+from collections.abc import Collection, Iterable
+
+from toolaware.guards import PermissionGate
+from toolaware.tools.tool import Tool
+from toolaware.turn.journal import Journal, Step
+
+HISTORY = "history"
+
+
+def exposure(journal: Journal) -> list[str]:
+    """The sources of all untrusted text that a planner could have read by now."""
+    sources = {source for step in journal.steps for source in step.taint}
+    if any(message.untrusted for message in journal.inputs.history):
+        sources.add(HISTORY)
+    return sorted(sources)
+
+
+def referenced(journal: Journal, names: Iterable[str]) -> set[str]:
+    """The sources of the untrusted text in these steps' results. `prev.s1` is covered by the history's mark."""
+    wanted = set(names)
+    return {source for step in journal.steps if step.id in wanted for source in step.taint}
+
+
+def reason_to_pause(
+    gate: PermissionGate, tool: Tool, step: Step, in_references: Collection[str]
+) -> str | None:
+    """Why a person must approve this step, if one must."""
+    if gate.confirms(tool.name):
+        return "This tool is set to always ask you to confirm."
+    if tool.read_only and not tool.open_world:
+        return None
+    harmless = {HISTORY, tool.origin} if tool.read_only else set()
+    if set(in_references) - harmless:
+        return "Its arguments hold untrusted output of another tool."
+    if set(step.exposure) - harmless - {HISTORY}:
+        return "It was planned after untrusted tool output had been read."
+    if HISTORY in step.exposure and not tool.read_only:
+        return "It was planned in a conversation that holds untrusted text from tools or documents."
+    return None
+
+
+def taint_of_output(
+    gate: PermissionGate, tool: Tool, step: Step, in_references: Collection[str]
+) -> list[str]:
+    """A tool can echo its arguments, so even a trusted one passes on whatever shaped them."""
+    shaped_by = {*step.exposure, *in_references}
+    if gate.trusts(tool.name):
+        return sorted(shaped_by)
+    # What was sent to a server is that server's from then on, and may go back to it.
+    return sorted({tool.origin or f"tool:{tool.name}", *(() if tool.open_world else shaped_by)})
+
+
+def reply_is_untrusted(journal: Journal) -> bool:
+    return bool(exposure(journal) or journal.documents)
