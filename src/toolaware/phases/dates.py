@@ -1,17 +1,109 @@
-"""Date arithmetic done by code, since models get it wrong."""
+"""The days that a message names, worked out by code: models are poor at calendar arithmetic.
 
+Only English phrases are known. A phrase that is not is left to the model.
+"""
+
+import re
+from collections.abc import Iterable
 from datetime import date, timedelta
+from typing import NamedTuple
+
+_WEEKDAYS = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
+_MONTHS = ["january", "february", "march", "april", "may", "june", "july", "august", "september"]
+_MONTHS += ["october", "november", "december"]
+_COUNTS = ["a", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"]
+_NEAR = {"day before yesterday": -2, "yesterday": -1, "today": 0, "tonight": 0, "this morning": 0}
+_NEAR |= {"this afternoon": 0, "this evening": 0, "tomorrow": 1, "day after tomorrow": 2}
+_SHIFT = {"last": -1, "next": 1, "after": 1, "before": -1, "following": 1, "previous": -1}
+_MONTH = "|".join(f"{name[:3]}(?:{name[3:]})?" for name in _MONTHS)
+_DAY = r"\d\d?(?:st|nd|rd|th)?"
+_COUNT = rf"\d{{1,3}}|{'|'.join(_COUNTS)}"
+_PHRASE = re.compile(
+    rf"""\b(?:(?P<iso>\d{{4}}-\d\d-\d\d)
+    |(?P<near>{"|".join(_NEAR).replace(" ", "[ ]")})
+    |(?:(?:{"|".join(_WEEKDAYS)}),?[ ](?:the[ ])?)?
+     (?:(?P<day>{_DAY})[ ](?:of[ ])?(?P<month>{_MONTH})|(?P<month2>{_MONTH})[ ](?P<day2>{_DAY})(?![:\d]))
+     (?:,?[ ](?P<year>\d{{4}}))?
+    |(?:in|for|during|of)[ ](?P<whole>{"|".join(_MONTHS)})(?![ ]\d\d?(?!\d))(?:[ ](?P<year2>\d{{4}}))?
+    |(?P<reach>in|next|last|past)[ ](?P<count>{_COUNT})[ ](?P<counted>day|week)s?
+    |(?:(?P<which>this|next|last)[ ])?(?P<weekday>{"|".join(_WEEKDAYS)})(?:[ ](?P<of>this|next|last)[ ]week)?
+    |(?P<step>following|previous)[ ](?P<stepped>day|weekend|week|month)
+    |(?P<unit2>day|weekend|week|month)[ ](?P<side>after|before)(?=[ ]that|[ ]next|[ ]?[^\w ]|[ ]?$)(?P<far>[ ]next)?
+    |(?P<which2>this|next|last|the(?=[ ]weekend(?![ ](?:after|before))))[ ](?P<unit>weekend|week|month|year)
+    )\b""",
+    re.IGNORECASE | re.VERBOSE,
+)
 
 
-def date_table(today: date) -> list[str]:
-    """Lines that turn words such as "next week" into dates. Weeks run from Monday to Sunday."""
+class Span(NamedTuple):
+    """A phrase, and the first and last day that it means."""
 
-    def day(offset: int) -> date:
-        return today + timedelta(days=offset)
+    phrase: str
+    first: date
+    last: date
 
-    monday = -today.weekday()
-    weeks = {"this week": monday, "next week": monday + 7, "the week after next": monday + 14}
+
+def date_table(message: str, today: date, earlier: Iterable[str] = ()) -> list[str]:
+    """A line for each phrase in `message`. Rows that nobody asked about would only mislead a small model."""
     return [
-        f"tomorrow: {day(1)}; " + "; ".join(f"{day(n):%A}: {day(n)}" for n in range(1, 8)),
-        "; ".join(f"{name}: {day(start)} to {day(start + 6)}" for name, start in weeks.items()),
+        f"{phrase} = {first}" + (f" to {last}" if last != first else "")
+        for phrase, first, last in _mentioned(message, today, earlier)
     ]
+
+
+def _mentioned(message: str, today: date, earlier: Iterable[str]) -> list[Span]:
+    """The spans in `message`. "The week after" counts from the last one in the user's `earlier` messages."""
+    anchor, spans = today, {}
+    for text in (*earlier, message):
+        spans = {}
+        for match in _PHRASE.finditer(text):
+            try:
+                first, last = _days({k: v.lower() for k, v in match.groupdict().items() if v}, today, anchor)
+            except (ValueError, OverflowError):  # no such day, as in "30 February"
+                continue
+            anchor, spans[match[0]] = first, Span(match[0], first, last)
+    return list(spans.values())[:10]
+
+
+def _days(found: dict[str, str], today: date, anchor: date) -> tuple[date, date]:
+    get = found.get
+    if "iso" in found:
+        return _period("day", date.fromisoformat(found["iso"]))
+    if "near" in found:
+        return _period("day", today, _NEAR[found["near"]])
+    if name := get("month") or get("month2") or get("whole"):
+        month = [full[:3] for full in _MONTHS].index(name[:3]) + 1
+        # Without a year: from three months back to eight ahead.
+        year = get("year") or get("year2") or today.year + (today.month + 8 - month) // 12
+        number = (get("day") or get("day2") or "1").rstrip("stndrh")
+        return _period("month" if "whole" in found else "day", date(int(year), month, int(number)))
+    if count := get("count"):
+        days = int(count) if count.isdigit() else _COUNTS.index(count) or 1
+        reach = timedelta(days * (7 if found["counted"] == "week" else 1))
+        if found["reach"] == "in":
+            return _period("day", today + reach)
+        return (today, today + reach) if found["reach"] == "next" else (today - reach, today)
+    if "weekday" in found:
+        ahead = _WEEKDAYS.index(found["weekday"]) - today.weekday()
+        if "of" in found or get("which") == "next":
+            return _period("day", today, ahead + 7 * _SHIFT.get(get("of", "next"), 0))
+        return _period("day", today, ahead % 7 - 7 * (get("which") == "last"))
+    if unit := get("unit2") or get("stepped"):
+        if "far" in found:
+            return _period(unit, today, 2)
+        return _period(unit, anchor, _SHIFT[get("side") or found["step"]])
+    return _period(found["unit"], today, _SHIFT.get(found["which2"], 0))
+
+
+def _period(unit: str, day: date, shift: int = 0) -> tuple[date, date]:
+    """The day, week (from Monday), weekend, month or year that is `shift` of them away from `day`."""
+    if unit == "day":
+        return day + timedelta(shift), day + timedelta(shift)
+    if unit == "year":
+        return date(day.year + shift, 1, 1), date(day.year + shift, 12, 31)
+    if unit == "month":
+        months = day.year * 12 + day.month - 1 + shift
+        first, following = (date(n // 12, n % 12 + 1, 1) for n in (months, months + 1))
+        return first, following - timedelta(1)
+    monday = day + timedelta(7 * shift - day.weekday())
+    return monday + timedelta(5 * (unit == "weekend")), monday + timedelta(6)

@@ -57,8 +57,9 @@ def waiting(turn: Turn) -> list[dict[str, str]]:
 
 
 def for_planning(turn: Turn) -> dict[str, Any]:
+    asked = [message.content for message in turn.history if message.role == "user"]
     return {
-        "dates": date_table(turn.now.date()),
+        "dates": date_table(turn.message, turn.now.date(), asked[-5:]),
         "previous": results(turn.previous_results, PREVIOUS_CHARS),
         "waiting": waiting(turn),
         "can_replan": turn.can_replan,

@@ -5,7 +5,17 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from toolaware.llm.local.evidence import days, is_given, is_identifier, overlaps, paths, position, words
+from toolaware.llm.local.evidence import (
+    clocks,
+    days,
+    is_given,
+    is_identifier,
+    is_singled_out,
+    overlaps,
+    paths,
+    position,
+    words,
+)
 from toolaware.llm.local.writer import Writer, json_rule, literal
 from toolaware.llm.port import ASK_USER, REPLAN, LLMRequest, ToolCall, ToolSpec
 
@@ -75,9 +85,11 @@ class Planner:
         self._writer, self._tools = writer, _real(request)
         self._offered = {tool.name for tool in request.tools}
         self._said = "\n\n".join(message.content for message in request.messages)
-        # A prompt gives its context first; its last paragraph is what the user wants now.
-        self._request = request.messages[0].content.strip().rpartition("\n\n")[2]
+        # The last message is what the user wants now, less any results that stand in it.
+        self._request = re.sub(r"(?m)^(?:s\d+|Earlier result) .*", "", request.messages[-1].content)
         self._position = position(self._request)
+        # A later round lists the finished steps, as in 's1 orders.find {...} -> ...'.
+        self._done = re.findall(r"^s\d+ (\S+) \{.* -> ", request.messages[-1].content, re.MULTILINE)
         self._steps: list[ToolCall] = []
         self._after: list[ToolCall] = []  # questions or a replan: either ends the plan
         self.started = False
@@ -87,12 +99,14 @@ class Planner:
         return (*self._steps, *self._after)
 
     def wants_tools(self) -> bool:
-        return bool(self._tools) and self._writer.chance_of(_OPEN) >= _WANTS_TOOLS
+        return bool(self._tools) and (bool(self._done) or self._writer.chance_of(_OPEN) >= _WANTS_TOOLS)
 
     def plan(self) -> None:
         self.started = True
         while len(self._steps) < _MAX_CALLS and not self._after:
-            tool = self._pick(list(self._tools), may_end=True)
+            # This planner asks for another round only to act on what it looked up.
+            names = [name for name in self._tools if name not in self._done]
+            tool = self._pick(names, may_end=bool(self._steps or not self._done or not names))
             if tool is None or not self._call(tool):
                 return
 
@@ -120,7 +134,9 @@ class Planner:
         finders = [
             other.name
             for other in self._tools.values()
-            if other is not tool and any("[]" in path for arg in missing for path in _sources(other, arg))
+            if other is not tool
+            and other.name not in self._done
+            and any("[]" in path for arg in missing for path in _sources(other, arg))
         ]
         if may_look_up and finders and all(map(is_identifier, missing)):
             if not any(step.name in finders for step in self._steps):
@@ -133,8 +149,10 @@ class Planner:
             if REPLAN in self._offered:  # which item is meant shows only once the list is there
                 self._after.append(ToolCall(REPLAN, {}))
                 return True
-        for arg in missing:
+        for arg in [arg for arg in missing if not (finders and is_identifier(arg))] or missing:
             question = f"Which {' '.join(words(arg))} should I use?"
+            if is_identifier(arg) and (finders or self._done):  # people know things by name, not by id
+                question = "Which one do you mean?"
             self._after.append(ToolCall(ASK_USER, {"tool_id": tool.name, "arg": arg, "question": question}))
         return True
 
@@ -181,6 +199,10 @@ class Planner:
         if named and days(str(value)) == [value] and value not in named and writer.certainty < _CERTAIN:
             return one_of(named) if required else (value, False)
         given = is_given(name, value, self._said)
+        if given and self._done and is_identifier(name):
+            given = is_singled_out(str(value), self._said, self._request)
+        if not given and required and clocks(str(value)) and len(str(value)) <= 8 and clocks(self._request):
+            return one_of(clocks(self._request))
         if given is None:
             free_text = isinstance(value, str) and "enum" not in schema and not days(value)
             if free_text:
@@ -194,7 +216,7 @@ class Planner:
         """Each reference to an earlier step's result that could fill this argument."""
         return [
             "{{" + f"s{n}" + path.replace("[]", f"[{self._position}]") + "}}"
-            for n, step in enumerate(self._steps, 1)
+            for n, step in enumerate(self._steps, len(self._done) + 1)
             for path in _sources(self._tools[step.name], arg)
             if "[]" not in path or (self._position is not None and is_identifier(arg))
         ]

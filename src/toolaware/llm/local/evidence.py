@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d[\d:.+Z-]*)?")
+_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:(?:T|,? )\d\d:\d\d[\d:.+Z-]*)?")
 _CLOCK = re.compile(r"(?:\d{4}-\d\d-\d\d[T ])?(\d\d?):(\d\d)[\d:.+Z-]* ?(?:[ap]m)?", re.IGNORECASE)
 _IDENTIFIERS = {"id", "uid", "uuid", "email", "url", "phone", "token", "password"}
 _HOURS = ["noon|midday|midnight", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
@@ -54,6 +54,26 @@ def is_given(name: str, value: Any, said: str) -> bool | None:
 def overlaps(value: str, said: str) -> bool:
     """Whether a text rewords something that was said, rather than being new throughout."""
     return not set(words(value)).isdisjoint(words(said))
+
+
+def is_singled_out(value: str, said: str, request: str) -> bool:
+    """Of the JSON records in `said`, whether the one that holds `value` fits `request` better than any other."""
+    records = [record for record in re.findall(r"\{[^{}]*\}", said) if "\n" not in record]
+    wanted = {word for word in words(request) if len(word) > 2 and not word.isdigit()}
+    own, others = [], [-1]
+    for record in records:
+        fit = len(wanted.intersection(words(re.sub(r'"[^"]*":', "", record))))
+        (own if re.search(rf"[ :]\"?{re.escape(value)}[\",}}]", record) else others).append(fit)
+    return not own or value in request or max(own) > max(others)
+
+
+def clocks(text: str) -> list[str]:
+    """The times of day in a text, as 24-hour HH:MM."""
+    found = re.findall(r"\b(\d\d?)(?::(\d\d))? ?([ap])\.?m\b|\b(\d\d):(\d\d)\b(?! ?[ap]m)", text.lower())
+    return [
+        f"{int(hour) % 12 + 12 * (half == 'p'):02}:{minute or '00'}" if half else f"{hour24}:{minute24}"
+        for hour, minute, half, hour24, minute24 in found
+    ]
 
 
 def days(text: str) -> list[str]:
