@@ -1,6 +1,6 @@
 import pytest
 
-from toolaware.llm.local.evidence import is_given, paths, position
+from toolaware.llm.local.evidence import clocks, is_given, is_singled_out, paths, position
 
 
 @pytest.mark.parametrize(
@@ -53,3 +53,14 @@ def test_the_paths_of_a_result_come_from_its_description():
     ]
     assert list(paths("Returns: [{id: str}]")) == ["[].id"]
     assert list(paths("Returns: a list, sorted")) == []
+
+
+def test_times_of_day_are_read_in_either_style():
+    assert clocks("from 9 a.m. to 12pm, 10:15 pm or 17:30, in room 4") == ["09:00", "12:00", "22:15", "17:30"]
+
+
+def test_an_item_is_taken_from_a_list_only_if_the_request_singles_it_out():
+    said = 's1 find {} -> [{"id": "a1", "name": "Red lamp"}, {"id": "a2", "name": "Red chair"}]'
+    assert is_singled_out("a1", said, "Refund the lamp")
+    assert not is_singled_out("a2", said, "Refund the lamp")
+    assert not is_singled_out("a1", said, "Refund the red one")

@@ -21,7 +21,7 @@ from toolaware.llm.port import ASK_USER, REPLAN, LLMRequest, ToolCall, ToolSpec
 
 _OPEN = "<tool_call>"
 _MAX_CALLS = 10
-_WANTS_TOOLS = 0.5  # the least chance of starting a call that counts as a yes
+_WANTS_TOOLS = 0.2  # the least chance of starting a call that counts as a yes, where prose is no answer
 _SURE = 0.5  # the least certainty at which a value that nobody said counts as worked out, not made up
 _CERTAIN = 0.9  # the same for a date other than those that the request names
 
@@ -83,6 +83,7 @@ class Planner:
 
     def __init__(self, writer: Writer, request: LLMRequest) -> None:
         self._writer, self._tools = writer, _real(request)
+        self._threshold = 0.5 if request.stream else _WANTS_TOOLS
         self._offered = {tool.name for tool in request.tools}
         self._said = "\n\n".join(message.content for message in request.messages)
         # The last message is what the user wants now, less any results that stand in it.
@@ -99,7 +100,7 @@ class Planner:
         return (*self._steps, *self._after)
 
     def wants_tools(self) -> bool:
-        return bool(self._tools) and (bool(self._done) or self._writer.chance_of(_OPEN) >= _WANTS_TOOLS)
+        return bool(self._tools and (self._done or self._writer.chance_of(_OPEN) >= self._threshold))
 
     def plan(self) -> None:
         self.started = True

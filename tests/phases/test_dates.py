@@ -1,0 +1,44 @@
+from datetime import date
+
+import pytest
+
+from toolaware.phases.dates import date_table
+
+FRIDAY = date(2027, 12, 31)
+
+
+@pytest.mark.parametrize(
+    ("phrase", "days"),
+    [
+        ("Tomorrow", "2028-01-01"),
+        ("day after tomorrow", "2028-01-02"),
+        ("Friday", "2027-12-31"),
+        ("Monday", "2028-01-03"),
+        ("last Friday", "2027-12-24"),
+        ("Sunday next week", "2028-01-09"),
+        ("next week", "2028-01-03 to 2028-01-09"),
+        ("week after next", "2028-01-10 to 2028-01-16"),
+        ("the weekend", "2028-01-01 to 2028-01-02"),
+        ("next month", "2028-01-01 to 2028-01-31"),
+        ("in February", "2028-02-01 to 2028-02-29"),
+        ("Jan 5th", "2028-01-05"),
+        ("Tuesday, 2nd of November", "2027-11-02"),
+        ("May 4, 1999", "1999-05-04"),
+        ("in three days", "2028-01-03"),
+        ("last 2 weeks", "2027-12-17 to 2027-12-31"),
+    ],
+)
+def test_a_phrase_becomes_its_days(phrase, days):
+    assert date_table(f"Well: {phrase}?", FRIDAY) == [f"{phrase} = {days}"]
+
+
+def test_a_follow_up_counts_from_the_days_last_named():
+    earlier = ["Sales next week?", "Thanks", "And the week after?"]
+    assert date_table("And the week after that?", FRIDAY, earlier) == [
+        "week after = 2028-01-17 to 2028-01-23"
+    ]
+
+
+@pytest.mark.parametrize("text", ["May I march on?", "30 February", "in May 0000", "the day after my trip"])
+def test_what_is_no_date_gets_no_line(text):
+    assert date_table(text, FRIDAY) == []
