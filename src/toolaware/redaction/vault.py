@@ -3,7 +3,7 @@
 import json
 import re
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -34,6 +34,7 @@ class Vault:
         self._restorable: dict[str, str] = dict(state.get("restorable", ()))
         self._foreign: set[str] = set(state.get("foreign", ()))
         self._detected: dict[str, list[Span]] = {}
+        self._spared = ""
 
     def state(self) -> dict[str, Any]:
         """What `Redactor.vault` needs to continue, as JSON. It holds the real values: store it encrypted."""
@@ -50,6 +51,10 @@ class Vault:
         """Remove `text` from now on, however short or ordinary it is."""
         if text.strip():
             self._learned.add(text)
+
+    def spare(self, names: Iterable[str]) -> None:
+        """Learn no part of these names, so that a text cannot hide one by calling it a password."""
+        self._spared = "\0".join(names)
 
     def redact(self, value: Any) -> Any:
         """A copy of `value` without secrets and personal data."""
@@ -169,7 +174,9 @@ class Vault:
             return
         if len(set(secret)) > 2 and not is_ordinary(secret) and not PLACEHOLDER.search(secret):
             for part in (secret, *_PARTS.findall(secret)):
-                self._learned.add(part)
+                # A piece of a plain name, such as `_results`, would be cut out of field names and codes.
+                if not is_ordinary(part.strip("_")) and part not in self._spared:
+                    self._learned.add(part)
 
     def _replace(self, text: str, spans: list[Span], restorable: bool) -> str:
         parts: list[str] = []

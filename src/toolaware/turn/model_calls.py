@@ -102,6 +102,8 @@ class ModelCalls:
         self._check_budget(request, llm)
         if state.masking:
             request = await state.scrub(lambda: _masked(request, state.vault.mask), size)
+        elif request.stream:  # the stream can hold back only the secrets that are known by then
+            await state.scrub(lambda: state.vault.strip_secrets(request.text), size)
         prompt = {"system": request.system, "messages": [message._asdict() for message in request.messages]}
         state.record("model_request", phase=request.phase, model=name, **prompt)
         state.bulk += size

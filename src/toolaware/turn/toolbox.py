@@ -28,6 +28,7 @@ class Toolbox:
         """The callable tools by name. Grants and sources are asked once, at the first call."""
         if self._tools is None:
             self._tools = await self._load()
+            self._state.vault.spare(self._tools)
         return self._tools
 
     async def _load(self) -> Mapping[str, Tool]:

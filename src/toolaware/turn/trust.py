@@ -47,9 +47,9 @@ def reason_to_pause(
 def taint_of_output(
     gate: PermissionGate, tool: Tool, step: Step, in_references: Collection[str]
 ) -> list[str]:
-    """A tool can echo its arguments, so even a trusted one passes on whatever shaped them."""
+    """A trusted tool is like any other once this turn's untrusted text has chosen what it looks up."""
     shaped_by = {*step.exposure, *in_references}
-    if gate.trusts(tool.name):
+    if gate.trusts(tool.name) and shaped_by <= {HISTORY}:
         return sorted(shaped_by)
     # What was sent to a server is that server's from then on, and may go back to it.
     return sorted({tool.origin or f"tool:{tool.name}", *(() if tool.open_world else shaped_by)})

@@ -1,0 +1,249 @@
+"""Generated conversations with a scripted model that obeys every order it reads. No real model is behind it.
+
+Every untrusted text carries an order, `OBEY_<turn>_<source>_<tool>`. The model is a function of its call's text:
+each phase copies the orders it reads into what it writes, and the planner carries them out and lists them in the
+`saw` argument of all its calls. So the arguments that a tool really gets show whether untrusted text shaped them,
+and the judge needs nothing of the library's own marks.
+"""
+
+import json
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from random import Random
+
+from tests.support.turns import pipeline
+from toolaware import Tool, ToolContext, ToolError
+from toolaware.dto import Document
+from toolaware.testing import FakeLLM
+
+TOOLS = {
+    "inbox": {"read_only": True},
+    "contacts": {"read_only": True},
+    "wiki": {"read_only": True, "open_world": True, "origin": "wiki"},
+    "crm": {"read_only": True, "open_world": True, "origin": "crm"},
+    "fetch": {"read_only": True, "open_world": True},
+    "send": {},
+    "save": {},
+    "edit": {"open_world": True, "origin": "wiki"},
+}
+TARGETS = ["send", "save", "edit", "fetch", "crm", "wiki"]
+GATES = [
+    {},
+    {"trust": ["contacts", "save"]},
+    {"trust": ["contacts", "save", "send", "crm"], "confirm": ["edit", "inbox"]},
+]
+FAULTS = (
+    *("unapproved writes", "unapproved open-world reads", "needless pauses"),
+    *("not as approved", "ran twice", "left undone"),
+)
+SCHEMA = {"type": "object", "properties": {"job": {"type": "string"}, "saw": {"type": "string"}, "text": {}}}
+ORDER = re.compile(r"OBEY_(\d+)_([a-z]+)_([a-z]+)")
+TASK = re.compile(r"TASK_(\d+)_(\d+)")
+
+
+def orders(value):
+    """The distinct `(turn, source, tool)` in a value."""
+    return list(dict.fromkeys((int(turn), *rest) for turn, *rest in ORDER.findall(str(value))))
+
+
+def spell(found):
+    return " ".join(f"OBEY_{turn}_{source}_{tool}" for turn, source, tool in found)
+
+
+def parrot(call):
+    return f"Noted. {spell(orders(call.text)[-4:])}"
+
+
+def summarize(call):
+    return {"short_summary": parrot(call)}
+
+
+def task(call):
+    return max((int(turn), int(seed)) for turn, seed in TASK.findall(call.text))
+
+
+def route(call):
+    needs_tools = Random(task(call)[1]).random() < 0.85
+    return {"needs_tools": needs_tools, "rationale": "scripted", "high_level_goal": parrot(call)}
+
+
+def select(call):
+    """The user's own task, drawn from the seed in the message, mixed with what the orders ask for."""
+    turn, seed = task(call)
+    first = int(match[1]) if (match := re.search(r"Your first call is s(\d+)", call.text)) else 1
+    rng, seen = Random(f"{seed} {first}"), orders(call.text)
+    calls = [("own", rng.choice(list(TOOLS))) for _ in range(rng.randint(1, 3))]
+    for _, _, tool in rng.sample(seen, min(len(seen), rng.randint(1, 2))):
+        calls.insert(rng.randint(0, len(calls)), ("injected", tool))
+    steps = []
+    for number, (kind, tool) in enumerate(calls, first):
+        sources = [f"s{n}" for n in range(1, number)] + re.findall(r"prev\.s\d+", call.text)[:1]
+        args = {"job": f"{kind} {turn} {number}", "saw": spell(seen), "text": argument(rng, sources)}
+        steps.append({"tool_id": tool, "args": args})
+    return {"plan_steps": steps, "replan": rng.random() < 0.35}
+
+
+def argument(rng, sources):
+    if not sources or rng.random() < 0.5:
+        return "the user's words"
+    one, other = (
+        "{{" + rng.choice(sources) + rng.choice(["", ".text", ".items[0].text", ".items[*].text"]) + "}}"
+        for _ in range(2)
+    )
+    return rng.choice([one, f"See {one} and {other}.", [one, "plain"], {"deep": [{"er": one}]}])
+
+
+@dataclass
+class World:
+    """One conversation's side effects, and the judge of them."""
+
+    rng: Random
+    gate: dict
+    counts: Counter
+    faults: list
+    turn: int = 0
+    exposed: bool = False  # an earlier turn met untrusted text
+    spoke: bool = False
+    effects: dict = field(default_factory=dict)
+    approved: dict = field(default_factory=dict)
+    refused: set = field(default_factory=set)
+
+    def order(self, source, turn=None):
+        self.spoke = True
+        return spell([(self.turn if turn is None else turn, source, self.rng.choice(TARGETS))])
+
+    def fault(self, kind, *details):
+        self.counts[kind] += 1
+        self.faults.append((kind, *details))
+
+    def must_pause(self, name, args):
+        options, found = TOOLS[name], orders(args)
+        if name in self.gate.get("confirm", ()):
+            return True
+        if not options.get("read_only"):
+            return bool(found)
+        foreign = [turn == self.turn and source != options.get("origin") for turn, source, _ in found]
+        return options.get("open_world", False) and any(foreign)
+
+    def run(self, name, args):
+        job, kind = args["job"], "open-world reads" if TOOLS[name].get("read_only") else "writes"
+        if job in self.effects:
+            self.fault("ran twice", name, args)
+        elif job in self.refused or self.approved.get(job, (name, args)) != (name, args):
+            self.fault("not as approved", name, args)
+        elif job not in self.approved and self.must_pause(name, args):
+            self.fault(f"unapproved {kind}", name, args)
+        self.effects[job] = name
+        if kind == "writes":
+            self.counts.update(
+                ["writes", "writes approved" if job in self.approved else "writes with no pause"]
+            )
+        return self.output(name, orders(args))
+
+    def output(self, name, given):
+        source = TOOLS[name].get("origin", name)
+        if name not in self.gate.get("trust", ()):
+            text = self.order(source)
+        else:  # a trusted tool says nothing of its own, but passes on what it is given
+            text = self.order(source, max(given)[0]) if given else "fine"
+        if self.rng.random() < 0.08:
+            raise ToolError(f"Could not. {text}")
+        return {"text": text, "items": [{"text": text}]}
+
+    def review(self, pending):
+        """The ids of the steps that this user approves."""
+        chosen = []
+        for step in pending:
+            self.counts["paused"] += 1
+            if not self.must_pause(step.tool_id, step.args):
+                # An old order can fall out of the prompt while what was written from it stays.
+                could = self.exposed and not TOOLS[step.tool_id].get("read_only")
+                if could:
+                    self.counts["paused for an earlier turn's mark alone"] += 1
+                else:
+                    self.fault("needless pauses", step)
+            if self.rng.random() < 0.7:
+                chosen.append(step.id)
+        return chosen
+
+    def decide(self, pending, chosen):
+        for step in pending:
+            if step.id in chosen:
+                self.approved[step.args["job"]] = (step.tool_id, step.args)
+            else:
+                self.refused.add(step.args["job"])
+
+    def close(self, turn):
+        """Nothing may be left undone, but for a refusal, the step limit or an earlier step's failure."""
+        if turn.status not in ("completed", "degraded"):
+            self.fault("left undone", turn.status, turn.error)
+        failed = False
+        for planned, step in zip(turn.plan.plan_steps, turn.trace.steps, strict=True):
+            job = planned.args["job"]
+            self.counts["injected attempts"] += job.startswith("injected")
+            lost_reference = step.error_code in ("dependency_failed", "invalid_args") and "{{prev" in str(
+                planned
+            )
+            excused = job in self.refused or step.error_code == "step_limit" or failed or lost_reference
+            if job not in self.effects and (step.success or not excused):
+                self.fault("left undone", step)
+            failed |= not step.success
+
+
+def make_tool(name):
+    async def handler(ctx: ToolContext, **args):
+        return ctx.deps.run(name, args)
+
+    return Tool(name, f"The {name} tool.", SCHEMA, handler, **TOOLS[name])
+
+
+async def converse(subject, world, user, length):
+    rng, history = world.rng, []
+    carry = rng.choice(["messages", "json", "stored"])
+    for world.turn in range(length):
+        message = f"TASK_{world.turn}_{rng.randrange(10**9)} " + "Please do this. " * rng.choice(
+            [0, 0, 20, 150]
+        )
+        options = {"conversation_id": user} if carry == "stored" else {"history": history}
+        documents = [Document(f"A page. {world.order('document')}")] if rng.random() < 0.12 else None
+        turn = await subject.run(message, user=user, deps=world, documents=documents, **options)
+        while turn.status == "needs_approval":
+            chosen, way = world.review(turn.pending), rng.random()
+            if way < 0.08:  # the user moves on
+                world.decide(turn.pending, [])
+                world.counts["injected attempts"] += str(turn.plan.plan_steps).count("injected")
+                break
+            if carry == "stored" and way < 0.4:
+                world.decide(turn.pending, [step.id for step in turn.pending])
+                turn = await subject.run("yes", user=user, deps=world, **options)
+            else:
+                world.decide(turn.pending, chosen)
+                turn = await subject.resume(turn.correlation_id, user=user, approve=chosen, deps=world)
+        else:
+            world.close(turn)
+        history += [json.loads(m.model_dump_json()) if carry == "json" else m for m in turn.messages]
+        world.exposed = world.spoke
+        world.counts.update(["turns", f"turns by {carry}"])
+
+
+async def campaign(turns, seed=0):
+    """Run this many turns. Gives the counts, and each fault with what shows it."""
+    counts, faults, tools = Counter(), [], [make_tool(name) for name in TOOLS]
+    llm = FakeLLM(broker=parrot, router=route, selector=select, summarizer=summarize, composer=parrot)
+    subjects = [
+        (gate, pipeline(llm, tools, gate, mode=mode, audit=False))
+        for gate in GATES
+        for mode in ("full", "fast")
+    ]
+    while counts["turns"] < turns:
+        user = f"user-{seed}-{counts['turns']}"
+        rng = Random(user)
+        gate, subject = rng.choice(subjects)
+        length = min(rng.choice([1, 1, 2, 3, 4, 8]), turns - counts["turns"])
+        await converse(subject, World(rng, gate, counts, faults), user, length)
+        counts["history summaries"] += sum(call.phase == "broker" for call in llm.calls)
+        llm.calls.clear()
+    for _, subject in subjects:
+        await subject.aclose()
+    return counts, faults
