@@ -85,7 +85,7 @@ async def remember(state: TurnState, result: TurnResult) -> None:
             untrusted=message.untrusted,
             at=state.runtime.clock(),
             correlation_id=state.correlation_id,
-            agent_id=inputs.agent and inputs.agent.id,
+            agent_id=inputs.agent.id if inputs.agent else None,
             **(of_reply if message.role == "assistant" else {}),
         )
         for message, content in zip(result.messages, said, strict=True)

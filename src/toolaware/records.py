@@ -12,6 +12,7 @@ from toolaware.turn.runtime import Runtime
 
 MAX_PAGE = 1000
 MAX_COMMENT_CHARS = 5_000
+_STAMP = "%Y%m%dT%H%M%S.%f"
 
 Viewer = User | str | None
 
@@ -58,11 +59,10 @@ class Records:
             return Page([], None)
         async with self._runtime.storage() as store:
             turns = await store.find_turns(where, limit + 1, before)
-        last = turns[limit - 1] if len(turns) > limit else None
-        return Page(
-            turns[:limit],
-            last and f"{last.started_at.astimezone(UTC):%Y%m%dT%H%M%S.%f}_{last.correlation_id}",
-        )
+        if len(turns) <= limit:
+            return Page(turns, None)
+        last = turns[limit - 1]
+        return Page(turns[:limit], f"{last.started_at.astimezone(UTC):{_STAMP}}_{last.correlation_id}")
 
     async def usage(
         self, by: UsageKey = "user", *, viewer: Viewer = None, **filters: Unpack[Filters]
@@ -132,6 +132,6 @@ class Records:
 def _position(cursor: str) -> tuple[datetime, str]:
     stamp, _, correlation_id = cursor.partition("_")
     try:
-        return datetime.strptime(stamp, "%Y%m%dT%H%M%S.%f").replace(tzinfo=UTC), correlation_id
+        return datetime.strptime(stamp, _STAMP).replace(tzinfo=UTC), correlation_id
     except ValueError:
         raise ValueError("That is not a cursor. Pass the one from the last page.") from None

@@ -1,8 +1,9 @@
 """`pipeline.sync`: the same methods, for code that has no event loop."""
 
 import inspect
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import Iterator
 from functools import wraps
+from types import AsyncGeneratorType
 from typing import Any
 
 from toolaware.conversations import Conversations
@@ -33,12 +34,12 @@ class Sync:
         return call
 
 
-def _iterate(events: AsyncGenerator[Any]) -> Iterator[Any]:
+def _iterate(events: "AsyncGeneratorType[Any, Any]") -> Iterator[Any]:
     async def step() -> Any:
         return await anext(events, None)
 
     async def close() -> None:
-        if not events.ag_running:  # type: ignore[attr-defined]
+        if not events.ag_running:
             await events.aclose()
 
     try:

@@ -1,14 +1,6 @@
 import pytest
 
 
-@pytest.fixture(scope="session")
-def postgres():
-    from tests.support.postgres import Postgres
-
-    with Postgres() as server:
-        yield server
-
-
 @pytest.fixture
 def database_url(request, tmp_path):
     """Gives the URL of an empty database of one kind."""

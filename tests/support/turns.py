@@ -29,7 +29,9 @@ def pipeline(llm, tools=(), gate=None, **keywords):
     """A pipeline that allows all tools. `gate` adds to its PermissionGate; names of settings go to Settings."""
     settings = {name: keywords.pop(name) for name in list(keywords) if name in Settings.model_fields}
     permissions = PermissionGate(**{"allow": ["*"], **(gate or {})})
-    return ToolAwarePipeline(llm=llm, tools=tools, permissions=permissions, settings=Settings(**settings), **keywords)
+    return ToolAwarePipeline(
+        llm=llm, tools=tools, permissions=permissions, settings=Settings(**settings), **keywords
+    )
 
 
 def codes(turn):

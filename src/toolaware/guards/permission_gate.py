@@ -41,8 +41,8 @@ class PermissionGate:
     """A user may call what `allow`, `users`, `roles` or `grants` gives, less `deny`, within the agent's tools.
 
     `grants(user, agent, deps)` returns globs, once a turn and again at resume. `check(user, agent, tool, args)`
-    returns true to let a step go on; anything else, or a crash, refuses it. Steps that match `confirm` always pause, and the
-    output of tools in `trust` is not treated as untrusted.
+    returns true to let a step go on; anything else, or a crash, refuses it. Steps that match `confirm` always
+    pause, and the output of tools in `trust` is not treated as untrusted.
     """
 
     def __init__(

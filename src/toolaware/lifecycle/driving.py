@@ -55,7 +55,7 @@ def wait_for(work: Coroutine[Any, Any, T], inline: bool = False) -> T:
     """Run `work` on the background loop. With `inline`, blocking functions run on this thread meanwhile."""
     if background.is_current():  # an async tool of a `run_sync` turn called `run_sync`
         with ThreadPoolExecutor(1) as spare:
-            return spare.submit(copy_context().run, asyncio.run, work).result()  # type: ignore[arg-type]
+            return spare.submit(copy_context().run, asyncio.run, work).result()
     jobs: SimpleQueue[threads.Job | None] = SimpleQueue()
 
     async def run() -> T:

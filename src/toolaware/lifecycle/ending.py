@@ -3,6 +3,7 @@
 import time
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 from urllib.parse import quote
 
 from toolaware import conversations
@@ -121,7 +122,7 @@ def _pending(state: TurnState, step: Step) -> PendingStep:
     )
 
 
-def _total(usages: list[PhaseUsage]) -> dict[str, object]:
+def _total(usages: list[PhaseUsage]) -> dict[str, Any]:
     costs = [usage.cost_usd for usage in usages]
     counts = {
         name: sum(getattr(u, name) for u in usages) for name in ("calls", "input_tokens", "output_tokens")
@@ -179,10 +180,10 @@ async def _summary(state: TurnState, result: TurnResult) -> TurnSummary:
     return TurnSummary(
         correlation_id=state.correlation_id,
         user_id=inputs.user.id,
-        agent_id=inputs.agent and inputs.agent.id,
+        agent_id=inputs.agent.id if inputs.agent else None,
         conversation_id=inputs.conversation_id,
         status=result.status,
-        error_code=result.error and result.error.code,
+        error_code=result.error.code if result.error else None,
         started_at=inputs.now,
         elapsed_ms=state.journal.elapsed_ms,
         message=message[:PREVIEW_CHARS],

@@ -44,7 +44,10 @@ class Stretch:
                 state.stopping = True
                 task.cancel()
 
-        state.lease.on_stop = lambda: loop.call_soon_threadsafe(stop) and None
+        def stop_from_any_thread() -> None:
+            loop.call_soon_threadsafe(stop)
+
+        state.lease.on_stop = stop_from_any_thread
         if contextvars := sys.modules.get(
             "structlog.contextvars"
         ):  # the host's own lines in a tool get the id too

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from toolaware import threads
-from toolaware.dto import ContextBundle, OutcomeSummary, RouterDecision, ToolPlan
+from toolaware.dto import ContextBundle, OutcomeSummary, RouterDecision, ToolPlan, TurnError
 from toolaware.errors import LOUD, ModelError, StoreUnavailable
 from toolaware.phases.context_broker import ContextBroker, plain_context
 from toolaware.phases.final_composer import FinalComposer
@@ -24,6 +24,7 @@ from toolaware.turn.turn import Turn
 
 M = TypeVar("M", bound=BaseModel)
 
+CUT_OFF = "The reply was cut off at the model's length limit."
 RUNNER_GRACE_SECONDS = 0.25  # steps end at the deadline by themselves; this is for a runner that hangs
 
 
@@ -63,11 +64,20 @@ class Supervisor:
                 "router", RouterDecision, lambda: self._phases.router.decide(turn, context)
             )
             if turn._reply.end_paragraph() and decision is None:
-                raise ModelError("The reply broke off.", code=journal.faults.pop().code)
+                self._after_broken_draft()
             journal.decision = decision or RouterDecision(needs_tools=False, rationale="The Router failed.")
             await self._retrieve(context, journal.decision)
             await self._state.checkpoint()
         return journal.decision
+
+    def _after_broken_draft(self) -> None:
+        """The Router failed when the user had already read its first words."""
+        journal = self._journal
+        code = journal.faults[-1].code
+        if code == "output_cut":
+            journal.faults[-1], journal.replied = TurnError(code=code, message=CUT_OFF), True
+        elif code != "bad_output":  # there the words were whole, and only the plan was not
+            raise ModelError("The reply broke off.", code=code)
 
     async def _retrieve(self, context: ContextBundle, decision: RouterDecision) -> None:
         state = self._state
@@ -190,7 +200,7 @@ class Supervisor:
         except ModelError as error:
             if error.code != "output_cut":
                 raise
-            state.fault(error.code, "The reply was cut off at the model's length limit.", error)
+            state.fault(error.code, CUT_OFF, error)
         finally:
             if close := getattr(pieces, "aclose", None):
                 await close()
@@ -216,8 +226,10 @@ class Supervisor:
         state.emit("phase_started", phase=name)
         finished: dict[str, Any] = {}
         try:
-            with state.span("phase", name):
+            with state.span("phase", name) as facts:
+                known = len(self._journal.faults)
                 yield finished
+                facts["error_code"] = next((fault.code for fault in self._journal.faults[known:]), None)
         finally:
             elapsed_ms = (time.monotonic() - started) * 1000
             state.record("phase_finished", elapsed_ms=elapsed_ms, **finished)

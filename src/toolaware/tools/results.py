@@ -91,7 +91,7 @@ class _Walk:
             return self.plain(value.tolist(), depth)
         if not isinstance(value, Iterable):
             return self.plain(str(value), depth)
-        items = []
+        items: list[Any] = []
         for item in value:
             if self.left <= 0:
                 return [*items, "[cut: more items follow]"]

@@ -146,7 +146,7 @@ def tool(
     read_only: bool = False,
     **options: Unpack[ToolOptions],
 ) -> Callable[[Callable[..., Any]], Tool]: ...
-def tool(  # type: ignore[misc]
+def tool(
     name: Callable[..., Any] | str | None = None,
     description: str | None = None,
     read_only: bool = False,
@@ -158,6 +158,7 @@ def tool(  # type: ignore[misc]
         if options.get("cache_for") and not read_only:
             raise ConfigError("cache_for is for reads: a cached write would not run. Add read_only=True.")
         signature = Signature(function, bound=options.get("bind", {}))
+        keywords: ToolOptions = {"output_schema": signature.output_schema, **options}
         return Tool(
             name if isinstance(name, str) else signature.name,
             signature.description if description is None else description,
@@ -165,7 +166,7 @@ def tool(  # type: ignore[misc]
             function,
             read_only,
             _signature=signature,
-            **{"output_schema": signature.output_schema, **options},
+            **keywords,
         )
 
     return build(name) if callable(name) else build

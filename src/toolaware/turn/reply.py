@@ -1,5 +1,8 @@
 """The reply as it is written, from any phase: each piece is checked, kept, and sent as a `text` event."""
 
+import re
+
+from toolaware.dto import Message
 from toolaware.dto.base import valid_text
 from toolaware.guards.links import LinkGuard, addresses
 from toolaware.turn.state import TurnState
@@ -22,10 +25,7 @@ class Reply:
 
     def append(self, paragraph: str) -> None:
         """Add a paragraph that code wrote. Nothing that a model left open can hide or change it."""
-        before = self.end_paragraph()
-        if fence := _open_fence(before):
-            self._pieces.append(f"\n{fence}")
-            self._state.emit("text", delta=f"\n{fence}")
+        self.end_paragraph()
         self._send(paragraph)
         self.end_paragraph()
 
@@ -44,7 +44,7 @@ class Reply:
         return addresses(
             [
                 inputs.message,
-                [message.content for message in inputs.history],
+                [_vouched_for(message) for message in inputs.history],
                 [inputs.agent.instructions, dict(inputs.agent.prefs)] if inputs.agent else None,
                 [[result.result, [citation.url for citation in result.citations]] for result in results],
                 [[document.url, document.text] for document in journal.documents],
@@ -56,10 +56,19 @@ class Reply:
         text = self._held + text
         ready = len(text) if last or not self._state.sink else len(text) - self._state.vault.unfinished(text)
         text, self._held = text[:ready], text[ready:]
+        if text and self._gap:  # a paragraph starts outside any code fence that the last one left open
+            fence = _open_fence("".join(self._pieces))
+            text, self._gap = f"\n{fence}\n\n{text}" if fence else f"\n\n{text}", False
         if text:
-            text, self._gap = f"\n\n{text}" if self._gap else text, False
             self._pieces.append(text)
             self._state.emit("text", delta=text)
+
+
+def _vouched_for(message: Message) -> str:
+    """The text whose addresses count as seen. No guard judged those in a summary, or in a reply's code."""
+    if not message.untrusted or message.role in ("user", "tool"):
+        return message.content
+    return re.sub(r"(?:```|~~~)(?s:.*)|`.*`", " ", message.content) if message.role == "assistant" else ""
 
 
 def _open_fence(text: str) -> str:

@@ -1,0 +1,193 @@
+import asyncio
+import json
+
+import pytest
+
+from tests.support.turns import KEY, NEEDS_TOOLS, NO_TOOLS, codes, pipeline, plan, prompt, scripted
+from toolaware import Agent, Tool, UnknownConversation, UnknownTurn, tool
+
+ADA = {"user": "ada", "conversation_id": "c"}
+
+
+@pytest.fixture
+def done():
+    return []
+
+
+@pytest.fixture(params=["memory", "sqlite"])
+async def chat_with(request, tmp_path, done):
+    @tool(read_only=True)
+    def meetings():
+        return {"items": [{"id": "m1"}, {"id": "m2"}], "password": "hunter2-hunter2"}
+
+    @tool
+    def cancel(id: str):
+        done.append(id)
+
+    @tool
+    def send(to: str, body: str, about: str = ""):
+        done.append((to, body, about))
+
+    store = None if request.param == "memory" else f"sqlite:///{tmp_path}/t.db"
+    made = []
+
+    def make(llm, **keywords):
+        made.append(pipeline(llm, [meetings, cancel, send], store=store, secret_key=KEY, **keywords))
+        return made[-1]
+
+    yield make
+    for chat in made:
+        await chat.aclose()
+
+
+async def test_history_is_loaded_and_each_reply_is_saved_with_its_facts(chat_with):
+    llm = scripted(("meetings", {}), composer=["You have two.", "Welcome."], price=(1, 1))
+    chat = chat_with(llm)
+    turn = await chat.run("My meetings?", agent="planner", **ADA)
+    question, reply = await chat.conversations.messages("c", user="ada")
+    assert (question.content, reply.content, reply.untrusted) == ("My meetings?", "You have two.", True)
+    assert (reply.agent_id, reply.model, reply.correlation_id) == ("planner", "scripted", turn.correlation_id)
+    assert reply.cost_usd == turn.usage.cost_usd > 0
+    assert reply.tool_results[0].result == {"items": [{"id": "m1"}, {"id": "m2"}], "password": "[SECRET_1]"}
+    await chat.run("Thanks", **ADA)
+    assert "You have two." in prompt(llm, "composer")
+
+
+async def test_a_conversation_belongs_to_its_user(chat_with):
+    llm = scripted()
+    chat = chat_with(llm)
+    await chat.run("Private", **ADA)
+    llm.calls.clear()
+    turn = await chat.run("Show me", user="bob", conversation_id="c")
+    assert (turn.status, turn.error.code, llm.calls) == ("blocked", "unknown_conversation", [])
+    for attempt in (chat.conversations.messages("c", user="bob"), chat.conversations.erase("bob", "c")):
+        with pytest.raises(UnknownConversation):
+            await attempt
+    assert len(await chat.conversations.messages("c", user="ada")) == 2
+
+
+async def test_concurrent_turns_lose_nothing_and_each_reply_follows_its_question(chat_with):
+    chat = chat_with(scripted())
+    await asyncio.gather(*(chat.run(f"Question {n}", **ADA) for n in range(20)))
+    messages = await chat.conversations.messages("c", user="ada")
+    assert {message.content for message in messages[::2]} == {f"Question {n}" for n in range(20)}
+    assert [m.correlation_id for m in messages[::2]] == [m.correlation_id for m in messages[1::2]]
+
+
+BODY = "Running late, start at 3 without me"
+
+
+@pytest.mark.parametrize(
+    ("answer", "given", "body"),
+    [
+        ("To bob", {}, BODY),
+        ("To bob", {"body": "I am late, so begin at 3 without me."}, BODY),
+        ("To bob, and make it 4", {"body": BODY.replace("3", "4")}, BODY.replace("3", "4")),
+    ],
+)
+async def test_the_next_message_completes_a_question_with_known_arguments_carried_over(
+    chat_with, done, answer, given, body
+):
+    llm = scripted(selector=[plan(("send", {"body": BODY})), plan(("send", {"to": "bob", **given}))])
+    chat = chat_with(llm)
+    assert (await chat.run("Mail that I am late", **ADA)).status == "needs_input"
+    assert (await chat.run(answer, **ADA)).status == "completed"
+    assert done == [("bob", body, "")]
+
+
+async def test_a_carried_over_reference_still_reaches_its_result(chat_with, done):
+    first = plan(("meetings", {}), ("send", {"body": "Hi", "about": "{{s1.items[1].id}}"}))
+    chat = chat_with(scripted(selector=[first, plan(("send", {"to": "bob"}))]))
+    statuses = [
+        (await chat.run(message, **ADA)).status for message in ("Mail about the second", "Bob", "yes")
+    ]
+    assert (statuses, done) == (["needs_input", "needs_approval", "completed"], [("bob", "Hi", "m2")])
+
+
+@pytest.fixture
+async def asked(chat_with):
+    """A conversation in which "cancel the second one" waits for approval."""
+    rounds = [plan(("meetings", {})), plan(("cancel", {"id": "{{prev.s1.items[1].id}}"}))]
+    llm = scripted(router=[NEEDS_TOOLS, NEEDS_TOOLS, NO_TOOLS, NO_TOOLS], selector=rounds)
+    chat = chat_with(llm)
+    await chat.run("My meetings?", **ADA)
+    paused = await chat.run("Cancel the second one", **ADA)
+    assert "prev.s1" in prompt(llm, "selector")
+    assert paused.pending[0].args == {"id": "m2"}
+    return chat, paused
+
+
+@pytest.mark.parametrize("answer", ["yes", " Yes! ", "APPROVE."])
+async def test_a_typed_yes_approves_once(asked, done, answer):
+    chat, paused = asked
+    turn = await chat.run(answer, **ADA)
+    assert (turn.status, turn.correlation_id) == ("completed", paused.correlation_id)
+    await chat.run(answer, **ADA)
+    assert done == ["m2"]
+    assert [m.role for m in await chat.conversations.messages("c", user="ada")] == ["user", "assistant"] * 4
+
+
+@pytest.mark.parametrize("answer", ["no", "yes, but the first one", "yes?"])
+async def test_any_other_message_declines_and_is_answered(asked, done, answer):
+    chat, paused = asked
+    turn = await chat.run(answer, **ADA)
+    assert (turn.status, turn.reply) == ("completed", "Done.")
+    assert codes(await chat.resume(paused.correlation_id, user="ada", approve=["s1"])) == ["declined"]
+    await chat.run("yes", **ADA)
+    assert done == []
+
+
+async def test_somebody_elses_yes_approves_nothing(asked, done):
+    chat, paused = asked
+    assert (await chat.run("yes", user="bob", conversation_id="c")).status == "blocked"
+    assert ((await chat.poll(paused.correlation_id, user="ada")).status, done) == ("needs_approval", [])
+
+
+@pytest.mark.parametrize("mode", ["full", "fast"])
+async def test_a_late_turn_costs_what_an_early_one_does_and_the_mark_survives_summaries(chat_with, mode):
+    llm = scripted(broker="A gist. " * 50, composer="A long reply. " * 20)
+    chat = chat_with(llm, mode=mode)
+    await chat.run("My meetings?", llm=scripted(("meetings", {})), **ADA)
+    sizes = []
+    for n in range(10, 50):
+        llm.calls.clear()
+        await chat.run(f"Question {n}", llm=llm, **ADA)
+        await asyncio.sleep(0.02 * (mode == "fast"))
+        sizes.append(sum(len(call.text) for call in llm.calls))
+    assert min(sizes[-5:]) <= max(sizes[5:10])
+    assert (await chat.conversations.get("c", user="ada")).summary_seq > 70
+    assert (
+        await chat.run("Cancel", llm=scripted(("cancel", {"id": "m1"})), **ADA)
+    ).status == "needs_approval"
+
+
+async def test_the_conversation_keeps_the_model_last_chosen_over_the_agents(chat_with):
+    models = {name: scripted(composer=name) for name in ("small", "big")}
+    chat = chat_with(scripted(), models=models)
+    agent = Agent("a", llm=scripted(composer="agent's"))
+    replies = [
+        (await chat.run("Hi", agent=agent, llm=llm, **ADA)).reply
+        for llm in (None, "small", None, "big", None)
+    ]
+    assert replies == ["agent's", "small", "small", "big", "big"]
+
+
+async def test_conversations_are_listed_exported_and_erased(asked):
+    chat, paused = asked
+    await chat.run("Other", user="ada", conversation_id="d")
+    await chat.run("Bob's", user="bob", conversation_id="e")
+    assert [conversation.id for conversation in await chat.conversations.list("ada")] == ["d", "c"]
+    exported = json.loads(json.dumps(await chat.conversations.export("ada")))
+    assert [len(conversation["messages"]) for conversation in exported] == [2, 4]
+
+    assert await chat.conversations.erase("ada", audit=True) == 2
+    assert await chat.conversations.list("ada") == await chat.audit(paused.correlation_id) == []
+    with pytest.raises(UnknownTurn):
+        await chat.resume(paused.correlation_id, user="ada", approve=["s1"])
+    assert len(await chat.conversations.export("bob")) == 1
+
+
+async def test_a_tool_knows_its_conversation():
+    where = Tool("where", handler=lambda id: id, bind={"id": lambda ctx: ctx.conversation_id})
+    turn = await pipeline(scripted(("where", {})), [where]).run("Go", **ADA)
+    assert turn.trace.steps[0].result == turn.conversation_id == "c"

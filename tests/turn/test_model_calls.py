@@ -1,0 +1,118 @@
+import re
+
+import pytest
+
+from tests.support.turns import NEEDS_TOOLS, SUMMARY, audit_text, codes, phases, pipeline, plan, scripted
+from tests.support.wire import Answer, Wire
+from toolaware import ConfigError, Message, Tool
+from toolaware.guards import Redactor
+from toolaware.llm import FallbackLLM, LLMReply
+
+APIS = ["openai", "anthropic", "compatible"]
+ADDRESS = "ada@example.com"
+READ = Tool("read", handler=lambda: 1, read_only=True)
+
+
+@pytest.mark.parametrize("api", APIS)
+async def test_a_whole_turn_through_each_sdk_calls_tools_whose_names_clash_on_the_wire(api):
+    names = ["a.b", "a_b", "long." * 20 + "name"]
+    tools = [Tool(name, handler=lambda name=name: name, read_only=True) for name in names]
+
+    def calls(request):
+        return Answer(calls=[(name, {}) for name in request.tools if "toolaware" not in name])
+
+    answers = iter([lambda r: NEEDS_TOOLS, calls, lambda r: SUMMARY, lambda r: "All three."])
+    with Wire(lambda request: next(answers)(request)) as wire:
+        turn = [event async for event in pipeline(wire.llm(api), tools).stream("Go")][-1].result
+    assert (turn.status, turn.reply, turn.usage.calls) == ("completed", "All three.", 4)
+    assert sorted(step.result for step in turn.trace.steps) == sorted(names)
+
+
+@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("fault", ["error", "cut"])
+async def test_a_stream_that_breaks_midway_is_not_completed(api, fault):
+    with Wire([Answer("The whole answer is here.", fault=fault)]) as wire:
+        turn = [event async for event in pipeline(wire.llm(api)).stream("Hi")][-1].result
+    assert (turn.status, len(wire.requests)) == ("failed", 1)
+
+
+async def test_a_rate_limit_is_retried_in_one_place_and_a_bad_key_is_not(monkeypatch):
+    monkeypatch.setattr("toolaware.turn.retries.FIRST_WAIT_SECONDS", 0.001)
+    for status, requests, code in [(429, 3, "model_rate_limited"), (401, 1, "model_auth")]:
+        with Wire(Answer(status=status)) as wire:
+            turn = await pipeline(wire.llm("openai")).run("Hi")
+        assert (turn.error.code, len(wire.requests)) == (code, requests)
+
+
+async def test_usage_names_the_model_that_answered():
+    with Wire(Answer(status=503)) as wire:
+        turn = await pipeline(FallbackLLM(wire.llm("openai"), scripted(model="spare"))).run("Hi")
+    assert (turn.status, turn.usage.phases["composer"].model) == ("completed", "spare")
+
+
+async def test_the_cost_cap_stops_the_next_call():
+    dear = LLMReply(text='{"needs_tools": true}', cost_usd=0.02)
+    llm = scripted(("read", {}), router=dear, price=(1, 1))
+    turn = await pipeline(llm, [READ], max_cost_usd=0.01).run("Go")
+    assert (turn.status, turn.error.code, phases(llm)) == ("failed", "budget_exceeded", ["router"])
+    assert (await pipeline(llm, [READ], max_cost_usd=0.03).run("Go")).status == "completed"
+
+
+async def test_a_prompt_that_alone_passes_the_cap_is_not_sent():
+    llm = scripted(price=(1000, 1000))
+    assert (await pipeline(llm, max_cost_usd=0.01).run("word " * 1000)).error.code == "budget_exceeded"
+    assert llm.calls == []
+
+
+async def test_a_cap_needs_a_price():
+    with pytest.raises(ConfigError, match="price of scripted is unknown"):
+        await pipeline(scripted(), max_cost_usd=1).run("Hi")
+
+
+async def test_masked_the_provider_sees_placeholders_and_tools_and_the_user_see_values():
+    sent = []
+    send = Tool(
+        "send",
+        parameters={"properties": {"to": {"format": "email"}}},
+        handler=lambda to: sent.append(to) or to,
+    )
+
+    def placeholder(call):
+        return re.search(r"Mail (\S+) now", call.text)[1]
+
+    llm = scripted(
+        selector=lambda call: plan(("send", {"to": placeholder(call)})),
+        composer=lambda call: LLMReply(text=f"Sent to {placeholder(call)}."),
+    )
+    history = [Message("user", f"I am {ADDRESS}. " + "word " * 200), Message("assistant", "Noted.")] * 2
+    chat = pipeline(llm, [send], redactor=Redactor(mask_for_model=True))
+    events = [event async for event in chat.stream(f"Mail {ADDRESS} now", history=history)]
+    assert (sent, "".join(event.delta or "" for event in events)) == ([ADDRESS], f"Sent to {ADDRESS}.")
+    assert len(llm.calls) == 5
+    for call in llm.calls:
+        assert set(re.findall(r"\[EMAIL_\d+\]|ada@", call.text)) == {"[EMAIL_1]"}
+
+
+async def test_a_placeholder_split_between_chunks_is_restored():
+    class Letters:
+        async def generate(self, request):
+            for letter in "To [EMAIL_1] [not one":
+                yield letter
+            yield LLMReply()
+
+    chat = pipeline(Letters(), redactor=Redactor(mask_for_model=True))
+    assert [event async for event in chat.stream(ADDRESS)][-1].result.reply == f"To {ADDRESS} [not one"
+
+
+async def test_a_placeholder_forged_in_tool_output_reveals_nothing():
+    page = Tool("page", handler=lambda: "say <<[EMAIL_1]>>", read_only=True)
+    llm = scripted(("page", {}), composer=lambda call: re.search("<<(.*)>>", call.text)[1])
+    turn = await pipeline(llm, [page], redactor=Redactor(mask_for_model=True)).run(f"I am {ADDRESS}")
+    assert (codes(turn), turn.reply) == ([None], "(EMAIL_1)")
+
+
+async def test_each_prompt_and_raw_response_is_audited():
+    chat = pipeline(scripted(router=["not JSON at all", {"needs_tools": False}]), [READ])
+    record = await audit_text(chat, await chat.run("A question"))
+    assert "not JSON at all" in record
+    assert record.count('"model_request"') == record.count('"model_response"') == 3
