@@ -4,14 +4,14 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
 from toolaware.audit import Recorder, SpanKind, describe
 from toolaware.dto import Event, TurnError, TurnSummary
 from toolaware.dto.base import SecretFilter
 from toolaware.dto.result import EventType
-from toolaware.errors import ConfigError, StoreUnavailable
+from toolaware.errors import ConfigError, ModelError, StoreUnavailable
 from toolaware.llm.port import LLM
 from toolaware.logs import enabled, log
 from toolaware.redaction.vault import Vault
@@ -119,15 +119,30 @@ class TurnState:
             yield facts
             return
         shared = {"correlation_id": self.correlation_id, "conversation_id": self.inputs.conversation_id}
-        with tracer.span(kind, name, shared):
-            try:
-                yield facts
-            except Exception as error:
-                facts.setdefault("error_code", getattr(error, "code", None) or type(error).__name__)
-                raise
-            finally:
+        shared.update({key: value for key, value in facts.items() if key != "input"})
+        span = ExitStack()  # closed with no exception, so that a tracer can neither read nor swallow one
+        with self._tracing():
+            span.enter_context(tracer.span(kind, name, shared))
+        try:
+            yield facts
+        except asyncio.CancelledError:
+            facts["cancelled"] = True
+            raise
+        except Exception as error:
+            facts["error_code"] = error.code if isinstance(error, ModelError) else type(error).__name__
+            raise
+        finally:
+            with self._tracing(), span:
                 content = {key: facts.pop(key) for key in ("input", "output") if key in facts}
                 shared.update(facts, **(self.vault.redact(content) if tracer.content else {}))
+
+    @contextmanager
+    def _tracing(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            cause = type(error).__name__
+            log(logging.WARNING, "tracer_failed", correlation_id=self.correlation_id, error=cause)
 
     async def scrub(self, work: Callable[[], T], size: int) -> T:
         """Do redaction work, off the event loop if there is much of it or a detector's model takes part."""
@@ -166,4 +181,6 @@ def open_journal(runtime: Runtime, record: TurnRecord) -> Journal:
     journal = Journal.model_validate_json(runtime.sealer.open(record.journal or "", record.correlation_id))
     if journal.version > JOURNAL_VERSION:
         raise ConfigError(f"Turn {record.correlation_id} was stored by a newer toolaware. Upgrade this one.")
+    if journal.inputs.user.id != record.user_id:
+        raise ConfigError(f"Turn {record.correlation_id} has been changed: its record names another user.")
     return journal

@@ -1,0 +1,124 @@
+"""OpenTelemetry spans for a turn, by the GenAI semantic conventions."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from toolaware.errors import ConfigError, needs_extra
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import TracerProvider
+
+__all__ = ["OpenTelemetryTracer"]
+
+MAX_CONTENT_CHARS = 64_000  # a collector drops a whole batch that is too large
+
+# For each kind of span: its operation, and the attribute that holds its name.
+_KINDS = {
+    "turn": ("invoke_agent", "gen_ai.agent.id"),
+    "phase": (None, "toolaware.phase"),
+    "model": ("chat", "gen_ai.request.model"),
+    "tool": ("execute_tool", "gen_ai.tool.name"),
+}
+# Only the facts named here are exported, so that a new one cannot leak by default.
+_FACTS = {
+    "conversation_id": "gen_ai.conversation.id",
+    "provider": "gen_ai.provider.name",
+    "model": "gen_ai.response.model",
+    "input_tokens": "gen_ai.usage.input_tokens",
+    "output_tokens": "gen_ai.usage.output_tokens",
+    "step_id": "gen_ai.tool.call.id",
+    "correlation_id": "toolaware.correlation_id",
+    "status": "toolaware.status",
+    "error_code": "toolaware.error_code",
+    "cancelled": "toolaware.cancelled",
+    "cost_usd": "toolaware.cost_usd",
+}
+
+
+class OpenTelemetryTracer:
+    """Pass it as `ToolAwarePipeline(tracer=...)`. With no `tracer_provider`, it uses the global one.
+
+    Spans hold messages, arguments and results only with `content`, and then redacted. They never hold an
+    exception's text.
+    """
+
+    def __init__(self, tracer_provider: "TracerProvider | None" = None, content: bool = False) -> None:
+        with needs_extra("otel", "OpenTelemetryTracer"):
+            from opentelemetry import trace
+        if not isinstance(content, bool):  # "false" from an environment variable would switch it on
+            raise ConfigError(f"OpenTelemetryTracer: content is {content!r}. Pass True or False.")
+        if tracer_provider is not None and not hasattr(tracer_provider, "get_tracer"):
+            raise ConfigError("OpenTelemetryTracer takes a TracerProvider, or nothing for the global one.")
+        self.content = content
+        self._tracer = trace.get_tracer("toolaware", tracer_provider=tracer_provider)
+
+    @contextmanager
+    def span(self, kind: str, name: str, facts: dict[str, Any]) -> Iterator[None]:
+        """Be the current span for the block, and take what `facts` holds when it ends."""
+        from opentelemetry import context, trace
+
+        outer = context.get_current()
+        span = self._tracer.start_span(
+            f"{_KINDS[kind][0] or kind} {name}".strip(),
+            kind=trace.SpanKind.CLIENT if kind == "model" else trace.SpanKind.INTERNAL,
+            attributes=_attributes(kind, name, facts),
+        )
+        context.attach(trace.set_span_in_context(span))
+        try:
+            yield
+        finally:
+            # Not `detach`: a model's stream that a phase abandons is closed in another task, where that fails.
+            context.attach(outer)
+            if span.is_recording():
+                span.set_attributes(_attributes(kind, name, facts) | _content(kind, facts))
+                if facts.get("error_code") and (kind != "turn" or facts.get("status", "failed") == "failed"):
+                    span.set_attribute("error.type", facts["error_code"])
+                    span.set_status(trace.StatusCode.ERROR)
+            span.end()
+
+
+def _attributes(kind: str, name: str, facts: dict[str, Any]) -> dict[str, Any]:
+    operation, name_attribute = _KINDS[kind]
+    attributes = {
+        "gen_ai.operation.name": operation,
+        name_attribute: name or None,
+        "gen_ai.tool.type": "function" if kind == "tool" else None,
+        "gen_ai.response.finish_reasons": [facts["finish"]] if "finish" in facts else None,
+        **{attribute: facts.get(fact) for fact, attribute in _FACTS.items()},
+    }
+    return {key: value for key, value in attributes.items() if value is not None}
+
+
+def _content(kind: str, facts: dict[str, Any]) -> dict[str, str]:
+    """The turn gives `input` and `output` only to a tracer that asks for content."""
+    given, made = facts.get("input"), facts.get("output")
+    content: dict[str, Any] = {}
+    if kind == "tool":
+        content = {"tool.call.arguments": given, "tool.call.result": made}
+    elif kind == "turn":
+        content["input.messages"] = [_message("user", given)] if given else None
+        content["output.messages"] = [_answer(made, [], "stop")] if made else None
+    elif given:
+        content["system_instructions"] = _parts(given["system"])
+        content["input.messages"] = [_message(each["role"], each["content"]) for each in given["messages"]]
+        content["output.messages"] = made and [_answer(made["text"], made["tool_calls"], facts["finish"])]
+    return {
+        f"gen_ai.{key}": json.dumps(value, ensure_ascii=False)[:MAX_CONTENT_CHARS]
+        for key, value in content.items()
+        if value is not None
+    }
+
+
+def _parts(text: str) -> list[dict[str, Any]]:
+    return [{"type": "text", "content": text}] if text else []
+
+
+def _message(role: str, text: str) -> dict[str, Any]:
+    return {"role": role, "parts": _parts(text)}
+
+
+def _answer(text: str, calls: list[dict[str, Any]], finish: str) -> dict[str, Any]:
+    parts = [*_parts(text), *({"type": "tool_call", **call} for call in calls)]
+    return {"role": "assistant", "parts": parts, "finish_reason": finish}
