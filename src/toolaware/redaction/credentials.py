@@ -86,7 +86,11 @@ _COOKIES = re.compile(r"""([^\s=;"'\\]{1,100}=[^\s;"'\\]*(?:; ?[^\s=;"'\\]{1,100
 _CREDENTIAL = re.compile(r"[\w.~+/-]{8,}=*", re.ASCII)
 _SAID_OUTRIGHT = re.compile(r"""["'`]\w|(?=\S{6})[^\s\d(]{0,40}\d""")  # "log in with password hunter2"
 _ORDINARY = re.compile(r"(?:[A-Z]?[a-z]{1,15}|[A-Z]{1,15})(?:[ _'-][a-z]{1,12}|_[A-Z]{1,12})?[.!?]?")
-_NO_VALUE = re.compile(r"true|false|null|none|nil|undefined|str|string|int|integer|bool|boolean|[\W_]*", re.I)
+_NO_VALUE = re.compile(
+    r"true|false|null|none|nil|undefined|str|string|int|integer|bool|boolean|[\W_]*"
+    r"|[\W_]*+enc1[a-z2-7]{45,}+[\W_]*",  # what `data.protect` gives, which is made to be passed around
+    re.I,
+)
 _DESCRIPTION = re.compile(
     r"\w+(?:ed|ing|ly|ble)|.{1,3}|(?:in)?(?:correct|valid|secure)|wrong|weak|strong|empty|blank|short|long"
     r"|still|also|just|very|never|always|same|safe|good|fine|lost|gone|sent|reset|optional|what|that|this"

@@ -51,6 +51,13 @@ class Vault:
         """Remove `text` from now on, however short or ordinary it is."""
         if text.strip():
             self._learned.add(text)
+            # Prompts that are yet to be audited may hold it with its personal data already masked.
+            with self._lock:
+                masked = sorted(self._restorable.items(), key=lambda pair: -len(pair[1]))
+            for placeholder, value in masked:
+                text = text.replace(value, placeholder)
+            if PLACEHOLDER.sub("", text).strip():
+                self._learned.add(text)
 
     def spare(self, names: Iterable[str]) -> None:
         """Learn no part of these names, so that a text cannot hide one by calling it a password."""
