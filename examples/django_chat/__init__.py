@@ -1,0 +1,1 @@
+"""A chat endpoint in a Django site. Start with views.py."""
