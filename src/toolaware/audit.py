@@ -23,6 +23,14 @@ RETRY_SECONDS = 1.0
 MAX_BATCH = 2_000
 MAX_BACKLOG = 50_000
 
+# Fields that only this library's code fills. Redaction would cost time there, and could only spoil them.
+_OWN = frozenset(
+    (
+        *("guard", "verdict", "status", "finish", "mode", "now", "fingerprint", "usage", "count", "registered"),
+        *("elapsed_ms", "input_tokens", "output_tokens", "cost_usd", "attempts", "success", "read_only"),
+    )
+)
+
 
 class Tracer(Protocol):
     """The port for spans."""
@@ -139,19 +147,13 @@ class Recorder:
         pending, self._pending = self._pending, []
 
         def events(redact: Callable[[Any], Any]) -> list[AuditEvent]:
+            places = [(data, key) for *_, data in pending for key in data if data[key] and key not in _OWN]
+            for (data, key), value in zip(places, redact([data[key] for data, key in places]), strict=True):
+                data[key] = value
+            ids = {"correlation_id": self._correlation_id, "user_id": self._user_id}
             return [
-                AuditEvent(
-                    correlation_id=self._correlation_id,
-                    user_id=self._user_id,
-                    seq=seq,
-                    at=at,
-                    kind=kind,
-                    phase=phase,
-                    data=data,
-                )
-                for (seq, at, kind, phase, _), data in zip(
-                    pending, redact([p[4] for p in pending]), strict=True
-                )
+                AuditEvent.model_validate({**ids, "seq": seq, "at": at, "kind": kind, "phase": phase, "data": data})
+                for seq, at, kind, phase, data in pending
             ]
 
         return events
