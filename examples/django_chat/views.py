@@ -1,6 +1,7 @@
 import os
 
 from django.contrib.auth.decorators import login_required
+from django.db import close_old_connections
 from django.http import JsonResponse
 from django.views.decorators.http import require_POST
 
@@ -13,6 +14,7 @@ pipeline = ToolAwarePipeline(
     llm=os.environ.get("TOOL_AWARE_MODEL") or "local",
     tools=[list_notes, add_note],
     permissions=PermissionGate(grants=grants),
+    thread_cleanup=close_old_connections,
 )
 
 

@@ -9,7 +9,7 @@ import sys
 
 from toolaware import ToolAwarePipeline, tool
 from toolaware.guards import PermissionGate
-from toolaware.llm import FallbackLLM
+from toolaware.llm import resolve
 
 from .llm import LateLLM
 from .provider import job_queue, serving
@@ -22,7 +22,7 @@ def order_status(order: int) -> str:
 
 
 async def main(message: str) -> None:
-    model = FallbackLLM(os.environ.get("TOOL_AWARE_MODEL") or "local")  # a model object from a spec
+    model = resolve(os.environ.get("TOOL_AWARE_MODEL") or "local")
     gate = PermissionGate(allow=["orders.*"])
     async with (
         serving(job_queue(model)) as url,

@@ -64,6 +64,7 @@ class ToolAwarePipeline:
         store: str | Store | None = None,
         engine: Engine | None = None,
         deps_factory: Callable[[User], Any] | None = None,
+        thread_cleanup: Callable[[], object] | None = None,
         tracer: Tracer | None = None,
         settings: Settings | None = None,
         clock: Callable[[], datetime | float] | None = None,
@@ -87,6 +88,7 @@ class ToolAwarePipeline:
             store=assembly.build_store(store),
             clock=assembly.build_clock(clock),
             tracer=tracer,
+            thread_cleanup=thread_cleanup,
         )
         self._phases = assembly.build_phases(
             settings,
@@ -98,12 +100,12 @@ class ToolAwarePipeline:
             summarizer=summarizer,
             composer=composer,
         )
-        self._engine = engine or InProcessEngine()
-        if self._engine.durable and not runtime.store.persistent:
+        self.engine = engine or InProcessEngine()
+        if self.engine.durable and not runtime.store.persistent:
             raise ConfigError(
                 "A durable engine's workers need a store that they share. Pass store='postgresql://...'."
             )
-        self._turns = Turns(runtime, self._phases, self._engine, self.agents, deps_factory)
+        self._turns = Turns(runtime, self._phases, self.engine, self.agents, deps_factory)
         self.conversations = Conversations(runtime)
         self.records = Records(runtime)
         self.sync = Sync(self)
@@ -177,7 +179,7 @@ class ToolAwarePipeline:
     async def aclose(self) -> None:
         """End submitted turns, write what is left of the audit, and close servers and connections."""
         runtime = self._runtime
-        await self._engine.aclose()
+        await self.engine.aclose()
         await runtime.registry.aclose()
         await runtime.models.aclose()
         await runtime.audit_log.close()

@@ -7,16 +7,20 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from queue import SimpleQueue
 from typing import Any
 
 MAX_THREADS = 32
 IDLE_SECONDS = 30.0
+_NO_LOOP_CAN_CARRY = (StopIteration, SystemExit, asyncio.CancelledError)
 
 Job = Callable[[], None]
 # Set by `run_sync(inline_tools=True)`: jobs put here run on the thread that called it.
 inline_jobs: ContextVar["SimpleQueue[Job | None] | None"] = ContextVar("inline_jobs", default=None)
+# The pipeline's `thread_cleanup`, for the turn that is running.
+cleanup: ContextVar[Callable[[], object] | None] = ContextVar("cleanup", default=None)
 
 
 class Threads:
@@ -37,21 +41,27 @@ class Threads:
         context = copy_context()
         # The caller's thread is taken while it runs a job, so whatever that job starts must not wait for it.
         context.run(inline_jobs.set, None)
+        inline = inline_jobs.get()
+        tidy = None if inline else cleanup.get()
+
+        def work() -> Any:
+            try:
+                return function(*args)
+            finally:
+                with suppress(Exception):  # what the function did stands
+                    if tidy:
+                        tidy()
 
         def job() -> None:
             if future.set_running_or_notify_cancel():
                 try:
-                    future.set_result(context.run(function, *args))
-                except (
-                    StopIteration,
-                    SystemExit,
-                    asyncio.CancelledError,
-                ) as error:  # no loop can carry these
+                    future.set_result(context.run(work))
+                except _NO_LOOP_CAN_CARRY as error:
                     future.set_exception(RuntimeError(f"{type(error).__name__}: {error}"))
                 except BaseException as error:
                     future.set_exception(error)
 
-        if inline := inline_jobs.get():
+        if inline:
             inline.put(job)
             return future
         if self._pid != os.getpid():

@@ -53,7 +53,8 @@ def script(site, monkeypatch):
 
     def use(*steps):
         gate = PermissionGate(grants=site.tools.grants)
-        app = ToolAwarePipeline(llm=scripted(*steps), tools=site.views.pipeline.registry, permissions=gate)
+        tools, cleanup = site.views.pipeline.registry, site.views.close_old_connections
+        app = ToolAwarePipeline(llm=scripted(*steps), tools=tools, permissions=gate, thread_cleanup=cleanup)
         monkeypatch.setattr(site.views, "pipeline", app)
         monkeypatch.setattr(site.atomic, "pipeline", app)
         return app

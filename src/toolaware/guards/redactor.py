@@ -38,6 +38,7 @@ class Redactor:
                 )
         compiled = {kind: _compiled(kind, pattern) for kind, pattern in (patterns or {}).items()}
         self.mask_for_model = mask_for_model
+        self.detectors = tuple(detectors)
         # A secret read from a file often ends in a line break that its uses do not have.
         self._scanner = Scanner((secret.strip() for secret in secrets), compiled, detectors)
 

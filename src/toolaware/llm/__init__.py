@@ -7,6 +7,7 @@ from toolaware.llm.fallback import FallbackLLM
 from toolaware.llm.local import LocalLLM
 from toolaware.llm.openai import OpenAILLM
 from toolaware.llm.port import LLM, LLMReply, LLMRequest, PromptMessage, ToolCall, ToolSpec
+from toolaware.llm.specs import resolve
 
 __all__ = [
     "LLM",
@@ -21,4 +22,5 @@ __all__ = [
     "PromptMessage",
     "ToolCall",
     "ToolSpec",
+    "resolve",
 ]

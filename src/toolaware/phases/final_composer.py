@@ -35,10 +35,14 @@ class LLMComposer:
             return
         documents = turn.documents
         texts = share([document.text for document in documents], self._document_chars)
+        results, tools = material.results(turn.trace.steps, self._result_chars), await turn.tools()
+        for result in results:
+            if result["success"] and getattr(tools.get(result["tool_id"]), "verbatim", False):
+                result["text"] += " (The user is shown this below your reply: do not repeat it.)"
         values = {
             "user_message": context.user_message or turn.message,
             "summary": summary and dict(summary),
-            "results": material.results(turn.trace.steps, self._result_chars),
+            "results": results,
             "documents": [
                 {
                     "title": as_json(cut(d.title or "", 300)),

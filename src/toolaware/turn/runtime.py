@@ -41,6 +41,7 @@ class Runtime:
     store: Store
     clock: Callable[[], datetime]
     tracer: Tracer | None
+    thread_cleanup: Callable[[], object] | None
     visible_tools: LRU[Any] = field(default_factory=lambda: LRU(64))
     tool_specs: LRU[Any] = field(default_factory=lambda: LRU(2000))
     cached_results: LRU[LRU[Any]] = field(default_factory=lambda: LRU(1000))

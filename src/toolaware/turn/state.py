@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
+from toolaware import threads
 from toolaware.audit import Recorder, SpanKind, describe
 from toolaware.dto import Event, TurnError, TurnSummary
 from toolaware.dto.base import SecretFilter
@@ -36,8 +37,14 @@ _LOGGED = ("status", "code", "error", "guard", "verdict", "step_id", "tool_id", 
 class _NoVault:
     """Stands in for the vault when `redact` is off."""
 
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        return {"unfinished": lambda text: 0, "state": lambda: None}.get(name, lambda value: value)  # type: ignore[return-value]
+    def unfinished(self, text: str) -> int:
+        return 0
+
+    def state(self) -> None:
+        return None
+
+    def __getattr__(self, name: str) -> Callable[[Any], Any]:
+        return lambda value: value
 
 
 class TurnState:
@@ -53,6 +60,7 @@ class TurnState:
         self.correlation_id = record.correlation_id
         self.deps, self.sink = deps, sink
         self.lease = Lease(runtime, record)
+        threads.cleanup.set(runtime.thread_cleanup)
         self.phase: str | None = None
         self.phase_timeout: asyncio.Timeout | None = None
         self.retriever: Callable[..., Any] | None = None
@@ -147,7 +155,7 @@ class TurnState:
     async def scrub(self, work: Callable[[], T], size: int) -> T:
         """Do redaction work, off the event loop if there is much of it or a detector's model takes part."""
         redactor = self.runtime.redactor
-        if size > SMALL_CHARS or (redactor and redactor._scanner.detectors):
+        if size > SMALL_CHARS or (redactor and redactor.detectors):
             return await asyncio.to_thread(work)
         return work()
 
