@@ -66,7 +66,9 @@ async def test_a_prompt_that_alone_passes_the_cap_is_not_sent():
 
 async def test_a_cap_needs_a_price():
     with pytest.raises(ConfigError, match="price of scripted is unknown"):
-        await pipeline(scripted(), max_cost_usd=1).run("Hi")
+        pipeline(scripted(), max_cost_usd=1)
+    with pytest.raises(ConfigError, match="price of other is unknown"):
+        await pipeline(scripted(price=(1, 1)), max_cost_usd=1).run("Hi", llm=scripted(model="other"))
 
 
 async def test_masked_the_provider_sees_placeholders_and_tools_and_the_user_see_values():

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from pydantic import Field, computed_field
+from pydantic import Field, computed_field, model_validator
 
 from toolaware.dto.base import DTO
 from toolaware.dto.messages import Citation
@@ -28,6 +28,11 @@ ErrorCode = Literal[
 class ToolPreview(DTO):
     name: str
     description: str = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return {"name": value} if isinstance(value, str) else value
 
 
 class ContextBundle(DTO):

@@ -12,7 +12,7 @@ from toolaware.dto.base import valid_text
 from toolaware.errors import LOUD, ConfigError, ModelError
 from toolaware.llm.port import LLM, LLMReply, LLMRequest, PromptMessage
 from toolaware.tools.results import as_json, normalise
-from toolaware.turn.models import label
+from toolaware.turn.models import NO_MODEL, label, price
 from toolaware.turn.parsing import Thinking
 from toolaware.turn.retries import Again, retrying
 from toolaware.turn.state import TurnState
@@ -27,9 +27,6 @@ PHASE_OF = {
     "outcome_summary": "summarizer",
     "final_composer": "composer",
 }
-NO_MODEL = (
-    'No model is set. Pass llm="provider:model" (or "local") to ToolAwarePipeline, or set TOOL_AWARE_MODEL.'
-)
 
 
 class ModelCalls:
@@ -53,11 +50,6 @@ class ModelCalls:
         llm = models.get(pinned) if pinned is not None else state.chosen_model or models.for_phase(phase)
         if llm is None:
             raise ConfigError(NO_MODEL)
-        if state.runtime.settings.max_cost_usd is not None and _price(llm, 1) is None:
-            raise ConfigError(
-                f"max_cost_usd is set, but the price of {label(llm)} is unknown. Build the model with "
-                "price=(dollars per million input tokens, per million output tokens), or drop the cap."
-            )
         return llm
 
     async def complete(
@@ -155,13 +147,13 @@ class ModelCalls:
         state = self._state
         if (cap := state.runtime.settings.max_cost_usd) is not None:
             spent = sum(usage.cost_usd or 0.0 for usage in state.journal.usage.values())
-            ahead = _price(llm, len(request.text) // CHARS_PER_TOKEN) or 0.0
+            ahead = price(llm, len(request.text) // CHARS_PER_TOKEN) or 0.0
             if not state.verdict("budget", spent + ahead <= cap, spent_usd=spent, cap_usd=cap):
                 raise ModelError("The turn's cost cap is reached.", code="budget_exceeded")
 
     def _count(self, phase: str, llm: LLM, reply: LLMReply) -> dict[str, Any]:
         cost = (
-            _price(llm, reply.input_tokens, reply.output_tokens) if reply.cost_usd is None else reply.cost_usd
+            price(llm, reply.input_tokens, reply.output_tokens) if reply.cost_usd is None else reply.cost_usd
         )
         before = self._state.journal.usage.get(phase) or PhaseUsage()
         model = reply.model or label(llm)
@@ -174,11 +166,6 @@ class ModelCalls:
         )
         tokens = {"input_tokens": reply.input_tokens, "output_tokens": reply.output_tokens}
         return {"model": model, **tokens, "cost_usd": cost}
-
-
-def _price(llm: LLM, input_tokens: int, output_tokens: int = 0) -> float | None:
-    price = getattr(llm, "price", None)
-    return price(input_tokens, output_tokens) if price else None
 
 
 def _masked(request: LLMRequest, mask: Callable[[str], str]) -> LLMRequest:

@@ -11,10 +11,20 @@ from toolaware.lru import LRU
 from toolaware.settings import Settings
 
 PHASES = ("broker", "router", "selector", "summarizer", "composer")
+MAX_LENT = 1000
+
+NO_MODEL = (
+    'No model is set. Pass llm="provider:model" (or "local") to ToolAwarePipeline, or set TOOL_AWARE_MODEL.'
+)
 
 
 def label(llm: LLM) -> str:
     return str(getattr(llm, "model", None) or type(llm).__name__)
+
+
+def price(llm: LLM, input_tokens: int, output_tokens: int = 0) -> float | None:
+    quote = getattr(llm, "price", None)
+    return quote(input_tokens, output_tokens) if quote else None
 
 
 class Models:
@@ -25,19 +35,19 @@ class Models:
         settings: Settings,
         default: str | LLM | None,
         named: Mapping[str, str | LLM],
-        others: Iterable[object],
+        of_agents: Iterable[str | LLM],
     ) -> None:
-        self._settings = settings
-        self.named = dict(named)
+        self._settings, self._named = settings, named
         self._own: dict[str, LLM] = {}
-        self._lent: LRU[LLM] = LRU(1000)
-        self._process = uuid.uuid4().hex[:8]
+        self._lent: LRU[LLM] = LRU(MAX_LENT)
+        self._lent_names: LRU[tuple[LLM, str]] = LRU(MAX_LENT)
         default = settings.model if default is None else default
+        summary = settings.summary_model
         by_phase = (
-            settings.summary_model,
+            summary,
             settings.router_model,
             settings.candidate_model,
-            settings.summary_model,
+            summary,
             settings.composer_model,
         )
         self._by_phase = {
@@ -46,13 +56,19 @@ class Models:
             if (choice := setting or default) is not None
         }
         self._default = None if default is None else self.get(default)
-        self._configured = [*self._by_phase.values(), *map(self.get, (*named.values(), *others))]  # type: ignore[arg-type]
+        self._configured = [*self._by_phase.values(), *map(self.get, (*named.values(), *of_agents))]
 
     def get(self, choice: str | LLM) -> LLM:
         """A model by spec, by its name in `models=`, or by a name that `name_of` gave."""
-        if not isinstance(choice, str):
-            return resolve(choice)
-        choice = self.named.get(choice, choice)
+        llm = self._find(self._named.get(choice, choice) if isinstance(choice, str) else choice)
+        if self._settings.max_cost_usd is not None and price(llm, 1) is None:
+            raise ConfigError(
+                f"max_cost_usd is set, but the price of {label(llm)} is unknown. Build the model with "
+                "price=(dollars per million input tokens, per million output tokens), or drop the cap."
+            )
+        return llm
+
+    def _find(self, choice: str | LLM) -> LLM:
         if not isinstance(choice, str):
             return resolve(choice)
         if choice.startswith("object:"):
@@ -76,10 +92,12 @@ class Models:
         llm = self.get(choice)
         if isinstance(choice, str):
             return choice
-        name = next((name for name, each in self.named.items() if each is llm), None)
-        if name is None:
-            name = f"object:{self._process}-{id(llm):x}:{_describe(llm)}"
-            self._lent.put(name, llm)
+        if listed := next((name for name, each in self._named.items() if each is llm), None):
+            return listed
+        # A name is never given twice: an object's address is, and the next one may hold another tenant's key.
+        new = llm, f"object:{uuid.uuid4().hex}:{_describe(llm)}"
+        _, name = self._lent_names.get(id(llm)) or self._lent_names.put(id(llm), new)
+        self._lent.put(name, llm)
         return name
 
     def for_phase(self, phase: str | None) -> LLM | None:
