@@ -1,0 +1,8 @@
+"""Chat routes for a FastAPI app: JSON, server-sent events, a WebSocket and AG-UI. See docs/http.md."""
+
+from toolaware.errors import needs_extra
+
+with needs_extra("server", "The HTTP router"):
+    from toolaware.integrations.fastapi.router import chat_router
+
+__all__ = ["chat_router"]
