@@ -15,7 +15,7 @@ from toolaware.engines import Engine, InProcessEngine
 from toolaware.errors import ConfigError, StoreUnavailable
 from toolaware.guards import PermissionGate, RateLimiter, Redactor, StepLimiter
 from toolaware.guards.screens import Screen
-from toolaware.lifecycle import driving
+from toolaware.lifecycle import driving, resuming, starting, submitted
 from toolaware.lifecycle.opening import Opening, TurnOptions
 from toolaware.lifecycle.turns import Turns
 from toolaware.llm.port import LLM
@@ -112,7 +112,7 @@ class ToolAwarePipeline:
 
     async def run(self, message: str, **options: Unpack[TurnOptions]) -> TurnResult:
         """One turn."""
-        return await driving.result(self._turns.start(message, options))
+        return await driving.result(starting.start(self._turns, message, options))
 
     def run_sync(
         self, message: str, *, inline_tools: bool = False, **options: Unpack[TurnOptions]
@@ -122,25 +122,29 @@ class ToolAwarePipeline:
 
     def stream(self, message: str, **options: Unpack[TurnOptions]) -> AsyncGenerator[Event]:
         """One turn as events, with `done` last. Closing the iterator cancels the turn."""
-        return driving.events(lambda sink: self._turns.start(message, options, sink))
+        return driving.events(lambda sink: starting.start(self._turns, message, options, sink))
 
     async def resume(
         self, correlation_id: str, *, user: Who, approve: Iterable[str] = (), deps: Any = None
     ) -> TurnResult:
         """Continue a paused turn. Pending steps that are not in `approve` are declined."""
-        return await driving.result(self._turns.resume(correlation_id, as_user(user), _ids(approve), deps))
+        return await driving.result(
+            resuming.resume(self._turns, correlation_id, as_user(user), _ids(approve), deps)
+        )
 
     def resume_stream(
         self, correlation_id: str, *, user: Who, approve: Iterable[str] = (), deps: Any = None
     ) -> AsyncGenerator[Event]:
         """`resume` as events."""
         return driving.events(
-            lambda sink: self._turns.resume(correlation_id, as_user(user), _ids(approve), deps, sink)
+            lambda sink: resuming.resume(
+                self._turns, correlation_id, as_user(user), _ids(approve), deps, sink
+            )
         )
 
     async def submit(self, message: str, **options: Unpack[TurnOptions]) -> str:
         """Start a turn in the background and return its id. Raises `EngineUnavailable` if nothing was started."""
-        result = await driving.result(self._turns.start(message, options, submit=True))
+        result = await driving.result(starting.start(self._turns, message, options, submit=True))
         if result.error and result.error.code in (
             "duplicate_id",
             "invalid_id",
@@ -150,19 +154,19 @@ class ToolAwarePipeline:
 
     async def poll(self, correlation_id: str, *, user: Who) -> TurnResult:
         """A turn's result, or `pending`."""
-        return await self._turns.poll(correlation_id, as_user(user))
+        return await submitted.poll(self._turns, correlation_id, as_user(user))
 
     def watch(self, correlation_id: str, *, user: Who) -> AsyncGenerator[Event]:
         """A submitted turn's events from its start, in any process. Closing the iterator leaves the turn running."""
-        return driving.events(lambda sink: self._turns.follow(correlation_id, as_user(user), sink))
+        return driving.events(lambda sink: submitted.follow(self._turns, correlation_id, as_user(user), sink))
 
     async def cancel(self, correlation_id: str, *, user: Who) -> TurnResult:
         """Stop a running, queued or paused turn, and return how it ended. A write that has begun finishes."""
-        return await self._turns.cancel(correlation_id, as_user(user))
+        return await submitted.cancel(self._turns, correlation_id, as_user(user))
 
     async def advance(self, correlation_id: str) -> Status | None:
         """For a durable engine's worker: run a submitted turn until it pauses or ends. Safe to repeat."""
-        return await driving.result(self._turns.advance(correlation_id))
+        return await driving.result(submitted.advance(self._turns, correlation_id))
 
     async def audit(self, correlation_id: str, *, viewer: User | str | None = None) -> list[AuditEvent]:
         """A turn's redacted record, in order; empty if there is none that `viewer` may see."""

@@ -1,12 +1,11 @@
 """The default engine: the background loop of this process."""
 
 import asyncio
-import logging
+from contextlib import suppress
 from typing import Any
 
 from toolaware import background
 from toolaware.engines.port import Advance
-from toolaware.logs import log
 
 GRACE_SECONDS = 3.0
 
@@ -15,21 +14,15 @@ class InProcessEngine:
     """A turn dies with its process, and the next poll finds it `failed`."""
 
     durable = False
+    patience = 0.0
 
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def start(self, correlation_id: str, stretch: int, advance: Advance) -> None:
         async def run() -> None:
-            try:
+            with suppress(Exception):  # `advance` has logged it, and a poll reports how the turn ended
                 await advance()
-            except Exception as error:
-                log(
-                    logging.ERROR,
-                    "background_turn_failed",
-                    correlation_id=correlation_id,
-                    error=type(error).__name__,
-                )
 
         async def launch() -> None:
             task = background.detach(run())

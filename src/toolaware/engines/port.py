@@ -9,6 +9,8 @@ Advance = Callable[[], Coroutine[Any, Any, object]]
 class Engine(Protocol):
     durable: bool
     """Whether it calls `pipeline.advance(correlation_id)` again, somewhere, until that returns."""
+    patience: float
+    """For how many seconds past its lease a turn may wait for that, before it ends `failed`."""
 
     async def start(self, correlation_id: str, stretch: int, advance: Advance) -> None:
         """Have a stored turn advanced, or raise `EngineUnavailable`.

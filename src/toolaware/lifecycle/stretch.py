@@ -2,7 +2,7 @@
 
 import asyncio
 import sys
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -34,7 +34,7 @@ class Stretch:
         self._turn = Turn(state)
         self._feed = Feed(state) if state.lease.record.submitted and state.lease.record.journal else None
 
-    async def run(self) -> TurnResult:
+    async def run(self, prepare: Callable[[], Awaitable[None]]) -> TurnResult:
         """Run it in the current task. Cancelling that task ends the turn, and its result is still returned."""
         state, inputs = self._state, self._state.inputs
         task, loop = asyncio.current_task(), asyncio.get_running_loop()
@@ -53,7 +53,7 @@ class Stretch:
         ):  # the host's own lines in a tool get the id too
             contextvars.bind_contextvars(correlation_id=state.correlation_id)
         with state.span("turn", inputs.agent.id if inputs.agent else "", input=inputs.message) as facts:
-            status, error, raised = await self._advance()
+            status, error, raised = await self._advance(prepare)
             state.stopping = True
             result = await uninterrupted(self.end(status, error))
             facts.update(
@@ -63,11 +63,14 @@ class Stretch:
             raise raised
         return result
 
-    async def _advance(self) -> tuple[Status | None, TurnError | None, Exception | None]:
+    async def _advance(
+        self, prepare: Callable[[], Awaitable[None]]
+    ) -> tuple[Status | None, TurnError | None, Exception | None]:
         state = self._state
         try:
             if state.lease.record.cancel_requested:
                 return "cancelled", CANCELLED, None
+            await prepare()
             if not state.journal.admitted:
                 await admission.admit(state)
             await self._turn._toolbox.open()
@@ -130,6 +133,8 @@ def recover_steps(state: TurnState, *, run_again: bool) -> None:
             finish(state, step, "outcome_unknown", "The process that ran it stopped before it answered.")
         elif step.state == "running":
             step.state = "planned"
+        elif run_again and step.outcome().error_code == "cancelled":  # its worker was stopping, not its user
+            step.state, step.result, step.stripped = "planned", None, None
 
 
 async def uninterrupted(work: Coroutine[Any, Any, T]) -> T:

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from toolaware.dto import (
     Agent,
+    AuditEvent,
     ContextBundle,
     Document,
     Message,
@@ -112,6 +113,7 @@ class Journal(Entry):
     composed: bool = False
 
     stretch: int = 0  # how many times the turn was resumed
+    recoveries: int = 0  # how many workers died while they ran it
     said: str | None = None  # the user's message that began this stretch
     reply: str = ""
     faults: list[TurnError] = []
@@ -119,4 +121,5 @@ class Journal(Entry):
     extras: dict[str, Any] = {}
     elapsed_ms: float = 0.0
     audit_seq: int = 0
+    unaudited: list[AuditEvent] = []  # redacted, and maybe not in the audit yet
     vault: dict[str, Any] | None = None

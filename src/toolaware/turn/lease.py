@@ -1,6 +1,7 @@
 """One process's hold on a turn. Every change is a compare-and-set, so there is never a second owner."""
 
 import asyncio
+import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,6 +13,7 @@ from toolaware.store import TurnRecord
 from toolaware.turn.runtime import Runtime
 
 BEATS_PER_LEASE = 6
+RETRY_SECONDS = 0.1
 SWEEP_SECONDS = 60.0
 
 
@@ -27,33 +29,40 @@ class Lease:
         self._owner = uuid.uuid4().hex
         self._lock = asyncio.Lock()
         self._heartbeat: asyncio.Task[None] | None = None
-        self._held = False
+        self._held_until: float | None = None  # monotonic, since the host's clock may stand still
         self.record = record
         self.lost = False
         self.on_stop: Callable[[], None] = lambda: None  # the turn was taken over, or asked to cancel
 
     async def commit(self, **changes: Any) -> None:
         """Take or renew the lease, with these changes. Raises `StoreUnavailable` if they were not stored."""
-        runtime, correlation_id = self._runtime, self.record.correlation_id
         async with self._lock:
             while not self.lost:
-                record = self._next(changes)
-                async with runtime.storage(correlation_id) as store:
-                    saved = await store.save_turn(record)
-                    stored = record if saved else await store.load_turn(correlation_id)
-                # If it is still ours, a cancel request moved it on, or a commit whose answer never came.
-                if stored is None or not (saved or stored.owner == self._owner):
-                    self.lost = True
-                    break
-                self.record, self._held = stored, True
-                if saved:
-                    break
-        if self._held and (self.lost or self.record.cancel_requested):
+                try:
+                    if await self._save(self._next(changes)):
+                        break
+                except StoreUnavailable:
+                    # Nobody waits on a submitted turn, so it sits out an outage for as long as it is ours.
+                    if not self.record.submitted or time.monotonic() >= (self._held_until or 0.0):
+                        raise
+                    await asyncio.sleep(RETRY_SECONDS)
+        if self._held_until and (self.lost or self.record.cancel_requested):
             self.on_stop()
         if self.lost:
-            raise LeaseLost(f"Another process has turn {correlation_id}.")
+            raise LeaseLost(f"Another process has turn {self.record.correlation_id}.")
         if self.record.state == "running" and self._heartbeat is None:
             self._heartbeat = asyncio.create_task(self._beat())
+
+    async def _save(self, record: TurnRecord) -> bool:
+        async with self._runtime.storage(record.correlation_id) as store:
+            saved = await store.save_turn(record)
+            stored = record if saved else await store.load_turn(record.correlation_id)
+        # If it is still ours, a cancel request moved it on, or a commit whose answer never came.
+        if stored is None or not (saved or stored.owner == self._owner):
+            self.lost = True
+        else:
+            self.record, self._held_until = stored, time.monotonic() + self._runtime.settings.lease
+        return saved
 
     def _next(self, changes: dict[str, Any]) -> TurnRecord:
         settings, now = self._runtime.settings, self._runtime.time()
@@ -72,6 +81,17 @@ class Lease:
             await asyncio.sleep(self._runtime.settings.lease / BEATS_PER_LEASE)
             with suppress(StoreUnavailable):
                 await self.commit()
+
+    def request_cancel(self) -> None:
+        """Stop the turn, from any thread of the process that holds it."""
+        self.record = replace(self.record, cancel_requested=True)
+        self.on_stop()
+
+    async def take_back(self, before: TurnRecord) -> None:
+        """Undo this lease's commits. A record that is new expires at once, which frees its id."""
+        fields = {name: value for name, value in vars(before).items() if name not in ("version", "owner")}
+        await self.commit(**fields | ({} if before.version else {"state": "ended", "expires_at": 0.0}))
+        self.let_go()
 
     def let_go(self) -> None:
         """Stop renewing."""

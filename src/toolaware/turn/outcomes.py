@@ -18,6 +18,8 @@ def finish(
     state: TurnState, step: Step, code: ErrorCode, message: str, retry_after: float | None = None
 ) -> None:
     """End a step whose tool gave no answer, or was never called."""
+    if step.wrote:  # whatever stops it now, the attempt before a crash may have taken effect
+        code = "outcome_unknown"
     result = step.outcome().model_copy(
         update={"error": message, "error_code": code, "retry_after": retry_after}
     )

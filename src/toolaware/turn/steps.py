@@ -244,16 +244,16 @@ class Steps:
     async def _claim(self, step: Step) -> None:
         """Put the intent on disk. From here on, cancelling the turn does not stop this step's task."""
         state = self._state
-        step.wrote = True
+        earlier, step.wrote = step.wrote, True  # an idempotent write may have been tried before a crash
         try:
             await state.flush_audit()
             claims = (*state.lease.record.claims, f"{step.id}:{step.plan.tool_id}")
             await state.checkpoint(required=True, claims=claims)
         except StoreUnavailable:
-            step.wrote = False
+            step.wrote = earlier
             raise _Refused("store_unavailable", "It could not be recorded, so it did not run.") from None
-        if state.stopping:
-            step.wrote = False
+        if state.stopping or state.lease.record.cancel_requested:
+            step.wrote = earlier
             raise _Refused("cancelled", "The turn was cancelled.")
 
 

@@ -1,0 +1,84 @@
+"""A new message: it starts a turn, repeats an earlier one's id, or answers a pause in its conversation."""
+
+import logging
+import uuid
+from contextlib import suppress
+from typing import Any
+
+from toolaware import conversations
+from toolaware.dto import StoredMessage, TurnError, TurnResult
+from toolaware.errors import EngineUnavailable, StoreUnavailable, UnknownTurn
+from toolaware.lifecycle import admission, resuming, submitted
+from toolaware.lifecycle.opening import Opening, TurnOptions
+from toolaware.lifecycle.turns import Turns
+from toolaware.logs import log
+from toolaware.turn.inputs import Refusal
+from toolaware.turn.lease import LeaseLost
+from toolaware.turn.state import Sink
+
+DUPLICATE = TurnError(code="duplicate_id", message="This correlation_id already names another request.")
+
+
+async def start(
+    turns: Turns, message: str, options: TurnOptions, sink: Sink | None = None, submit: bool = False
+) -> TurnResult:
+    """Run a turn, or with `submit` hand it to the engine and return it as `pending`."""
+    try:
+        opening = Opening(turns.runtime, turns.agents, message, options)
+    except Refusal as refusal:
+        return _refused(str(uuid.uuid4()), refusal.error)
+    if opening.named_by_caller and (earlier := await _reuse(turns, opening, sink, submit)):
+        return earlier
+    if (last := await opening.recall()) and last.pending:
+        # If the pause has expired, this is a message like any other.
+        with suppress(UnknownTurn, StoreUnavailable):
+            if answered := await _answer_pause(turns, last, opening, options.get("deps"), sink, submit):
+                return answered
+            await opening.recall()
+    state = opening.state(sink)
+    try:
+        if submit:
+            return await submitted.submit(turns, state)
+        if opening.named_by_caller:
+            await state.lease.commit()
+    except LeaseLost:
+        return await _reuse(turns, opening, sink, submit) or _refused(state.correlation_id, DUPLICATE)
+    except StoreUnavailable as error:
+        if submit:
+            raise EngineUnavailable(f"The turn could not be stored. {error}") from None
+    admission.record_start(state)
+    return await turns.run(state)
+
+
+async def _reuse(turns: Turns, opening: Opening, sink: Sink | None, submit: bool) -> TurnResult | None:
+    """What to answer if this id has been used before."""
+    new, user = opening.record, opening.inputs.user
+    with suppress(StoreUnavailable):
+        if earlier := await turns.find(new.correlation_id):
+            if (earlier.user_id, earlier.fingerprint) == (new.user_id, new.fingerprint):
+                with suppress(UnknownTurn):
+                    if submit:
+                        return await submitted.poll(turns, new.correlation_id, user)
+                    return await submitted.follow(turns, new.correlation_id, user, sink)
+            return _refused(new.correlation_id, DUPLICATE)
+    return None
+
+
+async def _answer_pause(
+    turns: Turns, last: StoredMessage, opening: Opening, deps: Any, sink: Sink | None, submit: bool
+) -> TurnResult | None:
+    """In a stored conversation, a yes approves what was last asked. Anything else declines it."""
+    user, message = opening.inputs.user, opening.inputs.message
+    if not conversations.approves(message):
+        await resuming.drop(turns, last.correlation_id, user)
+        return None
+    approve = [step.id for step in last.pending]
+    return await resuming.resume(
+        turns, last.correlation_id, user, approve, deps, sink, said=message, submit=submit
+    )
+
+
+def _refused(correlation_id: str, error: TurnError) -> TurnResult:
+    """A refusal that has no audit, since its id cannot be stored or belongs to another turn."""
+    log(logging.WARNING, "turn_refused", correlation_id=correlation_id, code=error.code)
+    return TurnResult(correlation_id=correlation_id, status="blocked", reply=error.message, error=error)
