@@ -1,0 +1,52 @@
+"""A real process is killed in the middle of five turns. This is where the engines differ."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.engines.doomed import STOPS, parts
+from tests.support.temporal import outcome, until
+from tests.support.turns import codes
+
+PLACES = ["router", "selector", "read", "upsert", "write", "summarizer", "composer"]
+
+
+async def test_a_killed_process_fails_its_turns_unless_the_engine_is_durable(site, tmp_path):
+    (log := tmp_path / "calls").touch()
+
+    def calls(turn):
+        return [call[1:] for call in map(json.loads, log.read_text().splitlines()) if call[0] == turn]
+
+    def places(turn):
+        return [place for place, _ in calls(turn)]
+
+    temporal = [site.server.address, site.task_queue] if site.server else []
+    command = [sys.executable, "-m", "tests.engines.doomed", site.store, log, *temporal]
+    with subprocess.Popen(command, cwd=Path(__file__).parents[2]) as process:
+        try:
+            await until(lambda: all(stop in places(stop) for stop in STOPS))
+        finally:
+            process.kill()
+    app = await site.app(*parts(log, hang=False))
+    turns = {stop: await outcome(app, stop) for stop in STOPS}
+
+    assert codes(turns["write"]) == [None, None, "outcome_unknown"]
+    assert "`write` was started, but its outcome is unknown" in turns["write"].reply
+    for stop in STOPS:
+        events = await app.audit(stop)
+        assert [event.seq for event in events] == list(range(1, len(events) + 1))
+        assert (events[0].kind, events[-1].kind) == ("turn_started", "turn_finished")
+
+    if not site.server:
+        assert {(turn.status, turn.error.code) for turn in turns.values()} == {("failed", "interrupted")}
+        assert all(places(stop) == PLACES[: PLACES.index(stop) + 1] for stop in STOPS)
+        assert codes(turns["upsert"]) == [None, "outcome_unknown", "not_run"]
+        assert "Already done: `upsert`, `write`" in turns["composer"].reply
+        return
+    assert (turns.pop("write").status, places("write")) == ("degraded", PLACES)
+    for stop, turn in turns.items():
+        at = PLACES.index(stop)
+        assert (turn.status, turn.reply, turn.usage.calls) == ("completed", "Done.", 4)
+        assert places(stop) == PLACES[: at + 1] + PLACES[at:]
+    assert [key for place, key in calls("upsert") if place == "upsert"] == ["upsert:s2"] * 2
