@@ -1,0 +1,101 @@
+"""What the library itself costs. The model is scripted in every figure.
+
+    python -m benchmarks.overhead
+
+- CPU: process time of one-tool turns on `FakeLLM`, with guards, redaction and the memory audit on. Each turn has
+  its own message and result. The figure is the median of 10 batches of 200.
+- Import: wall time of a fresh interpreter that only imports, the best of 7, interleaved.
+- Memory: resident size over 20,000 turns by 500 users.
+- Hosted pace: a calendar turn through the OpenAI SDK and the real MCP server, both started from cold, against a
+  loopback server that takes 1.5 s a call.
+"""
+
+import asyncio
+import gc
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from datetime import date
+from pathlib import Path
+
+from tests.support.turns import NEEDS_TOOLS, SUMMARY, pipeline, scripted
+from tests.support.wire import Answer, Wire
+from toolaware import ToolContext, tool
+from toolaware.demo.calendar_file import sample_calendar
+from toolaware.tools import MCPServer
+
+WEEK = ("calendar.listEvents", {"start": "2027-01-04", "end": "2027-01-10"})
+
+
+@tool(name="calendar.listEvents", read_only=True)
+def list_events(start: date, end: date, ctx: ToolContext) -> list[dict]:
+    """List the user's calendar events between two dates."""
+    return [{"id": f"{ctx.correlation_id[:8]}-{n}", "title": "Design review", "day": start} for n in range(3)]
+
+
+async def turns(chat, llm, numbers):
+    for n in numbers:
+        turn = await chat.run(f"What's on my calendar next week? (no. {n})", user=f"user-{n % 500}")
+        assert turn.status == "completed", turn.error
+        llm.calls.clear()
+
+
+async def cpu():
+    for mode in ("full", "fast"):
+        llm = scripted(WEEK, composer="You have three design reviews on Monday.")
+        chat, batches = pipeline(llm, [list_events], mode=mode), []
+        for batch in range(11):
+            started = time.process_time()
+            await turns(chat, llm, range(batch * 200, batch * 200 + 200))
+            batches.append((time.process_time() - started) * 1000 / 200)
+        print(f"CPU per one-tool turn, {mode}: {statistics.median(batches[1:]):.2f} ms")
+
+
+def imports():
+    best = {"toolaware": 1e9, "openai": 1e9}
+    for _ in range(7):
+        for name in best:
+            started = time.perf_counter()
+            subprocess.run([sys.executable, "-c", f"import {name}"], check=True)
+            best[name] = min(best[name], time.perf_counter() - started)
+    check = "import sys, toolaware; print(sorted({'openai', 'anthropic'} & sys.modules.keys()))"
+    loaded = subprocess.check_output([sys.executable, "-c", check], text=True).strip()
+    ours, theirs = best.values()
+    print(
+        f"import toolaware {ours:.2f} s, import openai {theirs:.2f} s: {ours / theirs:.2f}x; SDKs loaded: {loaded}"
+    )
+
+
+async def memory():
+    llm = scripted(WEEK)
+    chat, sizes = pipeline(llm, [list_events]), []
+    for start in range(0, 20_000, 4_000):
+        await turns(chat, llm, range(start, start + 4_000))
+        gc.collect()
+        sizes.append(int(Path("/proc/self/statm").read_text().split()[1]) * 4096 / 1e6)
+    print("resident MB after each 4,000 turns:", ", ".join(f"{size:.1f}" for size in sizes))
+
+
+async def hosted_pace():
+    script = [NEEDS_TOOLS, Answer(calls=[WEEK]), SUMMARY, "You have three meetings."]
+    with tempfile.TemporaryDirectory() as folder, Wire(script * 2, delay=1.5) as wire:
+        ics = Path(folder, "sample.ics")
+        ics.write_bytes(sample_calendar(date(2027, 1, 1)))
+        command = [sys.executable, "-m", "toolaware.demo.calendar_server", str(ics)]
+        calendar = MCPServer("calendar", command=command, read_only=["list*"])
+        async with pipeline(wire.llm("openai"), [calendar]) as chat:
+            for label in ("cold", "warm"):
+                started = time.perf_counter()
+                turn = await chat.run("What's on my calendar next week?")
+                assert turn.status == "completed"
+                assert turn.trace.steps[0].result["events"]
+                print(f"calendar turn at 1.5 s a call, {label}: {time.perf_counter() - started:.1f} s")
+
+
+if __name__ == "__main__":
+    asyncio.run(hosted_pace())
+    imports()
+    asyncio.run(cpu())
+    asyncio.run(memory())

@@ -1,0 +1,61 @@
+"""Installed outside the checkout, with no extra, it runs a turn."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.heavy
+ROOT = Path(__file__).parents[1]
+
+PROGRAM = """
+import importlib.resources, toolaware
+from toolaware.guards import PermissionGate
+from toolaware.testing import FakeLLM
+from toolaware.tools import MCPServer
+
+files = importlib.resources.files("toolaware")
+assert "site-packages" in str(files) and (files / "py.typed").is_file()
+assert (files / "templates" / "final_composer.j2").is_file()
+
+@toolaware.tool
+def add(a: int, b: int):
+    return a + b
+
+llm = FakeLLM(
+    router={"needs_tools": True},
+    selector={"plan_steps": [{"tool_id": "add", "args": {"a": 1, "b": 2}}]},
+    summarizer={"short_summary": "3"},
+    composer="3",
+)
+gate = PermissionGate(allow=["*"])
+turn = toolaware.ToolAwarePipeline(llm=llm, tools=[add], permissions=gate).run_sync("Mail 1 + 2 to a@example.com")
+assert (turn.status, turn.trace.steps[0].result) == ("completed", 3)
+
+for extra, keywords in {
+    "sql": lambda: {"store": "sqlite:///turns.db"},
+    "mcp": lambda: {"tools": [MCPServer("x", command=["true"])]},
+    "local": lambda: {"llm": "local"},
+}.items():
+    try:
+        toolaware.ToolAwarePipeline(**{"llm": llm, "permissions": gate, **keywords()}).run_sync("Hi")
+    except toolaware.ConfigError as error:
+        assert f"toolaware[{extra}]" in str(error), error
+    else:
+        raise AssertionError(f"no error without the {extra} extra")
+"""
+
+
+def uv(*arguments):
+    subprocess.run([sys.executable, "-m", "uv", "--quiet", *map(str, arguments)], check=True)
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_runs_a_turn(source, tmp_path):
+    if source == "wheel":
+        uv("build", "--out-dir", tmp_path / "dist", ROOT)  # by way of the sdist
+    package = next((tmp_path / "dist").glob("*.whl")) if source == "wheel" else f"git+{ROOT.as_uri()}"
+    uv("venv", "--python", sys.executable, tmp_path / "venv")
+    uv("pip", "install", "--python", tmp_path / "venv", "--constraint", ROOT / "constraints.txt", package)
+    subprocess.run([tmp_path / "venv/bin/python", "-c", PROGRAM], cwd=tmp_path, check=True)
