@@ -186,8 +186,15 @@ async def test_an_item_named_by_its_content_is_looked_up_and_not_guessed(plan):
 
 async def test_arguments_fit_their_schemas(plan):
     refund = tool("refund", n={"type": "integer", "minimum": 3, "maximum": 9}, how={"enum": ["cash", "card"]})
-    [(_, arguments)] = await plan("Refund", refund)
+    refund.parameters["properties"]["again"] = {"$ref": "#/properties/n"}
+    refund.parameters["required"].append("again")
+    [(_, arguments)] = await plan("Refund 2 and 2", refund)
     jsonschema.validate(arguments, refund.parameters)
+
+
+async def test_a_required_number_that_nobody_hinted_at_is_asked_for(plan):
+    [(name, arguments)] = await plan("Refund me", tool("refund", cents={"type": "integer", "maximum": 999}))
+    assert (name, arguments["arg"]) == (ASK_USER, "cents")
 
 
 async def test_a_prompt_past_the_context_is_refused(folder):

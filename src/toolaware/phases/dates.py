@@ -35,7 +35,7 @@ _PHRASE = re.compile(
 )
 
 
-class Span(NamedTuple):
+class _Span(NamedTuple):
     """A phrase, and the first and last day that it means."""
 
     phrase: str
@@ -51,9 +51,10 @@ def date_table(message: str, today: date, earlier: Iterable[str] = ()) -> list[s
     ]
 
 
-def _mentioned(message: str, today: date, earlier: Iterable[str]) -> list[Span]:
+def _mentioned(message: str, today: date, earlier: Iterable[str]) -> list[_Span]:
     """The spans in `message`. "The week after" counts from the last one in the user's `earlier` messages."""
-    anchor, spans = today, {}
+    anchor = today
+    spans: dict[str, _Span] = {}
     for text in (*earlier, message):
         spans = {}
         for match in _PHRASE.finditer(text):
@@ -61,7 +62,7 @@ def _mentioned(message: str, today: date, earlier: Iterable[str]) -> list[Span]:
                 first, last = _days({k: v.lower() for k, v in match.groupdict().items() if v}, today, anchor)
             except (ValueError, OverflowError):  # no such day, as in "30 February"
                 continue
-            anchor, spans[match[0]] = first, Span(match[0], first, last)
+            anchor, spans[match[0]] = first, _Span(match[0], first, last)
     return list(spans.values())[:10]
 
 

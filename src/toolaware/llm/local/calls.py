@@ -8,6 +8,7 @@ from typing import Any
 from toolaware.llm.local.evidence import (
     clocks,
     days,
+    has_figure,
     is_given,
     is_identifier,
     is_singled_out,
@@ -71,6 +72,16 @@ def describe(request: LLMRequest) -> str:
     return _SYSTEM.format(instructions=request.system, tools=json.dumps(tools, ensure_ascii=False), rule=rule)
 
 
+def _alone(schema: Any, root: Mapping[str, Any]) -> dict[str, Any]:
+    """One argument's schema, with whatever it refers to in the tool's."""
+    if '"$ref": "#' not in json.dumps(schema):
+        return dict(schema) if isinstance(schema, Mapping) else {}
+    text = json.dumps({**schema, "$defs": {"root": root}})
+    moved: dict[str, Any] = json.loads(text.replace('"$ref": "#', '"$ref": "#/$defs/root'))
+    moved["$defs"]["root"].pop("$id", None)  # it would make "#" mean the tool's schema again
+    return moved
+
+
 def _sources(tool: ToolSpec, arg: str) -> list[str]:
     """Paths in a tool's result whose field is named like the argument: `id` or `eventId` for `event_id`."""
     wanted = words(arg)
@@ -79,7 +90,7 @@ def _sources(tool: ToolSpec, arg: str) -> list[str]:
 
 
 class Planner:
-    """Writes one list of calls. No value that the conversation does not support gets into it."""
+    """Writes one list of calls. A value with no evidence for it is looked up, asked for or left out."""
 
     def __init__(self, writer: Writer, request: LLMRequest) -> None:
         self._writer, self._tools = writer, _real(request)
@@ -162,7 +173,6 @@ class Planner:
         writer, left = self._writer, dict(tool.parameters.get("properties", {}))
         required = list(tool.parameters.get("required", ()))
         left |= {name: {} for name in required if name not in left}
-        shared = {key: tool.parameters[key] for key in ("$defs", "definitions") if key in tool.parameters}
         self._rewind()
         writer.text += self._head(tool.name)
         arguments: dict[str, Any] = {}
@@ -174,7 +184,7 @@ class Planner:
                 break
             name, schema = keys[key], left.pop(keys[key])
             writer.text += key
-            schema = {**shared, **schema} if isinstance(schema, Mapping) else {}
+            schema = _alone(schema, tool.parameters)
             value, given = self._value(name, schema, name in required)
             writer.text += " " + json.dumps(value, ensure_ascii=False)
             comma = ", "
@@ -205,13 +215,16 @@ class Planner:
         if not given and required and clocks(str(value)) and len(str(value)) <= 8 and clocks(self._request):
             return one_of(clocks(self._request))
         if given is None:
-            free_text = isinstance(value, str) and "enum" not in schema and not days(value)
-            if free_text:
-                given = writer.certainty >= _SURE or (required and overlaps(value, self._request))
-            else:
-                given = writer.certainty >= _SURE or (required and not isinstance(value, str))
-                given |= required and "enum" in schema
+            given = writer.certainty >= _SURE or (required and self._may_follow(value, schema))
         return one_of(references) if references and not given else (value, given)
+
+    def _may_follow(self, value: Any, schema: Mapping[str, Any]) -> bool:
+        """Whether the model had anything to go on, for a value that it was not sure of."""
+        if "enum" in schema or isinstance(value, bool | list | dict | None):
+            return True
+        if isinstance(value, str):
+            return not days(value) and overlaps(value, self._request)
+        return has_figure(self._said)
 
     def _references(self, arg: str) -> list[str]:
         """Each reference to an earlier step's result that could fill this argument."""

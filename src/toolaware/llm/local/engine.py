@@ -79,7 +79,8 @@ class Engine:
 
     def logits(self, phase: str, tokens: list[int], check: Callable[[], None]) -> NDArray[np.float32]:
         """Scores for the token after `tokens`, reading only what this phase has not. `check` may raise."""
-        cache = self._caches[phase] = self._caches.pop(phase, None) or _Cache(self._empty)
+        cache = self._caches.pop(phase, _Cache(self._empty))
+        self._caches[phase] = cache  # last, as the most recently used
         if len(self._caches) > _CACHES:
             del self._caches[next(iter(self._caches))]
         if cache.logits is not None and cache.tokens == tokens:

@@ -56,11 +56,17 @@ def overlaps(value: str, said: str) -> bool:
     return not set(words(value)).isdisjoint(words(said))
 
 
+def has_figure(text: str) -> bool:
+    """Whether a text holds a number, other than in a date, that an amount could be worked out from."""
+    return bool(re.search(r"\d", _DATE.sub(" ", text)))
+
+
 def is_singled_out(value: str, said: str, request: str) -> bool:
     """Of the JSON records in `said`, whether the one that holds `value` fits `request` better than any other."""
     records = [record for record in re.findall(r"\{[^{}]*\}", said) if "\n" not in record]
     wanted = {word for word in words(request) if len(word) > 2 and not word.isdigit()}
-    own, others = [], [-1]
+    own: list[int] = []
+    others = [-1]
     for record in records:
         fit = len(wanted.intersection(words(re.sub(r'"[^"]*":', "", record))))
         (own if re.search(rf"[ :]\"?{re.escape(value)}[\",}}]", record) else others).append(fit)
