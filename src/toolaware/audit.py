@@ -24,12 +24,8 @@ MAX_BATCH = 2_000
 MAX_BACKLOG = 50_000
 
 # Fields that only this library's code fills. Redaction would cost time there, and could only spoil them.
-_OWN = frozenset(
-    (
-        *("guard", "verdict", "status", "finish", "mode", "now", "fingerprint", "usage", "count", "registered"),
-        *("elapsed_ms", "input_tokens", "output_tokens", "cost_usd", "attempts", "success", "read_only"),
-    )
-)
+_OWN = {"guard", "verdict", "status", "finish", "mode", "now", "fingerprint", "usage", "count", "registered"}
+_OWN |= {"elapsed_ms", "input_tokens", "output_tokens", "cost_usd", "attempts", "success", "read_only"}
 
 
 class Tracer(Protocol):
@@ -152,7 +148,9 @@ class Recorder:
                 data[key] = value
             ids = {"correlation_id": self._correlation_id, "user_id": self._user_id}
             return [
-                AuditEvent.model_validate({**ids, "seq": seq, "at": at, "kind": kind, "phase": phase, "data": data})
+                AuditEvent.model_validate(
+                    {**ids, "seq": seq, "at": at, "kind": kind, "phase": phase, "data": data}
+                )
                 for seq, at, kind, phase, data in pending
             ]
 

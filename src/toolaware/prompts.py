@@ -30,7 +30,10 @@ VARIABLES: dict[str, dict[str, Any]] = {
     "tool_candidates": {
         **_COMMON,
         **_PLANNING,
-        "conversation_summary": "a", "goal": "a", "results": _RESULTS, "first_step": "s1",
+        "conversation_summary": "a",
+        "goal": "a",
+        "results": _RESULTS,
+        "first_step": "s1",
     },
     "route_and_plan": {**_COMMON, **_PLANNING, **_CHAT},
     "outcome_summary": {**_COMMON, "results": _RESULTS},
