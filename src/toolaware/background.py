@@ -11,15 +11,18 @@ import os
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, wait
+from contextlib import nullcontext
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 EXIT_GRACE_SECONDS = 5.0
+PACED_PER_PASS = 4  # of an event loop
 
 _lock = threading.Lock()
 _loop: asyncio.AbstractEventLoop | None = None
 _tasks: set[asyncio.Task[Any]] = set()
+_pacing = threading.local()
 # Coroutine functions to run on the loop when the interpreter exits, for things that were never closed.
 exit_hooks: set[Callable[[], Coroutine[Any, Any, None]]] = set()
 
@@ -55,6 +58,21 @@ def detach(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
     _tasks.add(task)
     task.add_done_callback(_tasks.discard)
     return task
+
+
+async def pace(*, new_work: bool = False) -> None:
+    """Let a burst through a few at a time: together they would hold the running loop for all their CPU time.
+
+    New work joins the queue one by one, so that a busy loop finishes what it has begun. With no burst, this
+    returns without yielding.
+    """
+    running = asyncio.get_running_loop()
+    if getattr(_pacing, "loop", None) is not running:
+        _pacing.loop, _pacing.gate, _pacing.door = running, asyncio.Semaphore(PACED_PER_PASS), asyncio.Lock()
+    gate = _pacing.gate
+    async with _pacing.door if new_work else nullcontext():
+        await gate.acquire()
+    running.call_soon(gate.release)
 
 
 @atexit.register

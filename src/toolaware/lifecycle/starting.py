@@ -5,7 +5,7 @@ import uuid
 from contextlib import suppress
 from typing import Any
 
-from toolaware import conversations
+from toolaware import background, conversations
 from toolaware.dto import StoredMessage, TurnError, TurnResult
 from toolaware.errors import EngineUnavailable, StoreUnavailable, UnknownTurn
 from toolaware.lifecycle import admission, resuming, submitted
@@ -23,6 +23,7 @@ async def start(
     turns: Turns, message: str, options: TurnOptions, sink: Sink | None = None, submit: bool = False
 ) -> TurnResult:
     """Run a turn, or with `submit` hand it to the engine and return it as `pending`."""
+    await background.pace(new_work=True)
     try:
         opening = Opening(turns.runtime, turns.agents, message, options)
     except Refusal as refusal:

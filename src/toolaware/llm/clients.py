@@ -7,13 +7,10 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-CALLS_PER_PASS = 4  # of the event loop
-
 
 @dataclass(slots=True)
 class _Slot:
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
-    gate: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(CALLS_PER_PASS))
     client: Any = None
     keeper: AsyncGenerator[None, None] | None = None
 
@@ -38,9 +35,6 @@ class LoopClients:
                     slot.client = await asyncio.to_thread(make)
                     slot.keeper = _keep(slot.client)
                     await anext(slot.keeper)
-        # Calls of a burst leave a few at a time. Together they would hold the loop for all their CPU time.
-        async with slot.gate:
-            await asyncio.sleep(0)
         return slot.client
 
     async def aclose(self) -> None:
