@@ -72,7 +72,7 @@ class Publishable(DTO):
     argument or result at all.
     """
 
-    _secrets: SecretFilter = PrivateAttr(default=SecretFilter())
+    _secrets: SecretFilter = PrivateAttr(default_factory=SecretFilter)
 
     def _publish(self, content: dict[str, Any], steps: list[dict[str, Any]]) -> dict[str, Any]:
         if self._secrets.strip:

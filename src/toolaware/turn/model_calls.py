@@ -95,7 +95,7 @@ class ModelCalls:
         if state.masking:
             request = await state.scrub(lambda: _masked(request, state.vault.mask), size)
         elif request.stream:  # the stream can hold back only the secrets that are known by then
-            await state.scrub(lambda: state.vault.strip_secrets(request.text), size)
+            await state.scrub(lambda: state.vault.strip_secrets(_parts(request)), size)
         prompt = {"system": request.system, "messages": [message._asdict() for message in request.messages]}
         state.record("model_request", phase=request.phase, model=name, **prompt)
         state.bulk += size
@@ -166,6 +166,12 @@ class ModelCalls:
         )
         tokens = {"input_tokens": reply.input_tokens, "output_tokens": reply.output_tokens}
         return {"model": model, **tokens, "cost_usd": cost}
+
+
+def _parts(request: LLMRequest) -> list[str]:
+    """Its texts apart, as the audit has them, so that the redactor scans each once and knows those that recur."""
+    tools = (text for tool in request.tools for text in (tool.description, as_json(tool.parameters)))
+    return [request.system, *(message.content for message in request.messages), *tools]
 
 
 def _masked(request: LLMRequest, mask: Callable[[str], str]) -> LLMRequest:
