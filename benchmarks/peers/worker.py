@@ -45,27 +45,30 @@ class Worker:
 
     async def burst(self, turns):
         """Start all turns at once, and watch how long the loop goes without coming back to a 1 ms timer."""
-        collections = []
+        loop, gaps, collecting = asyncio.get_running_loop(), [], 0.0
 
         def on_collection(phase, _):
-            collections.append(time.perf_counter() - (collections.pop() if phase == "stop" else 0))
+            nonlocal collecting
+            collecting += time.perf_counter() if phase == "stop" else -time.perf_counter()
+
+        def tick(before, collected):
+            now = time.perf_counter()
+            gaps.append((now - before, now - before - (collecting - collected)))
+            if not work.done():
+                loop.call_later(0.001, tick, now, collecting)
 
         gc.collect()
-        gc.callbacks.append(on_collection)
         work = asyncio.gather(*(self.turn("one tool") for _ in range(turns)), return_exceptions=True)
-        started = last = time.perf_counter()
-        gaps, seen = [], 0
-        while not work.done():
-            await asyncio.sleep(0.001)
-            now, collecting, seen = time.perf_counter(), sum(collections[seen:]), len(collections)
-            gaps.append((now - last, now - last - collecting))
-            last = now
+        gc.callbacks.append(on_collection)
+        loop.call_soon(tick, started := time.perf_counter(), 0.0)
+        outcomes, seconds = await work, time.perf_counter() - started
+        await asyncio.sleep(0.01)  # for the last tick
         gc.callbacks.remove(on_collection)
         return {
             "stall": max(gap for gap, _ in gaps),
             "stall less gc": max(gap for _, gap in gaps),
-            "seconds": last - started,
-            "failed": sum(isinstance(outcome, BaseException) for outcome in work.result()),
+            "seconds": seconds,
+            "failed": sum(isinstance(outcome, BaseException) for outcome in outcomes),
         }
 
 
