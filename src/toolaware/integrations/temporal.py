@@ -176,7 +176,7 @@ async def run_worker(
             kind, type=kind, next_retry_delay=delay, category=ApplicationErrorCategory.BENIGN
         )
 
-    defaults = {
+    defaults: dict[str, Any] = {
         "max_concurrent_activities": max_turns,
         "graceful_shutdown_timeout": timedelta(seconds=grace),
         "max_heartbeat_throttle_interval": timedelta(seconds=engine.heartbeat_timeout / BEATS_PER_TIMEOUT),

@@ -21,8 +21,8 @@ async def find(runtime: Runtime, correlation_id: str) -> TurnRecord | None:
         record = await store.load_turn(correlation_id)
         if record and record.expires_at > runtime.time():
             return record
-        if record:
-            await store.delete_turn(correlation_id)
+        if record:  # by expiry, since a new turn may take the id meanwhile
+            await store.delete_turns(expired_by=record.expires_at, user_id=record.user_id)
         events = await store.read_audit(correlation_id)
     if not events:
         return None

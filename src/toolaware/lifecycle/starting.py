@@ -57,6 +57,8 @@ async def _reuse(turns: Turns, opening: Opening, sink: Sink | None, submit: bool
     with suppress(StoreUnavailable):
         if earlier := await turns.find(new.correlation_id):
             if (earlier.user_id, earlier.fingerprint) == (new.user_id, new.fingerprint):
+                if submit and earlier.state == "queued":
+                    await submitted.start_again(turns, earlier)
                 with suppress(UnknownTurn):
                     if submit:
                         return await submitted.poll(turns, new.correlation_id, user)

@@ -146,14 +146,20 @@ async def poll(turns: Turns, correlation_id: str, user: User) -> TurnResult:
     return _pending(record)
 
 
+async def start_again(turns: Turns, record: TurnRecord) -> None:
+    """Its submitter may have died before it told the engine, or the engine may have lost it."""
+    if record.submitted and turns.engine.durable:
+        correlation_id, stretch = record.correlation_id, open_journal(turns.runtime, record).stretch
+        await turns.engine.start(correlation_id, stretch, lambda: advance(turns, correlation_id))
+
+
 async def _remind_engine(turns: Turns, record: TurnRecord) -> None:
-    """Its submitter may have died before it told the engine, or the engine may have lost it. Once a lease."""
+    """`start_again`, no more than once a lease however often the turn is polled."""
     runtime, correlation_id = turns.runtime, record.correlation_id
     if runtime.time() >= (turns.reminded.get(correlation_id) or 0.0):
         turns.reminded.put(correlation_id, runtime.time() + runtime.settings.lease)
-        stretch = open_journal(runtime, record).stretch
         try:
-            await turns.engine.start(correlation_id, stretch, lambda: advance(turns, correlation_id))
+            await start_again(turns, record)
         except EngineUnavailable as error:
             log(logging.WARNING, "engine_unavailable", correlation_id=correlation_id, error=str(error))
 
