@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from contextlib import aclosing
 from pathlib import Path
 
 from tests.engines.doomed import STOPS, parts
@@ -26,6 +27,8 @@ async def test_a_killed_process_fails_its_turns_unless_the_engine_is_durable(sit
     with subprocess.Popen(command, cwd=Path(__file__).parents[2]) as process:
         try:
             await until(lambda: all(stop in places(stop) for stop in STOPS))
+            async with aclosing((await site.process()).watch("read", user="ada")) as events:
+                assert await anext(e.tool_id async for e in events if e.type == "tool_started") == "read"
         finally:
             process.kill()
     app = await site.app(*parts(log, hang=False))
