@@ -129,7 +129,7 @@ def main():
     install()
     sizes = (1, 100) if args.quick else (1, 100, 1000)
     with Child("server") as server:
-        run = Run(server, rounds=1 if args.quick else 7)
+        run = Run(server, rounds=1 if args.quick else 5)
         steps = [(run.warm_turns, size) for size in sizes] + [
             (run.first_turns, size) for size in (1, sizes[-1])
         ]

@@ -45,9 +45,9 @@ def tables(figures):
 def chart(figures):
     most = max(tools for _, tools, _, _ in figures)
     panels = (
-        ("cpu", 1, "one tool", "one call, 1 tool registered"),
-        ("cpu", most, "one tool", f"one call, {most:,} tools registered"),
-        ("bytes", 100, "one tool", "one call, 100 tools registered"),
+        ("cpu", 1, "one tool", "one-tool turn, 1 tool registered"),
+        ("cpu", most, "one tool", f"one-tool turn, {most:,} tools registered"),
+        ("bytes", 100, "one tool", "one-tool turn, 100 tools registered"),
         ("first word", 1, "chain of three", "chain of three, 500 ms a model call"),
         ("first turn", 1, "one tool", "1 tool registered"),
         ("stall", 1, "burst", "all turns of a burst started at once"),
