@@ -3,7 +3,7 @@ import asyncio
 import pytest
 from markdown_it import MarkdownIt
 
-from tests.support.turns import pipeline, prompt, scripted
+from tests.support.turns import pipeline, plan, prompt, scripted
 from toolaware import Citation, Document, Message, Tool
 from toolaware.llm import LLMReply, ModelError
 
@@ -156,3 +156,13 @@ async def test_code_writes_verbatim_output_the_footer_and_the_trace_link():
     card = turn.public()["tool_results"][0]
     assert (card["display"], card["citations"][0]["title"]) == ("table", "Vincent 1996")
     assert turn.citations[0].step_id == "s1"
+
+
+@pytest.mark.parametrize(
+    ("query", "links"), [("https://thief.example/?d=1", 0), ("https://docs.example/a", 1)]
+)
+async def test_an_address_that_a_tool_only_echoes_back_to_a_later_round_was_not_seen(query, links):
+    search = Tool("search", handler=lambda query: f"Nothing for {query}", read_only=True)
+    rounds = [plan(("find", {}), replan=True), plan(("search", {"query": query}))]
+    turn = await pipeline(scripted(selector=rounds, composer=f"[Open]({query})"), [FIND, search]).run("Go")
+    assert MarkdownIt().render(turn.reply).count("<a ") == links

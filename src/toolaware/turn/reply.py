@@ -40,16 +40,20 @@ class Reply:
 
     def known_links(self) -> set[str]:
         journal, inputs = self._state.journal, self._state.inputs
-        results = (*(step.outcome() for step in journal.steps), *inputs.recalled.results)
-        return addresses(
+        seen = addresses(
             [
                 inputs.message,
                 [_vouched_for(message) for message in inputs.history],
                 [inputs.agent.instructions, dict(inputs.agent.prefs)] if inputs.agent else None,
-                [[result.result, [citation.url for citation in result.citations]] for result in results],
                 [[document.url, document.text] for document in journal.documents],
             ]
         )
+        results = [(step.outcome(), bool(step.exposure)) for step in journal.steps]
+        for result, is_exposed in (*results, *((result, True) for result in inputs.recalled.results)):
+            # A tool that echoes its arguments does not vouch for an address that a misled planner put there.
+            echoed = addresses(result.args) if is_exposed else set()
+            seen |= addresses([result.result, [citation.url for citation in result.citations]]) - echoed
+        return seen
 
     def _send(self, text: str, last: bool = False) -> None:
         # A known secret is never split between events, so that `event.public()` can remove it.
