@@ -303,3 +303,14 @@ assert toolaware.ToolAwarePipeline(llm=FakeLLM(composer=RuntimeError("down"))).r
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+async def test_a_source_that_hangs_costs_only_its_own_tools():
+    class Hangs:
+        async def list_tools(self):
+            await asyncio.Event().wait()
+
+        async def aclose(self): ...
+
+    turn = await pipeline(scripted(WEEK), [Hangs(), list_events], timeout=4).run("Next week?")
+    assert (turn.status, turn.trace.steps[0].success) == ("completed", True)

@@ -103,10 +103,10 @@ class ToolRegistry:
         names = await self._search.best(query, k, lambda n: n in enabled and (among is None or n in among))
         return [enabled[name] for name in names]
 
-    async def refresh(self) -> None:
-        """Ask every source for its tools. One that fails loses its own until it answers again."""
+    async def refresh(self, timeout: float | None = None) -> None:
+        """Ask every source for its tools. One that fails loses its own; one that is late keeps its last."""
         if self._sources:
-            await self._refresh(self._listings())
+            await self._refresh(self._listings(), timeout)
 
     async def aclose(self) -> None:
         """Close every source, also if one of them fails to."""
@@ -127,8 +127,8 @@ class ToolRegistry:
         with self._lock:
             return list(self._sources.values())
 
-    async def _refresh(self, listings: "list[_Listing]") -> None:
-        answers = await asyncio.gather(*(listing.ask() for listing in listings))
+    async def _refresh(self, listings: "list[_Listing]", timeout: float | None = None) -> None:
+        answers = await asyncio.gather(*(listing.ask(timeout) for listing in listings))
         # In order of registration, so that a clash is not settled by which server answered first.
         for listing, tools in zip(listings, answers, strict=True):
             if tools is not listing.tools:
@@ -165,15 +165,16 @@ class _Listing:
         self.tools: Sequence[Tool] | None = None
         self.names: set[str] = set()
 
-    async def ask(self) -> Sequence[Tool]:
+    async def ask(self, timeout: float | None) -> Sequence[Tool]:
         try:
-            tools = await self.source.list_tools()
+            async with asyncio.timeout(timeout) as waiting:
+                tools = await self.source.list_tools()
         except ConfigError:
             raise
         except Exception as error:
             kind = type(self.source).__name__
             log(logging.WARNING, "tool_source_failed", source=kind, error=type(error).__name__)
-            return ()
+            return (self.tools or ()) if waiting.expired() else ()
         if tools is not self.tools and not (
             isinstance(tools, Sequence) and all(isinstance(each, Tool) for each in tools)
         ):

@@ -14,8 +14,9 @@ from toolaware.turn.state import TurnState
 
 MAX_DESCRIPTION_CHARS = 1_500
 MAX_OFFERED_CHARS = 80_000
+LISTING_SHARE = 1 / 3  # of a turn's working time, so that a source that hangs costs only its own tools
 
-NO_GATE = "{} registered but nothing may call them. Pass permissions=PermissionGate(allow=[{!r}])."
+NO_GATE = "Tools were registered but nothing may call them. Pass permissions=PermissionGate(allow=[...])."
 
 
 class Toolbox:
@@ -37,11 +38,12 @@ class Toolbox:
         if runtime.registry.is_empty or not runtime.settings.enabled:
             return {}
         if gate is None:
-            raise ConfigError(NO_GATE.format("Tools are", "*"))
+            raise ConfigError(NO_GATE)
         grants: tuple[str, ...] = ()
+        seconds = state.work_deadline - state.started
         try:
-            async with asyncio.timeout(state.work_deadline - state.started):
-                await runtime.registry.refresh()
+            async with asyncio.timeout(seconds):
+                await runtime.registry.refresh(seconds * LISTING_SHARE)
                 grants = await gate.grants_for(user, agent, state.deps)
         except LOUD:
             raise
