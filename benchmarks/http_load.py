@@ -130,13 +130,14 @@ async def run(port, workers, count, concurrency, seconds, interruption=None):
     turns, rss, tickets = [], [], iter(range(count))
     started, cpu, third = time.perf_counter(), sum(usage(pid)[1] for pid in workers), asyncio.Event()
 
-    async def client(user):
-        conversation_id = None
+    async def client(place):
+        user, conversation_id = f"user-{place}", None
+        await asyncio.sleep(MODEL_CALLS * LATENCY * place / concurrency)  # or all would keep in step
         for taken, _ in enumerate(tickets, 1):
             if time.perf_counter() - started > seconds:
                 break
             turns.append(turn := await take_turn(port, user, conversation_id))
-            # A turn that is not `completed` says that it was not saved, so its conversation may not exist.
+            # A conversation that began while the store was down does not exist.
             goes_on = turn.outcome == "completed" and taken % TURNS_PER_CONVERSATION
             conversation_id = turn.result["conversation_id"] if goes_on else None
             rss.append([round(usage(pid)[0]) for pid in workers])
@@ -148,7 +149,7 @@ async def run(port, workers, count, concurrency, seconds, interruption=None):
         await third.wait()
         await asyncio.to_thread(interruption or (lambda: None))
 
-    await asyncio.gather(interrupt(), *(client(f"user-{n}") for n in range(concurrency)))
+    await asyncio.gather(interrupt(), *map(client, range(concurrency)))
     elapsed, cpu = time.perf_counter() - started, sum(usage(pid)[1] for pid in workers) - cpu
     added = sorted(turn.seconds - MODEL_CALLS * LATENCY for turn in turns)
     return turns, {

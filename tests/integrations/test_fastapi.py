@@ -21,6 +21,7 @@ from toolaware.store import MemoryStore
 
 HI = {"message": "Hi"}
 BOB = {"x-user": "bob"}
+CLOSE = {"connection": "close"}
 JSON = {"content-type": "application/json"}
 SECRET = "ghp_" + "a1B2c3D4e5" * 3 + "f6G7h8"
 ROUTES = [
@@ -533,3 +534,12 @@ async def test_a_socket_outlives_bad_frames_limits_its_turns_and_cancels():
         await ws.send(json.dumps({"type": "cancel", "correlation_id": started["correlation_id"]}))
         done = (await until(ws, "done"))["result"]
     assert (done["correlation_id"], done["status"]) == (started["correlation_id"], "cancelled")
+
+
+async def test_a_fault_after_a_stream_began_ends_it_with_an_error_and_reaches_the_log(caplog):
+    async with serving(host(pipeline(scripted(composer=ConfigError("PRIVATE"))))) as client:
+        own, ag_ui = [
+            await client.post(r, json=TURN_ROUTES[r], headers=CLOSE) for r in ("/stream/", "/ag-ui/")
+        ]
+    assert (frames(own)[-1]["http_status"], frames(ag_ui)[-1]["type"]) == (500, "RUN_ERROR")
+    assert "PRIVATE" in caplog.text and "PRIVATE" not in own.text + ag_ui.text
