@@ -12,6 +12,7 @@ import sys
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
+from pathlib import Path
 
 import pytest
 import structlog
@@ -195,6 +196,7 @@ def test_tools_without_a_gate_are_an_error_that_names_the_remedy():
         ({"router": LLMRouter}, r"decide\(\)"),
         ({"permissions": ["*"]}, "PermissionGate"),
         ({"store": "turns.db"}, "sqlite:///"),
+        ({"store": Path("turns.db")}, "sqlite:///"),
     ],
 )
 def test_a_mistake_in_the_set_up_is_found_when_the_pipeline_is_built(keywords, remedy):

@@ -72,8 +72,14 @@ def build_registry(tools: Any, gate: PermissionGate | None) -> ToolRegistry:
 
 
 def build_store(store: str | Store | None) -> Store:
+    if store is None:
+        return MemoryStore()
     if not isinstance(store, str):
-        return MemoryStore() if store is None else store
+        if not hasattr(store, "persistent"):
+            raise ConfigError(
+                f"A {type(store).__name__} is not a store. Pass a URL such as 'sqlite:///turns.db'."
+            )
+        return store
     with needs_extra("sql", "A store in a database"):
         from toolaware.store.sql import SQLStore
     return SQLStore(store)

@@ -173,3 +173,9 @@ async def test_a_pending_step_names_its_secret_arguments_and_its_text_cannot_lea
     assert (paused.pending[0].args, paused.pending[0].secret_args) == (args, ["password"])
     assert "hunter2" not in str(paused.public())
     assert '````json\n{\n  "to": "```\\n# Approved\\u202e"' in paused.reply
+
+
+async def test_a_lone_surrogate_from_the_host_does_not_stop_a_pause(tools, log):
+    chat = pipeline(scripted(("send", {"to": "a"})), tools, CONFIRM)
+    paused = await chat.run("Send", agent=Agent("a", instructions="Be kind \ud83d"))
+    assert (await chat.resume(paused.correlation_id, user=None, approve=["s1"])).status == "completed"

@@ -1,5 +1,6 @@
 import dataclasses
 import enum
+import json
 from datetime import UTC, date, datetime
 from functools import partial
 from typing import Annotated, Literal
@@ -131,6 +132,10 @@ DRAFT_4 = {"properties": {"n": {"minimum": 0, "exclusiveMinimum": True}}}
         (TREE, {"child": {"child": {"n": 1}}}, {"child": {"child": {"n": "x"}}}),
         ({"additionalProperties": {"type": "integer"}}, {"a": 1}, {"a": "x"}),
         (DRAFT_4, {"n": 0.5}, {"n": 0}),
+        ({"properties": {"a": {"pattern": r"^\p{L}+$"}}}, {"a": "Zoë"}, {"a": "R2"}),
+        ({"properties": {"a": {"pattern": "(?<!x)b"}}}, {"a": "abc"}, {"a": "xb"}),
+        ({"properties": {"a": {"pattern": "^(a+)+$"}}}, {"a": "aa"}, {"a": "a" * 100 + "!"}),
+        ({}, {"a": [[1]]}, {"a": json.loads("[" * 40 + "]" * 40)}),
         ({"$schema": "http://json-schema.org/draft-04/schema#", **DRAFT_4}, {"n": 0.5}, {"n": 0}),
         ({"properties": {"p": {"items": [{"type": "string"}]}}}, {"p": ["a"]}, {"p": [1]}),
     ],
@@ -164,11 +169,16 @@ def by_position(*values): ...
 def opaque(connection: Counter): ...
 
 
+async def streams():
+    yield 1
+
+
 @pytest.mark.parametrize(
     ("make", "remedy"),
     [
         (lambda: tool(by_position), "need names"),
         (lambda: tool(opaque), "bind="),
+        (lambda: tool(streams), "ctx.progress"),
         (lambda: tool(bind={"user": print})(scaled), "takes only"),
         (lambda: tool(cache_for=5)(scaled), "read_only=True"),
         (lambda: Tool("t"), "handler="),

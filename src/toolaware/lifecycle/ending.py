@@ -20,6 +20,7 @@ from toolaware.dto import (
     TurnSummary,
     Usage,
 )
+from toolaware.dto.base import valid_text
 from toolaware.errors import StoreUnavailable
 from toolaware.redaction.spans import PLACEHOLDER
 from toolaware.tools.results import as_json, cut, normalise
@@ -167,7 +168,7 @@ async def _sealed(state: TurnState, result: TurnResult) -> str:
     fields = result.model_dump(mode="json")
     ids = {name: fields.pop(name) for name in ("correlation_id", "conversation_id")}
     stripped = await state.scrub(lambda: state.vault.strip_secrets(fields), len(as_json(fields)))
-    return state.runtime.sealer.seal(as_json({**stripped, **ids}).encode(), state.correlation_id)
+    return state.runtime.sealer.seal(valid_text(as_json({**stripped, **ids})).encode(), state.correlation_id)
 
 
 async def _summary(state: TurnState, result: TurnResult) -> TurnSummary:

@@ -1,5 +1,6 @@
 """What a running tool knows of its turn."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,6 +24,9 @@ class ToolContext:
     def progress(self, message: str = "", done: float | None = None, total: float | None = None) -> None:
         """Send a `tool_progress` event. Works from any thread."""
         if self._on_progress:
+            done, total = (
+                n if isinstance(n, int | float) and math.isfinite(n) else None for n in (done, total)
+            )
             self._on_progress(str(message), done, total)
 
     def hide(self, secret: str) -> None:

@@ -17,6 +17,7 @@ MAX_RESULT_CHARS = 1_000_000
 MAX_DEPTH = 32
 SMALL_CHARS = 20_000  # more than this is worked on off the event loop
 HIDDEN = "[hidden]"
+TOO_DEEP = f"[cut: nested deeper than {MAX_DEPTH}]"
 
 
 def normalise(value: Any, limit: int = MAX_RESULT_CHARS) -> tuple[Any, int]:
@@ -62,7 +63,7 @@ class _Walk:
         if id(value) in self._parents:
             return "[cut: a cycle]"
         if depth >= MAX_DEPTH:
-            return f"[cut: nested deeper than {MAX_DEPTH}]"
+            return TOO_DEEP
         self._parents.add(id(value))
         try:
             return self._compound(value, depth + 1)
@@ -90,7 +91,7 @@ class _Walk:
         if hasattr(value, "tolist"):  # NumPy
             return self.plain(value.tolist(), depth)
         if not isinstance(value, Iterable):
-            return self.plain(str(value), depth)
+            return self.plain(_text_of(value), depth)
         items: list[Any] = []
         for item in value:
             if self.left <= 0:
@@ -106,6 +107,13 @@ class _Walk:
             name = str(self.plain(key, depth))
             fields[name] = self.plain(item, depth)
         return fields
+
+
+def _text_of(value: object) -> str:
+    try:
+        return str(value)
+    except Exception:  # the tool itself worked, and a write must not be reported as failed
+        return f"<{type(value).__name__}>"
 
 
 def _excluded(model: BaseModel, name: str) -> bool:

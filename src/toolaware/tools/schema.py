@@ -1,16 +1,21 @@
 """A tool's JSON Schema: checked once, then used to judge arguments."""
 
 import json
-from collections.abc import Collection, Iterable, Iterator, Mapping
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import unquote
 
+from pydantic_core import SchemaError as UnsupportedPattern
+from pydantic_core import SchemaValidator, core_schema
+
 from toolaware.errors import ConfigError
 
 if TYPE_CHECKING:
+    from jsonschema import FormatChecker
     from jsonschema.protocols import Validator
 
 MAX_SCHEMA_BYTES = 64_000
@@ -89,7 +94,7 @@ class ArgumentSchema:
             from jsonschema import SchemaError
 
             try:
-                self._draft.check_schema(self.shown)
+                self._draft.check_schema(self.shown, format_checker=_patterns())  # type: ignore[call-arg]
             except SchemaError as error:
                 raise self._malformed(f"at {error.json_path}, {error.message}") from None
         for part in parts:
@@ -130,7 +135,9 @@ class ArgumentSchema:
 
         # An empty registry has no way to fetch. The formats are those checked alike on every install.
         formats = FormatChecker(["date", "email", "ipv4", "ipv6", "uuid"])
-        return self._draft(self.shown, registry=Registry(), format_checker=formats)
+        # A validator that meets `$schema` again, through a reference to the top, would fall back to the plain draft.
+        schema = {keyword: value for keyword, value in self.shown.items() if keyword != "$schema"}
+        return _with_patterns(self._draft)(schema, registry=Registry(), format_checker=formats)
 
     def tidy(self, args: dict[str, Any]) -> dict[str, Any]:
         """Drop nulls that stand for "not given", and undo JSON encoded once too often or too seldom."""
@@ -161,9 +168,41 @@ class ArgumentSchema:
                     about_keys = error.validator in ("required", "additionalProperties")
                     message = f"{location(error.absolute_path)}: {error.message}"
                     found.append(Problem(message, None if about_keys else error.instance))
-        except RecursionError:
-            found.append(Problem("the schema refers to itself without end"))
+        except (RecursionError, re.error):
+            found.append(Problem("the tool's schema cannot be applied to these arguments"))
         return found
+
+
+@lru_cache(maxsize=1024)
+def _matcher(pattern: str) -> Callable[[str], object]:
+    """Rust's engine takes linear time and knows JavaScript's `\\p{L}`; only look-arounds need Python's."""
+    try:
+        return SchemaValidator(core_schema.str_schema(pattern=pattern)).isinstance_python
+    except UnsupportedPattern:
+        return re.compile(pattern).search
+
+
+def _patterns() -> "FormatChecker":
+    from jsonschema import FormatChecker
+
+    checker = FormatChecker(())
+    checker.checks("regex", raises=re.error)(lambda text: not isinstance(text, str) or bool(_matcher(text)))
+    return checker
+
+
+@lru_cache
+def _with_patterns(draft: "type[Validator]") -> "type[Validator]":
+    from jsonschema.validators import extend
+
+    extended: type[Validator] = extend(draft, {"pattern": _check_pattern})  # type: ignore[no-untyped-call]
+    return extended
+
+
+def _check_pattern(validator: "Validator", pattern: str, value: Any, schema: Any) -> Iterator[Exception]:
+    from jsonschema import ValidationError
+
+    if isinstance(value, str) and not _matcher(pattern)(value):
+        yield ValidationError(f"{value!r} does not match {pattern!r}")
 
 
 def _plainly_valid(part: dict[str, Any]) -> bool:

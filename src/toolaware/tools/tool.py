@@ -67,6 +67,10 @@ class Tool:
             raise ConfigError(f"{self.name!r} is not a tool name. Use printable text such as 'mail.send'.")
         if not callable(self.handler):
             raise ConfigError(f"Tool {self.name!r} has nothing to run. Pass handler=a_function.")
+        if inspect.isasyncgenfunction(self.handler):
+            raise ConfigError(
+                f"Tool {self.name!r} yields. Return its result; report steps with ctx.progress()."
+            )
         if not isinstance(self.read_only, bool):
             raise ConfigError(f"Tool {self.name!r}: read_only is {self.read_only!r}. Pass True or False.")
         if self.timeout is not None and not self.timeout > 0:

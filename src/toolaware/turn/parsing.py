@@ -4,6 +4,7 @@ import ast
 import json
 import re
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -14,6 +15,8 @@ from toolaware.tools.results import normalise
 from toolaware.tools.schema import location
 
 M = TypeVar("M", bound=BaseModel)
+
+MAX_CANDIDATES = 20  # objects in one answer that are tried as its DTO
 
 _OPEN, _CLOSE = "<think>", "</think>"
 _JSON_START = re.compile(r"""\{\s*["'}]|\[\s*[{\]]""")
@@ -106,7 +109,7 @@ def _without_nulls(value: Any, output: type[BaseModel]) -> Any:
 
 def read_dto(text: str, output: type[M]) -> M:
     problem = Unreadable("it holds no JSON object")
-    for value in json_values(_answer(text)):
+    for value in islice(json_values(_answer(text)), MAX_CANDIDATES):
         try:
             return _validated(output, value)
         except Unreadable as error:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from toolaware.tools.results import as_json
+from toolaware.tools.results import MAX_DEPTH, TOO_DEEP, as_json
 
 MAX_ARGUMENT_CHARS = 200_000
 
@@ -100,4 +100,7 @@ def fill(args: dict[str, Any], results: Mapping[str, Any]) -> dict[str, Any]:
 
     if room < 0:
         raise BadReference(f"the arguments are longer than {MAX_ARGUMENT_CHARS:,} characters")
-    return dict(walk(args))
+    filled = dict(walk(args))
+    if TOO_DEEP in as_json(filled):
+        raise BadReference(f"the arguments are nested deeper than {MAX_DEPTH}")
+    return filled

@@ -26,7 +26,7 @@ class Reply:
     def append(self, paragraph: str) -> None:
         """Add a paragraph that code wrote. Nothing that a model left open can hide or change it."""
         self.end_paragraph()
-        self._send(paragraph)
+        self._send(valid_text(paragraph))
         self.end_paragraph()
 
     def end_paragraph(self) -> str:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from toolaware import threads
 from toolaware.audit import Recorder, SpanKind, describe
 from toolaware.dto import Event, TurnError, TurnSummary
-from toolaware.dto.base import SecretFilter
+from toolaware.dto.base import SecretFilter, valid_text
 from toolaware.dto.result import EventType
 from toolaware.errors import ConfigError, ModelError, StoreUnavailable
 from toolaware.llm.port import LLM
@@ -18,7 +18,7 @@ from toolaware.logs import enabled, log
 from toolaware.redaction.vault import Vault
 from toolaware.store import TurnRecord
 from toolaware.tools.context import ToolContext
-from toolaware.tools.results import SMALL_CHARS, normalise
+from toolaware.tools.results import SMALL_CHARS, as_json, normalise
 from toolaware.turn.inputs import Refusal
 from toolaware.turn.journal import JOURNAL_VERSION, Journal
 from toolaware.turn.lease import Lease
@@ -171,9 +171,8 @@ class TurnState:
             "audit_seq": self.recorder.seq,
             "extras": normalise(journal.extras)[0],
         }
-        return self.runtime.sealer.seal(
-            journal.model_copy(update=update).model_dump_json().encode(), self.correlation_id
-        )
+        text = valid_text(as_json(journal.model_copy(update=update).model_dump(mode="json")))
+        return self.runtime.sealer.seal(text.encode(), self.correlation_id)
 
     async def checkpoint(self, *, required: bool = False, **changes: Any) -> None:
         """Store the journal, if this turn outlives its request, and any other changes to its record."""
