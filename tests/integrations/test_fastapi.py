@@ -17,6 +17,7 @@ from tests.support.wire import Answer, Wire
 from toolaware import Agent, ConfigError, EngineUnavailable, ToolContext, User, tool
 from toolaware.guards import Block, RateLimiter
 from toolaware.integrations.fastapi import chat_router, streaming
+from toolaware.phases import ConcurrentToolRunner
 from toolaware.store import MemoryStore
 
 HI = {"message": "Hi"}
@@ -56,7 +57,7 @@ class Slow:
 
     def __init__(self, read_only):
         self.started, self.release, self.cancelled = asyncio.Event(), asyncio.Event(), asyncio.Event()
-        self.log = []
+        self.turn_cancelled, self.log = asyncio.Event(), []
 
         @tool(name="slow", read_only=read_only)
         async def slow() -> str:
@@ -70,7 +71,14 @@ class Slow:
             self.log.append("finished")
             return "ok"
 
-        self.pipeline = pipeline(scripted(("slow", {})), [slow])
+        self.pipeline = pipeline(scripted(("slow", {})), [slow], runner=self)
+
+    async def execute(self, turn, plan):
+        try:
+            return await ConcurrentToolRunner().execute(turn, plan)
+        except asyncio.CancelledError:
+            self.turn_cancelled.set()
+            raise
 
 
 def mail(**keywords):
@@ -463,8 +471,7 @@ async def test_after_a_disconnect_a_write_finishes_with_its_deps_open_and_is_rec
     async with serving(app) as client:
         async with abandoned(client, route):
             await slow.started.wait()
-        while not all(state.stopping for state in slow.pipeline._turns._running.values()):
-            await asyncio.sleep(0.001)
+        await slow.turn_cancelled.wait()
         await client.get("/agents/")  # time for the handler to return, if it wrongly would
         slow.release.set()
     (turn,) = (await slow.pipeline.records.find()).turns
