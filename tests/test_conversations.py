@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.turns import KEY, NEEDS_TOOLS, NO_TOOLS, codes, pipeline, plan, prompt, scripted
 from toolaware import Agent, Tool, UnknownConversation, UnknownTurn, tool
+from toolaware.store import MemoryStore
 
 ADA = {"user": "ada", "conversation_id": "c"}
 
@@ -191,3 +192,45 @@ async def test_a_tool_knows_its_conversation():
     where = Tool("where", handler=lambda id: id, bind={"id": lambda ctx: ctx.conversation_id})
     turn = await pipeline(scripted(("where", {})), [where]).run("Go", **ADA)
     assert turn.trace.steps[0].result == turn.conversation_id == "c"
+
+
+class Flaky(MemoryStore):
+    """Fails in the methods named in `down`."""
+
+    down = ()
+
+    def __getattribute__(self, name):
+        if name != "down" and name in self.down:
+            raise OSError("down")
+        return super().__getattribute__(name)
+
+
+async def test_an_exchange_that_could_not_be_saved_says_so():
+    store = Flaky()
+    store.down = ["append_messages"]
+    events = [event async for event in pipeline(scripted(), store=store).stream("Hi", **ADA)]
+    turn = events[-1].result
+    assert (turn.status, turn.error.code) == ("degraded", "conversation_not_saved")
+    assert (
+        "".join(event.delta or "" for event in events)
+        == turn.reply
+        == turn.public()["messages"][-1]["content"]
+    )
+    assert turn.reply.endswith("could not be saved.")
+
+
+async def test_a_turn_that_began_in_an_outage_is_saved_at_its_end_but_only_for_the_owner():
+    store = Flaky()
+    store.down = ["get_conversation"]
+    chat = pipeline(scripted(), store=store)
+    mine, theirs = await chat.run("Mine", **ADA), await chat.run("Theirs", user="bob", conversation_id="c")
+    store.down = []
+    assert (mine.error.code, "not be saved" in mine.reply, "not be saved" in theirs.reply) == (
+        "store_unavailable",
+        False,
+        True,
+    )
+    assert [message.content for message in await chat.conversations.messages("c", user="ada")] == [
+        "Mine",
+        mine.reply,
+    ]

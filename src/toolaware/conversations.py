@@ -28,11 +28,7 @@ def approves(message: str) -> bool:
 
 async def recall(runtime: Runtime, inputs: Inputs, model: str | None) -> list[StoredMessage]:
     """Put the conversation's past and model into `inputs`, starting it if it is new. Returns what was read."""
-    assert inputs.conversation_id is not None
-    now = runtime.clock()
-    new = Conversation(
-        id=inputs.conversation_id, user_id=inputs.user.id, created_at=now, updated_at=now, model=model
-    )
+    new = _new(runtime, inputs, model)
     async with runtime.storage() as store:
         conversation = await store.get_conversation(new.id) or await store.add_conversation(new)
         is_own = conversation.user_id == inputs.user.id
@@ -57,8 +53,15 @@ async def recall(runtime: Runtime, inputs: Inputs, model: str | None) -> list[St
     return stored
 
 
-async def remember(state: TurnState, result: TurnResult) -> None:
-    """Add this stretch of the turn, less its secrets. Raises `StoreUnavailable`."""
+def _new(runtime: Runtime, inputs: Inputs, model: str | None = None) -> Conversation:
+    now, conversation_id = runtime.clock(), inputs.conversation_id or ""
+    return Conversation(
+        id=conversation_id, user_id=inputs.user.id, created_at=now, updated_at=now, model=model
+    )
+
+
+async def remember(state: TurnState, result: TurnResult) -> bool:
+    """Add this stretch, less its secrets, if the conversation is the user's. May raise `StoreUnavailable`."""
     journal, inputs = state.journal, state.inputs
     usage = result.usage.phases
     of_reply: dict[str, Any] = {
@@ -91,7 +94,13 @@ async def remember(state: TurnState, result: TurnResult) -> None:
         for message, content in zip(result.messages, said, strict=True)
     ]
     async with state.runtime.storage(state.correlation_id) as store:
+        if (
+            journal.memoryless
+            and (await store.add_conversation(_new(state.runtime, inputs))).user_id != inputs.user.id
+        ):
+            return False
         await store.append_messages(inputs.conversation_id or "", messages)
+    return True
 
 
 def _bounded(result: dict[str, Any]) -> dict[str, Any]:

@@ -23,7 +23,7 @@ class User:
     timezone: str | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "id", str(self.id))
+        object.__setattr__(self, "id", "" if self.id is None else str(self.id))
         object.__setattr__(self, "roles", names(self.roles))
         if self.timezone is not None:
             try:

@@ -31,6 +31,7 @@ from toolaware.turn.turn import Turn
 
 MAX_VERBATIM_CHARS = 100_000
 PREVIEW_CHARS = 200
+NOT_SAVED = TurnError(code="conversation_not_saved", message="This exchange could not be saved.")
 
 
 def conclude(turn: Turn, status: Status | None, error: TurnError | None) -> TurnResult:
@@ -131,15 +132,32 @@ def _total(usages: list[PhaseUsage]) -> dict[str, Any]:
     return {**counts, "cost_usd": None if None in costs else sum(cost or 0.0 for cost in costs)}
 
 
+async def remember(turn: Turn, result: TurnResult) -> TurnResult:
+    """Add the exchange to its conversation. If that fails, the result and its reply say so."""
+    state = turn._state
+    if not (state.inputs.conversation_id and state.inputs.message and result.messages):
+        return result
+    try:
+        if await conversations.remember(state, result):
+            return result
+    except StoreUnavailable:
+        pass  # it is logged
+    state.record("fault", code=NOT_SAVED.code)
+    turn._reply.append(notices.note([NOT_SAVED]))
+    reply, (*said, answer) = turn._reply.end_paragraph(), result.messages
+    changes = {
+        "status": "degraded" if result.status == "completed" else result.status,
+        "error": result.error or NOT_SAVED,
+        "reply": reply,
+        "messages": [*said, Message("assistant", reply, answer.untrusted)],
+    }
+    return result.model_copy(update=changes)
+
+
 async def keep(state: TurnState, result: TurnResult) -> None:
-    """Store the conversation, the audit and last the record, so that whoever sees the end finds the rest."""
+    """Store the audit and last the record, so that whoever sees the end finds the rest."""
     runtime, journal, record = state.runtime, state.journal, state.lease.record
     paused = result.status == "needs_approval"
-    if state.inputs.conversation_id and result.messages and not journal.memoryless:
-        try:
-            await conversations.remember(state, result)
-        except StoreUnavailable as error:
-            state.record("fault", code="conversation_not_saved", error=str(error))
     state.record(
         "turn_paused" if paused else "turn_finished",
         **result.model_dump(include={"status", "reply", "usage", "pending", "citations", "extras"}),

@@ -109,9 +109,7 @@ class Opening:
         state.refusal = self.refusal
         if self._memoryless:
             journal.memoryless = True
-            state.fault(
-                "store_unavailable", "I could not read our earlier messages, and this one is not saved."
-            )
+            state.fault("store_unavailable", "I could not read our earlier messages.")
         return state
 
 

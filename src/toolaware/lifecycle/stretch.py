@@ -101,7 +101,7 @@ class Stretch:
             return await self._leave()
         if status != "needs_approval":
             steps.close("cancelled" if status == "cancelled" else "not_run", "The turn ended before it.")
-        result = ending.conclude(self._turn, status, error)
+        result = await ending.remember(self._turn, ending.conclude(self._turn, status, error))
         if self._feed:
             await self._feed.close()
         await ending.keep(state, result)

@@ -98,7 +98,7 @@ class Journal(Entry):
     version: int = JOURNAL_VERSION
     inputs: Inputs
     admitted: bool = False
-    memoryless: bool = False  # the conversation could not be read, so nothing may be added to it
+    memoryless: bool = False  # the conversation could not be read, so its owner is yet to be checked
     screens: list[ScreenVerdict] = []
 
     context: ContextBundle | None = None

@@ -237,7 +237,7 @@ def _as_user(found: object) -> User:
     if found is True or not isinstance(found, User | str | int | uuid.UUID | None):
         raise ConfigError(f"The user dependency gave a {type(found).__name__}. Return a User or an id.")
     who = found if isinstance(found, User) else User(str(found))
-    # `User(visitor.id)` for a visitor with no id would make all visitors one user, called "None".
+    # `str(visitor.id)` for a visitor with no id would make all visitors one user, called "None".
     if found is False or who.id.strip() in ("", "None"):
         raise Problem(401, "unauthenticated", "Sign in first.")
     return who
