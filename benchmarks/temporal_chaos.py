@@ -231,7 +231,7 @@ async def judge(cluster, names, killed):
             ledger_rows=ledger[name],
             repeated_model_calls=calls[name] - 4,
         )
-        faults.update(
+        found = Counter(
             unfinished=turn.status != "completed" and not (unknown and in_flight),
             unknown_and_unsaid=unknown and "outcome is unknown" not in turn.reply,
             written_twice=ledger[name] > 1,
@@ -241,6 +241,9 @@ async def judge(cluster, names, killed):
             or (events[0].kind, events[-1].kind) != ("turn_started", "turn_finished"),
             finished_phase_redone=calls[name] - 4 > len(recoveries),
         )
+        faults.update(found)
+        if +found:
+            print(name, list(+found), [(e.seq, e.kind) for e in events], file=sys.stderr)
     numbers = {name: int(count) for name, count in counts.items()}
     return {
         "turns": len(names),

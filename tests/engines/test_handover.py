@@ -197,3 +197,36 @@ async def test_what_cannot_reach_a_worker_is_refused(place, option, remedy):
     with pytest.raises(ConfigError, match=remedy):
         await place.process(scripted()).submit("Hi", user="ada", **{option: print})
     assert place.engine.started == []
+
+
+async def test_a_worker_that_dies_just_after_it_recovered_a_turn_leaves_no_gap_in_the_audit(place):
+    gate, stuck = Gate(), Gate()
+    app = place.process(scripted(composer=gate.__call__))
+    await app.submit("Hi", user="ada", correlation_id="t")
+    await place.crash(app, gate)
+    silent = asyncio.create_task(place.process(scripted(), deps_factory=stuck.__call__).advance("t"))
+    await stuck.reached()
+    place.clock.advance(seconds=16)
+    assert await place.process(scripted()).advance("t") == "completed"
+    events = await app.audit("t")
+    silent.cancel()
+    await asyncio.wait([silent])
+    assert [event.seq for event in events] == list(range(1, len(events) + 1))
+
+
+async def test_a_submit_that_is_taken_back_just_before_a_worker_gets_it_leaves_nothing(place):
+    app, gate, save, workers = place.process(scripted()), Gate(), place.store.save_turn, []
+
+    async def slow_to_take(record):
+        return await save(await gate(record) if record.state == "running" else record)
+
+    async def start_but_never_answer(*args):
+        workers.append(asyncio.create_task(app.advance("t")))
+        await gate.reached()
+        raise EngineUnavailable("no answer")
+
+    place.store.save_turn, place.engine.start = slow_to_take, start_but_never_answer
+    with pytest.raises(EngineUnavailable):
+        await app.submit("Hi", user="ada", correlation_id="t")
+    gate.open()
+    assert (await workers[0], await app.audit("t")) == (None, [])

@@ -113,16 +113,16 @@ async def advance(
 
 
 async def _take_up(turns: Turns, state: TurnState) -> TurnResult:
-    record, durable, changes = state.lease.record, turns.engine.durable, {}
-    if record.state == "running":
-        state.journal.recoveries += 1
-        state.record("turn_recovered")
+    record, durable = state.lease.record, turns.engine.durable
+    orphaned = record.state == "running"
+    state.journal.recoveries += orphaned
     if state.journal.recoveries > MAX_RECOVERIES or (durable and turns.is_abandoned(record)):
         return await _give_up(turns, state)
+    # Nothing is recorded before this commit, or the journal would count events that the audit may never get.
+    await state.lease.commit(journal=state.sealed_journal() if orphaned else record.journal)
+    if orphaned:
+        state.record("turn_recovered")
     recover_steps(state, run_again=True)
-    if record.state == "running":
-        changes["journal"] = state.sealed_journal()
-    await state.lease.commit(**changes)
     return await turns.run(state, hand_back=durable)
 
 

@@ -73,9 +73,6 @@ class Turns:
         inputs.user = user or inputs.user
         if inputs.agent and (current := self.agents.get(inputs.agent.id)):
             inputs.agent = replace(inputs.agent, tools=current.tools if current.active else ())
-        if events := journal.unaudited:
-            journal.unaudited = []
-            await runtime.audit_log.write(events, [])
         if runtime.settings.audit and not (record.state == "queued" and record.version == 1):
             await runtime.audit_log.flush()
             with suppress(StoreUnavailable):
@@ -87,7 +84,7 @@ class Turns:
     async def run(self, state: TurnState, hand_back: bool = False) -> TurnResult:
         self.running[state.correlation_id] = state
         try:
-            return await Stretch(state, self.phases, hand_back).run(lambda: self._make_deps(state))
+            return await Stretch(state, self.phases, hand_back).run(lambda: self._prepare(state))
         finally:
             state.lease.let_go()
             if self.running.get(state.correlation_id) is state:  # else it has been taken up again already
@@ -99,11 +96,19 @@ class Turns:
         async def close() -> TurnResult:
             recover_steps(state, run_again=False)
             await state.lease.commit()
+            await self._audit_handover(state)
             return await Stretch(state, self.phases).end(status, error)
 
         return await uninterrupted(close())
 
-    async def _make_deps(self, state: TurnState) -> None:
+    async def _audit_handover(self, state: TurnState) -> None:
+        """Write what its submitter may not have lived to. Only once it is held, as it could be taken back."""
+        if events := state.journal.unaudited:
+            state.journal.unaudited = []
+            await self.runtime.audit_log.write(events, [])
+
+    async def _prepare(self, state: TurnState) -> None:
+        await self._audit_handover(state)
         if state.deps is not None or self.deps_factory is None:
             return
         try:
