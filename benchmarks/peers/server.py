@@ -43,8 +43,9 @@ def answer(request):
             "confidence": 1,
         }
         return summary if "short_summary" in fields else REPLY.format(number)
-    if "get_order" not in request.tools and "function_call" not in said:
-        return Answer(calls=[next(search for search in SEARCHES.items() if search[0] in request.tools)])
+    searches = [search for search in SEARCHES.items() if search[0] in request.tools]
+    if searches and "function_call" not in said:
+        return Answer(calls=searches)
     if case == "chain of three":
         # Only a request whose prompt explains references is answered with them.
         can_refer = "{{s1." in body.get("instructions", "")

@@ -73,9 +73,10 @@ _SYSTEMS = {
     "wiki": "the company wiki",
     "projects": "the project tracker",
 }
+# No other tool is about orders, so that each question has one right tool.
 _THINGS = (
     *("account", "contact", "invoice", "ticket", "shipment", "product", "report", "document", "task"),
-    *("comment", "contract", "payment", "order", "meeting"),
+    *("comment", "contract", "payment", "refund", "meeting"),
 )
 _ACTIONS = {
     "get": "Fetch one {0} from {1}, with all of its fields.",
