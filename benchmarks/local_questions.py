@@ -20,7 +20,7 @@ import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from toolaware import ToolAwarePipeline, User
+from toolaware import Settings, ToolAwarePipeline, User
 from toolaware.guards import PermissionGate
 from toolaware.llm import LocalLLM
 from toolaware.tools import MCPServer
@@ -85,13 +85,14 @@ def is_right(question, turn):
     return routed == bool(calls) and len(steps) == len(calls) and all(map(step_is_right, steps, calls))
 
 
-async def ask(llm, calendar, question):
+async def ask(llm, calendar, question, mode):
     command = [sys.executable, "-m", "toolaware.demo.calendar_server", str(calendar), "--timezone", "UTC"]
     async with ToolAwarePipeline(
         llm=llm,
         tools=[MCPServer("calendar", command=command, read_only=["list*"], connect_timeout=60)],
         permissions=PermissionGate(users={"ada": ["calendar.*"]}, trust=["calendar.listEvents"]),
         clock=lambda: NOW,
+        settings=Settings(mode=mode),
     ) as pipeline:
         user = User(question.get("user", "ada"), timezone="UTC")
         wall, cpu = time.perf_counter(), time.process_time()
@@ -115,6 +116,7 @@ async def main():
         "questions", nargs="?", type=Path, default=Path(__file__).with_name("questions.jsonl")
     )
     parser.add_argument("--out", type=Path, required=True, help="a JSON Lines file of results")
+    parser.add_argument("--mode", choices=["full", "fast"], default="full")
     parser.add_argument("--repo", default=LocalLLM().model)
     arguments = parser.parse_args()
     questions = [json.loads(line) for line in arguments.questions.read_bytes().splitlines() if line.strip()]
@@ -126,7 +128,7 @@ async def main():
         write_calendar(calendar := Path(folder) / "calendar.ics")
         for question in questions:
             if question["message"] not in done:
-                done[question["message"]] = row = await ask(llm, calendar, question)
+                done[question["message"]] = row = await ask(llm, calendar, question, arguments.mode)
                 print(json.dumps(row), file=out, flush=True)
                 print(json.dumps(row), flush=True)
     rows = [done[question["message"]] for question in questions]

@@ -12,11 +12,15 @@ import pytest
 from huggingface_hub import constants
 from safetensors.numpy import load_file, save_file
 
+from toolaware import Settings, ToolAwarePipeline
 from toolaware.errors import ConfigError, ModelError
+from toolaware.guards import PermissionGate
 from toolaware.llm import LocalLLM
 from toolaware.llm.local import calls, files
 from toolaware.llm.local.engine import Chat, Engine
+from toolaware.llm.local.writer import Writer
 from toolaware.llm.port import ASK_USER, REPLAN, LLMRequest, PromptMessage, ToolSpec
+from toolaware.tools import Tool
 
 WIDTH, HEADS, SPECIAL = 64, 2, ["<|im_start|>", "<|im_end|>"]
 TEMPLATE = (
@@ -158,10 +162,10 @@ def plan(folder, monkeypatch):
     pick = calls.Planner._pick
 
     def scripted(self, names, may_end=False):
-        return (None if self.calls else self._tools["refund"]) if may_end else pick(self, names)
+        return (None if self._steps else self._tools["refund"]) if may_end else pick(self, names)
 
     monkeypatch.setattr(calls.Planner, "_pick", scripted)
-    monkeypatch.setattr(calls.Planner, "wants_tools", lambda self: True)
+    monkeypatch.setattr(calls.Planner, "_wants_tools", lambda self: True)
 
     async def run(text, *tools):
         [reply] = await answer(folder, text, tools=(*tools, tool(ASK_USER), tool(REPLAN)))
@@ -197,6 +201,32 @@ async def test_a_required_number_that_nobody_hinted_at_is_asked_for(plan):
     assert (name, arguments["arg"]) == (ASK_USER, "cents")
 
 
+async def test_a_time_of_day_that_was_given_is_written_in_the_form_that_the_tool_describes(plan):
+    refund = tool("refund", at={"type": "string", "description": "24-hour HH:MM"})
+    assert await plan("Refund me at 4 pm", refund) == [("refund", {"at": "16:00"})]
+
+
+async def test_an_optional_argument_that_no_value_fits_is_left_out(plan, monkeypatch):
+    monkeypatch.setattr(Writer, "choose", lambda self, options: next(iter(options)))
+    refund = tool("refund")
+    refund.parameters["properties"]["seats"] = {"type": "integer", "enum": ["1", "2"]}
+    assert await plan("Refund me", refund) == [("refund", {})]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("starts_a_call", [False, True])
+async def test_with_no_call_to_make_it_writes_a_reply_only_if_it_may(
+    folder, monkeypatch, stream, starts_a_call
+):
+    monkeypatch.setattr(calls.Planner, "_wants_tools", lambda self: starts_a_call)
+    monkeypatch.setattr(calls.Planner, "_pick", lambda *args, **keywords: None)
+    [prose] = await answer(folder, max_tokens=8)
+    *pieces, reply = await answer(folder, tools=(FIND,), may_reply=True, stream=stream, max_tokens=8)
+    assert (reply.text, "".join(pieces)) == (prose.text, prose.text if stream else "")
+    [reply] = await answer(folder, tools=(FIND,), stream=stream, max_tokens=8)
+    assert reply.text == "[]"
+
+
 async def test_a_prompt_past_the_context_is_refused(folder):
     with pytest.raises(ModelError, match="at most 2048"):
         await answer(folder, "x" * 3000)
@@ -225,13 +255,30 @@ async def test_a_cancelled_call_stops_and_the_next_one_is_served(folder, monkeyp
     assert len(reads) == 2
 
 
-def test_a_refused_download_names_the_remedy(monkeypatch):
+async def turn(mode):
+    tools, gate = [Tool("find", handler=dict)], PermissionGate(allow=["*"])
+    async with ToolAwarePipeline(
+        llm="local:somebody/model", tools=tools, permissions=gate, settings=Settings(mode=mode)
+    ) as pipeline:
+        return await pipeline.run("Hi")
+
+
+@pytest.mark.parametrize("mode", ["full", "fast"])
+async def test_a_missing_extra_is_raised_out_of_a_turn(monkeypatch, mode):
+    monkeypatch.delitem(sys.modules, "toolaware.llm.local.engine")
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    with pytest.raises(ConfigError, match=r"^The local model needs .* Install toolaware\[local\]\.$"):
+        await turn(mode)
+
+
+@pytest.mark.parametrize("mode", ["full", "fast"])
+async def test_a_refused_download_is_raised_out_of_a_turn_with_its_remedy(monkeypatch, mode):
     def refuse(*args, **kwargs):
         raise OSError("403 Forbidden")
 
     monkeypatch.setattr(files, "snapshot_download", refuse)
-    with pytest.raises(ConfigError, match=r"refused.*403 Forbidden.*HF_TOKEN"):
-        LocalLLM("somebody/model").load()
+    with pytest.raises(ConfigError, match=r"^somebody/model is not .*refused.*403 Forbidden.*HF_TOKEN"):
+        await turn(mode)
 
 
 @pytest.mark.parametrize(

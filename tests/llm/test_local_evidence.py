@@ -1,6 +1,6 @@
 import pytest
 
-from toolaware.llm.local.evidence import clocks, is_given, is_singled_out, paths, position
+from toolaware.llm.local.evidence import clocks, is_given, is_singled_out, paths, position, takes_clock
 
 
 @pytest.mark.parametrize(
@@ -18,6 +18,8 @@ from toolaware.llm.local.evidence import clocks, is_given, is_singled_out, paths
         ("time", "10:00", "Now: 2027-03-10T10:00. Book a room", False),
         ("time", "10:00", "Book a room for a tennis match", False),
         ("start", "2027-03-10T00:00:00", "everything on 2027-03-10", None),
+        ("time", "160800", "at 4 pm", False),
+        ("account", "12345678", "Pay into 1234 5678", True),
         ("city", "new york", "Weather in New York?", True),
         ("city", "Paris", "Weather?", None),
         ("city", " ", "Weather?", False),
@@ -64,3 +66,10 @@ def test_an_item_is_taken_from_a_list_only_if_the_request_singles_it_out():
     assert is_singled_out("a1", said, "Refund the lamp")
     assert not is_singled_out("a2", said, "Refund the lamp")
     assert not is_singled_out("a1", said, "Refund the red one")
+
+
+def test_a_description_can_ask_for_a_bare_time_of_day():
+    assert takes_clock({"description": "Departure, as hh:mm"})
+    for text in ("YYYY-MM-DD HH:MM", "HH:MM:SS", "HH:MM AM/PM", "HH:MM-HH:MM", "HH:MM or 'now'", "A name"):
+        assert not takes_clock({"description": text})
+    assert not takes_clock({"description": "HH:MM", "enum": ["9:00"]})

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 from toolaware.errors import ConfigError, ModelError, needs_extra
-from toolaware.llm.port import LLMReply, LLMRequest
+from toolaware.llm.port import LLMReply, LLMRequest, ToolCall
 
 if TYPE_CHECKING:
     from toolaware.llm.local.engine import Engine
@@ -87,26 +87,35 @@ class LocalLLM:
         from toolaware.llm.local.calls import Planner, describe
         from toolaware.llm.local.writer import TooLong, Writer, json_rule
 
-        system = describe(request) if request.tools else request.system
-        prompt = engine.chat.encode([("system", system), *request.messages])
-        writer = Writer(engine, request.phase, prompt, request.max_tokens, check)
-        planner, cut = Planner(writer, request), False
+        def start(cache: str, system: str) -> Writer:
+            prompt = engine.chat.encode([("system", system), *request.messages])
+            return Writer(engine, cache, prompt, request.max_tokens, check)
+
+        writer = start(request.phase, describe(request) if request.tools else request.system)
+        read, text, cut = len(writer.prompt), None, False
+        calls: tuple[ToolCall, ...] = ()
         try:
             if request.schema is not None:
                 writer.text = writer.piece(json_rule(request.schema, chars=400, items=8))
-            elif request.tools and planner.wants_tools():
-                planner.plan()
-            elif request.tools and not request.stream:
-                writer.text = "[]"
-            else:
+            elif not request.tools:
                 writer.prose(emit if request.stream else lambda _: None)
+            else:
+                text = ""  # the frame of a call is nobody's reply, also when it is cut
+                calls = Planner(writer, request).plan()
+                if not calls and request.may_reply:
+                    # With the tools in sight, the model only says that none of them fits.
+                    writer, text = start("reply", request.system), None
+                    read += len(writer.prompt)
+                    writer.prose(emit if request.stream else lambda _: None)
+                elif not calls:
+                    text = "[]"
         except TooLong:
             cut = True
         return LLMReply(
-            text=("" if planner.calls else "[]") if planner.started else writer.text,
-            tool_calls=() if cut else planner.calls,
+            text=writer.text if text is None else text,
+            tool_calls=calls,
             finish="length" if cut else "stop",
-            input_tokens=len(prompt),
+            input_tokens=read,
             output_tokens=len(engine.chat.tokenizer.tokenize_str(writer.text)),
             cost_usd=0.0,
             model=self.model,

@@ -15,9 +15,10 @@ from toolaware.llm.local.evidence import (
     overlaps,
     paths,
     position,
+    takes_clock,
     words,
 )
-from toolaware.llm.local.writer import Writer, json_rule, literal
+from toolaware.llm.local.writer import Writer, is_writable, json_rule, literal
 from toolaware.llm.port import ASK_USER, REPLAN, LLMRequest, ToolCall, ToolSpec
 
 _OPEN = "<tool_call>"
@@ -68,7 +69,7 @@ def describe(request: LLMRequest) -> str:
         }
         for tool in _real(request).values()
     ]
-    rule = _CALLS_OR_TEXT if request.stream else _CALLS_ONLY
+    rule = _CALLS_OR_TEXT if request.may_reply else _CALLS_ONLY
     return _SYSTEM.format(instructions=request.system, tools=json.dumps(tools, ensure_ascii=False), rule=rule)
 
 
@@ -94,7 +95,7 @@ class Planner:
 
     def __init__(self, writer: Writer, request: LLMRequest) -> None:
         self._writer, self._tools = writer, _real(request)
-        self._threshold = 0.5 if request.stream else _WANTS_TOOLS
+        self._threshold = 0.5 if request.may_reply else _WANTS_TOOLS
         self._offered = {tool.name for tool in request.tools}
         self._said = "\n\n".join(message.content for message in request.messages)
         # The last message is what the user wants now, less any results that stand in it.
@@ -104,23 +105,21 @@ class Planner:
         self._done = re.findall(r"^s\d+ (\S+) \{.* -> ", request.messages[-1].content, re.MULTILINE)
         self._steps: list[ToolCall] = []
         self._after: list[ToolCall] = []  # questions or a replan: either ends the plan
-        self.started = False
 
-    @property
-    def calls(self) -> tuple[ToolCall, ...]:
-        return (*self._steps, *self._after)
-
-    def wants_tools(self) -> bool:
+    def _wants_tools(self) -> bool:
         return bool(self._tools and (self._done or self._writer.chance_of(_OPEN) >= self._threshold))
 
-    def plan(self) -> None:
-        self.started = True
+    def plan(self) -> tuple[ToolCall, ...]:
+        """The calls; none if the model has no use for a tool."""
+        if not self._wants_tools():
+            return ()
         while len(self._steps) < _MAX_CALLS and not self._after:
             # This planner asks for another round only to act on what it looked up.
             names = [name for name in self._tools if name not in self._done]
             tool = self._pick(names, may_end=bool(self._steps or not self._done or not names))
             if tool is None or not self._call(tool):
-                return
+                break
+        return (*self._steps, *self._after)
 
     def _rewind(self) -> None:
         """Leave the text at the end of the last finished call."""
@@ -170,8 +169,9 @@ class Planner:
 
     def _arguments(self, tool: ToolSpec) -> tuple[dict[str, Any], list[str]]:
         """The supported arguments, and the names of the required ones that are not."""
-        writer, left = self._writer, dict(tool.parameters.get("properties", {}))
-        required = list(tool.parameters.get("required", ()))
+        writer, required = self._writer, list(tool.parameters.get("required", ()))
+        left = {name: _alone(s, tool.parameters) for name, s in tool.parameters.get("properties", {}).items()}
+        left = {name: schema for name, schema in left.items() if name in required or is_writable(schema)}
         left |= {name: {} for name in required if name not in left}
         self._rewind()
         writer.text += self._head(tool.name)
@@ -184,7 +184,6 @@ class Planner:
                 break
             name, schema = keys[key], left.pop(keys[key])
             writer.text += key
-            schema = _alone(schema, tool.parameters)
             value, given = self._value(name, schema, name in required)
             writer.text += " " + json.dumps(value, ensure_ascii=False)
             comma = ", "
@@ -201,6 +200,8 @@ class Planner:
 
         if references and is_identifier(name) and self._position is not None:
             return one_of(references)
+        if takes_clock(schema):  # left free, the model drifts from "16" into a Unix time
+            schema = {**schema, "pattern": "^[0-9]{2}:[0-5][0-9]$"}
         rule = " | ".join([json_rule(schema, chars=1000, items=50), *map(literal, map(literal, references))])
         # What follows is in the grammar too: a number has no end of its own, and '",' is one token.
         value, _ = json.JSONDecoder().raw_decode(writer.piece(f'" " ({rule})', then='("," | "}}")'), 1)

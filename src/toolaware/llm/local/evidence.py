@@ -1,7 +1,7 @@
 """What a conversation supports: a small model invents values as fluently as it copies them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 _DATE = re.compile(r"\d{4}-\d\d-\d\d(?:(?:T|,? )\d\d:\d\d[\d:.+Z-]*)?")
@@ -26,6 +26,15 @@ def is_identifier(name: str) -> bool:
     return not _IDENTIFIERS.isdisjoint(words(name)[-1:])
 
 
+def takes_clock(schema: Mapping[str, Any]) -> bool:
+    """Whether an argument's description asks for HH:MM and nothing else, where its schema leaves that open."""
+    text = str(schema.get("description", "")).lower()
+    more = re.search(r"yy|:ss|\b(?:date|or|[ap]m|zone|timezone)\b", text)
+    return (
+        text.count("hh:mm") == 1 and not more and not schema.keys() & {"enum", "const", "format", "pattern"}
+    )
+
+
 def is_given(name: str, value: Any, said: str) -> bool | None:
     """Whether `said` holds this argument's value. `None` where it may have been worked out instead."""
     if isinstance(value, bool) or not isinstance(value, str | int | float):
@@ -46,6 +55,8 @@ def is_given(name: str, value: Any, said: str) -> bool | None:
         ):
             return True
         return None if _DATE.match(text) else False  # a whole day, or an end, is worked out from a date
+    if isinstance(value, str) and text.isdigit() and len(text) > 4:  # a code is copied, never worked out
+        return text in re.sub(r"[ ,.-]", "", said)
     if isinstance(value, str):
         return (text in said if _DATE.match(text) else set(words(text)) <= set(words(said))) or None
     return value in map(float, re.findall(r"-?\d*\.?\d+", plain.replace(",", ""))) or None

@@ -45,6 +45,11 @@ def json_rule(schema: Mapping[str, Any], chars: int, items: int) -> str:
     return "%json " + json.dumps({**bound(schema), "x-guidance": options})
 
 
+def is_writable(schema: Mapping[str, Any]) -> bool:
+    """Whether any value fits. Real schemas contradict themselves, as with an integer's enum of strings."""
+    return not LLMatcher.validate_grammar(f"start: {json_rule(schema, chars=1, items=1)}")
+
+
 class Writer:
     """One answer in the making. `text` may be extended or wound back freely between pieces."""
 
@@ -57,7 +62,7 @@ class Writer:
                 "Shorten the message, the history or the tools' schemas, or use a larger model.",
                 code="context_length",
             )
-        self._engine, self._phase, self._prompt, self._check = engine, phase, prompt, check
+        self._engine, self._phase, self.prompt, self._check = engine, phase, prompt, check
         self._tokenizer = engine.chat.tokenizer
         self._limit = min(max_tokens, engine.context - len(prompt))
         self.text = ""
@@ -66,7 +71,7 @@ class Writer:
     def _chances(self, tokens: list[int]) -> Any:
         if len(tokens) >= self._limit:
             raise TooLong
-        logits = self._engine.logits(self._phase, self._prompt + tokens, self._check)
+        logits = self._engine.logits(self._phase, self.prompt + tokens, self._check)
         weights = np.exp(logits[: self._tokenizer.vocab_size] - logits.max(), dtype=np.float64)
         return weights / weights.sum()
 
