@@ -61,11 +61,13 @@ async def test_a_program_is_gone_after_its_timeout(tmp_path):
     )
     assert steps[0].error_code == "outcome_unknown"
     # The turn does not wait for the kill. A reader that lived on would take these bytes for ever.
-    with pytest.raises(OSError, match=r"No such device|not configured|Broken pipe"):
-        with open(os.open(tmp_path / "pipe", os.O_WRONLY | os.O_NONBLOCK), "wb", buffering=0) as pipe:
-            for _ in range(1000):
-                pipe.write(b".")
-                await asyncio.sleep(0.01)
+    with (
+        pytest.raises(OSError, match=r"No such device|not configured|Broken pipe"),
+        open(os.open(tmp_path / "pipe", os.O_WRONLY | os.O_NONBLOCK), "wb", buffering=0) as pipe,
+    ):
+        for _ in range(1000):
+            pipe.write(b".")
+            await asyncio.sleep(0.01)
 
 
 async def test_a_get_is_scoped_and_retried_and_its_credential_reaches_no_model(server):
