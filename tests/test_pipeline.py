@@ -178,9 +178,10 @@ def test_a_sync_tool_sees_the_requests_context_and_its_thread_only_if_inline(inl
     assert (seen, thread == threading.get_ident()) == ("r-1", inline)
 
 
-async def test_with_no_model_the_error_names_the_remedy():
+@pytest.mark.parametrize("method", [ToolAwarePipeline.run, ToolAwarePipeline.submit])
+async def test_with_no_model_the_error_names_the_remedy(method):
     with pytest.raises(ConfigError, match="TOOL_AWARE_MODEL"):
-        await ToolAwarePipeline().run("Hi")
+        await method(ToolAwarePipeline(), "Hi")
 
 
 def test_tools_without_a_gate_are_an_error_that_names_the_remedy():

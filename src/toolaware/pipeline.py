@@ -144,13 +144,7 @@ class ToolAwarePipeline:
 
     async def submit(self, message: str, **options: Unpack[TurnOptions]) -> str:
         """Start a turn in the background and return its id. Raises `EngineUnavailable` if nothing was started."""
-        result = await driving.result(starting.start(self._turns, message, options, submit=True))
-        if result.error and result.error.code in (
-            "duplicate_id",
-            "invalid_id",
-        ):  # a poll could not report these
-            raise ConfigError(f"{result.error.message} Pass another, or none.")
-        return result.correlation_id
+        return await driving.result(starting.submit(self._turns, message, options))
 
     async def poll(self, correlation_id: str, *, user: Who) -> TurnResult:
         """A turn's result, or `pending`."""

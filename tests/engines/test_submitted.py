@@ -77,8 +77,9 @@ async def test_submitting_twice_starts_one_turn(site):
     assert (await other.run("Pay 5", user="ada", correlation_id=name)).reply == "Done."
     assert (bank.paid, phases(llm).count("router")) == ([5], 1)
     for message, user in (("Pay 6", "ada"), ("Pay 5", "bob")):
-        with pytest.raises(ConfigError, match="already names another"):
-            await app.submit(message, user=user, correlation_id=name)
+        refused = await other.poll(await app.submit(message, user=user, correlation_id=name), user=user)
+        assert (refused.status, refused.error.code) == ("blocked", "duplicate_id")
+    assert ((await other.poll(name, user="ada")).status, bank.paid) == ("completed", [5])
 
 
 async def test_a_refused_turn_is_polled_as_blocked(site):

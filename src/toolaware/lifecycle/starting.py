@@ -7,14 +7,14 @@ from typing import Any
 
 from toolaware import background, conversations
 from toolaware.dto import StoredMessage, TurnError, TurnResult
-from toolaware.errors import EngineUnavailable, StoreUnavailable, UnknownTurn
+from toolaware.errors import ConfigError, EngineUnavailable, StoreUnavailable, UnknownTurn
 from toolaware.lifecycle import admission, resuming, submitted
 from toolaware.lifecycle.opening import Opening, TurnOptions
 from toolaware.lifecycle.turns import Turns
 from toolaware.logs import log
 from toolaware.turn.inputs import Refusal
 from toolaware.turn.lease import LeaseLost
-from toolaware.turn.state import Sink
+from toolaware.turn.state import Sink, TurnState
 
 DUPLICATE = TurnError(code="duplicate_id", message="This correlation_id already names another request.")
 
@@ -39,16 +39,37 @@ async def start(
     state = opening.state(sink)
     try:
         if submit:
-            return await submitted.submit(turns, state)
+            return await _hand_over(turns, state)
         if opening.named_by_caller:
             await state.lease.commit()
     except LeaseLost:
         return await _reuse(turns, opening, sink, submit) or _refused(state.correlation_id, DUPLICATE)
-    except StoreUnavailable as error:
-        if submit:
-            raise EngineUnavailable(f"The turn could not be stored. {error}") from None
+    except StoreUnavailable:
+        pass  # reads need no record, and a write will ask for it again
     admission.record_start(state)
     return await turns.run(state)
+
+
+async def submit(turns: Turns, message: str, options: TurnOptions) -> str:
+    """The id to poll. A refused id cannot carry its own refusal, so that gets a new one."""
+    result = await start(turns, message, options, submit=True)
+    if result.error and result.error.code in ("duplicate_id", "invalid_id"):
+        try:
+            opening = Opening(turns.runtime, turns.agents, message, {"user": options.get("user")})
+        except Refusal:  # the user's own id is the invalid one, and nobody could poll
+            raise ConfigError(result.error.message) from None
+        opening.refusal = Refusal(result.error.code, result.error.message)
+        result = await _hand_over(turns, opening.state())
+    return result.correlation_id
+
+
+async def _hand_over(turns: Turns, state: TurnState) -> TurnResult:
+    try:
+        return await submitted.submit(turns, state)
+    except LeaseLost:
+        raise
+    except StoreUnavailable as error:
+        raise EngineUnavailable(f"The turn could not be stored. {error}") from None
 
 
 async def _reuse(turns: Turns, opening: Opening, sink: Sink | None, submit: bool) -> TurnResult | None:

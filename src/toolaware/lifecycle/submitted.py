@@ -19,6 +19,7 @@ from toolaware.store import TurnRecord
 from toolaware.turn import notices
 from toolaware.turn.inputs import Refusal
 from toolaware.turn.lease import LeaseLost
+from toolaware.turn.models import NO_MODEL
 from toolaware.turn.state import Sink, TurnState, open_journal
 
 FIRST_POLL_SECONDS, LAST_POLL_SECONDS = 0.01, 0.1
@@ -30,6 +31,10 @@ async def submit(turns: Turns, state: TurnState) -> TurnResult:
     """Admit a new turn, so that a refusal costs no worker, and hand it over."""
     state.lease.record = replace(state.lease.record, submitted=True)
     _check_portable(turns, state)
+    if turns.phases.composer_needs_a_model and not (
+        state.chosen_model or state.runtime.models.for_phase("composer")
+    ):
+        raise ConfigError(NO_MODEL)
     state.sealed_journal()  # with no key, fail before anything is counted
     admission.record_start(state)
     try:

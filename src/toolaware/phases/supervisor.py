@@ -13,7 +13,7 @@ from toolaware import threads
 from toolaware.dto import ContextBundle, OutcomeSummary, RouterDecision, ToolPlan, TurnError
 from toolaware.errors import LOUD, ModelError, StoreUnavailable
 from toolaware.phases.context_broker import ContextBroker, plain_context
-from toolaware.phases.final_composer import FinalComposer
+from toolaware.phases.final_composer import FinalComposer, LLMComposer
 from toolaware.phases.outcome_summarizer import OutcomeSummarizer, summary_by_code, with_seen_links
 from toolaware.phases.router import Router
 from toolaware.phases.tool_runner import ToolRunner
@@ -36,6 +36,10 @@ class Phases:
     runner: ToolRunner
     summarizer: OutcomeSummarizer
     composer: FinalComposer
+
+    @property
+    def composer_needs_a_model(self) -> bool:
+        return isinstance(self.composer, LLMComposer) and self.composer._llm is None
 
 
 class Supervisor:
