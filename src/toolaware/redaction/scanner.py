@@ -15,7 +15,7 @@ Findings = tuple[tuple[Span, ...], tuple[Span, ...]]
 
 DETECTOR_FAILED = "DETECTOR_FAILED"
 _MEMO_SIZE = 4096
-_NOTHING: Findings = ((), ())
+NOTHING: Findings = ((), ())
 # One short word without digits is nothing that the built-in rules find.
 _HARMLESS = re.compile(r"[A-Za-z_.-]{0,15}")
 _LOOKALIKE = re.compile(r"[\xa0\u2007\u2009\u202f\u2010-\u2013\u2212\u0660-\u0669\u06f0-\u06f9\uff08-\uff19]")
@@ -74,7 +74,7 @@ class Scanner:
             for start, end in find_credentials(text, plain, lower):
                 secrets.append(Span(start, end, "SECRET"))
             personal = tuple(find_personal(text, plain, lower))
-        return (tuple(secrets), personal) if secrets or personal else _NOTHING
+        return (tuple(secrets), personal) if secrets or personal else NOTHING
 
     def meaning(self, name: str) -> str:
         """What a field's name says of its value: "secret", a cue such as "phone", or nothing."""

@@ -5,7 +5,8 @@ from typing import Any
 
 _SCHEMA_TYPES = ("string", "integer", "number", "boolean", "object", "array", "null")
 _SCHEMA_KEYS = frozenset(("$ref", "anyOf", "oneOf", "allOf"))
-_CONTAINERS = (Mapping, list, tuple, set, frozenset)
+_LEAVES = frozenset((str, int, float, bool, type(None)))
+_CONTAINERS = (dict, list, Mapping, tuple, set, frozenset)
 
 
 def _is_schema(node: Mapping[Any, Any]) -> bool:
@@ -27,7 +28,7 @@ def rewritten(
     tuples = []
     while todo:
         parent, slot, node, context = todo.pop()
-        if type(node) is str or not isinstance(node, _CONTAINERS):
+        if type(node) in _LEAVES or not isinstance(node, _CONTAINERS):
             parent[slot] = leaf(node, context)
             continue
         if seen := copies.get((id(node), context)):

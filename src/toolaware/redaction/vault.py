@@ -10,7 +10,7 @@ from typing import Any
 from toolaware.errors import ModelError
 from toolaware.redaction.credentials import is_ordinary
 from toolaware.redaction.known import HEAD, KnownSecrets
-from toolaware.redaction.scanner import DETECTOR_FAILED, Scanner
+from toolaware.redaction.scanner import DETECTOR_FAILED, NOTHING, Scanner
 from toolaware.redaction.spans import PLACEHOLDER, Span
 from toolaware.redaction.values import rewritten
 
@@ -114,10 +114,14 @@ class Vault:
         if type(value) is str:
             return self._text(value, personal)
 
+        scan, detectors, learned = self._scanner.scan, self._scanner.detectors, self._learned.secrets
+
         def leaf(item: Any, meaning: str) -> Any:
-            if type(item) is str and not meaning:
-                return self._text(item, personal)
-            return self._leaf(item, meaning, personal)
+            if type(item) is not str or meaning:
+                return self._leaf(item, meaning, personal)
+            if not (learned or detectors) and scan(item) is NOTHING:  # most keys and values, on every turn
+                return item
+            return self._text(item, personal)
 
         known = len(self._learned.secrets)
         copy = rewritten(value, leaf, self._scanner.meaning)

@@ -1,9 +1,11 @@
 """The default store: this process's memory, bounded."""
 
+import pickle
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from itertools import groupby
 from typing import Any
 
 from toolaware.dto import AuditEvent, Conversation, StoredMessage, TurnSummary, UsageRow
@@ -21,7 +23,7 @@ class MemoryStore:
     def __init__(self, max_turns: int = 1000, max_conversations: int = 10_000) -> None:
         self._max_turns, self._max_conversations = max_turns, max_conversations
         self._lock = threading.RLock()
-        self._events: dict[str, dict[int, AuditEvent]] = {}
+        self._events: dict[str, list[bytes]] = {}
         self._summaries: dict[str, TurnSummary] = {}
         self._turns: dict[str, TurnRecord] = {}
         self._ended: dict[str, None] = {}
@@ -34,10 +36,10 @@ class MemoryStore:
 
     async def append_audit(self, events: Sequence[AuditEvent], summaries: Sequence[TurnSummary]) -> None:
         with self._lock:
-            for event in events:
-                self._events.setdefault(event.correlation_id, {}).setdefault(event.seq, event)
+            for correlation_id, own in groupby(events, lambda event: event.correlation_id):
+                self._events.setdefault(correlation_id, []).append(_pack(own))
             for summary in summaries:
-                self._events.setdefault(summary.correlation_id, {})
+                self._events.setdefault(summary.correlation_id, [])
                 self._summaries[summary.correlation_id] = summary
             while len(self._events) > self._max_turns:
                 self._forget_audit(next(iter(self._events)))
@@ -48,7 +50,7 @@ class MemoryStore:
 
     async def read_audit(self, correlation_id: str) -> list[AuditEvent]:
         with self._lock:
-            return [event for _, event in sorted(self._events.get(correlation_id, {}).items())]
+            return _unpack(self._events.get(correlation_id, []))
 
     async def get_summary(self, correlation_id: str) -> TurnSummary | None:
         return self._summaries.get(correlation_id)
@@ -88,10 +90,10 @@ class MemoryStore:
                 self._forget_audit(turn.correlation_id)
             if where.tool is where.status is where.conversation_id is None:
                 for correlation_id in self._events.keys() - self._summaries.keys():
-                    events = self._events[correlation_id].items()
-                    self._events[correlation_id] = {
-                        n: e for n, e in events if not _within(where, e.user_id, e.at)
-                    }
+                    events = _unpack(self._events[correlation_id])
+                    self._events[correlation_id] = [
+                        _pack(e for e in events if not _within(where, e.user_id, e.at))
+                    ]
             return len(turns)
 
     async def load_turn(self, correlation_id: str) -> TurnRecord | None:
@@ -188,6 +190,16 @@ class MemoryStore:
 
     async def delete_conversation(self, conversation_id: str) -> None:
         self._forget_conversation(conversation_id)
+
+
+def _pack(events: Iterable[AuditEvent]) -> bytes:
+    """As objects, a thousand turns' events would be most of what the garbage collector has to walk."""
+    return pickle.dumps([vars(event) for event in events])
+
+
+def _unpack(batches: list[bytes]) -> list[AuditEvent]:
+    first = {fields["seq"]: fields for batch in reversed(batches) for fields in reversed(pickle.loads(batch))}
+    return [AuditEvent(**first[seq]) for seq in sorted(first)]
 
 
 def _within(where: TurnFilter, user_id: str, at: datetime) -> bool:

@@ -78,7 +78,9 @@ class Plans:
                 incomplete.add(step.id)
                 step.args.pop(need.arg, None)
         for step in plan.plan_steps:
-            faults = list(self._faults(step, tool, plan)) if (tool := tools[step.id]) else []
+            tool = tools[step.id]
+            lacks = tool and any(name not in step.args for name in tool.parameters.get("required", ()))
+            faults = list(self._faults(step, tool, plan)) if tool and lacks else []
             if faults and all(fault.missing for fault in faults):
                 incomplete.add(step.id)
                 asked = {need.arg for need in needs if need.tool_id == step.tool_id}
