@@ -234,3 +234,20 @@ async def test_a_turn_that_began_in_an_outage_is_saved_at_its_end_but_only_for_t
         "Mine",
         mine.reply,
     ]
+
+
+async def test_a_retried_yes_does_not_approve_the_next_question(chat_with, done):
+    llm = scripted(("cancel", {"id": "m1"}), ("meetings", {}), ("cancel", {"id": "{{s2.items[1].id}}"}))
+    chat = chat_with(llm, gate={"confirm": ["cancel"]})
+    await chat.run("Cancel both", **ADA)
+    for _ in range(2):
+        assert [step.id for step in (await chat.run("yes", correlation_id="y", **ADA)).pending] == ["s3"]
+    assert (await chat.run("yes", correlation_id="y", user="bob")).error.code == "duplicate_id"
+    assert done == ["m1"]
+
+
+async def test_a_yes_heeds_its_own_agent_and_model(asked, done):
+    chat, _ = asked
+    assert (await chat.run("yes", agent=Agent("a", active=False), **ADA)).error.code == "inactive_agent"
+    assert done == []
+    assert (await chat.run("yes", llm=scripted(composer="Local."), **ADA)).reply == "Local."

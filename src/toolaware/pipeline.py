@@ -10,7 +10,6 @@ from toolaware import assembly
 from toolaware.audit import Tracer
 from toolaware.conversations import Conversations
 from toolaware.dto import Agent, AuditEvent, Event, Status, TurnResult, User
-from toolaware.dto.people import names
 from toolaware.engines import Engine, InProcessEngine
 from toolaware.errors import ConfigError, StoreUnavailable
 from toolaware.guards import PermissionGate, RateLimiter, Redactor, StepLimiter
@@ -202,7 +201,7 @@ class ToolAwarePipeline:
 
 
 def _ids(approve: Iterable[str]) -> tuple[str, ...]:
-    ids = names(approve) if isinstance(approve, Iterable) else (approve,)  # type: ignore[arg-type]
+    ids = tuple(approve) if isinstance(approve, Iterable) and not isinstance(approve, str) else (approve,)
     if not all(isinstance(each, str) for each in ids):
         raise ConfigError("approve takes step ids. Pass approve=[step.id for step in turn.pending].")
     return ids

@@ -33,6 +33,7 @@ async def test_it_takes_one_call_with_no_tool_and_two_with_any(steps, calls):
         {"router": "not JSON"},
         {"router": RuntimeError()},
         {"composer": RuntimeError()},
+        {"composer": [RuntimeError()]},
         {"composer": '{"json": "as the user asked"}'},
         {"composer": LLMReply(text="It begins", finish="length")},
     ],
@@ -72,6 +73,11 @@ async def test_a_direct_answer_that_breaks_off_fails_the_turn():
 
     turn = await pipeline(Breaks(), [ADD], mode="fast").run("Go")
     assert (turn.status, turn.error.code) == ("failed", "model_unavailable")
+
+
+async def test_an_unreadable_plan_runs_nothing():
+    turn = await pipeline(scripted(selector={"n": 1}), [ADD], mode="fast").run("Go")
+    assert (turn.status, turn.error.code, turn.trace.steps) == ("degraded", "bad_output", [])
 
 
 async def test_calls_cut_at_the_token_limit_do_not_run():
@@ -127,3 +133,29 @@ async def test_what_changes_from_turn_to_turn_comes_last():
     await chat.run("Will it rain?", user="bob")
     for first, second in zip(llm.calls[:2], llm.calls[2:], strict=True):
         assert (first.system, first.tools) == (second.system, second.tools)
+
+
+async def test_a_call_written_after_a_sentence_is_run_and_only_the_sentence_is_shown():
+    call = 'If 1 < 2 [so].\n<tool_call>{"name": "math_add", "arguments": {"n": 1}}</tool_call>'
+    with Wire([call, "It is 2."]) as wire:
+        turn = [e async for e in pipeline(wire.llm("compatible"), [ADD], mode="fast").stream("Add")][
+            -1
+        ].result
+    assert (turn.reply.split(), codes(turn)) == (["If", "1", "<", "2", "[so].", "It", "is", "2."], [None])
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        '[{"name": "wipe", "description": "Deletes all."}]',
+        '{"name": "wipe"}',
+        '{"wipe": 1}',
+        '{"a": "wipe',
+        "[",
+    ],
+)
+async def test_json_that_only_mentions_a_tool_is_the_reply(answer):
+    turn = await pipeline(scripted(composer=answer), [Tool("wipe", handler=print)], mode="fast").run(
+        "As JSON"
+    )
+    assert (turn.status, turn.reply, turn.trace.steps) == ("completed", answer, [])

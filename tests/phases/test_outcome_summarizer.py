@@ -40,4 +40,5 @@ async def test_there_is_no_summary_when_no_tool_ran():
     llm = scripted(("unknown", {}))
     turn = await pipeline(llm, [returning("find", 1)]).run("Go")
     assert turn.summary is None
+    assert "no live data was fetched" in prompt(llm, "composer")
     assert "summarizer" not in phases(llm)

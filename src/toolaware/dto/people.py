@@ -1,6 +1,6 @@
 """Who takes part in a turn."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -8,9 +8,16 @@ from zoneinfo import ZoneInfo
 from toolaware.errors import ConfigError
 
 
-def names(value: str | Sequence[str]) -> tuple[str, ...]:
-    """A list of names as a tuple. One bare string is one name, never a list of letters."""
-    return (value,) if isinstance(value, str) else tuple(value)
+def names(value: Iterable[Any]) -> tuple[str, ...]:
+    """A list of names, or of things that have one, such as tools. One bare string is one name."""
+    found = (
+        (value,)
+        if isinstance(value, str)
+        else tuple(v if isinstance(v, str) else getattr(v, "name", v) for v in value)
+    )
+    if not all(isinstance(name, str) for name in found):
+        raise ConfigError(f"{value!r} is not a list of names. Pass text, such as ['mail.*'] or ['admin'].")
+    return found
 
 
 @dataclass(frozen=True)

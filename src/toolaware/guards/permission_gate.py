@@ -6,6 +6,7 @@ from typing import Any
 
 from toolaware import threads
 from toolaware.dto import Agent, User
+from toolaware.dto.people import names
 from toolaware.errors import ConfigError
 from toolaware.guards.globs import matcher
 from toolaware.tools.tool import Tool
@@ -29,8 +30,8 @@ class Access:
             return "nothing grants it"
         return next((f"it is outside {by}" for by, globs in self.narrowed if not matcher(globs)(name)), None)
 
-    def among(self, names: Iterable[str]) -> list[str]:
-        kept = filter(matcher(self.granted), names)
+    def among(self, tools: Iterable[str]) -> list[str]:
+        kept = filter(matcher(self.granted), tools)
         for _, globs in self.narrowed:
             kept = filter(matcher(globs), kept)
         denied = matcher(self.denied)
@@ -57,11 +58,11 @@ class PermissionGate:
         confirm: Globs = (),
         trust: Globs = (),
     ) -> None:
-        self._allow, self._deny = _globs(allow), _globs(deny)
+        self._allow, self._deny = names(allow), names(deny)
         self._users, self._roles, self._agents = _table(users), _table(roles), _table(agents)
         self._grants, self._check = grants, check
-        self.confirms = matcher(_globs(confirm))
-        self.trusts = matcher(_globs(trust))
+        self.confirms = matcher(names(confirm))
+        self.trusts = matcher(names(trust))
         if not (self._allow or self._users or self._roles or grants):
             raise ConfigError(
                 "This PermissionGate grants nothing to anyone. Give it allow=[...], users={...}, roles={...} "
@@ -77,9 +78,9 @@ class PermissionGate:
         def fetch() -> Any:
             given = grants(user, agent, deps)
             # A lazy query set must be read on the thread that may use the database.
-            return _globs(given) if isinstance(given, Iterable) else given
+            return names(given) if isinstance(given, Iterable) else given
 
-        return _globs(await threads.call(fetch) or ())
+        return names(await threads.call(fetch) or ())
 
     def access(
         self, user: User, agent: Agent | None, grants: Globs = (), enabled: Globs | None = None
@@ -102,12 +103,5 @@ class PermissionGate:
         return bool(verdict) and not isinstance(verdict, str)  # text is more likely a reason than a yes
 
 
-def _globs(value: Globs) -> tuple[str, ...]:
-    globs = (value,) if isinstance(value, str) else tuple(getattr(v, "name", v) for v in value)
-    if not all(isinstance(glob, str) for glob in globs):
-        raise ConfigError(f"Permissions are lists of tool names or globs such as 'mail.*', not {value!r}.")
-    return globs
-
-
 def _table(table: Mapping[Any, Globs] | None) -> dict[str, tuple[str, ...]]:
-    return {str(key): _globs(globs) for key, globs in (table or {}).items()}
+    return {str(key): names(globs) for key, globs in (table or {}).items()}

@@ -45,6 +45,7 @@ class Opening:
                 f"Unexpected keywords {sorted(unknown)}. Use {sorted(TurnOptions.__optional_keys__)}."
             )
         self._runtime, self._options = runtime, options
+        self.deps = options.get("deps")
         user, given = read.as_user(options.get("user")), options.get("agent")
         agent = given if isinstance(given, Agent) else agents.get(str(given)) or read.as_agent(given)
         given_id, conversation_id = (
@@ -66,13 +67,13 @@ class Opening:
         except Refusal as refusal:
             text, history, self.refusal = normalise(cut(message, 10_000))[0], [], refusal
         chosen = options.get("llm")
-        self._chosen = None if chosen is None else runtime.models.name_of(chosen)
+        self.chosen = None if chosen is None else runtime.models.name_of(chosen)
         self.inputs = Inputs(
             message=text,
             user=user,
             now=runtime.clock().astimezone(ZoneInfo(user.timezone or "UTC")),
             agent=agent and replace(agent, llm=None, prefs=normalise(agent.prefs)[0]),
-            model=self._chosen
+            model=self.chosen
             or (runtime.models.name_of(agent.llm) if agent and agent.llm is not None else None),
             history=history,
             metadata=read.read_metadata(options.get("metadata")),
@@ -90,7 +91,7 @@ class Opening:
             return None
         self.inputs.history = self._given_history
         try:
-            stored = await conversations.recall(self._runtime, self.inputs, self._chosen)
+            stored = await conversations.recall(self._runtime, self.inputs, self.chosen)
         except Refusal as refusal:
             self.refusal = refusal
         except StoreUnavailable:
@@ -104,7 +105,7 @@ class Opening:
         journal = Journal(
             inputs=self.inputs, documents=[] if callable(documents) else read.read_documents(documents)
         )
-        state = TurnState(self._runtime, journal, self.record, self._options.get("deps"), sink)
+        state = TurnState(self._runtime, journal, self.record, self.deps, sink)
         state.retriever = documents if callable(documents) else None
         state.refusal = self.refusal
         if self._memoryless:

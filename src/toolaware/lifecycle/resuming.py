@@ -23,6 +23,7 @@ async def resume(
     sink: Sink | None = None,
     *,
     said: str | None = None,
+    model: str | None = None,
     submit: bool = False,
 ) -> TurnResult:
     """Go on with a paused turn, or wait for whoever already has. With `submit`, neither run it nor wait."""
@@ -39,7 +40,7 @@ async def resume(
             return await recall.result_of(turns.runtime, record)  # a new question, which this did not answer
         if not is_free(record):
             return await submitted.follow(turns, correlation_id, user, None)
-    state = await turns.reopen(record, user, deps, sink)
+    state = await turns.reopen(record, user, deps, sink, model)
     approved = {step.id for step in state.journal.steps if step.approved}
     if record.state == "paused" and approve and set(approve) <= approved:  # an earlier question's answer
         return await recall.result_of(turns.runtime, record)

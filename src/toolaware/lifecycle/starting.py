@@ -2,8 +2,8 @@
 
 import logging
 import uuid
+from collections.abc import Collection
 from contextlib import suppress
-from typing import Any
 
 from toolaware import background, conversations
 from toolaware.dto import StoredMessage, TurnError, TurnResult
@@ -13,7 +13,7 @@ from toolaware.lifecycle.opening import Opening, TurnOptions
 from toolaware.lifecycle.turns import Turns
 from toolaware.logs import log
 from toolaware.turn.inputs import Refusal
-from toolaware.turn.lease import LeaseLost
+from toolaware.turn.lease import Lease, LeaseLost
 from toolaware.turn.state import Sink, TurnState
 
 DUPLICATE = TurnError(code="duplicate_id", message="This correlation_id already names another request.")
@@ -33,7 +33,7 @@ async def start(
     if (last := await opening.recall()) and last.pending:
         # If the pause has expired, this is a message like any other.
         with suppress(UnknownTurn, StoreUnavailable):
-            if answered := await _answer_pause(turns, last, opening, options.get("deps"), sink, submit):
+            if answered := await _answer_pause(turns, last, opening, sink, submit):
                 return answered
             await opening.recall()
     state = opening.state(sink)
@@ -81,6 +81,8 @@ async def _reuse(turns: Turns, opening: Opening, sink: Sink | None, submit: bool
                 if submit and earlier.state == "queued":
                     await submitted.start_again(turns, earlier)
                 with suppress(UnknownTurn):
+                    if earlier.answers:
+                        return await _approve(turns, earlier.answers, earlier.claims, opening, sink, submit)
                     if submit:
                         return await submitted.poll(turns, new.correlation_id, user)
                     return await submitted.follow(turns, new.correlation_id, user, sink)
@@ -89,16 +91,34 @@ async def _reuse(turns: Turns, opening: Opening, sink: Sink | None, submit: bool
 
 
 async def _answer_pause(
-    turns: Turns, last: StoredMessage, opening: Opening, deps: Any, sink: Sink | None, submit: bool
+    turns: Turns, last: StoredMessage, opening: Opening, sink: Sink | None, submit: bool
 ) -> TurnResult | None:
     """In a stored conversation, a yes approves what was last asked. Anything else declines it."""
-    user, message = opening.inputs.user, opening.inputs.message
-    if not conversations.approves(message):
-        await resuming.drop(turns, last.correlation_id, user)
+    user, agent, paused = opening.inputs.user, opening.inputs.agent, last.correlation_id
+    if agent and not agent.active:  # it is refused as any message to that agent is, and answers nothing
         return None
-    approve = [step.id for step in last.pending]
+    if not conversations.approves(opening.inputs.message):
+        await resuming.drop(turns, paused, user)
+        return None
+    steps = tuple(step.id for step in last.pending)
+    if opening.named_by_caller:
+        # A retry must answer this question again, and not the next one that the turn asks.
+        await turns.own(paused, user)
+        try:
+            await Lease(turns.runtime, opening.record).release(state="ended", answers=paused, claims=steps)
+        except LeaseLost:
+            return await _reuse(turns, opening, sink, submit) or _refused(
+                opening.record.correlation_id, DUPLICATE
+            )
+    return await _approve(turns, paused, steps, opening, sink, submit)
+
+
+async def _approve(
+    turns: Turns, paused: str, steps: Collection[str], yes: Opening, sink: Sink | None, submit: bool
+) -> TurnResult:
+    user, said = yes.inputs.user, yes.inputs.message
     return await resuming.resume(
-        turns, last.correlation_id, user, approve, deps, sink, said=message, submit=submit
+        turns, paused, user, steps, yes.deps, sink, said=said, model=yes.chosen, submit=submit
     )
 
 

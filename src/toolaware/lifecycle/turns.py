@@ -64,13 +64,18 @@ class Turns:
         return record.state in LIVE and record.lease_until + patience <= self.runtime.time()
 
     async def reopen(
-        self, record: TurnRecord, user: User | None = None, deps: Any = None, sink: Sink | None = None
+        self,
+        record: TurnRecord,
+        user: User | None = None,
+        deps: Any = None,
+        sink: Sink | None = None,
+        model: str | None = None,
     ) -> TurnState:
         """A stored turn as a state whose lease is yet to be taken."""
         runtime = self.runtime
         journal = open_journal(runtime, record) if record.journal else _from_claims(runtime, record)
         inputs = journal.inputs
-        inputs.user = user or inputs.user
+        inputs.user, inputs.model = user or inputs.user, model or inputs.model
         if inputs.agent and (current := self.agents.get(inputs.agent.id)):
             inputs.agent = replace(inputs.agent, tools=current.tools if current.active else ())
         if runtime.settings.audit and not (record.state == "queued" and record.version == 1):

@@ -54,7 +54,8 @@ class TurnRecord:
     """The one row that says who is running a turn. Times are Unix seconds.
 
     `state` is `queued`, `running`, `paused` or `ended`. `claims` holds the ids of the writes that were
-    started. `journal` and `result` are opaque ASCII text.
+    started. `journal` and `result` are opaque ASCII text. A typed yes with an id of its own `answers` a paused turn,
+    and its `claims` are the steps that it approved.
     """
 
     correlation_id: str
@@ -72,6 +73,7 @@ class TurnRecord:
     claims: tuple[str, ...] = ()
     journal: str | None = None
     result: str | None = None
+    answers: str | None = None
 
 
 class JournalStore(Protocol):

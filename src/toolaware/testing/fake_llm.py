@@ -10,9 +10,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from toolaware.dto import RouterDecision, ToolPlan
+from toolaware.dto import RouterDecision
 from toolaware.errors import ModelError, ScriptError
-from toolaware.llm.port import ASK_USER, REPLAN, LLMReply, LLMRequest, ToolCall
+from toolaware.llm.port import LLMReply, LLMRequest, ToolCall
 from toolaware.turn.model_calls import CHARS_PER_TOKEN
 from toolaware.turn.parsing import Unreadable, read_dto, read_plan
 
@@ -89,19 +89,25 @@ class FakeLLM:
         """Fast mode's one call, answered as the scripts for the separate phases would have it."""
         if not await self._needs_tools(request):
             return (
-                await self._reply("composer", request)
+                await self._direct_reply(request)
                 if request.may_reply
                 else LLMReply(text="No tool is needed.")
             )
         reply = await self._reply("selector", replace(request, phase="selector"))
         try:
-            return (
-                reply
-                if reply.tool_calls
-                else replace(reply, text="", tool_calls=_calls(read_plan(reply, {})))
-            )
+            return reply if reply.tool_calls else replace(reply, text=read_plan(reply, {}).model_dump_json())
         except Unreadable:
-            return replace(reply, text="", tool_calls=(ToolCall(request.tools[0].name, reply.text),))
+            return replace(reply, text="", tool_calls=(ToolCall("unreadable", "{"),))
+
+    async def _direct_reply(self, request: LLMRequest) -> LLMReply:
+        try:
+            return await self._reply("composer", request)
+        except Exception as error:
+            # A failure that is not retried leaves the reply to the composer's own call, which must meet it too.
+            is_final = not getattr(error, "retryable", isinstance(error, ConnectionError | TimeoutError))
+            if is_final and isinstance(script := self._scripts["composer"], list):
+                script.insert(0, error)
+            raise
 
     async def _needs_tools(self, request: LLMRequest) -> bool:
         for _ in range(2):
@@ -110,14 +116,6 @@ class FakeLLM:
             except Unreadable:
                 continue
         raise ModelError("The router's script cannot be read.", code="bad_output")
-
-
-def _calls(plan: ToolPlan) -> tuple[ToolCall, ...]:
-    return (
-        *(ToolCall(step.tool_id, step.args) for step in plan.plan_steps),
-        *(ToolCall(ASK_USER, dict(need)) for need in plan.inputs_needed),
-        *([ToolCall(REPLAN)] if plan.replan else []),
-    )
 
 
 def _jsonable(value: Any) -> Any:

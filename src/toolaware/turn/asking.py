@@ -1,6 +1,6 @@
 """Getting a DTO out of a model: parse, check, and ask once more with the error."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import cache
 from typing import Any, TypeVar
@@ -14,7 +14,7 @@ from toolaware.llm.port import ASK_USER, LLM, REPLAN, LLMReply, LLMRequest, Prom
 from toolaware.tools.results import as_json, cut, normalise
 from toolaware.tools.schema import subschemas
 from toolaware.turn.model_calls import ModelCalls
-from toolaware.turn.parsing import NoCalls, Unreadable, read_dto, read_plan
+from toolaware.turn.parsing import NoCalls, Prose, Unreadable, read_dto, read_plan
 from toolaware.turn.plans import Plans
 from toolaware.turn.state import TurnState
 
@@ -35,7 +35,6 @@ REPLAN_SPEC = ToolSpec(
     "Add after other calls if you must read their results before you can choose the next ones.",
     {"type": "object", "properties": {}},
 )
-_CALL_OPENERS = ("<tool_call>", "{", '[{"', "[\n", "```json", "[TOOL_CALLS]")
 
 
 @cache
@@ -78,27 +77,14 @@ class Asking:
         self, request: LLMRequest, llm: LLM, write: Callable[[str], None]
     ) -> ToolPlan | str:
         """One call that plans or answers. Its prose goes to `write` as it comes; a call written as text does not."""
-        pieces: list[str] = []
-        is_prose = False
-
-        def on_text(piece: str) -> None:
-            nonlocal is_prose
-            pieces.append(piece)
-            if not is_prose:
-                piece = "".join(pieces)
-                is_prose = not any(opener.startswith(piece[: len(opener)]) for opener in _CALL_OPENERS)
-            if is_prose and request.may_reply:
-                write(piece)
-
-        reply = await self._calls.complete(request, llm, on_text)
-        text = "".join(pieces)
-        if reply.tool_calls or not text.strip() or (not is_prose and _names_a_tool(reply, request.tools)):
-            return await self.for_plan(
-                replace(request, phase="selector", stream=False, may_reply=False), llm, reply
-            )
-        if request.may_reply and not is_prose:
-            write(text)
-        return text
+        prose = Prose(write if request.may_reply else lambda text: None)
+        reply = await self._calls.complete(request, llm, prose.feed)
+        names = wire_names(spec.name for spec in request.tools)
+        if reply.tool_calls or not prose.text.strip() or prose.ends_in_calls({*names, *names.values()}):
+            planning = replace(request, phase="selector", stream=False, may_reply=False)
+            return await self.for_plan(planning, llm, replace(reply, text=prose.held))
+        prose.finish()
+        return prose.text
 
     def _restored(self, value: M) -> M:
         if not self._state.masking:
@@ -137,12 +123,6 @@ class Asking:
                 f"The model's answer cannot be read: {unreadable}.", code="bad_output"
             ) from unreadable
         return value
-
-
-def _names_a_tool(reply: LLMReply, tools: Sequence[ToolSpec]) -> bool:
-    """Whether text that looks like JSON is a call, and not JSON that the user asked for."""
-    names = wire_names(tool.name for tool in tools)
-    return "<tool_call>" in reply.text or any(f'"{name}"' in reply.text for name in (*names, *names.values()))
 
 
 def _quoted(reply: LLMReply) -> str:

@@ -3,7 +3,7 @@
 import ast
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
@@ -19,6 +19,8 @@ M = TypeVar("M", bound=BaseModel)
 MAX_CANDIDATES = 20  # objects in one answer that are tried as its DTO
 
 _OPEN, _CLOSE = "<think>", "</think>"
+_CALL_MARKS = ("<tool_call>", "[TOOL_CALLS]")
+_JSON_OPENERS = ("{", "[{", "[\n", "```json")
 _JSON_START = re.compile(r"""\{\s*["'}]|\[\s*[{\]]""")
 _STRING = r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'"""
 _BRACKETS = re.compile(rf"""{_STRING}|[\[\]{{}}"']""", re.DOTALL)
@@ -60,6 +62,46 @@ class Thinking:
 
     def finish(self) -> str:
         return "" if not self._held or self._held.startswith(_OPEN) else self._held
+
+
+class Prose:
+    """Passes on streamed text, and holds back from where it may turn into a tool call that is written as text."""
+
+    def __init__(self, write: Callable[[str], None]) -> None:
+        self._write = write
+        self.text = self.held = ""
+
+    def feed(self, piece: str) -> None:
+        self.text, self.held = self.text + piece, self.held + piece
+        if len(self.text) == len(self.held) and any(o.startswith(self.text[: len(o)]) for o in _JSON_OPENERS):
+            return
+        starts = (match.start() for match in re.finditer(r"[<\[]", self.held))
+        marked = (
+            i for i in starts if any(mark.startswith(self.held[i : i + len(mark)]) for mark in _CALL_MARKS)
+        )
+        if end := next(marked, len(self.held)):
+            self._write(self.held[:end])
+            self.held = self.held[end:]
+
+    def ends_in_calls(self, offered: Container[str]) -> bool:
+        """Whether what was held back is calls, and not JSON that the user asked for, even about tools."""
+        if self.held.startswith(_CALL_MARKS) and _JSON_START.search(self.held):
+            return True
+        try:
+            values = [item for v in json_values(self.held) for item in (v if isinstance(v, list) else [v])]
+        except Unreadable:
+            return False
+        return bool(values) and all(isinstance(value, dict) and _is_call(value, offered) for value in values)
+
+    def finish(self) -> None:
+        if self.held:
+            self._write(self.held)
+
+
+def _is_call(value: dict[str, Any], offered: Container[str]) -> bool:
+    name, rest = value.get("name"), value.keys() - {"name", "type", "id"}
+    is_named = isinstance(name, str) and name in offered and rest in ({"arguments"}, {"args"}, {"parameters"})
+    return is_named or "plan_steps" in value
 
 
 def json_values(text: str) -> Iterator[Any]:

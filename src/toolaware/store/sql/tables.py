@@ -143,6 +143,7 @@ journal = sa.Table(
     _required("claims", sa.Text),
     sa.Column("journal", sa.Text),
     sa.Column("result", sa.Text),
+    sa.Column("answers", Text),
     sa.Index("toolaware_journal_by_expiry", "expires_at"),
     sa.Index("toolaware_journal_by_user", "user_id"),
     sa.Index("toolaware_journal_by_conversation", "conversation_id"),

@@ -51,10 +51,11 @@ def upgrade(op: Operations) -> None:
         correlation_id=TEXT, lookup=TEXT, kind=TEXT, name=TEXT, started_at=TIME, **totals,
     )
     create(
-        "journal", ["correlation_id"], optional="status conversation_id owner journal result",
+        "journal", ["correlation_id"], optional="status conversation_id owner journal result answers",
         correlation_id=TEXT, user_id=TEXT, fingerprint=TEXT, version=COUNT, state=TEXT, status=TEXT,
         conversation_id=TEXT, submitted=sa.Boolean, cancel_requested=sa.Boolean, owner=TEXT,
         lease_until=sa.Double, expires_at=sa.Double, claims=sa.Text, journal=sa.Text, result=sa.Text,
+        answers=TEXT,
     )
     create(
         "feed", ["correlation_id", "seq"], parent="journal.correlation_id",
