@@ -95,7 +95,7 @@ async def hosted_pace():
 
 
 if __name__ == "__main__":
-    asyncio.run(hosted_pace())
-    imports()
     asyncio.run(cpu())
     asyncio.run(memory())
+    imports()
+    asyncio.run(hosted_pace())

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from toolaware.errors import ConfigError, needs_extra
@@ -87,9 +88,11 @@ def build_store(store: str | Store | None) -> Store:
 
 def build_clock(clock: Callable[[], datetime | float] | None) -> Callable[[], datetime]:
     """A clock that gives aware times, from one that may give Unix seconds or a time with no zone (UTC)."""
+    if clock is None:
+        return partial(datetime.now, UTC)
 
     def now() -> datetime:
-        time = clock() if clock else datetime.now(UTC)
+        time = clock()
         return (
             time.replace(tzinfo=time.tzinfo or UTC)
             if isinstance(time, datetime)

@@ -4,7 +4,7 @@ import pickle
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from itertools import groupby
 from typing import Any
 
@@ -194,12 +194,12 @@ class MemoryStore:
 
 def _pack(events: Iterable[AuditEvent]) -> bytes:
     """As objects, a thousand turns' events would be most of what the garbage collector has to walk."""
-    return pickle.dumps([vars(event) for event in events])
+    return pickle.dumps([{**vars(event), "at": event.at.timestamp()} for event in events])
 
 
 def _unpack(batches: list[bytes]) -> list[AuditEvent]:
     first = {fields["seq"]: fields for batch in reversed(batches) for fields in reversed(pickle.loads(batch))}
-    return [AuditEvent(**first[seq]) for seq in sorted(first)]
+    return [AuditEvent(**f | {"at": datetime.fromtimestamp(f["at"], UTC)}) for _, f in sorted(first.items())]
 
 
 def _within(where: TurnFilter, user_id: str, at: datetime) -> bool:

@@ -4,6 +4,7 @@ import ast
 import json
 import re
 from collections.abc import Callable, Container, Iterator, Mapping
+from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
@@ -120,6 +121,8 @@ def json_values(text: str) -> Iterator[Any]:
 
 
 def _decode(text: str) -> Any:
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
     try:
         return json.loads(_LAST_COMMA.sub(lambda match: match[1] or "", text), strict=False)
     except (ValueError, RecursionError) as error:

@@ -96,7 +96,8 @@ class Steps:
                 try:
                     tool = await self._permitted(step)
                     await self._vet(step, tool)
-                    _ = self._repeats_a_write(step) or self._needs_approval(step, tool)
+                    if not self._repeats_a_write(step):
+                        self._needs_approval(step, tool)
                 except _Refused:
                     step.args = None
 
@@ -195,11 +196,12 @@ class Steps:
     def _repeats_a_write(self, step: Step) -> bool:
         """A later round that plans the same write again gets the first one's outcome, or its refusal."""
         for other in self._journal.steps:
-            same = other.round < step.round and (other.plan.tool_id, other.args) == (
-                step.plan.tool_id,
-                step.args,
-            )
-            if same and (other.wrote or other.outcome().error_code == "declined"):
+            same = other.plan.tool_id == step.plan.tool_id and other.args == step.args
+            if (
+                same
+                and other.round < step.round
+                and (other.wrote or other.outcome().error_code == "declined")
+            ):
                 self._state.verdict("repeated_write", False, first=other.id, **_ids(step))
                 repeat(self._state, step, other)
                 return True
