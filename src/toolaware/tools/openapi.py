@@ -353,7 +353,7 @@ def _parse(path: Path) -> Any:
     class Loader(yaml.SafeLoader):
         """OpenAPI is YAML 1.2, in which `no`, `on`, `12:30` and `2027-01-04` are text."""
 
-        yaml_implicit_resolvers: Json = {}  # noqa: RUF012
+        yaml_implicit_resolvers: Json = {}
 
     for tag, pattern in {
         "null": "~|null|Null|NULL|",
