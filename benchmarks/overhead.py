@@ -3,7 +3,7 @@
     python -m benchmarks.overhead
 
 - CPU: process time of one-tool turns on `FakeLLM`, with guards, redaction and the memory audit on. Each turn has
-  its own message and result. The figure is the median of 10 batches of 200.
+  its own message and result. The figure is the median of 10 batches of 200. A sync tool also pays for a thread.
 - Import: wall time of a fresh interpreter that only imports, the best of 7, interleaved.
 - Memory: resident size over 20,000 turns by 500 users.
 - Hosted pace: a calendar turn through the OpenAI SDK and the real MCP server, both started from cold, against a
@@ -18,6 +18,7 @@ import sys
 import tempfile
 import time
 from datetime import date
+from itertools import product
 from pathlib import Path
 
 from tests.support.turns import NEEDS_TOOLS, SUMMARY, pipeline, scripted
@@ -42,15 +43,22 @@ async def turns(chat, llm, numbers):
         llm.calls.clear()
 
 
+@tool(name="calendar.listEvents", read_only=True)
+async def list_events_async(start: date, end: date, ctx: ToolContext) -> list[dict]:
+    """List the user's calendar events between two dates."""
+    return list_events(start, end, ctx)
+
+
 async def cpu():
-    for mode in ("full", "fast"):
+    for mode, made in product(("full", "fast"), (list_events, list_events_async)):
         llm = scripted(WEEK, composer="You have three design reviews on Monday.")
-        chat, batches = pipeline(llm, [list_events], mode=mode), []
+        chat, batches = pipeline(llm, [made], mode=mode), []
         for batch in range(11):
             started = time.process_time()
             await turns(chat, llm, range(batch * 200, batch * 200 + 200))
             batches.append((time.process_time() - started) * 1000 / 200)
-        print(f"CPU per one-tool turn, {mode}: {statistics.median(batches[1:]):.2f} ms")
+        kind = "async" if made.is_async else "sync"
+        print(f"CPU per one-tool turn, {mode}, {kind} tool: {statistics.median(batches[1:]):.2f} ms")
 
 
 def imports():

@@ -6,10 +6,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from toolaware.dto import AuditEvent, Conversation, StoredMessage, TurnSummary, UsageRow
 from toolaware.store.ports import TurnFilter, TurnRecord, UsageKey
+
+_FIELDS = [name for name in AuditEvent.model_fields if name != "at"]
+_fields = attrgetter(*_FIELDS)
 
 
 class MemoryStore:
@@ -194,12 +198,16 @@ class MemoryStore:
 
 def _pack(events: Iterable[AuditEvent]) -> bytes:
     """As objects, a thousand turns' events would be most of what the garbage collector has to walk."""
-    return pickle.dumps([{**vars(event), "at": event.at.timestamp()} for event in events])
+    return pickle.dumps([(*_fields(event), event.at.timestamp()) for event in events])
 
 
 def _unpack(batches: list[bytes]) -> list[AuditEvent]:
-    first = {fields["seq"]: fields for batch in reversed(batches) for fields in reversed(pickle.loads(batch))}
-    return [AuditEvent(**f | {"at": datetime.fromtimestamp(f["at"], UTC)}) for _, f in sorted(first.items())]
+    rows = (row for batch in batches for row in pickle.loads(batch))
+    events = [
+        AuditEvent(**dict(zip(_FIELDS, row, strict=True)), at=datetime.fromtimestamp(at, UTC))
+        for *row, at in rows
+    ]
+    return sorted({event.seq: event for event in reversed(events)}.values(), key=attrgetter("seq"))
 
 
 def _within(where: TurnFilter, user_id: str, at: datetime) -> bool:
