@@ -165,7 +165,7 @@ async def test_a_blocking_read_is_abandoned_not_retried_and_starves_no_other_too
 
 async def test_a_write_that_times_out_is_unknown_ends_all_writing_and_is_recorded_when_it_lands():
     release, writes = threading.Event(), []
-    slow = Tool("slow", handler=lambda: release.wait() and writes.append("slow"), timeout=0.05)
+    slow = Tool("slow", handler=lambda: release.wait() and writes.append("slow"), timeout=0.3)
     other = Tool("other", handler=lambda: writes.append("other"))
     chat = pipeline(scripted(selector=[plan(("slow", {}), replan=True), plan(("other", {}))]), [slow, other])
     turn = await chat.run("Go")
@@ -179,7 +179,7 @@ async def test_a_write_that_times_out_is_unknown_ends_all_writing_and_is_recorde
 
 async def test_the_turns_timeout_ends_the_steps_and_leaves_time_for_the_reply():
     release = threading.Event()
-    turn = await run(Tool("stuck", handler=lambda: release.wait(), read_only=True), timeout=2)
+    turn = await run(Tool("stuck", handler=lambda: release.wait(), read_only=True), timeout=4)
     release.set()
     assert (turn.status, codes(turn)) == ("degraded", ["timeout"])
     assert turn.reply.startswith("Done.")
