@@ -47,7 +47,7 @@ async def test_a_repair_leaves_string_values_unchanged(value):
         ("I think so", "no JSON object"),
         ('{"needs_tools": "perhaps"}', "needs_tools: Input should be a valid boolean"),
         ('{"answer": {"needs_tools": false}, "more": "cut of', "not complete"),
-        ('{"a":' * 5000 + "1" + "}" * 5000, "not valid"),
+        ('{"a":' * 5000 + "1" + "}" * 5000, "cannot be used"),
     ],
 )
 async def test_other_output_is_asked_for_again_with_the_error(first, error):
