@@ -4,13 +4,14 @@ import itertools
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 import time
 from pathlib import Path
 
 import psycopg
+
+from tests.support.servers import free_port
 
 START_SECONDS = 60
 
@@ -47,8 +48,7 @@ class Postgres:
         try:
             if self._account:
                 os.chown(self._home, self._account["user"], self._account["group"])
-            with socket.create_server(("127.0.0.1", 0)) as probe:
-                self.port = probe.getsockname()[1]
+            self.port = free_port()
             self.url = f"postgresql://postgres@127.0.0.1:{self.port}/postgres"
             options = ["--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync"]
             if self._spawn("initdb", options).wait():

@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import replace
 
-from toolaware.dto import AuditEvent, ExecutionTrace, ToolResult, TurnResult
+from toolaware.dto import AuditEvent, ExecutionTrace, ToolResult, TurnError, TurnResult
 from toolaware.store import TurnRecord
 from toolaware.turn.runtime import Runtime
 
@@ -44,6 +44,15 @@ async def result_of(runtime: Runtime, record: TurnRecord) -> TurnResult:
             result = _from_audit(record, await store.read_audit(correlation_id))
     result._secrets = runtime.secret_filter()
     return result
+
+
+def pending(record: TurnRecord, why: TurnError | None = None) -> TurnResult:
+    return TurnResult(
+        correlation_id=record.correlation_id,
+        conversation_id=record.conversation_id,
+        status="pending",
+        error=why,
+    )
 
 
 def _from_audit(record: TurnRecord, events: list[AuditEvent]) -> TurnResult:

@@ -11,7 +11,7 @@ from toolaware.audit import describe
 from toolaware.dto import Status, TurnError, TurnResult
 from toolaware.errors import LOUD, StoreUnavailable
 from toolaware.flow import flow
-from toolaware.lifecycle import admission, ending
+from toolaware.lifecycle import admission, ending, recall
 from toolaware.lifecycle.feed import Feed
 from toolaware.phases.supervisor import Phases, Supervisor
 from toolaware.turn import notices
@@ -48,9 +48,8 @@ class Stretch:
             loop.call_soon_threadsafe(stop)
 
         state.lease.on_stop = stop_from_any_thread
-        if contextvars := sys.modules.get(
-            "structlog.contextvars"
-        ):  # the host's own lines in a tool get the id too
+        # The host's own lines in a tool get the id too.
+        if contextvars := sys.modules.get("structlog.contextvars"):
             contextvars.bind_contextvars(correlation_id=state.correlation_id)
         with state.span("turn", inputs.agent.id if inputs.agent else "", input=inputs.message) as facts:
             status, error, raised = await self._advance(prepare)
@@ -119,11 +118,7 @@ class Stretch:
             with suppress(StoreUnavailable):
                 await state.lease.release(state="queued", journal=state.sealed_journal())
         state.lease.let_go()
-        return TurnResult(
-            correlation_id=state.correlation_id,
-            conversation_id=state.inputs.conversation_id,
-            status="pending",
-        )
+        return recall.pending(state.lease.record)
 
 
 def recover_steps(state: TurnState, *, run_again: bool) -> None:

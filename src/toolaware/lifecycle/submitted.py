@@ -47,7 +47,7 @@ async def submit(turns: Turns, state: TurnState) -> TurnResult:
         with suppress(StoreUnavailable):
             async with turns.runtime.storage(state.correlation_id) as store:
                 await store.update_conversation(conversation_id, {"last_turn": state.correlation_id})
-    return _pending(state.lease.record)
+    return recall.pending(state.lease.record)
 
 
 def _check_portable(turns: Turns, state: TurnState) -> None:
@@ -147,8 +147,8 @@ async def poll(turns: Turns, correlation_id: str, user: User) -> TurnResult:
             return await _give_up(turns, await turns.reopen(record))
     elif turns.is_unheld(record):
         await _remind_engine(turns, record)
-        return _pending(record, NO_WORKER)
-    return _pending(record)
+        return recall.pending(record, NO_WORKER)
+    return recall.pending(record)
 
 
 async def start_again(turns: Turns, record: TurnRecord) -> None:
@@ -215,12 +215,3 @@ async def cancel(turns: Turns, correlation_id: str, user: User) -> TurnResult:
                 await store.save_turn(replace(record, version=record.version + 1, cancel_requested=True))
         await asyncio.sleep(LAST_POLL_SECONDS / 4)
     return await recall.result_of(turns.runtime, record)
-
-
-def _pending(record: TurnRecord, why: TurnError | None = None) -> TurnResult:
-    return TurnResult(
-        correlation_id=record.correlation_id,
-        conversation_id=record.conversation_id,
-        status="pending",
-        error=why,
-    )

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from toolaware.dto import RouterDecision
 from toolaware.errors import ModelError, ScriptError
 from toolaware.llm.port import LLMReply, LLMRequest, ToolCall
-from toolaware.turn.model_calls import CHARS_PER_TOKEN
+from toolaware.turn.model_calls import CHARS_PER_TOKEN, is_retryable
 from toolaware.turn.parsing import Unreadable, read_dto, read_plan
 
 
@@ -104,8 +104,7 @@ class FakeLLM:
             return await self._reply("composer", request)
         except Exception as error:
             # A failure that is not retried leaves the reply to the composer's own call, which must meet it too.
-            is_final = not getattr(error, "retryable", isinstance(error, ConnectionError | TimeoutError))
-            if is_final and isinstance(script := self._scripts["composer"], list):
+            if not is_retryable(error) and isinstance(script := self._scripts["composer"], list):
                 script.insert(0, error)
             raise
 

@@ -53,6 +53,13 @@ def subschemas(schema: Any) -> Iterator[dict[str, Any]]:
             yield from subschemas(child)
 
 
+def without_titles(schema: dict[str, Any]) -> dict[str, Any]:
+    """Titles repeat the names, and each would be paid for in every prompt."""
+    for part in subschemas(schema):
+        part.pop("title", None)
+    return schema
+
+
 def location(path: Iterable[str | int]) -> str:
     return ".".join(map(str, path)) or "arguments"
 

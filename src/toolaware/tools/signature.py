@@ -11,7 +11,7 @@ from pydantic.fields import FieldInfo
 
 from toolaware.errors import ConfigError
 from toolaware.tools.context import ToolContext
-from toolaware.tools.schema import Problem, location, subschemas
+from toolaware.tools.schema import Problem, location, without_titles
 
 
 class Signature:
@@ -39,7 +39,7 @@ class Signature:
             is_open = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
             config = ConfigDict(extra="allow" if is_open else "forbid")
             self._model = create_model("Arguments", __config__=config, **fields)
-            self.parameters = _without_titles(self._model.model_json_schema())
+            self.parameters = without_titles(self._model.model_json_schema())
         except (PydanticUserError, NameError) as error:
             raise ConfigError(
                 f"The parameters of {self.name}() have no JSON Schema: {str(error).splitlines()[0]} "
@@ -114,13 +114,6 @@ def _resolve(target: Any, annotation: Any) -> Any:
 def _output_schema(target: Any) -> dict[str, Any] | None:
     try:
         hint = _resolve(target, inspect.signature(target).return_annotation)
-        return _without_titles(TypeAdapter(hint).json_schema(mode="serialization")) or None
+        return without_titles(TypeAdapter(hint).json_schema(mode="serialization")) or None
     except (PydanticUserError, NameError):  # the result is still usable; only its shape is unknown
         return None
-
-
-def _without_titles(schema: dict[str, Any]) -> dict[str, Any]:
-    """Titles repeat the names, and each would be paid for in every prompt."""
-    for part in subschemas(schema):
-        part.pop("title", None)
-    return schema

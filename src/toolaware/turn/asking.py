@@ -12,7 +12,7 @@ from toolaware.errors import ModelError
 from toolaware.llm.names import wire_names
 from toolaware.llm.port import ASK_USER, LLM, REPLAN, LLMReply, LLMRequest, PromptMessage, ToolSpec
 from toolaware.tools.results import as_json, cut, normalise
-from toolaware.tools.schema import subschemas
+from toolaware.tools.schema import without_titles
 from toolaware.turn.model_calls import ModelCalls
 from toolaware.turn.parsing import NoCalls, Prose, Unreadable, read_dto, read_plan
 from toolaware.turn.plans import Plans
@@ -39,9 +39,7 @@ REPLAN_SPEC = ToolSpec(
 
 @cache
 def schema_of(output: type[BaseModel]) -> dict[str, Any]:
-    schema = output.model_json_schema()
-    for part in subschemas(schema):
-        part.pop("title", None)
+    schema = without_titles(output.model_json_schema())
     schema.pop("description", None)  # the docstring is for programmers
     return {**schema, "title": output.__name__}
 

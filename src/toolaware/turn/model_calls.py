@@ -137,7 +137,7 @@ class ModelCalls:
                 raise
             except Exception as error:
                 state.record("model_error", phase=request.phase, error=describe(error))
-                if getattr(error, "retryable", isinstance(error, ConnectionError | TimeoutError)):
+                if is_retryable(error):
                     raise Again(error, getattr(error, "retry_after", None)) from None
                 raise
 
@@ -172,6 +172,11 @@ def _parts(request: LLMRequest) -> list[str]:
     """Its texts apart, as the audit has them, so that the redactor scans each once and knows those that recur."""
     tools = (text for tool in request.tools for text in (tool.description, as_json(tool.parameters)))
     return [request.system, *(message.content for message in request.messages), *tools]
+
+
+def is_retryable(error: Exception) -> bool:
+    """Whether a model's failure is worth another attempt."""
+    return bool(getattr(error, "retryable", isinstance(error, ConnectionError | TimeoutError)))
 
 
 def _masked(request: LLMRequest, mask: Callable[[str], str]) -> LLMRequest:

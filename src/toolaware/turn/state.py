@@ -13,7 +13,6 @@ from toolaware.dto import Event, TurnError, TurnSummary
 from toolaware.dto.base import SecretFilter, valid_text
 from toolaware.dto.result import EventType
 from toolaware.errors import ConfigError, ModelError, StoreUnavailable
-from toolaware.llm.port import LLM
 from toolaware.logs import enabled, log
 from toolaware.redaction.vault import Vault
 from toolaware.store import TurnRecord
@@ -75,18 +74,17 @@ class TurnState:
         self.recorder = Recorder(self.correlation_id, self.inputs.user.id, runtime.clock, journal.audit_seq)
         self.chosen_model = runtime.models.get(self.inputs.model) if self.inputs.model else None
         self.started = time.monotonic()
-        self.allow_time(
-            self.chosen_model, *(() if self.chosen_model else map(runtime.models.for_phase, PHASES))
-        )
-
-    def allow_time(self, *models: LLM | None) -> None:
-        """Set the deadlines. Unless the host set `timeout`, a slow model gets the time that it says it needs."""
-        settings = self.runtime.settings
-        timeout = settings.timeout
-        if "timeout" not in settings.model_fields_set:
-            timeout = max(timeout, *(getattr(llm, "turn_timeout", None) or 0 for llm in models))
+        timeout = self._timeout()
         self.deadline = self.started + timeout
         self.work_deadline = self.deadline - timeout * REPLY_SHARE
+
+    def _timeout(self) -> float:
+        """Unless the host set `timeout`, a slow model gets the time that it says it needs."""
+        settings = self.runtime.settings
+        if "timeout" in settings.model_fields_set:
+            return settings.timeout
+        models = [self.chosen_model] if self.chosen_model else map(self.runtime.models.for_phase, PHASES)
+        return max(settings.timeout, *(getattr(llm, "turn_timeout", None) or 0.0 for llm in models))
 
     def tool_context(self, **step: Any) -> ToolContext:
         inputs = self.inputs
