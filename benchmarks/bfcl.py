@@ -152,12 +152,14 @@ def main():
     parser.add_argument("--tuning", type=int, metavar="ROWS", help="so many rows from outside the sample")
     parser.add_argument("--runs", nargs="+", choices=RUNS, default=RUNS)
     parser.add_argument("--repo", default=LocalLLM().model)
+    parser.add_argument("--threads", type=int, help="1, with a process for each run, is quickest in all")
     arguments = parser.parse_args()
     if arguments.tuning is not None and arguments.tuning < 1:
         parser.error("--tuning takes a number of rows above 0")
     if not (arguments.data / "bfcl_calls.jsonl").is_file():
         parser.error(f"{arguments.data} holds no bfcl_calls.jsonl")
-    cases, llm = sample(arguments.data, arguments.tuning), LocalLLM(arguments.repo)
+    cases = sample(arguments.data, arguments.tuning)
+    llm = LocalLLM(arguments.repo, threads=arguments.threads)
     llm.load()
     asyncio.run(
         measure(llm, cases, arguments.out / ("tuning" if arguments.tuning else "sample"), arguments.runs)
