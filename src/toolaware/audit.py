@@ -11,6 +11,7 @@ from typing import Any, Literal, Protocol
 
 from toolaware import background
 from toolaware.dto import AuditEvent, TurnSummary
+from toolaware.errors import innermost
 from toolaware.logs import log
 from toolaware.store import Store
 from toolaware.tools.results import normalise
@@ -159,8 +160,7 @@ class Recorder:
 
 def describe(error: BaseException) -> str:
     """An exception's type and text, which is yet to be redacted."""
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
+    error = innermost(error)
     try:
         return str(normalise(f"{type(error).__name__}: {error}", 20_000)[0])
     except Exception:  # its `__str__` is broken

@@ -66,6 +66,13 @@ class ScriptError(AssertionError):
 LOUD = (ConfigError, ScriptError)
 
 
+def innermost(error: BaseException) -> BaseException:
+    """The first real exception inside any groups that task groups have put around it."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error
+
+
 @contextmanager
 def needs_extra(extra: str, feature: str) -> Iterator[None]:
     """Turn a failed import in the block into a `ConfigError` that names the extra."""

@@ -134,6 +134,10 @@ async def test_retry_after_is_waited_for_unless_it_is_past_the_deadline():
     assert (await run(failing(ToolError("busy", True, retry_after=0.1)))).trace.steps[0].elapsed_ms >= 100
     step = (await run(failing(http_error(429, **{"Retry-After": "3600"})))).trace.steps[0]
     assert (step.attempts, step.retry_after) == (1, 3600)
+    step = (
+        await run(failing(http_error(503, **{"Retry-After": "Fri, 01 Jan 2100 00:00:00 GMT"})))
+    ).trace.steps[0]
+    assert (step.attempts, step.retry_after > 3600) == (1, True)
 
 
 async def test_an_async_read_is_cancelled_at_its_timeout_and_retried():

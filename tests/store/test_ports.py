@@ -244,7 +244,7 @@ async def test_a_feed_keeps_its_order_and_goes_with_its_record(store):
     assert await store.read_feed("t", 1) == ["b", "c"]
     await asyncio.gather(*(store.append_feed("t", str(n)) for n in range(10)))
     assert sorted(await store.read_feed("t", 3)) == list("0123456789")
-    await store.delete_turn("t")
+    await store.delete_turns(user_id="ann")
     assert await store.save_turn(record())
     assert await store.read_feed("t", 0) == []
 

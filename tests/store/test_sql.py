@@ -264,7 +264,7 @@ def on_disk(folder):
 
 
 @pytest.mark.parametrize("url", ["sqlite"], indirect=True)
-@pytest.mark.parametrize("erased", ["record", "records", "journal", "conversation", "audit"])
+@pytest.mark.parametrize("erased", ["records", "journal", "conversation", "audit"])
 async def test_what_is_erased_leaves_no_bytes(store, tmp_path, erased):
     await store.add_conversation(conversation())
     await store.save_turn(record())
@@ -277,7 +277,6 @@ async def test_what_is_erased_leaves_no_bytes(store, tmp_path, erased):
             await store.save_turn(record(version=n + 2, journal=PRIVATE * size))
     assert on_disk(tmp_path)
     await {
-        "record": lambda: store.delete_turn("t"),
         "records": lambda: store.delete_turns(user_id="ann"),
         "journal": lambda: store.save_turn(record(version=5, state="ended")),
         "conversation": lambda: store.delete_conversation("c"),
@@ -291,7 +290,7 @@ async def test_an_erasure_that_a_reader_held_up_is_finished_by_the_next_write(st
     await store.save_turn(record(journal=PRIVATE))
     with closing(sqlite3.connect(tmp_path / "store.db")) as reader:
         reader.execute("BEGIN").execute("SELECT * FROM toolaware_journal").fetchall()
-        await store.delete_turn("t")
+        await store.delete_turns(user_id="ann")
         assert on_disk(tmp_path)
     await store.save_turn(record("another"))
     assert not on_disk(tmp_path)

@@ -12,8 +12,8 @@ import pytest
 
 from toolaware.dto.people import User
 from toolaware.errors import ConfigError, OutcomeUnknown, ToolError
+from toolaware.tools import HTTPTool
 from toolaware.tools.context import ToolContext
-from toolaware.tools.http import HTTPTool
 
 TOKEN = "tok" + "en-of-ada-123"
 JSON = {"Content-Type": "application/json"}

@@ -13,8 +13,8 @@ from pydantic import BaseModel
 
 from toolaware.dto.people import User
 from toolaware.errors import ConfigError, ToolError
+from toolaware.tools import OpenAPITools
 from toolaware.tools.context import ToolContext
-from toolaware.tools.openapi import OpenAPITools
 
 NEVER_CALLED = "https://api.example.com"
 BY_USER = {"owner": lambda ctx: ctx.user.id}

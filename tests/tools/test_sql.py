@@ -8,8 +8,8 @@ import sqlalchemy
 from tests.support.postgres import Postgres
 from toolaware.dto.people import User
 from toolaware.errors import ConfigError, OutcomeUnknown, ToolError
+from toolaware.tools import Query, SQLTool
 from toolaware.tools.context import ToolContext
-from toolaware.tools.sql import Query, SQLTool
 
 BY_USER = {"owner": lambda ctx: ctx.user.id}
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) "

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from toolaware import background
 from toolaware.audit import describe
 from toolaware.dto import Status, TurnError, TurnResult
-from toolaware.errors import LOUD, StoreUnavailable
+from toolaware.errors import LOUD, StoreUnavailable, innermost
 from toolaware.flow import flow
 from toolaware.lifecycle import admission, ending, recall
 from toolaware.lifecycle.feed import Feed
@@ -80,9 +80,8 @@ class Stretch:
             return "blocked", refusal.error, None
         except asyncio.CancelledError:
             return "cancelled", CANCELLED, None
-        except Exception as error:
-            while isinstance(error, ExceptionGroup):
-                error = error.exceptions[0]
+        except Exception as raised:
+            error = innermost(raised)
             loud = error if isinstance(error, LOUD) else None
             code = notices.code_of(error, otherwise="config_error" if loud else "composer_failed")
             state.record("fault", code=code, error=describe(error))

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from toolaware.errors import ConfigError, needs_extra
+from toolaware.json_schema import Json
 from toolaware.llm.hosted import Draft, DraftCall, HostedLLM, count
 from toolaware.llm.port import LLMRequest
 from toolaware.llm.prices import Tokens
-from toolaware.llm.schemas import Json, strict_schema, with_shape
+from toolaware.llm.schemas import strict_schema, with_shape
 
 _CACHE_POINT = {"cache_control": {"type": "ephemeral"}}
 

@@ -4,7 +4,6 @@ import asyncio
 import os
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 
 
@@ -46,14 +45,6 @@ class LoopClients:
                 await slot.keeper.aclose()
             elif loop.is_running():  # not awaited: that loop may be blocked, waiting for this one
                 asyncio.run_coroutine_threadsafe(slot.keeper.aclose(), loop)
-
-
-@cache
-def tls_context() -> Any:
-    """The SDKs' default, made once: loading a file of certificates is most of what a new client costs."""
-    import httpx2
-
-    return httpx2.create_ssl_context()
 
 
 async def _keep(client: Any) -> AsyncGenerator[None, None]:

@@ -7,12 +7,13 @@ from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
 from toolaware.errors import ConfigError
+from toolaware.json_schema import Json
 from toolaware.llm.failures import unavailable
 from toolaware.llm.hosted import Draft, DraftCall, HostedLLM, count
 from toolaware.llm.openai import OPTIONS
 from toolaware.llm.port import LLMRequest
 from toolaware.llm.prices import Tokens
-from toolaware.llm.schemas import Json, strict_schema, with_shape
+from toolaware.llm.schemas import strict_schema, with_shape
 
 
 class OpenAICompatibleLLM(HostedLLM):

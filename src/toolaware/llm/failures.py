@@ -1,12 +1,11 @@
 """Whatever a provider or its SDK reports, as a `ModelError` that says whether to try again."""
 
 import re
-import time
 from collections.abc import Mapping
-from contextlib import suppress
 from json import JSONDecodeError
 from typing import Any
 
+from toolaware import web
 from toolaware.errors import ModelError
 
 MAX_MESSAGE = 1000
@@ -39,7 +38,7 @@ def reported(body: Any, status: int = 200, headers: Mapping[str, str] | None = N
         return ModelError(message, code="model_auth")
     if status in (408, 409, 429) or status >= 500:
         code = "model_rate_limited" if status == 429 else "model_unavailable"
-        return ModelError(message, code=code, retryable=True, retry_after=_retry_after(headers or {}))
+        return ModelError(message, code=code, retryable=True, retry_after=web.retry_after(headers or {}))
     return ModelError(message)
 
 
@@ -69,14 +68,3 @@ def _status_inside(error: Any) -> int:
         return int(fields["code"])
     kind = " ".join(str(fields.get(name)) for name in ("type", "code", "status")).lower()
     return next((status for pattern, status in _STATUS_OF_KIND if pattern.search(kind)), 400)
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    from email.utils import parsedate_to_datetime
-
-    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
-        if re.fullmatch(r"\d{1,9}(\.\d+)?", headers.get(name, "")):
-            return float(headers[name]) / per_second
-    with suppress(ValueError, OverflowError):
-        return max(parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time(), 0.0)
-    return None

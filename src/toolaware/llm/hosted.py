@@ -16,14 +16,15 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any, ClassVar, Literal
 
-from toolaware import background
+from toolaware import background, web
 from toolaware.errors import ConfigError, ModelError
+from toolaware.json_schema import Json
 from toolaware.llm import failures, prices
-from toolaware.llm.clients import LoopClients, tls_context
+from toolaware.llm.clients import LoopClients
 from toolaware.llm.names import wire_names
 from toolaware.llm.port import LLMReply, LLMRequest, ToolCall, ToolSpec
 from toolaware.llm.prices import Tokens
-from toolaware.llm.schemas import Json, tool_schema
+from toolaware.llm.schemas import tool_schema
 
 
 @dataclass(slots=True)
@@ -154,7 +155,7 @@ class HostedLLM(ABC):
         return self._connect()
 
     def _new_client(self, kind: Any, **options: Any) -> Any:
-        http = self._sdk.DefaultAsyncHttpxClient(verify=tls_context())
+        http = self._sdk.DefaultAsyncHttpxClient(verify=web.tls_context())
         return kind(base_url=self._base_url, max_retries=0, http_client=http, **options)
 
     def _key(self, *variables: str) -> str | None:

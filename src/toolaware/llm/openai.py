@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from toolaware.json_schema import Json
 from toolaware.llm.failures import reported
 from toolaware.llm.hosted import Draft, DraftCall, HostedLLM, count
 from toolaware.llm.port import LLMRequest
 from toolaware.llm.prices import Tokens
-from toolaware.llm.schemas import Json, strict_schema, with_shape
+from toolaware.llm.schemas import strict_schema, with_shape
 
 # As the SDK's own methods do, name the API key: by default `post` may also use an admin key.
 OPTIONS: Json = {"max_retries": 0, "security": {"bearer_auth": True}}

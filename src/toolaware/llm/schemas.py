@@ -9,11 +9,9 @@ import re
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
-from urllib.parse import unquote
 
+from toolaware.json_schema import Json, modernise_bounds, target
 from toolaware.llm.names import wire_names
-
-Json = dict[str, Any]
 
 _NAMED = ("properties", "patternProperties", "dependentSchemas")
 _NESTED = (
@@ -91,24 +89,18 @@ def _modern(root: Json) -> Json:
 
     def hoist(pointer: str) -> str:
         if pointer not in names:
-            target: Any = root
-            for key in unquote(pointer).split("/")[1:]:
-                key = key.replace("~1", "/").replace("~0", "~")
-                target = target[int(key) if isinstance(target, list) else key]
             name = re.sub(r"\W", "_", pointer.rpartition("/")[2], flags=re.ASCII)
             while name in names.values():
                 name += "_"
             names[pointer] = name
-            defs[name] = convert(target)
+            defs[name] = convert(target(root, pointer))
         return f"#/$defs/{names[pointer]}"
 
     def convert(source: Any) -> Json:
         if not isinstance(source, dict):
             return {} if source else {"not": {}}
         part = {keyword: value for keyword, value in source.items() if keyword not in _DROPPED}
-        for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
-            if isinstance(part.get(flag), bool) and part.pop(flag) and bound in part:
-                part[flag] = part.pop(bound)
+        modernise_bounds(part)
         rest = part.pop("additionalItems", {})
         if isinstance(part.get("items"), list):
             part["prefixItems"], part["items"] = part["items"], rest

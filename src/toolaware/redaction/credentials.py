@@ -51,23 +51,8 @@ _HARMLESS = re.compile(
 )
 _SEPARATORS = re.compile(r"[\s_.-]")
 # These run on lower-case text. The words only find candidates; `is_secret_name` decides.
-_KEYWORDS = (
-    "pass",
-    "pwd",
-    "secret",
-    "auth",
-    "cookie",
-    "credential",
-    "token",
-    "key",
-    "jwt",
-    "otp",
-    "cvv",
-    "cvc",
-    "sig",
-    "bearer",
-    "basic",
-)
+_KEYWORDS = ["pass", "pwd", "secret", "auth", "cookie", "credential", "token", "key", "jwt", "otp", "cvv"]
+_KEYWORDS += ["cvc", "sig", "bearer", "basic"]
 _MENTION = re.compile(
     r"[a-z0-9_]{3,26}+"
     r"""(?=(?P<link>\\{0,3}["']?\]?[ \t]{0,8}(?:=>|:=|:(?!:)|={1,2})[ \t]{0,40}|>(?=[^<]{1,200}</)|"""
@@ -146,10 +131,8 @@ def _values(text: str, lower: str, mention: re.Match[str]) -> Iterator[tuple[int
     if link == " " and not name.startswith("--"):
         if not (name in ("password", "apikey") and _SAID_OUTRIGHT.match(text, start)):
             return
-    elif (link[0] == "]" and word[-1].isdigit()) or (
-        link == ">" and not before.endswith("<")
-    ):  # a placeholder; not a tag
-        return
+    elif (link[0] == "]" and word[-1].isdigit()) or (link == ">" and not before.endswith("<")):
+        return  # a placeholder; not a tag
     signature = link == "=" and name.rpartition("-")[2] in ("sig", "signature")
     if not (signature or is_secret_name(name)) or (name == "pass" and link.startswith((":", " "))):
         return

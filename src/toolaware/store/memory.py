@@ -128,9 +128,6 @@ class MemoryStore:
     async def read_feed(self, correlation_id: str, skip: int) -> list[str]:
         return self._feeds.get(correlation_id, [])[skip:]
 
-    async def delete_turn(self, correlation_id: str) -> None:
-        self._forget_turn(correlation_id)
-
     async def delete_turns(
         self,
         *,

@@ -90,9 +90,6 @@ class JournalStore(Protocol):
     async def read_feed(self, correlation_id: str, skip: int) -> list[str]:
         """The feed in order, less its first `skip` items."""
 
-    async def delete_turn(self, correlation_id: str) -> None:
-        """Delete a record with its feed."""
-
     async def delete_turns(
         self,
         *,

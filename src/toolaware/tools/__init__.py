@@ -3,9 +3,8 @@
 from toolaware.errors import OutcomeUnknown
 from toolaware.tools.context import ToolContext
 from toolaware.tools.files import FileSystemTool
-from toolaware.tools.http import HTTPTool
+from toolaware.tools.http import HTTPTool, OpenAPITools
 from toolaware.tools.mcp import MCPServer, load_mcp_json
-from toolaware.tools.openapi import OpenAPITools
 from toolaware.tools.registry import ToolRegistry
 from toolaware.tools.shell import ShellTool
 from toolaware.tools.sql import Query, SQLTool

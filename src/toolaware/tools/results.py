@@ -134,10 +134,7 @@ def mask(value: Any, masks: Mapping[str, Sequence[str]], roles: Collection[str])
     def walk(node: Any, above: tuple[str, ...]) -> Any:
         if isinstance(node, list):
             return [walk(item, above) for item in node]
-        if isinstance(node, str) and node.lstrip()[:1] in (
-            "{",
-            "[",
-        ):  # JSON that the tool had already encoded
+        if isinstance(node, str) and node.lstrip().startswith(("{", "[")):  # JSON that the tool encoded
             try:
                 decoded = normalise(json.loads(node))[0]
             except (ValueError, RecursionError):

@@ -7,12 +7,12 @@ from contextlib import suppress
 from functools import cached_property, lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
-from urllib.parse import unquote
 
 from pydantic_core import SchemaError as UnsupportedPattern
 from pydantic_core import SchemaValidator, core_schema
 
 from toolaware.errors import ConfigError
+from toolaware.json_schema import subschemas, target
 
 if TYPE_CHECKING:
     from jsonschema import FormatChecker
@@ -21,11 +21,6 @@ if TYPE_CHECKING:
 MAX_SCHEMA_BYTES = 64_000
 MAX_PROBLEMS = 20
 
-_NAME_TO_SCHEMA = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")
-_ONE_OR_MANY = (
-    *("items", "prefixItems", "additionalItems", "contains", "additionalProperties", "propertyNames"),
-    *("allOf", "anyOf", "oneOf", "not", "if", "then", "else"),
-)
 _TYPES = frozenset(("string", "number", "integer", "boolean", "array", "object", "null"))
 
 
@@ -35,29 +30,6 @@ class Problem(NamedTuple):
     message: str
     value: Any = None
     missing: str | None = None
-
-
-def subschemas(schema: Any) -> Iterator[dict[str, Any]]:
-    """`schema` and every schema inside it, but no default, example or constant that looks like one."""
-    if not isinstance(schema, dict):
-        return
-    yield schema
-    for keyword, value in list(schema.items()):
-        if keyword in _NAME_TO_SCHEMA and isinstance(value, dict):
-            children: Iterable[Any] = value.values()
-        elif keyword in _ONE_OR_MANY:
-            children = value if isinstance(value, list) else (value,)
-        else:
-            continue
-        for child in children:
-            yield from subschemas(child)
-
-
-def without_titles(schema: dict[str, Any]) -> dict[str, Any]:
-    """Titles repeat the names, and each would be paid for in every prompt."""
-    for part in subschemas(schema):
-        part.pop("title", None)
-    return schema
 
 
 def location(path: Iterable[str | int]) -> str:
@@ -111,12 +83,9 @@ class ArgumentSchema:
     def _resolves(self, ref: str, parts: list[dict[str, Any]]) -> bool:
         if ref != "#" and not ref.startswith("#/"):
             return any(ref in (p.get("$id"), p.get("id"), f"#{p.get('$anchor')}") for p in parts)
-        target: Any = self.shown
         try:
-            for key in unquote(ref).split("/")[1:]:
-                key = key.replace("~1", "/").replace("~0", "~")
-                target = target[int(key) if isinstance(target, list) else key]
-        except (LookupError, TypeError, ValueError):
+            target(self.shown, ref)
+        except LookupError:
             return False
         return True
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from toolaware.json_schema import target
+
 MAX_SHAPE_CHARS = 600
 
 
@@ -20,10 +22,10 @@ def _shape(node: Any, root: Mapping[str, Any], depth: int, budget: list[int]) ->
     if not isinstance(node, Mapping) or budget[0] < 0:
         return "any"
     if isinstance(ref := node.get("$ref"), str):
-        target: Any = root
-        for key in ref.split("/")[1:]:
-            target = target.get(key) if isinstance(target, Mapping) else None
-        return _shape(target, root, depth, budget) if budget[0] % 100 else "any"
+        try:
+            return _shape(target(root, ref), root, depth, budget) if budget[0] % 100 else "any"
+        except LookupError:
+            return "any"
     if isinstance(options := node.get("anyOf") or node.get("oneOf") or node.get("allOf"), list):
         return _shape(next((o for o in options if o != {"type": "null"}), None), root, depth, budget)
     if isinstance(fields := node.get("properties"), Mapping) and fields and depth:

@@ -10,8 +10,9 @@ from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, Validati
 from pydantic.fields import FieldInfo
 
 from toolaware.errors import ConfigError
+from toolaware.json_schema import without_titles
 from toolaware.tools.context import ToolContext
-from toolaware.tools.schema import Problem, location, without_titles
+from toolaware.tools.schema import Problem, location
 
 
 class Signature:

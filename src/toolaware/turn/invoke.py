@@ -3,14 +3,13 @@
 import asyncio
 import inspect
 import time
-from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
-from toolaware import background, threads
+from toolaware import background, threads, web
 from toolaware.audit import describe
 from toolaware.dto import ErrorCode
 from toolaware.errors import OutcomeUnknown, ScriptError, ToolError
@@ -207,9 +206,7 @@ def _is_passing(error: Exception) -> bool:
 
 
 def _retry_after(error: Exception) -> float | None:
-    headers = getattr(getattr(error, "response", error), "headers", None) or {}
-    get: Callable[[str], Any] = getattr(headers, "get", lambda name: None)
-    try:
-        return float(getattr(error, "retry_after", None) or get("Retry-After"))
-    except (TypeError, ValueError):
-        return None
+    if isinstance(asked := getattr(error, "retry_after", None), int | float):
+        return asked
+    headers = getattr(getattr(error, "response", error), "headers", None)
+    return web.retry_after(headers) if headers is not None and hasattr(headers, "items") else None

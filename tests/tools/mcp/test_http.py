@@ -41,6 +41,16 @@ async def test_sessions_are_shared_by_the_same_credentials_and_never_by_differen
     assert len({(answer["user"], answer["session"]) for answer in answers}) == 2
 
 
+async def test_a_sync_headers_function_may_block_since_it_runs_off_the_loop(address):
+    def look_up(ctx):
+        with pytest.raises(RuntimeError, match="no running event loop"):  # as Django's ORM checks
+            asyncio.get_running_loop()
+        return {"Authorization": f"Bearer token-of-{ctx.deps}"}
+
+    async with MCPServer("notes", url=f"{address}/mcp", headers=look_up) as server:
+        assert (await whoami(server, "ada"))["user"] == "ada"
+
+
 async def test_a_full_pool_closes_an_idle_session_and_waits_for_one_in_use(address):
     async with MCPServer("notes", url=f"{address}/legacy", headers=bearer, max_sessions=1) as server:
         first = await whoami(server, "ada")

@@ -74,9 +74,8 @@ def _postgres(url: sa.URL) -> sa.Engine:
         "keepalives_count": "4",
         "tcp_user_timeout": str(STATEMENT_SECONDS * 1000),
     }
-    given = {
-        "sslmode" if name == "ssl" else name: value for name, value in url.query.items()
-    }  # asyncpg's name
+    # `ssl` is asyncpg's name for `sslmode`.
+    given = {"sslmode" if name == "ssl" else name: value for name, value in url.query.items()}
     with needs_extra("postgres", "A PostgreSQL store"):
         engine = _create(
             url.set(query=defaults | given),

@@ -63,9 +63,6 @@ class SQLStore(SQLAudit):
         query = sa.select(feed.c.item).where(feed.c.correlation_id == correlation_id, feed.c.seq > skip)
         return [row.item for row in await self._db.read(query.order_by(feed.c.seq))]
 
-    async def delete_turn(self, correlation_id: str) -> None:
-        await self._change(journal.delete().where(journal.c.correlation_id == correlation_id), erases=True)
-
     async def delete_turns(
         self,
         *,

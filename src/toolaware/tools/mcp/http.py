@@ -1,16 +1,13 @@
 """A server at a URL, over streamable HTTP."""
 
-import ssl
-import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
-from email.utils import parsedate_to_datetime
-from functools import cache
+from contextlib import asynccontextmanager
 from typing import Any
 
 import httpx2
 from mcp.client.streamable_http import streamable_http_client
 
+from toolaware import web
 from toolaware.tools.mcp.endpoint import Endpoint, Headers
 from toolaware.tools.mcp.stdio import MAX_MESSAGE_BYTES
 
@@ -26,11 +23,7 @@ class Refused(httpx2.RequestError):
         )
         self.status = response.status_code
         self.retryable = self.status not in (401, 403)
-        self.retry_after: float | None = None
-        wait = response.headers.get("retry-after", "")
-        with suppress(ValueError, OverflowError):
-            seconds = float(wait) if wait.isdigit() else parsedate_to_datetime(wait).timestamp() - time.time()
-            self.retry_after = max(0.0, seconds)
+        self.retry_after = web.retry_after(response.headers)
 
 
 class _DiscreetURL(httpx2.URL):
@@ -52,18 +45,12 @@ async def _raise_refusal(response: httpx2.Response) -> None:
         raise Refused(response)
 
 
-@cache
-def _trusted_roots() -> ssl.SSLContext:
-    """Loaded once, since a session is opened for each user."""
-    return httpx2.create_ssl_context()
-
-
 @asynccontextmanager
 async def http_transport(endpoint: Endpoint, headers: Headers) -> AsyncIterator[Any]:
     """An SDK transport with a client, and so a cookie jar, of its own."""
     async with httpx2.AsyncClient(
         headers=headers,
-        verify=_trusted_roots(),
+        verify=web.tls_context(),
         timeout=httpx2.Timeout(None, connect=endpoint.connect_timeout),  # the turn times each call
         event_hooks={"request": [_mask_url], "response": [_raise_refusal]},
     ) as client:

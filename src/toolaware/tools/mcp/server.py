@@ -1,7 +1,6 @@
 """An MCP server as a source of tools."""
 
 import asyncio
-import inspect
 import logging
 import os
 import time
@@ -14,7 +13,7 @@ from urllib.parse import urlsplit
 
 from pydantic_core import to_json
 
-from toolaware import background
+from toolaware import background, threads
 from toolaware.errors import ConfigError, OutcomeUnknown, ToolError, needs_extra
 from toolaware.logs import log
 from toolaware.redaction.scanner import Scanner
@@ -165,9 +164,8 @@ class MCPServer:
 
         try:
             async with link.pool.session(self._list_headers) as session:
-                link.next_listing = (
-                    time.monotonic() + RELIST_SECONDS
-                )  # first, so that a change meanwhile counts
+                # This comes first, so that a change meanwhile counts.
+                link.next_listing = time.monotonic() + RELIST_SECONDS
                 definitions, malformed = await session.list_tools()
             self._adopt(definitions, malformed)
             link.session, link.failures, self.error = session, 0, None
@@ -242,9 +240,7 @@ class MCPServer:
         )
 
     async def _call(self, definition: "types.Tool", args: dict[str, Any], ctx: ToolContext) -> Any:
-        given = self._headers(ctx) if callable(self._headers) else dict(self._headers)
-        if inspect.isawaitable(given):
-            given = await given
+        given = await threads.call(self._headers, ctx) if callable(self._headers) else dict(self._headers)
         try:
             headers = checked_headers(given)
             to_json(args)  # what cannot be encoded would otherwise break the session for everyone

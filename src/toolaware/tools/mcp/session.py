@@ -12,7 +12,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from mcp_types.methods import validate_server_result
 
 from toolaware import background
-from toolaware.errors import OutcomeUnknown, ToolError
+from toolaware.errors import OutcomeUnknown, ToolError, innermost
 from toolaware.tools.context import ToolContext
 from toolaware.tools.mcp.endpoint import Endpoint, Headers
 from toolaware.tools.mcp.http import NOT_SENT, Refused, http_transport
@@ -222,8 +222,7 @@ class Session:
         return OutcomeUnknown(f"{server} gave an answer that could not be read ({type(error).__name__}).")
 
     def unavailable(self, error: BaseException) -> Unavailable:
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
+        error = innermost(error)
         kind = Expired if isinstance(error, SessionNotFoundError) else Unavailable
         failure = kind(f"MCP server {self._endpoint.name!r} is not available.", retryable=True)
         cause = error.__cause__ if isinstance(error, ConnectionClosedError) and error.__cause__ else error

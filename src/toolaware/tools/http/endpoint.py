@@ -1,23 +1,19 @@
-"""One HTTP endpoint as a tool. The developer fixes where a request goes; arguments only fill it in."""
+"""From arguments to a request, and back. The developer fixes where it goes; arguments only fill it in."""
 
 import json
 import re
-import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
-from functools import cache
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Unpack
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
-from toolaware import threads
+from toolaware import threads, web
 from toolaware.errors import ConfigError, OutcomeUnknown, ToolError
 from toolaware.tools.context import ToolContext
 from toolaware.tools.tool import Tool, ToolOptions
 
 if TYPE_CHECKING:
-    import ssl
-
     import httpx2
 
 Headers = Mapping[str, str] | Callable[[ToolContext], Mapping[str, str] | Awaitable[Mapping[str, str]]]
@@ -44,48 +40,6 @@ class Slot(NamedTuple):
     key: str
     style: str = "form"
     explode: bool = True
-
-
-class HTTPTool:
-    """One endpoint. `{name}` in the URL is an argument; the rest go in the query, or in a JSON body for POST,
-    PUT and PATCH. GET and HEAD are read-only unless `read_only` says otherwise.
-    """
-
-    def __init__(
-        self,
-        name: str,
-        url: str,
-        *,
-        method: str = "GET",
-        description: str = "",
-        parameters: Mapping[str, Any] | None = None,
-        headers: Headers | None = None,
-        read_only: bool | None = None,
-        max_bytes: int = MAX_RESPONSE_BYTES,
-        **options: Unpack[ToolOptions],
-    ) -> None:
-        method = method.upper()
-        if parameters and not {"type", "properties"} & set(parameters):
-            raise ConfigError(
-                f'Tool {name!r}: `parameters` must be a JSON Schema, {{"properties": {{...}}}}.'
-            )
-        schema = Tool(name, parameters=parameters or {}, handler=dict).parameters  # a checked copy
-        in_url = PLACEHOLDER.findall(url)
-        properties = {key: {"type": ["string", "integer"]} for key in in_url} | schema["properties"]
-        required = list(dict.fromkeys([*in_url, *schema.get("required", ())]))
-        schema = {**schema, "properties": properties, "required": required, "additionalProperties": False}
-        if unknown := sorted(set(options.get("bind", {})) - set(properties)):
-            raise ConfigError(f"bind names {unknown}, but {name!r} has none such in its URL or `parameters`.")
-        media = "application/json" if method in ("POST", "PUT", "PATCH") else None
-        slots = {
-            key: Slot("url", key) if key in in_url else Slot("field" if media else "query", key, "json")
-            for key in properties
-        }
-        endpoint = Endpoint(method, url, slots, headers or {}, media, max_bytes, read_only)
-        self._tool = endpoint.tool(name, description, schema, {}, options)
-
-    def __iter__(self) -> Iterator[Tool]:
-        yield self._tool
 
 
 def origin_of(url: str) -> str:
@@ -243,7 +197,7 @@ class Endpoint:
         unsure = ToolError if self._reads else OutcomeUnknown
         acted = False
         # A client for each call: no cookie reaches another user, and no connection is tied to one event loop.
-        async with httpx2.AsyncClient(verify=_tls()) as client:
+        async with httpx2.AsyncClient(verify=web.tls_context()) as client:
             try:
                 for _ in range(MAX_REDIRECTS + 1):
                     async with aclosing(await client.send(request, stream=True)) as response:
@@ -287,7 +241,7 @@ class Endpoint:
             raise (OutcomeUnknown if unsure else ToolError)(
                 f"The server answered {status} {response.reason_phrase}. {said}".strip(),
                 retryable=status in (408, 429) or status >= 500,
-                retry_after=_seconds(response.headers.get("Retry-After", "")),
+                retry_after=web.retry_after(response.headers),
             )
         body: Any = text or None
         media = response.headers.get("Content-Type", "application/json").partition(";")[0]
@@ -330,20 +284,3 @@ def _secrets(headers: Mapping[str, str], parameters: Mapping[str, str]) -> list[
     return sorted(
         (secret for secret in found if secret and not PLACEHOLDER.search(secret)), key=len, reverse=True
     )
-
-
-def _seconds(retry_after: str) -> float | None:
-    from email.utils import parsedate_to_datetime
-
-    if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", retry_after):
-        return float(retry_after)
-    with suppress(ValueError, OverflowError):
-        return max(0.0, parsedate_to_datetime(retry_after).timestamp() - time.time())
-    return None
-
-
-@cache
-def _tls() -> "ssl.SSLContext":
-    import httpx2
-
-    return httpx2.create_ssl_context()

@@ -1,34 +1,26 @@
-"""Named queries, and free SELECTs that the database itself holds read-only."""
+"""Running one statement within limits that the database itself enforces."""
 
 import json
 import logging
 import math
-import re
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_json
 
 from toolaware.errors import ConfigError, OutcomeUnknown, ToolError, needs_extra
 from toolaware.logs import log
-from toolaware.tools.tool import Tool, ToolOptions
 
 if TYPE_CHECKING:
     from sqlalchemy import Engine
 
-DEFAULT_SECONDS = 10.0
-GRACE_SECONDS = 2.0
-MAX_SQL_CHARS = 20_000
 MAX_TABLES_CHARS = 8_000
 MAX_SQLITE_VALUE_BYTES = 1_000_000
 
-_GUARDED = ("sqlite", "postgresql")
-_SELECT = re.compile(r"(\s|\(|--[^\n]*\n|/\*.*?\*/)*+(select|with|values)\b", re.I | re.S)
 _COLUMNS = {
     "sqlite": """
         SELECT t.name, c.name, c.type FROM sqlite_master AS t, pragma_table_info(t.name) AS c
@@ -41,150 +33,27 @@ _COLUMNS = {
           AND c.attnum > 0 AND NOT c.attisdropped AND has_column_privilege(t.oid, c.attnum, 'SELECT')
         ORDER BY 1, c.attnum""",
 }
-_OUTPUT = {
-    "columns": {"type": "array", "items": {"type": "string"}},
-    "rows": {"type": "array", "items": {"type": "object", "description": "Values by column name."}},
-    "truncated": {"type": "boolean"},
-}
 
 
-@dataclass(frozen=True)
-class Query:
-    """One statement with `:name` parameters, which `parameters` (a JSON Schema) may describe.
+class Database:
+    """A `SQLTool`'s database. Each statement has a connection of its own, and `seconds` to finish."""
 
-    Unless `read_only` says, a statement that starts with SELECT, WITH or VALUES is read-only on SQLite and
-    PostgreSQL, where the database then enforces it. Any other is a write.
-    """
+    def __init__(self, url: str, seconds: float, max_rows: int, max_bytes: int) -> None:
+        self._engine = _engine(url, seconds)
+        self.dialect = self._engine.dialect
+        self._seconds, self.max_rows, self._max_bytes = seconds, max_rows, max_bytes
 
-    sql: str
-    description: str = ""
-    parameters: Mapping[str, Any] | None = None
-    read_only: bool | None = None
-
-
-class SQLTool:
-    """A tool `NAME.KEY` for each of `queries` and, with `free_select`, `NAME.select` for a model's own SQL.
-
-    `timeout` is the database's limit. The turn waits a little longer, to hear that it was applied.
-    """
-
-    def __init__(
-        self,
-        url: str,
-        queries: Mapping[str, str | Query] | None = None,
-        *,
-        name: str = "sql",
-        free_select: bool = False,
-        max_rows: int = 200,
-        max_bytes: int = 200_000,
-        **options: Unpack[ToolOptions],
-    ) -> None:
-        seconds = options.get("timeout")
-        self._seconds = DEFAULT_SECONDS if seconds is None else seconds
-        self._max_rows, self._max_bytes = max_rows, max_bytes
-        queries = queries or {}
-        if not (max_rows >= 1 and max_bytes >= 1 and self._seconds > 0):
-            raise ConfigError("SQLTool: max_rows, max_bytes and timeout must be above 0.")
-        if not queries and not free_select:
-            raise ConfigError("SQLTool has nothing to offer. Pass queries={name: sql} or free_select=True.")
-        if free_select and (options.get("bind") or options.get("masks") or "select" in queries):
-            raise ConfigError(
-                "free_select=True cannot go with bind, masks or a query named 'select': a model's own SQL "
-                "can read any row and rename any column. Give it a SQLTool of its own, on a database role "
-                "that sees only shared data."
-            )
-        self._engine = _engine(url, self._seconds)
-        self._dialect = self._engine.dialect.name
-        options["timeout"] = self._seconds + GRACE_SECONDS
-        self._tools = [self._named(f"{name}.{key}", query, options) for key, query in queries.items()]
-        if unknown := sorted(
-            set(options.get("bind", {})) - {key for tool in self._tools for key in tool.bind}
-        ):
-            raise ConfigError(f"bind names {unknown}, but no query has such a :parameter.")
-        if free_select:
-            self._tools.append(self._free(f"{name}.select", options))
-
-    def __iter__(self) -> Iterator[Tool]:
-        return iter(self._tools)
-
-    def _named(self, name: str, query: str | Query, options: ToolOptions) -> Tool:
-        from sqlalchemy import bindparam, text
-
-        query = Query(query) if isinstance(query, str) else query
-        if not isinstance(query, Query) or not query.sql.strip():
-            raise ConfigError(f"Query {name!r} must be SQL text or a Query(sql, ...).")
-        statement, given = text(query.sql), query.parameters or {}
-        keys = list(statement.compile().params)
-        declared = Tool(name, parameters=given, handler=dict).parameters  # a checked copy
-        if set(declared["properties"]) - set(keys) or (given and "properties" not in given):
-            raise ConfigError(
-                f"Query {name!r}: `parameters` must be a JSON Schema with properties among {keys}."
-            )
-        undeclared = {
-            key: {"type": ["string", "number", "boolean"]}
-            for key in keys
-            if key not in declared["properties"]
-        }
-        required = list(dict.fromkeys([*declared.get("required", ()), *undeclared]))
-        properties = declared["properties"] | undeclared
-        schema = {**declared, "properties": properties, "required": required, "additionalProperties": False}
-        defaults = {
-            key: part.get("default") if isinstance(part, dict) else None for key, part in properties.items()
-        }
-        bind = {key: fill for key, fill in options.get("bind", {}).items() if key in keys}
-        reads = query.read_only
-        if reads is None:
-            reads = self._dialect in _GUARDED and bool(_SELECT.match(query.sql))
-
-        def run(**args: Any) -> dict[str, Any]:
-            if any(args.get(key) is None for key in bind):  # `:owner IS NULL OR ...` would lift the scope
-                raise ToolError("A value that the application binds is empty, so nothing was run.")
-            values = {
-                key: json.dumps(v) if isinstance(v, dict) else v for key, v in (defaults | args).items()
-            }
-            lists: list[Any] = [
-                bindparam(key, expanding=True) for key, v in values.items() if isinstance(v, list | tuple)
-            ]
-            compiled = statement.bindparams(*lists).compile(dialect=self._engine.dialect)
-            state = compiled.construct_expanded_state(values)
-            filled = state.positional_parameters if compiled.positional else state.parameters
-            return self._run(state.statement, filled, reads)
-
-        fields = _OUTPUT if reads else {**_OUTPUT, "rows_affected": {"type": ["integer", "null"]}}
-        options = {"output_schema": {"type": "object", "properties": fields}, **options, "bind": bind}
-        description = query.description or f"Run this database query: {' '.join(query.sql.split())}"
-        return Tool(name, description, schema, run, reads, **options)
-
-    def _free(self, name: str, options: ToolOptions) -> Tool:
-        if self._dialect not in _GUARDED:
-            raise ConfigError(
-                f"free_select needs SQLite or PostgreSQL, not {self._dialect}. Use named queries."
-            )
-
-        def select(sql: str) -> dict[str, Any]:
-            if "\0" in sql or not _SELECT.match(sql):
-                raise ToolError("Only one SELECT statement can be run here. Start with SELECT or WITH.")
-            return self._run(sql, None, reads=True)
-
-        description = (
-            f"Query the database with one read-only SQL SELECT ({self._dialect}). "
-            f"At most {self._max_rows} rows come back. Tables:\n{self._tables()}"
-        )
-        properties = {"sql": {"type": "string", "maxLength": MAX_SQL_CHARS}}
-        schema = {"properties": properties, "required": ["sql"], "additionalProperties": False}
-        options = {"output_schema": {"type": "object", "properties": _OUTPUT}, **options}
-        return Tool(name, description, schema, select, True, **options)
-
-    def _tables(self) -> str:
+    def tables(self) -> str:
+        """Each table and its columns, as a model is told of them."""
         from sqlalchemy.exc import DBAPIError
 
         tables: dict[str, list[str]] = {}
         try:
             with self._engine.connect() as connection:
-                for table, column, kind in connection.exec_driver_sql(_COLUMNS[self._dialect]):
+                for table, column, kind in connection.exec_driver_sql(_COLUMNS[self.dialect.name]):
                     tables.setdefault(table, []).append(f"{column} {kind}".strip())
                 if (
-                    self._dialect == "postgresql"
+                    self.dialect.name == "postgresql"
                     and connection.exec_driver_sql("SHOW is_superuser").scalar() == "on"
                 ):
                     log(logging.WARNING, "sql_free_select_as_superuser", remedy="use a role with only SELECT")
@@ -197,10 +66,10 @@ class SQLTool:
             text = text[:MAX_TABLES_CHARS] + "…\n(Cut here. The database's catalogue lists the rest.)"
         return text
 
-    def _run(self, sql: str, values: Any, reads: bool) -> dict[str, Any]:
+    def run(self, sql: str, values: Any, reads: bool) -> dict[str, Any]:
         """Run one statement on a connection of its own. `values` is None for SQL that a model wrote."""
         deadline = time.monotonic() + self._seconds
-        driver = self._engine.dialect.loaded_dbapi
+        driver = self.dialect.loaded_dbapi
         try:
             pooled = self._engine.raw_connection()
         except driver.Error:
@@ -210,17 +79,17 @@ class SQLTool:
             with ExitStack() as stack:
                 # Closing ends the session: what was not committed is undone, and no setting or lock remains.
                 connection: Any = stack.enter_context(closing(pooled)).driver_connection
-                if self._dialect == "sqlite":
+                if self.dialect.name == "sqlite":
                     _restrain_sqlite(connection, reads, deadline, limit_values=values is None)
-                elif self._dialect == "postgresql":
+                elif self.dialect.name == "postgresql":
                     _restrain_postgres(connection, reads, deadline, drop_superuser=values is None)
-                if self._dialect == "postgresql" and reads:
+                if self.dialect.name == "postgresql" and reads:
                     # A cursor takes one SELECT and nothing else. A single FETCH does all of the work, so a
                     # query that changes statement_timeout has no later statement to gain from it.
                     cursor = stack.enter_context(connection.cursor("result", scrollable=False))
                     cursor.execute(sql, values)
                     _limit_postgres(connection, deadline)
-                    fetch = connection.cursor().stream(f"FETCH {self._max_rows + 1:d} FROM result")
+                    fetch = connection.cursor().stream(f"FETCH {self.max_rows + 1:d} FROM result")
                     return self._collect(cursor, stack.enter_context(closing(fetch)))
                 cursor = stack.enter_context(closing(connection.cursor()))
                 cursor.execute(sql, () if values is None else values)
@@ -253,7 +122,7 @@ class SQLTool:
             record = dict(zip(columns, values, strict=True))
             encoded = to_json(record, inf_nan_mode="strings", bytes_mode="hex", fallback=str)
             room -= len(encoded)
-            if len(kept) == self._max_rows or room < 0:
+            if len(kept) == self.max_rows or room < 0:
                 truncated = True
                 break
             kept.append(json.loads(encoded))
@@ -293,9 +162,8 @@ def _engine(url: str, seconds: float) -> "Engine":
             raise ConfigError(
                 "SQLTool opens a connection for each call, so give SQLite a file: sqlite:///app.db."
             )
-        if (
-            "uri" not in address.query
-        ):  # with a mode, a mistyped path is an error and not a new, empty database
+        # With a mode, a mistyped path is an error and not a new, empty database.
+        if "uri" not in address.query:
             file = Path(address.database).resolve().as_uri()
             address = address.set(database=file, query={**address.query, "uri": "true", "mode": "rw"})
         return create_engine(
