@@ -1,6 +1,7 @@
 """What a request must pass, and how a refusal is told. No refusal repeats what the client sent."""
 
 import json
+import uuid
 from collections.abc import Callable, Coroutine, Mapping
 from typing import Any
 
@@ -9,7 +10,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.routing import APIRoute
 
-from toolaware import EngineUnavailable, StoreUnavailable, UnknownConversation, UnknownTurn
+from toolaware import ConfigError, EngineUnavailable, StoreUnavailable, UnknownConversation, UnknownTurn, User
 
 MAX_DEPTH = 64
 # pydantic's own words for these hold the client's text.
@@ -43,6 +44,17 @@ def as_problem(error: Exception) -> Problem | None:
 def _describe(fault: Mapping[str, Any]) -> str:
     place = fault["loc"][:-1] if fault["type"] == "extra_forbidden" else fault["loc"]
     return f"{'.'.join(map(str, place))}: {_FAULTS.get(fault['type'], fault['msg'])}"
+
+
+def signed_in(found: object) -> User:
+    """Who the host's user dependency says is asking. Nobody is a 401."""
+    if found is True or not isinstance(found, User | str | int | uuid.UUID | None):
+        raise ConfigError(f"The user dependency gave a {type(found).__name__}. Return a User or an id.")
+    who = found if isinstance(found, User) else User(str(found))
+    # `str(visitor.id)` for a visitor with no id would make all visitors one user, called "None".
+    if found is False or who.id.strip() in ("", "None"):
+        raise Problem(401, "unauthenticated", "Sign in first.")
+    return who
 
 
 def check_size(size: int, limit: int) -> None:

@@ -24,7 +24,7 @@ from toolaware import (
 from toolaware.integrations.ag_ui import InvalidRun, Run
 from toolaware.integrations.fastapi import bodies
 from toolaware.integrations.fastapi.bodies import ChatRequest, admitted, turn_body
-from toolaware.integrations.fastapi.edge import Problem, route_class
+from toolaware.integrations.fastapi.edge import Problem, route_class, signed_in
 from toolaware.integrations.fastapi.socket import Socket
 from toolaware.integrations.fastapi.streaming import EventStream, first_events, while_connected
 
@@ -72,7 +72,7 @@ def chat_router(
     host_user, host_deps = Depends(user), Depends(deps or _nothing)
 
     async def identify(found: Any = host_user) -> User:
-        return _as_user(found)
+        return signed_in(found)
 
     me = Depends(identify)
 
@@ -231,16 +231,6 @@ def chat_router(
 
 async def _nothing() -> None:
     return None
-
-
-def _as_user(found: object) -> User:
-    if found is True or not isinstance(found, User | str | int | uuid.UUID | None):
-        raise ConfigError(f"The user dependency gave a {type(found).__name__}. Return a User or an id.")
-    who = found if isinstance(found, User) else User(str(found))
-    # `str(visitor.id)` for a visitor with no id would make all visitors one user, called "None".
-    if found is False or who.id.strip() in ("", "None"):
-        raise Problem(401, "unauthenticated", "Sign in first.")
-    return who
 
 
 async def _narrow(ids: Iterable[str], allowed_for: Narrowing | None, who: User) -> list[str]:

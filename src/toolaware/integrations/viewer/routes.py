@@ -1,0 +1,135 @@
+"""The page, its data, and who may read them."""
+
+import re
+import secrets
+from collections.abc import Callable
+from datetime import UTC, datetime
+from importlib.resources import files
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
+from fastapi.responses import JSONResponse
+from pydantic import AwareDatetime, BaseModel, Field
+
+from toolaware import ConfigError, ToolAwarePipeline, UnknownTurn, User
+from toolaware.dto import Status
+from toolaware.integrations.fastapi import chat_router
+from toolaware.integrations.fastapi.edge import Problem, route_class, signed_in
+from toolaware.integrations.viewer.waterfall import waterfall
+
+MIN_TOKEN_CHARS = 16
+PAGE_TURNS = 50
+# Spelt out, since some systems' registries call a script text/plain, and a browser then refuses it.
+_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_HEADERS = {
+    # With Trusted Types and no policy, the browser itself refuses to turn any string into markup.
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'; trusted-types 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+}
+
+_Time = Annotated[
+    AwareDatetime, Field(gt=datetime(1900, 1, 1, tzinfo=UTC), lt=datetime(9999, 1, 1, tzinfo=UTC))
+]
+
+
+class _Search(BaseModel):
+    user: str | None = Field(default=None, max_length=1000)
+    tool: str | None = Field(default=None, max_length=1000)
+    status: Status | None = None
+    since: _Time | None = None
+    until: _Time | None = None
+    cursor: str | None = Field(default=None, max_length=1000)
+
+
+def viewer_app(
+    pipeline: ToolAwarePipeline, *, token: str, user: User | str = "viewer", chat: bool = True
+) -> FastAPI:
+    """The whole page, at `/#token=TOKEN`. Whoever has the token reads every user's turns, and chats as `user`.
+
+    With `chat=False` there is the inspector alone. The pipeline stays the caller's to close.
+    """
+    # These characters pass unchanged through an address and a header.
+    if not isinstance(token, str) or not re.fullmatch(rf"[A-Za-z0-9._~+/=-]{{{MIN_TOKEN_CHARS},}}", token):
+        raise ConfigError(
+            f"The viewer's token must be {MIN_TOKEN_CHARS} or more letters, digits or ._~+/=- characters. "
+            "Make one with secrets.token_urlsafe()."
+        )
+    try:
+        speaker = signed_in(user)
+    except (Problem, ConfigError):
+        raise ConfigError("The viewer's chat needs a user. Pass a User or an id, such as 'viewer'.") from None
+
+    async def operator(request: Request) -> None:
+        given = request.headers.get("authorization", "")
+        if not secrets.compare_digest(given.encode(), f"Bearer {token}".encode()):
+            raise Problem(401, "unauthenticated", "Send the token in the header Authorization: Bearer TOKEN.")
+
+    async def chatter(request: Request) -> User:
+        await operator(request)
+        return speaker
+
+    app = FastAPI(openapi_url=None)
+    app.include_router(_inspector(pipeline, operator, "", "chat" if chat else "token"))
+    if chat:
+        app.include_router(chat_router(pipeline, user=chatter))
+    return app
+
+
+def inspector_router(
+    pipeline: ToolAwarePipeline, *, user: Callable[..., Any], prefix: str = "/inspector"
+) -> APIRouter:
+    """The inspector, for `app.include_router`. People see only their own turns, unless they are auditors.
+
+    `user` is a FastAPI dependency that gives a `User` or an id; `None` or an empty id is a 401.
+    """
+    if not callable(user):
+        raise ConfigError("user= takes a dependency itself. Pass user=current_user, with no Depends().")
+    host_user = Depends(user)
+
+    async def identify(found: Any = host_user) -> User:
+        return signed_in(found)
+
+    return _inspector(pipeline, identify, prefix.rstrip("/"), "host")
+
+
+def _inspector(
+    pipeline: ToolAwarePipeline,
+    viewer: Callable[..., Any],
+    prefix: str,
+    mode: Literal["chat", "token", "host"],
+) -> APIRouter:
+    """`viewer` is a dependency that refuses, or gives what `records` takes as `viewer=`."""
+    router = APIRouter(prefix=prefix, route_class=route_class(0), include_in_schema=False)
+    assets = {file.name: file.read_bytes() for file in files(__package__).joinpath("static").iterdir()}
+    html, me = assets.pop("index.html").replace(b"{mode}", mode.encode()), Depends(viewer)
+
+    @router.get("/")
+    async def page() -> Response:
+        return Response(html, headers=_HEADERS, media_type="text/html")
+
+    @router.get("/static/{name}")
+    async def asset(name: str) -> Response:
+        if name not in assets:
+            raise Problem(404, "unknown_file", "There is no such file.")
+        return Response(assets[name], headers=_HEADERS, media_type=_TYPES[name.rpartition(".")[2]])
+
+    @router.get("/api/turns/")
+    async def turns(search: Annotated[_Search, Query()], who: User | None = me) -> Response:
+        try:
+            found = await pipeline.records.find(limit=PAGE_TURNS, viewer=who, **dict(search))
+        except ValueError as error:
+            raise Problem(422, "invalid_request", str(error)) from None
+        rows = [turn.model_dump(mode="json") for turn in found.turns]
+        return JSONResponse({"turns": rows, "cursor": found.cursor}, headers=_HEADERS)
+
+    @router.get("/api/turn/")  # an id may hold slashes and dots, which a path would lose
+    async def turn(correlation_id: str, who: User | None = me) -> Response:
+        if not (events := await pipeline.audit(correlation_id, viewer=who)):
+            raise UnknownTurn
+        record = [event.model_dump(mode="json") for event in events]
+        return JSONResponse({"events": record, "spans": list(map(vars, waterfall(events)))}, headers=_HEADERS)
+
+    return router

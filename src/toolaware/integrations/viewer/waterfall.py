@@ -1,0 +1,76 @@
+"""A turn's audit as bars on one time axis."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from toolaware import AuditEvent
+
+
+@dataclass
+class Span:
+    """Times are milliseconds of active time since the turn began. `seqs` names the events that belong to it."""
+
+    kind: Literal["phase", "model", "step", "pause"]
+    name: str
+    phase: str | None
+    start: float
+    end: float
+    outcome: str = "unfinished"
+    seqs: list[int] = field(default_factory=list)
+
+
+def waterfall(events: Sequence[AuditEvent]) -> list[Span]:
+    """Spans in the order they began. A wait for approval takes no room, since it would dwarf the rest."""
+    spans: list[Span] = []
+    phases: dict[str | None, Span] = {}
+    steps: dict[str, Span] = {}
+    now, before = 0.0, events[0]
+
+    def begin(kind: Literal["phase", "model", "step", "pause"], name: str) -> Span:
+        spans.append(Span(kind, name, event.phase, now, now))
+        return spans[-1]
+
+    def note(span: Span, outcome: str | None = None) -> None:
+        span.seqs.append(event.seq)
+        span.end, span.outcome = now, outcome or span.outcome
+
+    for event in events:
+        if before.kind != "turn_paused":  # another worker's clock may be behind
+            now += max((event.at - before.at).total_seconds() * 1000, 0)
+        before, data, phase = event, event.data, phases.get(event.phase)
+        step = steps.get(data.get("step_id", ""))
+        calls = [
+            s for s in reversed(spans) if s.kind == "model" and s.phase == event.phase and s.outcome != "ok"
+        ]
+        match event.kind:
+            case "phase_started":
+                phases[event.phase] = begin("phase", event.phase or "")
+            case "phase_finished" if phase:
+                note(phase, "ok" if phase.outcome == "unfinished" else None)
+                for call in calls:
+                    call.end = now if call.outcome == "unfinished" and call.start >= phase.start else call.end
+            case "tools_offered" if phase:
+                note(phase)
+            case "fault" if phase:
+                note(phase, data["code"])
+            case "model_request":
+                note(begin("model", data["model"]))
+            case "model_error" if calls:
+                note(calls[0], "model_error")
+            case "model_response" if calls:  # calls may overlap, and only its duration tells which one ended
+                note(min(calls, key=lambda call: abs(now - call.start - data["elapsed_ms"])), "ok")
+            case "guard" if data["verdict"] == "pause":
+                note(begin("step", f"{data['step_id']} {data['tool_id']}"), "awaiting_approval")
+            case "tool_started":
+                steps[data["step_id"]] = begin("step", f"{data['step_id']} {data['tool_id']}")
+                note(spans[-1])
+            case "tool_finished":
+                note(
+                    step or begin("step", f"{data['step_id']} {data['tool_id']}"), data["error_code"] or "ok"
+                )
+            case "tool_attempt_failed" | "tool_finished_late" | "cache_hit" if step:
+                note(step)
+            case "turn_paused" | "turn_resumed" | "turn_recovered":
+                note(begin("pause", event.kind.removeprefix("turn_")), "ok")
+    return spans
