@@ -55,7 +55,7 @@ def build_phases(settings: Settings, prompts: Prompts, **given: Any) -> Phases:
         "summarizer": LLMSummarizer(skip_under=RESULT_CHARS if fast and "outcome_summary" not in own else 0),
         "composer": LLMComposer(),
     }
-    return Phases(**{**built_in, **swapped})
+    return Phases(**{**built_in, **swapped}, swapped=swapped)
 
 
 def build_registry(tools: Any, gate: PermissionGate | None) -> ToolRegistry:

@@ -27,6 +27,7 @@ MAX_BACKLOG = 50_000
 # Fields that only this library's code fills. Redaction would cost time there, and could only spoil them.
 _OWN = {"guard", "verdict", "status", "finish", "mode", "now", "fingerprint", "usage", "count", "registered"}
 _OWN |= {"elapsed_ms", "input_tokens", "output_tokens", "cost_usd", "attempts", "success", "read_only"}
+_OWN |= {"traits"}
 
 
 class Tracer(Protocol):

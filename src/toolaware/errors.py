@@ -24,6 +24,17 @@ class StoreUnavailable(Exception):
     """The store could not be read, so nothing was done. The call is safe to repeat."""
 
 
+class NotReplayable(Exception):
+    """The record does not hold all that the turn depended on. `cause` says what is missing."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause)
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return f"This turn cannot be replayed. {self.cause}"
+
+
 class ToolError(Exception):
     """A tool's failure, in words meant for the model and the user."""
 

@@ -28,6 +28,10 @@ def record_start(state: TurnState) -> None:
         history=[dict(message) for message in inputs.history],
         recalled=inputs.recalled.model_dump(exclude={"seqs"}) if inputs.conversation_id else None,
         metadata=inputs.metadata,
+        conversation_id=inputs.conversation_id,
+        documents=state.audited_documents(),
+        had_deps=state.deps is not None,
+        setup=state.runtime.setup,
     )
 
 

@@ -22,7 +22,6 @@ from toolaware.dto import (
 )
 from toolaware.dto.base import valid_text
 from toolaware.errors import StoreUnavailable
-from toolaware.redaction.spans import PLACEHOLDER
 from toolaware.tools.results import as_json, cut, normalise
 from toolaware.turn import notices, trust
 from toolaware.turn.journal import Step
@@ -114,11 +113,7 @@ def _as_markdown(value: object) -> str:
 
 
 def _pending(state: TurnState, step: Step) -> PendingStep:
-    args = step.args or {}
-    shown = state.vault.strip_secrets(args)
-    hidden = [
-        name for name in args if shown.get(name) != args[name] or PLACEHOLDER.search(as_json(args[name]))
-    ]
+    args, hidden = step.args or {}, state.secret_args(step)
     return PendingStep(
         id=step.id, tool_id=step.plan.tool_id, args=args, reason=step.reason, secret_args=hidden
     )

@@ -76,7 +76,8 @@ def _decide(state: TurnState, approve: Collection[str], said: str | None = None)
     journal = state.journal
     if awaiting := [step for step in journal.steps if step.state == "awaiting"]:
         journal.stretch, journal.said = journal.stretch + 1, said
-        state.record("turn_resumed", approved=[s.id for s in awaiting if s.id in approve], message=said)
+        approved = [step.id for step in awaiting if step.id in approve]
+        state.record("turn_resumed", approved=approved, message=said, roles=list(state.inputs.user.roles))
     for step in awaiting:
         if step.id in approve:
             step.state, step.approved = "planned", True

@@ -25,6 +25,9 @@ from toolaware.turn.runtime import Runtime
 from toolaware.turn.state import Sink, TurnState, open_journal
 
 LIVE = ("queued", "running")
+# The settings that shape an outcome, so that a replay with no pipeline needs them.
+SHAPING = {"retry_parse", "max_cost_usd", "max_steps", "max_rounds", "redact"}
+SHAPING |= {"image_hosts", "link_hosts", "tools_footer", "trace_url"}
 
 
 @dataclass
@@ -36,6 +39,19 @@ class Turns:
     deps_factory: Callable[[User], Any] | None
     running: dict[str, TurnState] = field(default_factory=dict)  # in this process
     reminded: LRU[float] = field(default_factory=lambda: LRU(10_000))  # when to tell the engine again
+
+    def __post_init__(self) -> None:
+        """Note once how this pipeline differs from a default one."""
+        runtime, swapped = self.runtime, self.phases.swapped
+        in_force = {"max_steps": runtime.step_limiter.max_steps, "redact": runtime.redactor is not None}
+        settings = runtime.settings.model_copy(update=in_force)
+        own = {*swapped, *runtime.prompts.changed}
+        if settings.composer_model != settings.candidate_model:
+            own.add("composer")
+        foreign = [n for n, p in swapped.items() if not type(p).__module__.startswith("toolaware.phases.")]
+        parts = {"changed": sorted(own), "own_phases": foreign}
+        runtime.setup = settings.model_dump(include=SHAPING, exclude_defaults=True)
+        runtime.setup |= {name: names for name, names in parts.items() if names}
 
     async def find(self, correlation_id: str) -> TurnRecord | None:
         here = self.running.get(correlation_id)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -36,6 +36,7 @@ class Phases:
     runner: ToolRunner
     summarizer: OutcomeSummarizer
     composer: FinalComposer
+    swapped: Mapping[str, Any]  # those that the host passed
 
     @property
     def composer_needs_a_model(self) -> bool:
@@ -91,6 +92,7 @@ class Supervisor:
                     self._journal.documents = read_documents(
                         await threads.call(state.retriever, context, decision)
                     )
+                state.record("documents_fetched", documents=state.audited_documents())
         except LOUD:
             raise
         except Exception as error:

@@ -4,15 +4,17 @@ import inspect
 import json
 import re
 import threading
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel
 
-from toolaware.dto import RouterDecision
+from toolaware.dto import AuditEvent, RouterDecision
 from toolaware.errors import ModelError, ScriptError
 from toolaware.llm.port import LLMReply, LLMRequest, ToolCall
+from toolaware.testing.recording import Recording
+from toolaware.testing.replay_script import Call, Script
 from toolaware.turn.model_calls import CHARS_PER_TOKEN, is_retryable
 from toolaware.turn.parsing import Unreadable, read_dto, read_plan
 
@@ -48,6 +50,11 @@ class FakeLLM:
         self._lock = threading.Lock()
         self.model = model
         self.calls: list[LLMRequest] = []
+
+    @staticmethod
+    def from_audit(events: Iterable[AuditEvent]) -> "FakeLLM":
+        """Gives each phase the replies and errors of a recorded turn, in order. May raise `NotReplayable`."""
+        return RecordedLLM(Script(Recording.from_audit(events)).calls)
 
     def price(self, input_tokens: int, output_tokens: int) -> float | None:
         return self._price and (input_tokens * self._price[0] + output_tokens * self._price[1]) / 1e6
@@ -115,6 +122,34 @@ class FakeLLM:
             except Unreadable:
                 continue
         raise ModelError("The router's script cannot be read.", code="bad_output")
+
+
+class RecordedLLM(FakeLLM):
+    """`left` holds the recorded calls that have not been made again, and `last` the latest that has."""
+
+    def __init__(self, calls: list[Call]) -> None:
+        super().__init__(model=next((call.model for call in calls), "recorded"))
+        self.left = list(calls)
+        self.last: Call | None = None
+
+    def next_for(self, request: LLMRequest) -> Call | None:
+        # What was said to a Router with tools is no answer for one without, nor the reverse.
+        asked = request.phase, request.phase == "router" and bool(request.tools)
+        return next((call for call in self.left if (call.phase, call.plans) == asked), None)
+
+    async def generate(self, request: LLMRequest) -> AsyncIterator[str | LLMReply]:
+        self.calls.append(request)
+        if (call := self.next_for(request)) is None:
+            raise ScriptError(
+                f"The recorded turn has no further reply for the {request.phase}. The call:\n{request.text}"
+            )
+        self.left.remove(call)
+        self.last = call
+        if call.reply.text:
+            yield call.reply.text
+        if call.error:
+            raise call.error
+        yield call.reply
 
 
 def _jsonable(value: Any) -> Any:

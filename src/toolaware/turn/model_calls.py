@@ -1,5 +1,6 @@
 """A model call, with its retries, budget, masking, usage and audit."""
 
+import asyncio
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import aclosing
@@ -13,6 +14,7 @@ from toolaware.errors import LOUD, ConfigError, ModelError
 from toolaware.llm.port import LLM, LLMReply, LLMRequest, PromptMessage
 from toolaware.tools.results import as_json, normalise
 from toolaware.turn.models import NO_MODEL, label, price
+from toolaware.turn.notices import code_of
 from toolaware.turn.parsing import Thinking
 from toolaware.turn.retries import Again, retrying
 from toolaware.turn.state import TurnState
@@ -107,8 +109,8 @@ class ModelCalls:
                     pieces.append(item)
                     yield valid_text(item)
                     item = await _next(items)
-            except Exception as error:
-                state.record("model_error", phase=request.phase, error=describe(error), text="".join(pieces))
+            except (Exception, asyncio.CancelledError) as error:
+                self._record_error(request, error, text="".join(pieces))
                 raise
             finally:
                 await _close(items)
@@ -135,21 +137,34 @@ class ModelCalls:
                 return items, await _next(items)
             except LOUD:
                 raise
-            except Exception as error:
-                state.record("model_error", phase=request.phase, error=describe(error))
-                if is_retryable(error):
+            except (Exception, asyncio.CancelledError) as error:
+                self._record_error(request, error)
+                if isinstance(error, Exception) and is_retryable(error):
                     raise Again(error, getattr(error, "retry_after", None)) from None
                 raise
 
         return await retrying(attempt, state.deadline if request.phase == "composer" else state.work_deadline)
 
+    def _record_error(self, request: LLMRequest, error: BaseException, **more: Any) -> None:
+        """A call that the turn's deadline or its caller cut short has the code `stopped`."""
+        code = code_of(error, otherwise="" if isinstance(error, Exception) else "stopped")
+        wait = error.retry_after if isinstance(error, ModelError) else None
+        self._state.record(
+            "model_error", phase=request.phase, error=describe(error), code=code, retry_after=wait, **more
+        )
+
     def _check_budget(self, request: LLMRequest, llm: LLM) -> None:
         state = self._state
         if (cap := state.runtime.settings.max_cost_usd) is not None:
-            spent = sum(usage.cost_usd or 0.0 for usage in state.journal.usage.values())
-            ahead = price(llm, len(request.text) // CHARS_PER_TOKEN) or 0.0
-            if not state.verdict("budget", spent + ahead <= cap, spent_usd=spent, cap_usd=cap):
+            spent, ahead = self._costs(request, llm)
+            sums = {"spent_usd": spent, "ahead_usd": ahead, "cap_usd": cap}
+            if not state.verdict("budget", spent + ahead <= cap, phase=request.phase, **sums):
                 raise ModelError("The turn's cost cap is reached.", code="budget_exceeded")
+
+    def _costs(self, request: LLMRequest, llm: LLM) -> tuple[float, float]:
+        """What the turn has spent, and about what this call's input will add."""
+        spent = sum(usage.cost_usd or 0.0 for usage in self._state.journal.usage.values())
+        return spent, price(llm, len(request.text) // CHARS_PER_TOKEN) or 0.0
 
     def _count(self, phase: str, llm: LLM, reply: LLMReply) -> dict[str, Any]:
         cost = (

@@ -55,7 +55,8 @@ class Plans:
             except BadReference as error:
                 yield Problem(str(error))
         # A value that holds a reference is judged when it has been filled in.
-        yield from (p for p in tool.problems(step.args) if not any(references(p.value, sources)))
+        problems = self._toolbox.problems(tool, step.args)
+        yield from (p for p in problems if not any(references(p.value, sources)))
 
     def sources(self, plan: ToolPlan | None = None) -> set[str]:
         """What a reference can name."""

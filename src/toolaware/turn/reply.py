@@ -9,6 +9,8 @@ from toolaware.turn.state import TurnState
 
 
 class Reply:
+    _addresses = staticmethod(addresses)
+
     def __init__(self, state: TurnState) -> None:
         self._state = state
         self._guard: LinkGuard | None = None
@@ -40,7 +42,7 @@ class Reply:
 
     def known_links(self) -> set[str]:
         journal, inputs = self._state.journal, self._state.inputs
-        seen = addresses(
+        seen = self._addresses(
             [
                 inputs.message,
                 [_vouched_for(message) for message in inputs.history],
@@ -51,8 +53,8 @@ class Reply:
         results = [(step.outcome(), bool(step.exposure)) for step in journal.steps]
         for result, is_exposed in (*results, *((result, True) for result in inputs.recalled.results)):
             # A tool that echoes its arguments does not vouch for an address that a misled planner put there.
-            echoed = addresses(result.args) if is_exposed else set()
-            seen |= addresses([result.result, [citation.url for citation in result.citations]]) - echoed
+            echoed = self._addresses(result.args) if is_exposed else set()
+            seen |= self._addresses([result.result, [cited.url for cited in result.citations]]) - echoed
         return seen
 
     def _send(self, text: str, last: bool = False) -> None:

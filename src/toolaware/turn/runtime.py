@@ -47,6 +47,7 @@ class Runtime:
     cached_results: LRU[LRU[Any]] = field(default_factory=lambda: LRU(1000))
     recent_results: LRU[tuple[TurnRecord, TurnResult]] = field(default_factory=lambda: LRU(256))
     next_sweep: float = 0.0
+    setup: dict[str, Any] = field(default_factory=dict)  # for each turn's audit
 
     @cached_property
     def audit_log(self) -> AuditLog:

@@ -14,12 +14,13 @@ from toolaware.dto.base import SecretFilter, valid_text
 from toolaware.dto.result import EventType
 from toolaware.errors import ConfigError, ModelError, StoreUnavailable
 from toolaware.logs import enabled, log
+from toolaware.redaction.spans import PLACEHOLDER
 from toolaware.redaction.vault import Vault
 from toolaware.store import TurnRecord
 from toolaware.tools.context import ToolContext
 from toolaware.tools.results import SMALL_CHARS, as_json, normalise
 from toolaware.turn.inputs import Refusal
-from toolaware.turn.journal import JOURNAL_VERSION, Journal
+from toolaware.turn.journal import JOURNAL_VERSION, Journal, Step
 from toolaware.turn.lease import Lease
 from toolaware.turn.models import PHASES
 from toolaware.turn.runtime import Runtime
@@ -113,9 +114,19 @@ class TurnState:
 
     def fault(self, code: str, message: str, error: BaseException | None = None) -> None:
         """Degrade the turn. The user reads `message`; the cause goes to the audit."""
-        self.record("fault", code=code, error=describe(error) if error else None)
+        self.record("fault", code=code, notice=message, error=describe(error) if error else None)
         if all(known.message != message for known in self.journal.faults):
             self.journal.faults.append(TurnError(code=code, message=message))
+
+    def audited_documents(self) -> list[dict[str, Any]]:
+        self.bulk += sum(len(document.text) for document in self.journal.documents)
+        return [dict(document) for document in self.journal.documents]
+
+    def secret_args(self, step: Step) -> list[str]:
+        """The arguments in which something is hidden from the person who is asked to approve them."""
+        args = step.args or {}
+        shown = self.vault.strip_secrets(args)
+        return [n for n in args if shown.get(n) != args[n] or PLACEHOLDER.search(as_json(args[n]))]
 
     @contextmanager
     def span(self, kind: SpanKind, name: str, **facts: Any) -> Iterator[dict[str, Any]]:

@@ -13,7 +13,7 @@ from toolaware.guards import PermissionGate
 from toolaware.tools.results import cut
 from toolaware.tools.tool import Tool
 from toolaware.turn import trust
-from toolaware.turn.invoke import Invocation
+from toolaware.turn.invoke import Invocation, Outcome
 from toolaware.turn.journal import Step
 from toolaware.turn.outcomes import conclude, finish, for_phases, repeat
 from toolaware.turn.plans import Plans
@@ -159,15 +159,13 @@ class Steps:
     async def _vet(self, step: Step, tool: Tool) -> None:
         """Fill in the arguments, and judge exactly those. Approved ones are judged again, never filled again."""
         state, ids = self._state, _ids(step)
-        args = step.args = step.args if step.approved and step.args is not None else self._fill(step, tool)
-        problems = [cut(problem.message, 300) for problem in tool.problems(args)]
+        step.args = step.args if step.approved and step.args is not None else self._fill(step, tool)
+        problems = self._problems(step, tool)
         if not state.verdict("arguments", not problems, problems=problems, **ids):
             raise _Refused("invalid_args", "; ".join(problems))
         try:
             async with asyncio.timeout(max(state.work_deadline - time.monotonic(), 1.0)):
-                passed = await self._gate.passes_check(
-                    state.inputs.user, state.inputs.agent, tool, deepcopy(args)
-                )
+                passed = await self._check(step, tool)
             crash = None
         except LOUD:
             raise
@@ -175,6 +173,13 @@ class Steps:
             passed, crash = False, describe(error)
         if not state.verdict("check", passed, error=crash, **ids):
             raise _Refused("denied", DENIED)
+
+    def _problems(self, step: Step, tool: Tool) -> list[str]:
+        return [cut(problem.message, 300) for problem in self._toolbox.problems(tool, step.args or {})]
+
+    async def _check(self, step: Step, tool: Tool) -> bool:
+        inputs = self._state.inputs
+        return await self._gate.passes_check(inputs.user, inputs.agent, tool, deepcopy(step.args or {}))
 
     def _fill(self, step: Step, tool: Tool) -> dict[str, Any]:
         results = {f"prev.{result.step_id}": result for result in self._state.inputs.recalled.results}
@@ -234,7 +239,7 @@ class Steps:
         state.emit("tool_started", args=deepcopy(args), **ids)
         started = time.monotonic()
         with state.span("tool", tool.name, step_id=step.id, input=args) as facts:
-            outcome = await Invocation(state, tool, step.id, args).run()
+            outcome = await self._outcome(step, tool)
             elapsed_ms = (time.monotonic() - started) * 1000
             if outcome.from_tool:
                 in_references = trust.referenced(self._journal, self._sources(step))
@@ -242,6 +247,9 @@ class Steps:
             await conclude(state, step, tool, outcome, elapsed_ms)
             facts.update(error_code=outcome.code, output=step.outcome().result)
         await state.checkpoint()
+
+    async def _outcome(self, step: Step, tool: Tool) -> Outcome:
+        return await Invocation(self._state, tool, step.id, step.args or {}).run()
 
     async def _claim(self, step: Step) -> None:
         """Put the intent on disk. From here on, cancelling the turn does not stop this step's task."""

@@ -1,13 +1,15 @@
 """The tools that this user may call in this turn. Nothing else is ever searched, shown or run."""
 
 import asyncio
+import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from toolaware.errors import LOUD, ConfigError
-from toolaware.guards.permission_gate import Access
+from toolaware.guards.permission_gate import Access, Permission
 from toolaware.llm.port import ToolSpec
 from toolaware.tools.results import as_json, cut
+from toolaware.tools.schema import Problem
 from toolaware.tools.shape import shape
 from toolaware.tools.tool import Tool
 from toolaware.turn.state import TurnState
@@ -23,6 +25,7 @@ class Toolbox:
     def __init__(self, state: TurnState) -> None:
         self._state = state
         self._tools: Mapping[str, Tool] | None = None
+        self._described: set[str] = set()
         self.access = Access()
 
     async def open(self) -> Mapping[str, Tool]:
@@ -55,13 +58,31 @@ class Toolbox:
         if known is None or known[0] is not everything:
             visible = {name: everything[name] for name in self.access.among(everything)}
             known = runtime.visible_tools.put(self.access, (everything, visible))
-        state.record("tools_callable", count=len(known[1]), registered=len(everything))
+        # Grants that were read through `deps` cannot be asked for again in a replay.
+        given: dict[str, Any] = {} if state.deps is None else {"grants": list(grants)}
+        state.record("tools_callable", count=len(known[1]), registered=len(everything), **given)
         return known[1]  # type: ignore[no-any-return]
 
     async def get(self, name: str) -> Tool | None:
         """`None` for a tool that is unknown, not permitted, or was disabled since the turn began."""
         tool = (await self.open()).get(name)
+        if tool and name not in self._described:  # planned, but never offered to a model
+            self._described.add(name)
+            _, record, traits, _ = self._entry(tool)
+            self._state.record("tools_described", tools=[record], traits=[traits])
         return tool if tool and name in self._state.runtime.registry else None
+
+    def problems(self, tool: Tool, args: dict[str, Any]) -> list[Problem]:
+        return tool.problems(args)
+
+    async def permission(self, name: str) -> Permission:
+        state, tool = self._state, await self.get(name)
+        if tool and state.runtime.gate:
+            return Permission(True, self.access.grant(name), state.runtime.gate.confirms(name))
+        if not state.runtime.settings.enabled:
+            return Permission(False, "tools are off, by the setting `enabled`")
+        refusal = self.access.refusal(name) if name in state.runtime.registry else None
+        return Permission(False, refusal or "no such tool is enabled")
 
     async def search(self, query: str, k: int) -> list[Tool]:
         tools = await self.open()
@@ -69,25 +90,47 @@ class Toolbox:
 
     async def offer(self, tools: Sequence[Tool]) -> list[ToolSpec]:
         """How a model is shown these tools: only the callable ones, and no more than fit the byte limit."""
-        runtime, callable_tools = self._state.runtime, await self.open()
-        specs, records, size = [], [], 0
+        callable_tools = await self.open()
+        specs, records, all_traits, size = [], [], [], 0
         for tool in tools:
             if tool.name in callable_tools:
-                spec, record, weight = runtime.tool_specs.get(tool) or runtime.tool_specs.put(
-                    tool, self._spec(tool)
-                )
+                spec, record, traits, weight = self._entry(tool)
                 if size + weight <= MAX_OFFERED_CHARS:
                     specs.append(spec)
                     records.append(record)
+                    all_traits.append(traits)
+                    self._described.add(tool.name)
                     size += weight
-        self._state.record("tools_offered", tools=records, left_out=len(tools) - len(specs))
+        self._state.record(
+            "tools_offered", tools=records, traits=all_traits, left_out=len(tools) - len(specs)
+        )
         return specs
 
-    def _spec(self, tool: Tool) -> tuple[ToolSpec, dict[str, Any], int]:
+    def _entry(self, tool: Tool) -> tuple[ToolSpec, dict[str, Any], str, int]:
+        """The tool for a model, for the audit, its traits, and its size."""
+        runtime = self._state.runtime
+        if entry := runtime.tool_specs.get(tool):
+            return entry  # type: ignore[no-any-return]
         description = cut(tool.description, MAX_DESCRIPTION_CHARS)
         if returns := shape(tool.output_schema):
             description = f"{description} Returns: {returns}".lstrip()
         # As text, a schema is redacted in one pass and not key by key.
         parameters = as_json(tool.parameters)
         record = {"name": tool.name, "description": description, "parameters": parameters}
-        return ToolSpec(tool.name, description, tool.parameters), record, len(description) + len(parameters)
+        spec, weight = ToolSpec(tool.name, description, tool.parameters), len(description) + len(parameters)
+        runtime.tool_specs.put(tool, entry := (spec, record, self._traits(tool), weight))
+        return entry
+
+    def _traits(self, tool: Tool) -> str:
+        """What the guards go by, in words of our own that need no redaction. An origin may name a host."""
+        runtime = self._state.runtime
+        traits = {
+            "read_only": tool.read_only,
+            "open_world": tool.open_world,
+            "verbatim": tool.verbatim,
+            "confirm": runtime.gate and runtime.gate.confirms(tool.name),
+            "trust": runtime.gate and runtime.gate.trusts(tool.name),
+            "listed": any(tool.name in listing.names for listing in runtime.registry._listings()),
+            f"origin:{zlib.crc32(ascii(tool.origin).encode()):x}": tool.origin,
+        }
+        return " ".join(name for name, holds in traits.items() if holds)

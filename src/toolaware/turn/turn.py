@@ -43,14 +43,17 @@ M = TypeVar("M", bound=BaseModel)
 class Turn:
     """One turn's inputs and progress, and the only way to a model or a tool. No guard can be skipped through it."""
 
+    _parts = (Toolbox, ModelCalls, Plans, Steps, Reply)  # a replay has its own
+
     def __init__(self, state: TurnState) -> None:
         self._state, self._journal = state, state.journal
-        self._toolbox = Toolbox(state)
-        self._calls = ModelCalls(state)
-        plans = Plans(state, self._toolbox)
+        make_toolbox, make_calls, make_plans, make_steps, make_reply = self._parts
+        self._toolbox = make_toolbox(state)
+        self._calls = make_calls(state)
+        plans = make_plans(state, self._toolbox)
         self._asking = Asking(state, self._calls, plans)
-        self._steps = Steps(state, self._toolbox, plans)
-        self._reply = Reply(state)
+        self._steps = make_steps(state, self._toolbox, plans)
+        self._reply = make_reply(state)
         self.correlation_id: str = state.correlation_id
         self.conversation_id: str | None = state.inputs.conversation_id
         self.message: str = state.inputs.message

@@ -1,0 +1,193 @@
+"""Where a replayed turn parts from its recording."""
+
+import difflib
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from pydantic import computed_field
+
+from toolaware.dto import AuditEvent, TurnResult
+from toolaware.dto.base import DTO
+from toolaware.redaction.spans import PLACEHOLDER
+from toolaware.testing.replay_script import is_redacted
+from toolaware.tools.results import as_json, cut
+
+SHOWN_CHARS = 400
+SHOWN_LINES = 12
+
+_ORDER = {
+    "admission": 0,
+    "broker": 1,
+    "router": 2,
+    "selector": 3,
+    "runner": 3,
+    "summarizer": 4,
+    "composer": 5,
+}
+_COMPARED = {
+    "broker": ("conversation_summary",),
+    "router": ("needs_tools", "high_level_goal", "needs"),
+    "summarizer": ("short_summary", "key_facts", "links", "confidence"),
+}
+_TOKEN = re.compile(rf'"?{PLACEHOLDER.pattern}"?')
+
+Facts = dict[tuple[str, str], tuple[tuple[int, ...], Any]]  # by phase and name: place in the turn, and value
+
+
+class Difference(DTO):
+    """`recorded` or `replayed` is `None` where that turn had no such thing."""
+
+    phase: str
+    what: str
+    recorded: Any = None
+    replayed: Any = None
+
+
+class Replay(DTO):
+    """`differences` are in the outcome. `prompt_changes` and `notes` do not count against `same`."""
+
+    differences: list[Difference] = []
+    prompt_changes: list[Difference] = []
+    notes: list[str] = []
+    result: TurnResult
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def same(self) -> bool:
+        return not self.differences
+
+    def __str__(self) -> str:
+        lines = [f"Turn {self.result.correlation_id} {self._verdict()}."]
+        for each in self.differences:
+            lines += ["", f"{each.phase}: {each.what}"]
+            old, new = _side_by_side(each, SHOWN_CHARS)
+            lines += [f"  recorded: {old}", f"  replayed: {new}"]
+        for each in self.prompt_changes:
+            diff = difflib.unified_diff(each.recorded.splitlines(), each.replayed.splitlines(), n=0)
+            changed = [line for line in list(diff)[2:] if line[0] != "@"]
+            lines += ["", f"{each.phase}: the text of {each.what} changed"]
+            lines += [f"  {cut(line, SHOWN_CHARS)}" for line in changed[:SHOWN_LINES]]
+            lines += [f"  and {len(changed) - SHOWN_LINES} more lines"] * (len(changed) > SHOWN_LINES)
+        lines += ["", *self.notes] if self.notes else []
+        # Recorded text must not steer a terminal.
+        return "\n".join("".join(c if c.isprintable() else repr(c)[1:-1] for c in line) for line in lines)
+
+    def __repr__(self) -> str:
+        """Within the 240 characters that pytest shows of an object."""
+        if self.same:
+            return f"<Replay: the turn {self._verdict()}>"
+        first = self.differences[0]
+        old, new = _side_by_side(first, 70)
+        return f"<The turn {self._verdict()}, first in {first.phase}, {first.what}: was {old}, is {new}>"
+
+    def _verdict(self) -> str:
+        count = len(self.differences)
+        return f"differs in {count} place{'s' * (count > 1)}" if count else "has the recorded outcome"
+
+
+def _side_by_side(difference: Difference, width: int) -> list[str]:
+    """Both values, and of long ones the stretch around the place where they part."""
+    texts = ["(none)" if v is None else repr(v) for v in (difference.recorded, difference.replayed)]
+    shared = next((i for i, (a, b) in enumerate(zip(*texts, strict=False)) if a != b), min(map(len, texts)))
+    start = max(0, shared - width // 2) if max(map(len, texts)) > width else 0
+    return ["…" * bool(start) + t[start : start + width] + "…" * bool(t[start + width :]) for t in texts]
+
+
+def outcome(events: Sequence[AuditEvent]) -> Facts:
+    """What a turn decided, did and said. Times, costs and a model's reasons are no part of that."""
+    facts: Facts = {}
+    problems: dict[str, str] = {}
+    round_ = pauses = 0
+
+    def add(phase: str, what: str, value: Any, *within: int) -> None:
+        in_round = (round_, *within) if _ORDER.get(phase) == _ORDER["runner"] else within or (1,)
+        facts[phase, what] = (_ORDER.get(phase, len(_ORDER)), *in_round), value
+
+    for event in events:
+        kind, data, phase = event.kind, event.data, event.phase or "turn"
+        round_ += (kind, phase) == ("phase_started", "selector")
+        if kind == "guard" and data["guard"] == "screen" and data["verdict"] != "allow":
+            add("admission", f"screen verdict {data['code']}", data["verdict"])
+        elif kind == "fault" and "notice" in data and event.phase and data["code"] != "not_recorded":
+            add(phase, f"fault {data['code']}", data["notice"], 0)
+        elif kind == "validation":
+            problems[phase] = "; ".join(data["problems"])
+        elif kind == "not_recorded" and data:
+            add(phase, f"result of step {data['step_id']}", "not recorded", 1, int(data["step_id"][1:]))
+        elif kind == "not_recorded":
+            why = problems.get(phase)
+            add(phase, "model reply", f"not recorded, to mend {why}" if why else "not recorded", 0)
+        elif kind == "phase_finished" and phase == "selector" and (plan := data.get("output")):
+            steps = [{step["tool_id"]: step["args"]} for step in plan["plan_steps"]]
+            for what, value in {
+                "plan": steps,
+                "questions": plan["inputs_needed"],
+                "replan": plan["replan"],
+            }.items():
+                add(phase, f"{what} of round {round_}", value or None, 0)
+        elif kind == "phase_finished" and "output" in data:
+            for name in _COMPARED.get(phase, ()):
+                value = data["output"][name]
+                if name == "links":  # whether a result held a redacted one can no longer be told
+                    value = [link for link in value if not is_redacted(link)]
+                add(phase, name, None if value in ("", []) else value)
+        elif kind == "tool_finished":
+            name, place = data["step_id"], (1, int(data["step_id"][1:]))
+            call = {"outcome": data["error_code"] or "success", data["tool_id"] + "(…)": data["args"]}
+            add("runner", f"step {name}", call, *place)
+            add("runner", f"output of step {name}", data["result"], *place)
+        elif kind == "turn_paused":
+            pauses += 1
+            asked = [{step["tool_id"]: step["args"], "reason": step["reason"]} for step in data["pending"]]
+            add("runner", f"approval request {pauses}", asked, 2, pauses)
+    end = next(event.data for event in reversed(events) if event.kind in ("turn_paused", "turn_finished"))
+    add("composer", "reply", end["reply"])
+    for name in ("status", "error_code", "citations"):
+        add("turn", name, end[name] or None)
+    return facts
+
+
+def prompts(events: Sequence[AuditEvent]) -> Facts:
+    """Each model call's whole text, with the tools that it was offered."""
+    facts: Facts = {}
+    tools: list[str] = []
+    for event in events:
+        data, phase = event.data, event.phase or ""
+        if event.kind == "tools_offered":
+            tools = [f"{tool['name']}: {tool['description']} {tool['parameters']}" for tool in data["tools"]]
+        elif event.kind == "model_request":
+            number = sum(known == phase for known, _ in facts) + 1
+            text = "\n".join([data["system"], *(message["content"] for message in data["messages"]), *tools])
+            facts[phase, f"prompt {number}"], tools = ((event.seq,), text), []
+    return facts
+
+
+def differences(recorded: Facts, replayed: Facts, known: str) -> Iterator[Difference]:
+    """In the order of the turn. Of placeholders, only those in `known` must keep their numbers."""
+    both = recorded | replayed
+    for key in sorted(both, key=lambda key: both[key][0]):
+        old, new = (facts[key][1] if key in facts else None for facts in (recorded, replayed))
+        if not _alike(old, new, known):
+            yield Difference(phase=key[0], what=key[1], recorded=old, replayed=new)
+
+
+def _alike(old: Any, new: Any, known: str) -> bool:
+    if isinstance(old, dict) and isinstance(new, dict):
+        return old.keys() == new.keys() and all(_alike(old[key], new[key], known) for key in old)
+    if isinstance(old, list) and isinstance(new, list):
+        return len(old) == len(new) and all(_alike(*pair, known) for pair in zip(old, new, strict=True))
+    if not (isinstance(old, str) and isinstance(new, str)):
+        return as_json(old) == as_json(new)
+    olds, news = (re.split(r"(\s+)", text) for text in (old, new))
+    return len(olds) == len(news) and all(_same_word(*pair, known) for pair in zip(olds, news, strict=True))
+
+
+def _same_word(old: str, new: str, known: str) -> bool:
+    """A value that the host's own text brings gets a new number, and stands for any recorded one of its kind."""
+    if old == new or ("[.]" in old and is_redacted(new)):  # once defanged, a value is no longer redacted
+        return True
+    pairs = zip(PLACEHOLDER.finditer(old), PLACEHOLDER.finditer(new), strict=False)
+    # A redacted number has quotes in one and none in the other.
+    same_shape = _TOKEN.sub(r"[\1]", old) == _TOKEN.sub(r"[\1]", new)
+    return same_shape and all(a[0] == b[0] or b[0] not in known for a, b in pairs)

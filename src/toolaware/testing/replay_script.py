@@ -1,0 +1,196 @@
+"""What a recording says that the outside world gave a turn, and whether that is all of it."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Any
+
+from toolaware.dto import Agent, AuditEvent, ToolResult, User
+from toolaware.errors import ConfigError, ModelError, NotReplayable
+from toolaware.llm.port import LLMReply, ToolCall
+from toolaware.redaction.scanner import DETECTOR_FAILED
+from toolaware.redaction.spans import PLACEHOLDER
+from toolaware.testing.recording import Recording
+from toolaware.tools.results import as_json
+from toolaware.tools.tool import Tool
+from toolaware.turn.inputs import read_documents
+from toolaware.turn.journal import Inputs, Recalled
+
+_STRING_OR_BARE = re.compile(rf'"(?:[^"\\]|\\.)*+"|(?P<bare>-?{PLACEHOLDER.pattern}(?:\.\d+)?)')
+_REPLY_FIELDS = ("finish", "input_tokens", "output_tokens", "cost_usd", "model")
+# What is read only while the replay runs, where the turn would take a KeyError for a fault of its own.
+_READ_LATE: dict[str, dict[str, Any]] = {
+    "turn_started": {"setup": dict, "mode": str, "had_deps": bool},
+    "turn_resumed": {"approved": list, "roles": list, "message": str | None},
+    "turn_finished": {"pending": list, "failure": dict | None},
+    "tools_callable": {"count": int},
+    "tool_finished": {"untrusted": bool},
+    "validation": {"problems": list},
+    "guard": {"guard": str, "verdict": str},
+    "model_response": {"input_tokens": int, "output_tokens": int, "cost_usd": float | int | None},
+}
+
+
+@dataclass(eq=False)
+class Call:
+    """How a model call ended, after its retries. `plans` marks fast mode's call; `problems`, its validation."""
+
+    phase: str
+    model: str
+    plans: bool
+    reply: LLMReply = field(default_factory=LLMReply)
+    error: Exception | None = None
+    problems: list[str] = field(default_factory=list)
+
+
+class Script:
+    """Raises `NotReplayable` unless the recording is whole."""
+
+    def __init__(self, recording: Recording) -> None:
+        self.events = recording.events
+        with reading():
+            text = as_json([event.data for event in self.events])
+            self.placeholders = sorted({match[0] for match in PLACEHOLDER.finditer(text)})
+            self._check_whole()
+            self.start, self.end = self.all("turn_started")[0], self.all("turn_paused", "turn_finished")[-1]
+            self.setup: dict[str, Any] = self.start["setup"]
+            self.inputs = self._inputs()
+            fetched = self.all("turn_started", "documents_fetched")
+            self.documents = [read_documents(data["documents"]) for data in fetched]
+            self.calls = self._calls()
+            self.steps = {data["step_id"]: data for data in self.all("tool_finished")}
+            self.results = {name: ToolResult.model_validate(data) for name, data in self.steps.items()}
+            self.started = {data["step_id"] for data in self.all("tool_started")}
+            self._check_repeatable()
+
+    def all(self, *kinds: str, phase: str | None = None, stretch: int | None = None) -> list[dict[str, Any]]:
+        """The data of these events. Each resume begins a new `stretch`."""
+        found, resumes = [], 0
+        for event in self.events:
+            resumes += event.kind == "turn_resumed"
+            if event.kind in kinds and phase in (None, event.phase) and stretch in (None, resumes):
+                found.append(event.data)
+        return found
+
+    def verdict(self, guard: str, step_id: str | None, stretch: int | None = None) -> dict[str, Any]:
+        """A guard's last word on a step or the turn, in that stretch if it spoke there; else empty."""
+        guards = [*self.all("guard"), *self.all("guard", stretch=stretch)]
+        return next((g for g in reversed(guards) if (g["guard"], g.get("step_id")) == (guard, step_id)), {})
+
+    def tools(self) -> dict[str, tuple[Tool, list[str]]]:
+        """Each tool whose schema was recorded, with nothing behind it, and its traits."""
+        tools: dict[str, tuple[Tool, list[str]]] = {}
+        for data in self.all("tools_offered", "tools_described"):
+            for record, traits in zip(data["tools"], map(str.split, data["traits"]), strict=True):
+                name, schema = record["name"], json.loads(_quoted(record["parameters"]))
+                flags: Any = {flag: flag in traits for flag in ("read_only", "open_world", "verbatim")}
+                origin = next((trait for trait in traits if trait.startswith("origin:")), None)
+                tool = Tool(name, record["description"], schema, never, origin=origin, **flags)
+                tools.setdefault(name, (tool, traits))
+        return tools
+
+    def _inputs(self) -> Inputs:
+        start = self.start
+        return Inputs(
+            **{name: start[name] for name in ("message", "history", "metadata", "conversation_id")},
+            user=User(self.events[0].user_id, **start["user"]),
+            agent=start["agent"] and Agent(**start["agent"]),
+            now=datetime.fromisoformat(start["now"]),
+            recalled=Recalled(**start["recalled"] or {}),
+        )
+
+    def _calls(self) -> list[Call]:
+        calls: list[Call] = []
+        plans = bool(self.all("tools_offered", phase="router"))
+        for event in self.events:
+            data, phase = event.data, event.phase or ""
+            call = next((call for call in reversed(calls) if call.phase == phase), None)
+            if event.kind == "model_request":
+                cut_short = ModelError("The call had not ended when the turn did.", code="timeout")
+                calls.append(Call(phase, data["model"], plans and phase == "router", error=cut_short))
+            elif call and event.kind == "model_error":
+                code = "timeout" if data["code"] == "stopped" else data["code"]
+                known = ModelError(data["error"], code=code, retry_after=data["retry_after"])
+                call.reply = LLMReply(data.get("text", ""))
+                call.error = known if code else RuntimeError(data["error"])
+            elif call and event.kind == "model_response":
+                made = tuple(ToolCall(c["name"], _quoted(c["arguments"])) for c in data["tool_calls"])
+                call.reply = LLMReply(data["text"], made, **{name: data[name] for name in _REPLY_FIELDS})
+                call.error = None
+            elif event.kind == "validation":  # fast mode's call is the Router's, and is judged as a plan
+                call = call or calls[-1]
+                prose, brace, rest = call.reply.text.partition("{")
+                call.reply = replace(call.reply, text=prose + _quoted(brace + rest))
+                call.problems = data["problems"]
+        return calls
+
+    def _check_whole(self) -> None:
+        marks = [e.kind for e in self.events if e.kind.startswith("turn_")]
+        if [event.seq for event in self.events] != list(range(1, len(self.events) + 1)):
+            raise NotReplayable("Its record has gaps: some events were never stored, or were removed.")
+        if marks[:1] != ["turn_started"] or marks[-1] not in ("turn_paused", "turn_finished"):
+            raise NotReplayable(
+                "Its record has no start or no end: it is still running, or its process died."
+            )
+        for event in self.events:
+            for name, kind in _READ_LATE.get(event.kind, {}).items():
+                if not isinstance(event.data[name], kind):
+                    raise TypeError(f"{name} in event {event.seq}")
+        if cut := next((data for data in self.all("tool_finished") if data.get("result_cut")), None):
+            raise NotReplayable(f"The result of step {cut['step_id']} was too large, and the audit cut it.")
+        if any(name.startswith(f"[{DETECTOR_FAILED}_") for name in self.placeholders):
+            raise NotReplayable("A redaction detector failed, so whole texts were left out of the audit.")
+
+    def _check_repeatable(self) -> None:
+        """Whatever struck the turn at a moment that nothing recorded can bring about again."""
+        if self.end["status"] == "cancelled":
+            raise NotReplayable("It was cancelled before it ended.")
+        if self.end["status"] == "failed" and self.end["error_code"] == "config_error":
+            raise NotReplayable("It ended in a ConfigError, which its `fault` event states.")
+        once = ("broker", "router", "summarizer", "composer")
+        if (
+            self.all("turn_recovered")
+            or self.end["error_code"] in ("interrupted", "no_worker")
+            or len(self.all("tools_callable")) > len(self.all("turn_started", "turn_resumed"))
+            or any(len(self.all("phase_started", phase=phase)) > 1 for phase in once)
+        ):
+            raise NotReplayable("Its worker stopped, or it found none.")
+        if any(
+            r.error_code == "store_unavailable" and n not in self.started for n, r in self.results.items()
+        ):
+            raise NotReplayable("The store failed when it was to pause.")
+        late = [call for call in self.calls if getattr(call.error, "code", None) == "timeout"]
+        if sum(fault["code"] == "timeout" for fault in self.all("fault")) > len(late):
+            raise NotReplayable("It ran out of time outside any model call or step.")
+
+
+@contextmanager
+def reading() -> Iterator[None]:
+    """An event's data is free JSON, so damage to it shows only where it is read."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError, RecursionError, ConfigError) as error:
+        cause = f"{type(error).__name__}: {str(error)[:200]}"
+        raise NotReplayable(f"Its record is damaged, or redaction spoiled a part of it ({cause}).") from error
+
+
+def is_redacted(value: Any) -> bool:
+    return bool(PLACEHOLDER.search(as_json(value)))
+
+
+def output_of(events: list[AuditEvent], phase: str) -> dict[str, Any]:
+    """The DTO that a phase gave first; empty if it failed or did not run."""
+    ends = (e.data.get("output", {}) for e in events if (e.kind, e.phase) == ("phase_finished", phase))
+    return next(ends, {})
+
+
+def never(**args: Any) -> None:
+    raise AssertionError("A replay runs no tool.")
+
+
+def _quoted(text: str) -> str:
+    """A redacted number leaves a bare placeholder, which is not JSON."""
+    return _STRING_OR_BARE.sub(lambda match: f'"{match[0]}"' if match["bare"] else match[0], text)
