@@ -82,7 +82,7 @@ class SQLAudit:
     async def find_turns(
         self, where: TurnFilter, limit: int, before: tuple[datetime, str] | None = None
     ) -> list[TurnSummary]:
-        query, key = _matching(where, _turn.body)
+        query, key = self._matching(where, _turn.body)
         if before:
             query = query.where(sa.tuple_(*key) < before)
         rows = await self._db.read(query.order_by(*(column.desc() for column in key)).limit(limit))
@@ -91,7 +91,7 @@ class SQLAudit:
     async def total_usage(self, where: TurnFilter, by: UsageKey) -> list[UsageRow]:
         source, name = (_turn, _turn.user_id) if by == "user" else (_usage, _usage.name)
         sums = [sa.func.sum(source[total]).label(total) for total in _TOTALS]
-        query, _ = _matching(where, name.label("key"), sa.func.count().label("turns"), *sums)
+        query, _ = self._matching(where, name.label("key"), sa.func.count().label("turns"), *sums)
         if by != "user":
             query = query.join_from(tables.summaries, tables.usage).where(_usage.kind == by)
         rows = await self._db.read(query.group_by(name))
@@ -99,7 +99,7 @@ class SQLAudit:
 
     async def prune_audit(self, where: TurnFilter) -> int:
         def prune(connection: sa.Connection) -> int:
-            ids = connection.scalars(_matching(where, _turn.correlation_id)[0].limit(PRUNE_BATCH)).all()
+            ids = connection.scalars(self._matching(where, _turn.correlation_id)[0].limit(PRUNE_BATCH)).all()
             connection.execute(tables.events.delete().where(_event.correlation_id.in_(ids)))
             return connection.execute(tables.summaries.delete().where(_turn.correlation_id.in_(ids))).rowcount
 
@@ -130,28 +130,32 @@ class SQLAudit:
                 await self._db.write(partial(prune, loose), erases=True)
             page = ids.where(_event.correlation_id > rows[-1].correlation_id).subquery()
 
-
-def _matching(where: TurnFilter, *columns: Any) -> tuple[sa.Select[Any], tuple[Any, Any]]:
-    """A query of the turns that are meant, and the two columns by which an index has them in order."""
-    query, indexed = sa.select(*columns).select_from(tables.summaries), _turn
-    # A user or a conversation has few turns, a tool or a status may have nearly all, and a planner that has
-    # no statistics does not know it. So beside the former, the latter are written to use no index of theirs.
-    narrow = where.user_id is not None or where.conversation_id is not None
-    if where.tool is not None:
-        planned = tables.usage.alias("planned")
-        uses = (planned.c.correlation_id == _turn.correlation_id) & (
-            planned.c.lookup == _lookup("tool", where.tool)
-        )
-        if narrow:
-            query = query.where(sa.exists().where(uses))
-        else:
-            query, indexed = query.join(planned, uses), planned.c
-    if where.status is not None:
-        query = query.where((_turn.status.concat("") if narrow else _turn.status) == where.status)
-    if where.conversation_id is not None:
-        query = query.where(_turn.conversation_id == where.conversation_id)
-    query = query.where(*_within(where, _turn.user_id, indexed.started_at))
-    return query, (indexed.started_at, indexed.correlation_id)
+    def _matching(self, where: TurnFilter, *columns: Any) -> tuple[sa.Select[Any], tuple[Any, Any]]:
+        """A query of the turns that are meant, and the two columns by which an index has them in order."""
+        query, indexed = sa.select(*columns).select_from(tables.summaries), _turn
+        # A user or a conversation has few turns, and a tool or a status may have nearly all. SQLite has no
+        # statistics to tell it so, and is steered; the same hints would spoil PostgreSQL's estimates.
+        narrow, steer = where.user_id is not None or where.conversation_id is not None, self._db.is_sqlite
+        if where.tool is not None:
+            planned = tables.usage.alias("planned")
+            uses = (planned.c.correlation_id == _turn.correlation_id) & (
+                planned.c.lookup == _lookup("tool", where.tool)
+            )
+            if narrow or where.status not in (None, "completed"):
+                # With the time, each probe lands beside the last one in the index, and not at a random id.
+                beside = [planned.c.started_at == _turn.started_at] if steer else []
+                query = query.where(sa.exists().where(uses, *beside))
+            else:
+                query, indexed = query.join(planned, uses), planned.c
+        if where.status is not None:
+            status = (
+                _turn.status.concat("") if narrow and steer else _turn.status
+            )  # so as not to use its index
+            query = query.where(status == where.status)
+        if where.conversation_id is not None:
+            query = query.where(_turn.conversation_id == where.conversation_id)
+        query = query.where(*_within(where, _turn.user_id, indexed.started_at))
+        return query, (indexed.started_at, indexed.correlation_id)
 
 
 def _within(where: TurnFilter, user_id: Any, at: Any) -> Iterator[sa.ColumnElement[bool]]:

@@ -103,7 +103,7 @@ summaries = sa.Table(
     *_totals(),
     _required("body", sa.Text),
     sa.Index("toolaware_audit_turns_by_time", "started_at", "correlation_id"),
-    sa.Index("toolaware_audit_turns_by_user", "user_id", "started_at", "correlation_id"),
+    sa.Index("toolaware_audit_turns_by_user", "user_id", "started_at", "correlation_id", "status"),
     sa.Index("toolaware_audit_turns_by_status", "status", "started_at", "correlation_id"),
     sa.Index("toolaware_audit_turns_by_conversation", "conversation_id", "started_at", "correlation_id"),
 )
@@ -122,7 +122,8 @@ usage = sa.Table(
     _required("name", Text),
     _required("started_at", Time),
     *_totals(),
-    sa.Index("toolaware_audit_usage_by_lookup", "lookup", "started_at", "correlation_id"),
+    # Unless it is declared unique, SQLite probes the primary key instead.
+    sa.Index("toolaware_audit_usage_by_lookup", "lookup", "started_at", "correlation_id", unique=True),
 )
 
 journal = sa.Table(

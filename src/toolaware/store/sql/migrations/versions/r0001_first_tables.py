@@ -72,10 +72,10 @@ def upgrade(op: Operations) -> None:
     )
     # fmt: on
     index("audit_turns", "time", "started_at", "correlation_id")
-    index("audit_turns", "user", "user_id", "started_at", "correlation_id")
+    index("audit_turns", "user", "user_id", "started_at", "correlation_id", "status")
     index("audit_turns", "status", "status", "started_at", "correlation_id")
     index("audit_turns", "conversation", "conversation_id", "started_at", "correlation_id")
-    index("audit_usage", "lookup", "lookup", "started_at", "correlation_id")
+    index("audit_usage", "lookup", "lookup", "started_at", "correlation_id", unique=True)
     index("journal", "expiry", "expires_at")
     index("journal", "user", "user_id")
     index("journal", "conversation", "conversation_id")
