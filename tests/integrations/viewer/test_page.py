@@ -254,8 +254,8 @@ async def test_recorded_markup_stays_text_and_fits_a_narrow_window(visit):
     async def check(place, *texts):
         for text in texts:
             await expect(place).to_contain_text(text)
-        await page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
-        await expect(page.locator("details:not(:has(.body))")).to_have_count(0)
+        while await (closed := page.locator("details:not(:has(.body))")).count():
+            await closed.evaluate_all("all => all.forEach(each => each.open = true)")
         await expect(page.locator("main img, #injected")).to_have_count(0)
         too_wide = "[...document.querySelectorAll('html, #log, #inspector')].filter(e => e.scrollWidth > e.clientWidth)"
         assert await page.evaluate(f"{too_wide}.map(e => e.id)") == []
@@ -275,9 +275,7 @@ async def test_recorded_markup_stays_text_and_fits_a_narrow_window(visit):
 
 async def test_turns_that_are_blocked_ask_fail_or_are_refused_say_so(visit):
     need = {"tool_id": "weather", "arg": "city", "question": "Which city?"}
-    llm = scripted(
-        selector=[plan(inputs_needed=[need]), plan()], composer=["Which city?", ModelError("no credit")]
-    )
+    llm = scripted(selector=[plan(inputs_needed=[need]), plan()], composer=ModelError("no credit"))
     turns = pipeline(
         llm,
         [
@@ -303,6 +301,13 @@ async def test_turns_that_are_blocked_ask_fail_or_are_refused_say_so(visit):
             await expect(page.locator("#record")).to_contain_text(recorded)
         await expect((await say(page, "Again")).get_by_role("alert")).to_contain_text("Too many requests")
         await expect(page.get_by_label("Message", exact=True)).to_have_value("Again")
+
+
+async def test_a_pipeline_with_no_model_says_so(visit):
+    async with visit(pipeline(None)) as page:
+        await expect((await say(page, "Hi")).get_by_role("alert")).to_contain_text("The server failed")
+        await page.get_by_role("link", name="Inspect turn").click()
+        await expect(page.locator("#record .problem")).to_contain_text("TOOL_AWARE_MODEL")
 
 
 async def test_a_turn_with_a_picked_agent_can_be_stopped(visit):

@@ -42,7 +42,7 @@ function row(turn) {
   return [
     [
       h("a.message", { href: address({ turn: turn.correlation_id }) }, turn.message.trim() || "(no message)"),
-      Object.keys(turn.tools).map((name) => h("code.chip", name)),
+      h("span.tools.muted", Object.keys(turn.tools).join(", ")),
     ],
     badge(turn.status),
     h("span.user", turn.user_id),

@@ -62,10 +62,12 @@ function waterfall(spans, events) {
 
 const DETAILS = {
   phase_finished: (data) => (data.output ? block("Output", data.output) : h("p.muted", "It records no output.")),
-  model_request: (data) => [
-    data.system && block("Prompt: system", data.system),
-    data.messages.map((message) => block(`Prompt: ${message.role}`, message.content)),
-  ],
+  model_request: ({ system, messages }) => {
+    const blocks = messages.map((message) => block(`Prompt: ${message.role}`, message.content));
+    const last = blocks.pop();
+    const earlier = blocks.length && fold("details.card", `Prompt: earlier messages (${blocks.length})`, () => blocks);
+    return [system && block("Prompt: system", system), earlier, last];
+  },
   model_response: (data) => [
     data.text && block("Response", data.text),
     data.tool_calls.map((call) => block(`Response: call of ${call.name}`, call.arguments)),
@@ -85,8 +87,8 @@ function plan(phases) {
   const [decision] = outputs("router");
   const steps = outputs("selector").flatMap((round) => round.plan_steps);
   return decision && [
-    h("p", h("b", decision.needs_tools ? "Tools needed. " : "No tools needed. "),
-      [decision.high_level_goal, decision.rationale].filter(Boolean).join(" · ")),
+    h("p", h("b", decision.needs_tools ? "Tools needed. " : "No tools needed. "), decision.high_level_goal,
+      decision.rationale && h("span.muted", ` (${decision.rationale})`)),
     steps.length && table("Steps", ["Step", "Tool", "Arguments", "Why"],
       steps.map((step) => [step.id, h("code", step.tool_id), h("code", json(step.args, 1)), step.why])),
     outputs("selector").flatMap((round) => round.inputs_needed).map((need) =>
