@@ -4,15 +4,17 @@ import os
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime
+from types import MappingProxyType
 from typing import Any, Self, Unpack
 
-from toolaware import assembly
+from toolaware import assembly, threads
 from toolaware.audit import Tracer
 from toolaware.conversations import Conversations
 from toolaware.dto import Agent, AuditEvent, Event, Status, TurnResult, User
 from toolaware.engines import Engine, InProcessEngine
 from toolaware.errors import ConfigError, StoreUnavailable
 from toolaware.guards import PermissionGate, RateLimiter, Redactor, StepLimiter
+from toolaware.guards.permission_gate import Permission
 from toolaware.guards.screens import Screen
 from toolaware.lifecycle import driving, resuming, starting, submitted
 from toolaware.lifecycle.opening import Opening, TurnOptions
@@ -26,9 +28,10 @@ from toolaware.store import Store
 from toolaware.sync import Sync
 from toolaware.tools.registry import Registrable, ToolRegistry
 from toolaware.tools.tool import Tool
-from toolaware.turn.inputs import as_user
+from toolaware.turn.inputs import Refusal, as_user
 from toolaware.turn.models import Models
 from toolaware.turn.runtime import Runtime
+from toolaware.turn.state import TurnState
 from toolaware.turn.toolbox import Toolbox
 
 Who = User | str | int | None
@@ -38,7 +41,8 @@ class ToolAwarePipeline:
     """Runs guarded, audited, tool-using chat turns. One instance serves all users at once.
 
     A fault of a model, a tool or the store becomes part of a turn's result; only `ConfigError` and cancellation
-    raise out of `run`. docs/configuration.md describes each keyword.
+    raise out of `run`. docs/configuration.md describes each keyword. `keywords` holds them, so that
+    `ToolAwarePipeline(**pipeline.keywords | {"llm": other})` is a variant that shares the same tools.
     """
 
     def __init__(
@@ -68,6 +72,7 @@ class ToolAwarePipeline:
         settings: Settings | None = None,
         clock: Callable[[], datetime | float] | None = None,
     ) -> None:
+        given = {name: value for name, value in locals().items() if name != "self" and value is not None}
         self.settings = settings = settings or Settings()
         self.registry = assembly.build_registry(tools, permissions)
         self.agents = {agent.id: agent for agent in agents}
@@ -108,6 +113,9 @@ class ToolAwarePipeline:
         self.conversations = Conversations(runtime)
         self.records = Records(runtime)
         self.sync = Sync(self)
+        # What was given for these may have been an iterator, which is now used up.
+        given |= {"tools": self.registry, "screens": runtime.screens, "agents": tuple(self.agents.values())}
+        self.keywords: Mapping[str, Any] = MappingProxyType(given | {"settings": settings})
 
     async def run(self, message: str, **options: Unpack[TurnOptions]) -> TurnResult:
         """One turn."""
@@ -169,9 +177,34 @@ class ToolAwarePipeline:
         self, user: Who = None, *, agent: Agent | str | None = None, deps: Any = None
     ) -> list[Tool]:
         """The tools that this user may call."""
-        state = Opening(self._runtime, self.agents, "?", {"user": user, "agent": agent, "deps": deps}).state()
-        is_open = not state.refusal and (state.inputs.agent is None or state.inputs.agent.active)
-        return list((await Toolbox(state).open()).values()) if is_open else []
+        state = await self._trial(user, agent, deps)
+        return list((await Toolbox(state).open()).values()) if state else []
+
+    async def permission(
+        self, tool: str, user: Who = None, *, agent: Agent | str | None = None, deps: Any = None
+    ) -> Permission:
+        """Whether this user may call the tool, and why. The gate's `check` needs arguments, so is not asked."""
+        if (state := await self._trial(user, agent, deps)) is None:
+            return Permission(False, "the agent is unknown or inactive, or an id is invalid")
+        verdict = await Toolbox(state).permission(tool)
+        faults = "".join(f" ({fault.code}: {fault.message})" for fault in state.journal.faults)
+        return verdict._replace(reason=verdict.reason + faults)
+
+    async def _trial(self, user: Who, agent: Agent | str | None, deps: Any) -> TurnState | None:
+        """The start of a turn that is never run or recorded; `None` if it would be refused."""
+        options: TurnOptions = {"user": user, "agent": agent, "deps": deps}
+        try:
+            state = Opening(self._runtime, self.agents, "?", options).state()
+        except Refusal:
+            return None
+        if state.refusal or (state.inputs.agent and not state.inputs.agent.active):
+            return None
+        if deps is None and (factory := self._turns.deps_factory):
+            try:
+                state.deps = await threads.call(factory, state.inputs.user)
+            except Exception as error:
+                state.fault("deps_failed", "deps_factory raised.", error)
+        return state
 
     async def aclose(self) -> None:
         """End submitted turns, write what is left of the audit, and close servers and connections."""

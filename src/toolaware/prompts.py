@@ -15,6 +15,8 @@ from toolaware.llm.port import PromptMessage
 if TYPE_CHECKING:
     from jinja2 import Template
 
+__all__ = ["built_in_folder", "check_prompts"]
+
 _MESSAGES = [{"role": "user", "content": "a"}]
 _RESULTS = [{"step_id": "s1", "tool_id": "a", "args": "{}", "success": True, "text": "a"}]
 _TOOLS = [{"name": "a", "description": "a"}]
@@ -57,8 +59,14 @@ _ROLES = re.compile(f"{_MARK}(user|assistant):")
 
 
 def built_in_folder() -> Path:
+    """Where the built-in templates are, to copy them from."""
     here = Path(__file__).parent
     return here / "templates" if (here / "templates").is_dir() else here.parents[1] / "prompts"
+
+
+def check_prompts(prompts: str | os.PathLike[str] | Mapping[str, str]) -> list[str]:
+    """The names of the templates that differ from the built-in ones. A fault is a `ConfigError`."""
+    return sorted(Prompts(prompts).changed)
 
 
 class Prompts:

@@ -1,8 +1,8 @@
 """Who may call what, and what needs a person's approval."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from toolaware import threads
 from toolaware.dto import Agent, User
@@ -14,6 +14,14 @@ from toolaware.tools.tool import Tool
 Globs = Iterable[str]
 
 
+class Permission(NamedTuple):
+    """Whether a user may call a tool, and the rule that says so. With `confirm`, each call pauses."""
+
+    allowed: bool
+    reason: str
+    confirm: bool = False
+
+
 @dataclass(frozen=True)
 class Access:
     """What one user may call in one turn: granted, not denied, and inside every narrowing list."""
@@ -21,6 +29,12 @@ class Access:
     granted: tuple[str, ...] = ()
     denied: tuple[str, ...] = ()
     narrowed: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    sources: Mapping[str, tuple[str, ...]] = field(default_factory=dict, compare=False)  # of `granted`
+
+    def grant(self, name: str) -> str:
+        """The first rule that grants this tool."""
+        found = ((by, glob) for by, globs in self.sources.items() for glob in globs if matcher((glob,))(name))
+        return "it matches {1!r} in {0}".format(*next(found))
 
     def refusal(self, name: str) -> str | None:
         """Why this tool may not be called, if it may not."""
@@ -85,16 +99,19 @@ class PermissionGate:
     def access(
         self, user: User, agent: Agent | None, grants: Globs = (), enabled: Globs | None = None
     ) -> Access:
-        by_role = (glob for role in user.roles for glob in self._roles.get(role, ()))
+        by_role = {f"the role {role!r}": self._roles.get(role, ()) for role in user.roles}
+        sources = {"allow": self._allow, "users": self._users.get(user.id, ()), **by_role}
+        sources["grants"] = tuple(grants)
         narrowed = {
             "enabled_tools": enabled,
             "the agent's tools": agent.tools if agent else None,
             "the gate's agents": (self._agents.get(agent.id, ()) if agent else ()) if self._agents else None,
         }
         return Access(
-            (*self._allow, *self._users.get(user.id, ()), *by_role, *grants),
+            tuple(glob for globs in sources.values() for glob in globs),
             self._deny,
             tuple((by, tuple(globs)) for by, globs in narrowed.items() if globs is not None),
+            sources,
         )
 
     async def passes_check(self, user: User, agent: Agent | None, tool: Tool, args: dict[str, Any]) -> bool:

@@ -18,7 +18,7 @@ from toolaware.lifecycle.opening import Opening
 from toolaware.phases.supervisor import Supervisor
 from toolaware.pipeline import ToolAwarePipeline
 from toolaware.testing.evaluation_cases import Call, Case, read_cases
-from toolaware.testing.evaluation_report import Evaluation, Row
+from toolaware.testing.evaluation_report import Evaluation, Row, read_rows
 from toolaware.turn.models import label
 from toolaware.turn.turn import Turn
 
@@ -133,21 +133,9 @@ def _resume(results: Path, setup: dict[str, str]) -> dict[str, Row]:
         raise ConfigError(f"{results} cannot be written ({error}). Name another results file.") from None
     *lines, tail = content.split(b"\n")
     was_cut = _ROW_START.startswith(tail[: len(_ROW_START)])
-    rows = {}
-    for number, line in enumerate(lines if was_cut else [*lines, tail], 1):
-        if not line.strip():
-            continue
-        try:
-            row = Row.model_validate(json.loads(line))
-        except ValueError:
-            raise ConfigError(
-                f"{results}, line {number} is not a result. Name another results file."
-            ) from None
-        if changed := [name for name in setup if row.setup.get(name) != setup[name]]:
-            raise ConfigError(
-                f"{results} is of a run that differs in: {', '.join(changed)}. Name a new file."
-            )
-        rows[row.case] = row
+    rows = read_rows(results, lines if was_cut else [*lines, tail])
+    if changed := [name for name in setup if any(r.setup.get(name) != setup[name] for r in rows.values())]:
+        raise ConfigError(f"{results} is of a run that differs in: {', '.join(changed)}. Name a new file.")
     if tail:
         os.truncate(results, len(content) - len(tail))
     return rows

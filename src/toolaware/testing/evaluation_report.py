@@ -1,7 +1,10 @@
 """An evaluation's figures, with 95% intervals."""
 
+import json
+import os
 from dataclasses import dataclass
 from math import sqrt
+from pathlib import Path
 from typing import NamedTuple
 
 from toolaware.dto.base import DTO
@@ -96,8 +99,38 @@ class Comparison:
         return "\n".join("{:15}{:34}{:34}{}".format(*line).rstrip() for line in lines)
 
 
-def compare(before: Evaluation, after: Evaluation) -> Comparison:
-    """Pair two runs case by case. A case that only one has, or that changed between them, is left out."""
+def read_rows(results: Path, lines: list[bytes]) -> dict[str, Row]:
+    """The last row of each case in these lines of a results file."""
+    rows = {}
+    for number, line in enumerate(lines, 1):
+        try:
+            if line.strip():
+                row = Row.model_validate(json.loads(line))
+                rows[row.case] = row
+        except (ValueError, RecursionError):
+            raise ConfigError(
+                f"{results}, line {number} is not a result. Name another results file."
+            ) from None
+    return rows
+
+
+def _load(run: Evaluation | str | os.PathLike[str]) -> Evaluation:
+    if isinstance(run, Evaluation):
+        return run
+    try:
+        rows = read_rows(Path(run), Path(run).read_bytes().split(b"\n"))
+    except OSError as error:
+        raise ConfigError(f"{run} cannot be read ({error.strerror}). Name a results file.") from None
+    if not rows:
+        raise ConfigError(f"{run} holds no result. Name another results file.")
+    return Evaluation(list(rows.values()))
+
+
+def compare(
+    before: Evaluation | str | os.PathLike[str], after: Evaluation | str | os.PathLike[str]
+) -> Comparison:
+    """Pair two runs, or their results files, case by case. A case that differs or that one lacks is left out."""
+    before, after = _load(before), _load(after)
     later = {row.case: row for row in after.rows}
     first = Evaluation([row for row in before.rows if row.case in later])
     if not first.rows:
