@@ -8,7 +8,7 @@ export Q ICS
 .PHONY: demo test lint
 
 demo: .venv-demo/.ready
-	@.venv-demo/bin/python -m toolaware.demo --ics="$$ICS" -- "$$Q"
+	@.venv-demo/bin/toolaware demo --ics="$$ICS" -- "$$Q"
 
 test: .venv/.ready
 	.venv/bin/pytest -q -n auto --maxprocesses 4 $(ARGS)
@@ -19,7 +19,7 @@ lint: .venv/.ready
 	.venv/bin/mypy --strict src
 	.venv/bin/lint-imports --no-logo
 
-.venv-demo/.ready: EXTRAS = demo,local
+.venv-demo/.ready: EXTRAS = demo,local,sql
 .venv/.ready: EXTRAS = dev
 .venv-demo/.ready .venv/.ready: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit("toolaware needs Python 3.11 or later. Try: make PYTHON=python3.12" if sys.version_info < (3, 11) else 0)'

@@ -1,4 +1,4 @@
-"""Installed outside the checkout, with no extra, it runs a turn."""
+"""Installed outside the checkout, with no extra, it runs a turn; its command names the extras that it lacks."""
 
 import subprocess
 import sys
@@ -59,3 +59,32 @@ def test_an_installed_copy_runs_a_turn(source, tmp_path):
     uv("venv", "--python", sys.executable, tmp_path / "venv")
     uv("pip", "install", "--python", tmp_path / "venv", "--constraint", ROOT / "constraints.txt", package)
     subprocess.run([tmp_path / "venv/bin/python", "-c", PROGRAM], cwd=tmp_path, check=True)
+
+    def toolaware(*arguments):
+        command = [tmp_path / "venv/bin/toolaware", *arguments]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert "Traceback" not in done.stderr
+        return done.returncode, done.stdout + done.stderr
+
+    code, said = toolaware("--help")
+    assert (code, "Install toolaware[cli]" in said) == (2, True)
+    if source == "wheel":
+        uv(
+            "pip",
+            "install",
+            "--python",
+            tmp_path / "venv",
+            "--constraint",
+            ROOT / "constraints.txt",
+            f"{package}[cli]",
+        )
+        assert toolaware("--version") == (0, f"toolaware {package.name.split('-')[1]}\n")
+        assert toolaware("prompts", "copy", "mine")[0] == toolaware("prompts", "check", "mine")[0] == 0
+        for extra, line in {
+            "sql": "audit list -s x.db",
+            "server": "serve",
+            "temporal": "worker",
+            "demo": "demo",
+        }.items():
+            code, said = toolaware(*line.split())
+            assert (code, f"toolaware[{extra}]" in said) == (2, True), said

@@ -11,7 +11,7 @@ from tests.support.wire import Answer, Wire
 
 
 def demo(*arguments, typed="", **environment):
-    command = [sys.executable, "-m", "toolaware.demo", *arguments]
+    command = [sys.executable, "-m", "toolaware", "demo", *arguments]
     return subprocess.run(
         command, env={**os.environ, **environment}, input=typed, capture_output=True, text=True
     )
@@ -28,9 +28,9 @@ def test_it_shows_each_phase_asks_for_approval_and_ends_with_the_id():
             TOOL_AWARE_BASE_URL=wire.url,
         )
     assert done.returncode == 0, done.stderr
-    shown = re.findall(r"^(?:Approve\? \[y/N\] )?\[(\w+)\]$", done.stdout, re.MULTILINE)
+    shown = re.findall(r"^\[(\w+)\]$", done.stdout, re.MULTILINE)
     assert shown == ["broker", "router", "selector", "runner", "runner", "summarizer", "composer"]
-    assert re.search(r"cancelled\.\n\nstatus: completed\ncorrelation_id: [0-9a-f-]{36}\n", done.stdout)
+    assert re.search(r"cancelled\.\n\nstatus: completed, .*\ncorrelation_id: [0-9a-f-]{36}\n", done.stdout)
     assert "\x1b" not in done.stdout
 
 

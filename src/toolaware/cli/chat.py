@@ -1,0 +1,181 @@
+"""`chat` and `demo`: turns streamed to the terminal, with approvals asked there."""
+
+import os
+import sys
+import tempfile
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from datetime import date
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from toolaware import AuditEvent, ConfigError, Event, Message, Settings, ToolAwarePipeline, TurnResult, User
+from toolaware.cli import options, story, terminal
+from toolaware.cli.loading import opened
+from toolaware.cli.running import NO, wait
+from toolaware.errors import needs_extra
+from toolaware.guards import PermissionGate
+from toolaware.tools import MCPServer
+
+QUESTION = "What's on my calendar next week?"
+_UNANSWERED = ("failed", "blocked")
+
+
+def chat(
+    target: options.Pipeline = None,
+    store: options.Store = None,
+    model: options.Model = None,
+    prompts: options.Prompts = None,
+    user: options.UserId = None,
+    roles: options.Roles = None,
+    agent: options.AgentId = None,
+    as_json: options.Json = False,
+) -> int:
+    """Chat in the terminal, one message a line.
+
+    /why tells how the last reply came about. Ctrl-C cancels a turn, and Ctrl-D leaves.
+    """
+    code = 0
+    with opened(target, store=store, llm=model, prompts=prompts, thinks=True) as pipeline:
+        talk = _Conversation(pipeline, User(user or "", roles or (), timezone=_zone()), agent)
+        if terminal.interactive():
+            terminal.say("/why explains the last reply. Ctrl-C cancels a turn, and Ctrl-D leaves.", "dim")
+            if "store" not in pipeline.keywords:
+                terminal.say("Turns are forgotten when you leave; --store turns.db keeps them.", "dim")
+        while (message := terminal.ask("\n> ")) is not None:
+            if message == "/why":
+                story.tell(talk.audit())
+            elif message and (turn := talk.turn(message)):
+                code = NO if turn.status in _UNANSWERED else code
+                if as_json:
+                    terminal.emit(turn.public())
+    return code
+
+
+def demo(
+    question: Annotated[str, Argument(help=f"By default: {QUESTION}", show_default=False)] = "",
+    ics: Annotated[
+        str, Option(metavar="FILE", help="Your own calendar, which is never changed.", show_default=False)
+    ] = "",
+    store: options.Store = None,
+    model: options.Model = None,
+) -> int:
+    """Ask a real model about a sample calendar.
+
+    A real MCP server reads the calendar. The model is TOOL_AWARE_MODEL, or else the local one (3.4 GB).
+    """
+    with needs_extra("demo", "The demo"):
+        from toolaware.demo.calendar_file import sample_calendar
+    question, zone, model = question or QUESTION, _zone(), model or Settings().model or "local"
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(os.path.expanduser(ics)) if ics else Path(folder, "sample.ics")
+        if not ics:
+            file.write_bytes(sample_calendar(date.today()))
+        command = [
+            sys.executable,
+            "-m",
+            "toolaware.demo.calendar_server",
+            "--timezone",
+            zone,
+            "--",
+            str(file),
+        ]
+        calendar = MCPServer("calendar", command=command, read_only=["list*"], connect_timeout=60)
+        if not wait(calendar.list_tools()):
+            raise ConfigError(f"The calendar server did not start. {calendar.error}")
+        gate = PermissionGate(allow=["calendar.*"])
+        with opened(
+            None, store=store, llm=model, tools=[calendar], permissions=gate, thinks=True
+        ) as pipeline:
+            terminal.say(f"Model: {model}\n\n> {question}\n")
+            turn = _Conversation(pipeline, User("demo", timezone=zone), phases=True).turn(question)
+    return NO if turn is None or turn.status in _UNANSWERED else 0
+
+
+def _zone() -> str:
+    """This machine's time zone, so that "tomorrow" means what it does to the person typing."""
+    from tzlocal import get_localzone_name
+
+    try:
+        return User("", timezone=get_localzone_name()).timezone or "UTC"
+    except (LookupError, ValueError, ConfigError):
+        terminal.note("warning: this machine's time zone has no known name, so UTC is used. Set TZ.")
+        return "UTC"
+
+
+class _Conversation:
+    def __init__(
+        self, pipeline: ToolAwarePipeline, user: User, agent: str | None = None, phases: bool = False
+    ) -> None:
+        self._pipeline, self._user, self._agent, self._phases = pipeline, user, agent, phases
+        self._history: list[Message] = []
+        self._id = ""
+
+    def audit(self) -> list[AuditEvent]:
+        return wait(self._pipeline.audit(self._id))
+
+    def turn(self, message: str) -> TurnResult | None:
+        """One turn to its end; `None` if a person at a terminal cancelled it."""
+        pipeline, user, turn, self._id = self._pipeline, self._user, None, ""
+        try:
+            turn = wait(
+                self._show(pipeline.stream(message, user=user, agent=self._agent, history=self._history))
+            )
+            said = turn.messages[:-1]
+            while turn.pending:
+                approved = [step["id"] for step in turn.public()["pending"] if _approves(step)]
+                turn = wait(self._show(pipeline.resume_stream(self._id, user=user, approve=approved)))
+        except KeyboardInterrupt:
+            if turn:  # it may be paused, and so outlive its stream
+                wait(pipeline.cancel(self._id, user=user))
+            terminal.say(
+                f"\nCancelled. A write that had begun was left to finish.\ncorrelation_id: {self._id}", "dim"
+            )
+            if terminal.interactive() and not self._phases:
+                return None
+            raise
+        self._history += [*said, *turn.messages[-1:]]
+        terminal.say(f"\nstatus: {turn.status}, {story.usage(turn.usage.model_dump())}", "dim")
+        terminal.say(f"correlation_id: {turn.correlation_id}", "dim")
+        for event in self.audit() if turn.error else ():
+            if event.kind == "fault" and event.data.get("error"):
+                terminal.say(f"fault: {event.data['error']}", "red")
+        return turn
+
+    async def _show(self, events: AsyncGenerator[Event]) -> TurnResult:
+        phase, held = None, ""
+        async with aclosing(events):
+            async for event in events:
+                self._id, step = event.correlation_id, f"  {event.tool_id}"
+                match event.type:
+                    case "phase_started":
+                        phase = event.phase
+                        if self._phases:
+                            terminal.say(f"[{phase}]", "dim")
+                    case "phase_finished" if self._phases and phase != "composer":
+                        terminal.say(f"  {(event.elapsed_ms or 0) / 1000:.1f} s", "dim")
+                    case "tool_started":
+                        terminal.say(
+                            f"{step} {terminal.short(terminal.exact(event.public()['args']), 200)}", "cyan"
+                        )
+                    case "tool_progress" if event.message:
+                        terminal.say(f"{step}: {terminal.short(event.public()['message'], 200)}", "dim")
+                    case "tool_finished" if event.step and event.step.error:
+                        terminal.say(f"{step}: {terminal.short(event.public()['step']['error'], 200)}", "red")
+                    case "text" if phase == "runner":  # a request for approval, which is asked step by step
+                        held += event.delta or ""
+                    case "text":
+                        terminal.write(event.delta or "")
+        assert event.result, "a stream ends with its result"
+        terminal.write("" if event.result.pending else held)
+        return event.result
+
+
+def _approves(step: dict[str, Any]) -> bool:
+    terminal.say(f"\n{step['tool_id']} needs your approval. {step['reason']}", "yellow")
+    terminal.say(terminal.exact(step["args"], indent=2))
+    if step["secret_args"]:
+        terminal.say(f"A secret is hidden in {terminal.exact(step['secret_args'])}.", "yellow")
+    return (terminal.ask("Approve? [y/N] ") or "").lower() in ("y", "yes")

@@ -1,0 +1,94 @@
+"""`tools`: what a pipeline offers, and to whom."""
+
+import difflib
+from collections.abc import Sequence
+from typing import Annotated
+
+from typer import Argument, Option
+
+from toolaware import ConfigError, Tool, ToolAwarePipeline, User
+from toolaware.cli import options, terminal
+from toolaware.cli.loading import opened, required
+from toolaware.cli.running import NO, wait
+
+
+def list_tools(
+    target: options.Pipeline = None,
+    user: options.UserId = None,
+    roles: options.Roles = None,
+    agent: options.AgentId = None,
+    as_json: options.Json = False,
+) -> None:
+    """List all tools, or those that a user may call."""
+    with opened(required(target)) as pipeline:
+        _print(_visible(pipeline, user, roles, agent), as_json)
+
+
+def search(
+    query: Annotated[str, Argument(help="What the tool should do.")],
+    target: options.Pipeline = None,
+    user: options.UserId = None,
+    roles: options.Roles = None,
+    agent: options.AgentId = None,
+    limit: Annotated[int, Option(min=1, metavar="N", help="The most tools to list.")] = 5,
+    as_json: options.Json = False,
+) -> int:
+    """Search the tools as a turn does, best first."""
+    with opened(required(target)) as pipeline:
+        among = {tool.name for tool in _visible(pipeline, user, roles, agent)}
+        found = wait(pipeline.registry.search(query, limit, among=among))
+    _print(found, as_json)
+    return 0 if found else NO
+
+
+def why(
+    name: Annotated[str, Argument(metavar="TOOL", help="The tool's whole name.")],
+    target: options.Pipeline = None,
+    user: options.UserId = None,
+    roles: options.Roles = None,
+    agent: options.AgentId = None,
+    as_json: options.Json = False,
+) -> int:
+    """Say why a user may or may not call a tool.
+
+    Exits with 1 if they may not.
+    """
+    with opened(required(target)) as pipeline:
+        verdict = wait(pipeline.permission(name, User(user or "", roles or ()), agent=agent))
+        names = pipeline.registry.snapshot()
+    if as_json:
+        terminal.emit({"tool": name, **verdict._asdict()})
+    else:
+        who = user or "An anonymous user"
+        terminal.say(f"{who} may {'call' if verdict.allowed else 'not call'} {name}: {verdict.reason}.")
+        if verdict.confirm:
+            terminal.say("Each call pauses for approval, since it matches confirm.")
+        if name not in names and (close := difflib.get_close_matches(name, names, n=1)):
+            terminal.say(f"Did you mean {close[0]}?")
+    return 0 if verdict.allowed else NO
+
+
+def _visible(
+    pipeline: ToolAwarePipeline, user: str | None, roles: list[str] | None, agent: str | None
+) -> list[Tool]:
+    if agent and pipeline.agents and agent not in pipeline.agents:
+        raise ConfigError(f"There is no agent {agent!r}. Use one of: {', '.join(pipeline.agents)}.")
+    if user is not None or roles or agent:
+        return wait(pipeline.tools_for(User(user or "", roles or ()), agent=agent))
+    wait(pipeline.registry.refresh())
+    return list(pipeline.registry)
+
+
+def _print(tools: Sequence[Tool], as_json: bool) -> None:
+    if as_json:
+        fields = ("name", "description", "read_only", "open_world", "parameters")
+        terminal.emit([{name: getattr(tool, name) for name in fields} for tool in tools])
+        return
+    for tool in tools:
+        arguments = ", ".join(tool.parameters.get("properties", ()))
+        terminal.say(terminal.short(f"{tool.name}({arguments})", 400), "bold")
+        terminal.say(
+            f"  {'read ' if tool.read_only else 'write'}  {terminal.short(tool.description, 71)}".rstrip()
+        )
+    if not tools:
+        terminal.note("No tool matches.", "dim")
