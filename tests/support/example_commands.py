@@ -1,11 +1,15 @@
-"""Running an example by its own command, on a scripted model behind the real SDK."""
+"""Running an example by its own command, on the local model or a scripted one behind the real SDK."""
 
 import os
 import subprocess
 import sys
+import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
+import httpx2
+
+from tests.support.servers import free_port, wait_for_port
 from tests.support.turns import NEEDS_TOOLS, SUMMARY
 from tests.support.wire import Answer, Wire
 
@@ -23,15 +27,36 @@ def example(name, *arguments, step, **environment):
 
     with Wire(answer) as wire:
         environment |= {"TOOL_AWARE_MODEL": "compatible:scripted", "TOOL_AWARE_BASE_URL": f"{wire.url}/v1"}
-        with subprocess.Popen(
+        with command(name, *arguments, **environment) as process:
+            yield process
+
+
+@contextmanager
+def command(name, *arguments, **environment):
+    """The example's process, on the local model unless `environment` names another."""
+    with (
+        tempfile.TemporaryDirectory() as scratch,  # a killed example cannot remove its own files
+        subprocess.Popen(
             [sys.executable, "-m", f"examples.{name}", *arguments],
             cwd=Path(__file__).parents[2],
-            env={**os.environ, **environment},
+            env={**os.environ, "TMPDIR": scratch, **environment},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-        ) as process:
-            try:
-                yield process
-            finally:
-                process.kill()
+        ) as process,
+    ):
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@contextmanager
+def site(start, name, *arguments, **options):
+    """An HTTP client for the address that the example prints. `start` is `example` or `command`."""
+    port = free_port()
+    with start(name, f"--port={port}", *arguments, **options) as process:
+        url = process.stdout.readline().removeprefix("Open ").strip()
+        wait_for_port(port, process)
+        with httpx2.Client(base_url=url, follow_redirects=True, trust_env=False, timeout=800) as client:
+            yield client

@@ -1,0 +1,1 @@
+"""A clinical assistant in a FastAPI app. NOT FOR CLINICAL USE. Start with app.py."""

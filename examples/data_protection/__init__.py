@@ -1,0 +1,1 @@
+"""A data-protection assistant in a Django site. Start with assistant.py."""

@@ -1,1 +1,0 @@
-"""A chat endpoint in a Django site. Start with views.py."""

@@ -1,0 +1,1 @@
+"""A personal assistant over a WebSocket. Start with app.py."""
