@@ -92,6 +92,11 @@ async def test_a_change_in_the_hosts_code_is_a_difference(name):
     assert ran == []
 
 
+async def test_a_plan_that_would_now_be_repaired_says_why():
+    replayed = await replay(await recorded(), pipeline=present([find, stricter_send]))
+    assert "to mend s2 (mail.send): copies: 2 is greater than the maximum of 1" in str(replayed)
+
+
 async def test_the_hosts_present_agent_is_used():
     events = await recorded(agent="a")
     replayed = await replay(events, pipeline=present(agents=[Agent("a", active=False)]))

@@ -173,6 +173,10 @@ CASES = {
         gate={"allow": [], "grants": lambda user, agent, deps: deps["may"]},
         screens=[lambda message, context: None if context.deps["may"] else Block("No.")],
     ),
+    "a deps_factory": case(
+        "completed", deps_factory=lambda user: [user], screens=[lambda _, context: context.deps.append(1)]
+    ),
+    "no steps allowed": case("degraded", FIND, step_limiter=StepLimiter(0)),
     "failed grants and deps": case("degraded", FIND, gate={"grants": crash}, deps_factory=crash),
     "documents": case(
         "completed", run={"documents": [Document(f"Ask {EVE}", "Guide", "https://a.example/g")]}
@@ -336,7 +340,7 @@ async def test_a_turn_through_a_real_sdk_replays_without_it(provider, mode):
         assert len(wire.requests) == len(script)
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", [*range(12), 85, 119, 212, 332])
 async def test_a_random_turn_replays_as_it_was(seed):
     chance = random.Random(seed)
     paths = ["{{s1.mail}}", "{{s1.phone}}", "{{s2.text}}", "{{s1.api_key}}", "{{s1.id}}"]

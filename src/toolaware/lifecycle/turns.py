@@ -49,9 +49,9 @@ class Turns:
         if settings.composer_model != settings.candidate_model:
             own.add("composer")
         foreign = [n for n, p in swapped.items() if not type(p).__module__.startswith("toolaware.phases.")]
-        parts = {"changed": sorted(own), "own_phases": foreign}
+        parts = {"changed": sorted(own), "own_phases": foreign, "deps_factory": bool(self.deps_factory)}
         runtime.setup = settings.model_dump(include=SHAPING, exclude_defaults=True)
-        runtime.setup |= {name: names for name, names in parts.items() if names}
+        runtime.setup |= {name: value for name, value in parts.items() if value}
 
     async def find(self, correlation_id: str) -> TurnRecord | None:
         here = self.running.get(correlation_id)

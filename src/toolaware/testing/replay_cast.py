@@ -8,7 +8,7 @@ from typing import Any
 
 from toolaware import assembly, threads
 from toolaware.errors import LOUD, ConfigError, NotReplayable
-from toolaware.guards import PermissionGate, Redactor
+from toolaware.guards import PermissionGate, Redactor, StepLimiter
 from toolaware.guards.screens import Block, Flag, Screen
 from toolaware.lifecycle.turns import SHAPING
 from toolaware.llm.port import LLM
@@ -105,6 +105,7 @@ def _as_recorded(script: Script) -> ToolAwarePipeline:
         permissions=gate,
         redactor=Redactor(patterns=kinds) if shaping["redact"] else None,
         screens=[lambda *_, verdict=verdict: verdict for verdict in verdicts],
+        step_limiter=StepLimiter(shaping.pop("max_steps")),
         settings=Settings(**shaping | {"max_cost_usd": None}, **modes, **_NO_MODELS, enabled_tools=None),
     )
     runtime = pipeline._runtime
@@ -181,7 +182,7 @@ def _screen(stage: Stage, screen: Screen, name: str, recorded: list[Block | Flag
         except LOUD:
             raise
         except Exception:
-            if not (recorded and script.start["had_deps"]):
+            if not (recorded and (script.start["had_deps"] or script.setup.get("deps_factory"))):
                 raise
             stage.notes[f"The screen {name} fails with no deps, so its recorded verdict stood."] = None
             return recorded[0]

@@ -25,7 +25,7 @@ _REPLY_FIELDS = ("finish", "input_tokens", "output_tokens", "cost_usd", "model")
 _READ_LATE: dict[str, dict[str, Any]] = {
     "turn_started": {"setup": dict, "mode": str, "had_deps": bool},
     "turn_resumed": {"approved": list, "roles": list, "message": str | None},
-    "turn_finished": {"pending": list, "failure": dict | None},
+    "turn_finished": {"failure": dict | None},
     "tools_callable": {"count": int},
     "tool_finished": {"untrusted": bool},
     "validation": {"problems": list},
@@ -63,6 +63,9 @@ class Script:
             self.calls = self._calls()
             self.steps = {data["step_id"]: data for data in self.all("tool_finished")}
             self.results = {name: ToolResult.model_validate(data) for name, data in self.steps.items()}
+            self.made = {step["id"]: step for step in self.end["pending"]} | self.steps
+            plans = (data.get("output") for data in self.all("phase_finished", phase="selector"))
+            self.planned = [step for plan in plans if plan for step in plan["plan_steps"]]
             self.started = {data["step_id"] for data in self.all("tool_started")}
             self._check_repeatable()
 

@@ -194,16 +194,25 @@ class _Plans(Plans):
 class _Steps(Steps):
     _state: State
 
-    def _twin(self, step: Step) -> str | None:
-        """The recorded step with this tool and these arguments. No recorded outcome serves two steps."""
+    def _is_as_recorded(self, step: Step) -> bool:
+        """Whether the plan up to this step, and all that the step refers to, are the recorded ones."""
         state, script = self._state, self._state.stage.script
-        calls: dict[str, Any] = {s["id"]: s for s in script.end["pending"]} | script.steps
-        for name in sorted(
-            calls.keys() - state.stage.twins.values(), key=lambda name: (name != step.id, name)
-        ):
-            if calls[name]["tool_id"] == step.plan.tool_id and state.same(calls[name]["args"], step.args):
-                return name
-        return None
+        before = self._journal.steps[: int(step.id[1:])]
+        read = {other.id: other.outcome() for other in before if other.id in self._sources(step)}
+        return state.same([dict(other.plan) for other in before], script.planned[: len(before)]) and all(
+            now.success and name in script.results and state.same(now.result, script.results[name].result)
+            for name, now in read.items()
+        )
+
+    def _twin(self, step: Step) -> str | None:
+        """The recorded step that made this call. No recorded outcome serves two steps."""
+        state, made = self._state, self._state.stage.script.made
+        taken = state.stage.twins.values()
+        if step.id not in taken and self._is_as_recorded(step):
+            return step.id
+        call = [step.plan.tool_id, step.args]
+        free = sorted(made.keys() - taken, key=lambda name: (name != step.id, name))
+        return next((n for n in free if state.same([made[n]["tool_id"], made[n]["args"]], call)), None)
 
     def _verdict(self, guard: str, step_id: str | None) -> dict[str, Any]:
         return self._state.stage.script.verdict(guard, step_id, self._journal.stretch) if step_id else {}
@@ -220,21 +229,11 @@ class _Steps(Steps):
     def _fill(self, step: Step, tool: Tool) -> dict[str, Any]:
         """A path may lead elsewhere in a redacted result. While all is as recorded, so is what it led to."""
         state, script = self._state, self._state.stage.script
-        plans = [
-            data["output"] for data in script.all("phase_finished", phase="selector") if "output" in data
-        ]
-        planned = [each for plan in plans for each in plan["plan_steps"]]
-        before = self._journal.steps[: int(step.id[1:])]
-        read = [other for other in before if other.id in self._sources(step)]
-        results = [*(other.outcome() for other in read), *state.inputs.recalled.results]
-        if (
-            step.id in script.started
-            and self._sources(step)
-            and is_redacted([result.result for result in results])
-            and state.same([dict(other.plan) for other in before], planned[: len(before)])
-            and all(s.succeeded and state.same(s.outcome().result, script.results[s.id].result) for s in read)
-        ):
-            return deepcopy(script.results[step.id].args)
+        args: dict[str, Any] = script.made.get(step.id, {}).get("args", step.plan.args)
+        earlier = [*(other.outcome() for other in self._journal.steps), *state.inputs.recalled.results]
+        was_filled = self._sources(step) and not state.same(args, step.plan.args)
+        if was_filled and is_redacted([result.result for result in earlier]) and self._is_as_recorded(step):
+            return deepcopy(args)
         return super()._fill(step, tool)
 
     def _problems(self, step: Step, tool: Tool) -> list[str]:
