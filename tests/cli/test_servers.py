@@ -1,8 +1,11 @@
 """`serve` and `worker` as real processes, on scripted models."""
 
+import os
+import signal
 import socket
 import subprocess
 import sys
+import webbrowser
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -40,6 +43,25 @@ def test_a_store_alone_gives_the_inspector_behind_a_random_token(tmp_path):
                 turn.correlation_id
                 in client.get("api/turns/", headers={"Authorization": f"Bearer {token}"}).text
             )
+
+
+def test_a_pipeline_gets_a_chat_and_a_browser_is_sent_there_with_the_given_token(cli, host, monkeypatch):
+    token, seen = "a+b/" * 5, {}
+
+    def browse(url):
+        try:
+            with httpx2.Client(base_url=url.partition("#")[0], trust_env=False, timeout=60) as client:
+                client.headers["Authorization"] = f"Bearer {token}"
+                seen.update(client.post("api/chat/", json={"message": "Any mail?"}).json(), url=url)
+        finally:
+            os.kill(os.getpid(), signal.SIGINT)  # Ctrl-C
+
+    host.build(("mail.latest", {}), gate={"allow": [], "roles": {"staff": ["*"]}})
+    monkeypatch.setattr(webbrowser, "open", browse)
+    monkeypatch.setenv("TOOL_AWARE_VIEWER_TOKEN", token)
+    done = cli("serve", "-p", "host", "--role", "staff", "--port", 0)
+    assert (done.exit_code, done.stdout, seen["status"]) == (0, f"{seen['url']}\n", "completed")
+    assert seen["url"].endswith("/#token=" + "a%2Bb%2F" * 5)
 
 
 def test_a_port_in_use_is_named(cli, host):

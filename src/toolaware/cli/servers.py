@@ -101,7 +101,7 @@ def worker(
         )
         with _until_stopped(lambda: loop.call_soon_threadsafe(task.cancel)), suppress(asyncio.CancelledError):
             if isinstance(engine := pipeline.engine, TemporalEngine):
-                terminal.say(f"Taking turns from the queue {engine.task_queue} at {engine.address}.")
+                terminal.say(f"Starting a worker for the queue {engine.task_queue} at {engine.address}.")
             await task
 
     with opened(required(target)) as pipeline:

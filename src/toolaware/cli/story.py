@@ -76,7 +76,7 @@ def _lines(event: AuditEvent, full: bool) -> Iterator[tuple[str, str]]:
         case "tool_finished", {"step_id": step, "tool_id": tool, "error_code": code, "error": error}:
             yield "failed", f"{step} {tool} {value(data['args'])}: {code}. {error} {data['detail'] or ''}"
         case "phase_finished", {"short_summary": summary, "key_facts": facts}:
-            yield "summary", "\n- ".join([summary, *facts])
+            yield "summary", "\n- ".join([summary, *filter(str.strip, facts)])
         case "guard", {"guard": guard, "verdict": verdict, **rest}:
             who = " ".join(str(rest.pop(key)) for key in ("step_id", "tool_id") if key in rest) or "the turn"
             why = "; ".join(str(v) if k == "reason" else f"{k} {value(v)}" for k, v in rest.items() if v)
