@@ -51,7 +51,7 @@ async def test_a_retried_call_is_one_bar_and_a_failed_one_marks_its_phase():
     assert ("selector", 0, 0, "model_error") in await bars(turns, turn, "phase")
 
 
-async def test_a_call_that_is_cancelled_ends_with_its_phase():
+async def test_a_call_that_is_cancelled_ends_there():
     clock, called = Clock(), asyncio.Event()
 
     async def hang(call):
@@ -64,7 +64,7 @@ async def test_a_call_that_is_cancelled_ends_with_its_phase():
     await called.wait()
     turn = await turns.cancel("c", user="ada")
     await asyncio.wait([running])
-    assert await bars(turns, turn, "model") == [("scripted", 0, 2000, "unfinished")]
+    assert await bars(turns, turn, "model") == [("scripted", 0, 2000, "stopped")]
 
 
 def test_overlapping_calls_each_get_their_own_response():

@@ -36,10 +36,11 @@ def waterfall(events: Sequence[AuditEvent]) -> list[Span]:
         span.end, span.outcome = now, outcome or span.outcome
 
     for event in events:
-        if before.kind != "turn_paused":  # another worker's clock may be behind
+        if before.kind != "turn_paused":
+            # Never backwards: another worker's clock may be behind.
             now += max((event.at - before.at).total_seconds() * 1000, 0)
         before, data, phase = event, event.data, phases.get(event.phase)
-        step = steps.get(data.get("step_id", ""))
+        step, label = steps.get(data.get("step_id", "")), f"{data.get('step_id')} {data.get('tool_id')}"
         calls = [
             s for s in reversed(spans) if s.kind == "model" and s.phase == event.phase and s.outcome != "ok"
         ]
@@ -48,27 +49,23 @@ def waterfall(events: Sequence[AuditEvent]) -> list[Span]:
                 phases[event.phase] = begin("phase", event.phase or "")
             case "phase_finished" if phase:
                 note(phase, "ok" if phase.outcome == "unfinished" else None)
-                for call in calls:
-                    call.end = now if call.outcome == "unfinished" and call.start >= phase.start else call.end
-            case "tools_offered" if phase:
+            case "tools_offered" | "tools_described" if phase:
                 note(phase)
             case "fault" if phase:
                 note(phase, data["code"])
             case "model_request":
                 note(begin("model", data["model"]))
             case "model_error" if calls:
-                note(calls[0], "model_error")
+                note(calls[0], data.get("code") or "model_error")
             case "model_response" if calls:  # calls may overlap, and only its duration tells which one ended
                 note(min(calls, key=lambda call: abs(now - call.start - data["elapsed_ms"])), "ok")
             case "guard" if data["verdict"] == "pause":
-                note(begin("step", f"{data['step_id']} {data['tool_id']}"), "awaiting_approval")
+                note(begin("step", label), "awaiting_approval")
             case "tool_started":
-                steps[data["step_id"]] = begin("step", f"{data['step_id']} {data['tool_id']}")
+                steps[data["step_id"]] = begin("step", label)
                 note(spans[-1])
             case "tool_finished":
-                note(
-                    step or begin("step", f"{data['step_id']} {data['tool_id']}"), data["error_code"] or "ok"
-                )
+                note(step or begin("step", label), data["error_code"] or "ok")
             case "tool_attempt_failed" | "tool_finished_late" | "cache_hit" if step:
                 note(step)
             case "turn_paused" | "turn_resumed" | "turn_recovered":

@@ -26,7 +26,7 @@ export const words = (code) => code.replaceAll("_", " ");
 const TONES = {
   good: ["completed", "ok", "allow", "approved"],
   wait: ["needs_input", "needs_approval", "awaiting_approval", "pause", "pending", "running"],
-  warn: ["degraded", "flag", "declined", "cancelled", "not_run", "unfinished"],
+  warn: ["degraded", "flag", "declined", "cancelled", "stopped", "not_run", "unfinished"],
 };
 export const tone = (code) => Object.keys(TONES).find((name) => TONES[name].includes(code)) ?? "bad";
 export const badge = (code) => h(`span.badge.${tone(code)}`, words(code));
