@@ -158,7 +158,8 @@ def main():
         parser.error("--tuning takes a number of rows above 0")
     if not (arguments.data / "bfcl_calls.jsonl").is_file():
         parser.error(f"{arguments.data} holds no bfcl_calls.jsonl")
-    cases = sample(arguments.data, arguments.tuning)
+    # Rows with the same tools follow each other, so that the model's cache of their prompt is used.
+    cases = sorted(sample(arguments.data, arguments.tuning), key=lambda row: sorted(map(str, row["tools"])))
     llm = LocalLLM(arguments.repo, threads=arguments.threads)
     llm.load()
     asyncio.run(

@@ -206,6 +206,72 @@ async def test_a_time_of_day_that_was_given_is_written_in_the_form_that_the_tool
     assert await plan("Refund me at 4 pm", refund) == [("refund", {"at": "16:00"})]
 
 
+@pytest.fixture
+def eager(monkeypatch):
+    """Write the scripted values with their certainties, and close a call as soon as that is allowed."""
+
+    def script(*values):
+        left = list(values)
+
+        def piece(self, rule, then=""):
+            value, self.certainty = left.pop(0)
+            return f" {json.dumps(value)},"
+
+        def choose(self, options):
+            options = list(options)
+            return "}}" if "}}" in options and not left else options[0]
+
+        monkeypatch.setattr(Writer, "piece", piece)
+        monkeypatch.setattr(Writer, "choose", choose)
+
+    return script
+
+
+@pytest.mark.parametrize(
+    ("schema", "value", "certainty", "kept"),
+    [
+        ({"type": "boolean"}, True, 0.7, False),
+        ({"enum": ["cash", "card"]}, "card", 0.8, False),
+        ({"enum": ["cash", "card"]}, "card", 0.95, True),
+        ({"type": "number"}, 0.2, 0.6, True),
+        ({"type": "number"}, 65, 0.6, False),
+        ({"type": "string"}, "2027-03-10", 0.7, False),
+        ({"type": "string", "default": "lamp"}, "lamp", 0.1, True),
+        ({"type": "string", "default": "any"}, "any", 1.0, False),
+    ],
+)
+async def test_an_optional_value_is_kept_only_if_it_may_be_meant(plan, eager, schema, value, certainty, kept):
+    refund = tool("refund")
+    refund.parameters["properties"]["extra"] = schema
+    eager((value, certainty))
+    assert await plan("Refund 20% of the lamp", refund) == [("refund", {"extra": value} if kept else {})]
+
+
+async def test_a_flag_that_the_user_brought_up_is_answered_before_the_call_closes(plan, monkeypatch):
+    monkeypatch.setattr(Writer, "choose", lambda self, options: list(options)[-1])  # "}}", if it is allowed
+    refund = tool("refund")
+    refund.parameters["properties"] |= {"is_urgent": {"type": "boolean"}, "with_receipt": {"type": "boolean"}}
+    [(_, arguments)] = await plan("Refund me, with a receipt", refund)
+    assert list(arguments) == ["with_receipt"]
+
+
+async def test_a_name_that_was_said_once_fills_one_argument_and_the_other_is_asked_for(plan, eager):
+    eager(("Oslo", 0.4), ("Oslo", 0.9))
+    [(name, asked)] = await plan("A ticket to Oslo", tool("refund", origin={}, destination={}))
+    assert (name, asked["arg"]) == (ASK_USER, "origin")
+
+
+async def test_an_id_that_the_schema_lists_need_not_be_said(plan):
+    [(_, arguments)] = await plan("Refund me", tool("refund", till_id={"enum": [1, 2]}))
+    assert arguments["till_id"] in (1, 2)
+
+
+async def test_a_descriptions_own_example_is_not_taken_for_the_users_wish(plan, eager):
+    eager(("Oslo", 0.6))
+    [(name, asked)] = await plan("A ticket", tool("refund", city={"description": "Such as Oslo"}))
+    assert (name, asked["arg"]) == (ASK_USER, "city")
+
+
 async def test_an_optional_argument_that_no_value_fits_is_left_out(plan, monkeypatch):
     monkeypatch.setattr(Writer, "choose", lambda self, options: next(iter(options)))
     refund = tool("refund")

@@ -1,6 +1,17 @@
+import re
+
 import pytest
 
-from toolaware.llm.local.evidence import clocks, is_given, is_singled_out, paths, position, takes_clock
+from toolaware.llm.local.evidence import (
+    clocks,
+    described_pattern,
+    is_given,
+    is_raised,
+    is_singled_out,
+    overlaps,
+    paths,
+    position,
+)
 
 
 @pytest.mark.parametrize(
@@ -9,6 +20,8 @@ from toolaware.llm.local.evidence import clocks, is_given, is_singled_out, paths
         ("order_id", "A-17", "Where is order A-17?", True),
         ("order_id", "A-1", "Where is order A-17?", False),
         ("orderId", 4, "Move it to 4 pm", False),
+        ("id", 30, "at 9:30", False),
+        ("id", 3, "Show id:3", True),
         ("id", "10", "Now: 2027-03-10", False),
         ("id", "dentist", "Cancel the dentist", False),
         ("user_id", "ada", "My user id is ada", True),
@@ -68,8 +81,65 @@ def test_an_item_is_taken_from_a_list_only_if_the_request_singles_it_out():
     assert not is_singled_out("a1", said, "Refund the red one")
 
 
-def test_a_description_can_ask_for_a_bare_time_of_day():
-    assert takes_clock({"description": "Departure, as hh:mm"})
-    for text in ("YYYY-MM-DD HH:MM", "HH:MM:SS", "HH:MM AM/PM", "HH:MM-HH:MM", "HH:MM or 'now'", "A name"):
-        assert not takes_clock({"description": text})
-    assert not takes_clock({"description": "HH:MM", "enum": ["9:00"]})
+@pytest.mark.parametrize(
+    ("description", "fits", "does_not"),
+    [
+        ("Departure, as hh:mm", "16:00", "1607120000"),
+        ("The day (YYYY-MM-DD)", "2027-03-10", "10 March"),
+        ("The author, in the format 'Surname, Name'", "Lovelace, Ada", "Ada"),
+    ],
+)
+def test_a_description_can_ask_for_one_form(description, fits, does_not):
+    pattern = described_pattern({"description": description})
+    assert (bool(re.match(pattern, fits)), bool(re.match(pattern, does_not))) == (True, False)
+    for more in ({"enum": [fits]}, {"type": "array"}, {"pattern": "."}):
+        assert described_pattern({"description": description, **more}) is None
+
+
+@pytest.mark.parametrize(
+    "description",
+    [
+        "YYYY-MM-DD HH:MM",
+        "HH:MM:SS",
+        "HH:MM AM/PM",
+        "HH:MM-HH:MM",
+        "HH:MM or 'now'",
+        "YYYY-MM-DD or 'today'",
+        "A name",
+    ],
+)
+def test_a_description_that_leaves_a_choice_sets_no_form(description):
+    assert described_pattern({"description": description}) is None
+
+
+@pytest.mark.parametrize(
+    ("name", "schema", "request_text", "raised"),
+    [
+        ("has_balcony", {"type": "boolean"}, "A flat with two balconies", True),
+        ("includeTaxes", {"enum": ["True", "False"]}, "The price with taxes", True),
+        ("has_sea_view", {"type": "boolean"}, "A flat that has a view", False),
+        ("include", {"type": "boolean"}, "Include it all", False),
+        ("speed", {"enum": ["standard", "next_day"]}, "Ship it next day", True),
+        ("speed", {"enum": ["standard", "next_day"]}, "Ship it the day after next", False),
+        ("speed", {"enum": ["standard", "next_day"], "default": "standard"}, "Standard post", False),
+        ("country", {"enum": ["it", "us"]}, "Ship it to us", False),
+    ],
+)
+def test_a_request_brings_up_a_flag_by_its_name_and_a_choice_by_its_value(name, schema, request_text, raised):
+    assert is_raised(name, schema, request_text) is raised
+
+
+@pytest.mark.parametrize(
+    ("value", "verdict"),
+    [
+        (0.05, True),
+        (5000, True),
+        (18, False),
+        (2027, False),
+        ("monthly", True),
+        ("red", False),
+        ([7, 5], True),
+    ],
+)
+def test_a_value_may_reword_what_was_said(value, verdict):
+    assert overlaps(value, "5% a month from 2027-03-18") is verdict

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from toolaware import ToolAwarePipeline
+from toolaware import Settings, ToolAwarePipeline, tool
 from toolaware.guards import PermissionGate
 from toolaware.tools import MCPServer
 
@@ -36,3 +36,17 @@ async def test_the_local_model_answers_from_a_calendar(tmp_path):
     steps = [(step.tool_id, step.args) for step in turn.trace.steps]
     assert steps == [("calendar.listEvents", {"start": "2027-06-14", "end": "2027-06-20"})]
     assert "piano tuning" in turn.reply.lower()
+
+
+@pytest.mark.heavy
+async def test_a_call_that_ends_in_text_can_be_followed_by_another():
+    @tool(read_only=True)
+    def weather(city: str) -> str:
+        """The weather in a city."""
+        return "dry"
+
+    async with ToolAwarePipeline(
+        llm="local", tools=[weather], permissions=PermissionGate(allow=["*"]), settings=Settings(mode="fast")
+    ) as pipeline:
+        turn = await pipeline.run("What is the weather in Oslo, and in Lima?")
+    assert [step.args for step in turn.trace.steps] == [{"city": "Oslo"}, {"city": "Lima"}]

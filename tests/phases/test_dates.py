@@ -42,3 +42,12 @@ def test_a_follow_up_counts_from_the_days_last_named():
 @pytest.mark.parametrize("text", ["May I march on?", "30 February", "in May 0000", "the day after my trip"])
 def test_what_is_no_date_gets_no_line(text):
     assert date_table(text, FRIDAY) == []
+
+
+def test_no_year_is_guessed_beside_another_that_the_message_names():
+    today = date(2027, 3, 10)
+    assert date_table("from 18 April 2023 to 24 April", today) == ["18 April 2023 = 2023-04-18"]
+    assert date_table("24 April, and tomorrow's talk on the 2027 budget", today) == [
+        "24 April = 2027-04-24",
+        "tomorrow = 2027-03-11",
+    ]

@@ -57,10 +57,16 @@ def _mentioned(message: str, today: date, earlier: Iterable[str]) -> list[_Span]
     spans: dict[str, _Span] = {}
     for text in (*earlier, message):
         spans = {}
+        years = set(re.findall(r"\b(?:19|20)\d\d\b", text))
         for match in _PHRASE.finditer(text):
+            found = {name: part.lower() for name, part in match.groupdict().items() if part}
             try:
-                first, last = _days({k: v.lower() for k, v in match.groupdict().items() if v}, today, anchor)
+                first, last = _days(found, today, anchor)
             except (ValueError, OverflowError):  # no such day, as in "30 February"
+                continue
+            # In "from 18 April 2023 to 24 April", a guess at the second year would only mislead.
+            guessed = found.keys() & {"month", "month2", "whole"} and not found.keys() & {"year", "year2"}
+            if guessed and years and str(first.year) not in years:
                 continue
             anchor, spans[match[0]] = first, _Span(match[0], first, last)
     return list(spans.values())[:10]

@@ -5,27 +5,15 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from toolaware.llm.local.evidence import (
-    clocks,
-    days,
-    has_figure,
-    is_given,
-    is_identifier,
-    is_singled_out,
-    overlaps,
-    paths,
-    position,
-    takes_clock,
-    words,
-)
-from toolaware.llm.local.writer import Writer, is_writable, json_rule, literal
+from toolaware.llm.local.arguments import Arguments
+from toolaware.llm.local.evidence import is_identifier, paths, position, words
+from toolaware.llm.local.writer import Writer, literal
 from toolaware.llm.port import ASK_USER, REPLAN, LLMRequest, ToolCall, ToolSpec
 
 _OPEN = "<tool_call>"
 _MAX_CALLS = 10
-_WANTS_TOOLS = 0.2  # the least chance of starting a call that counts as a yes, where prose is no answer
-_SURE = 0.5  # the least certainty at which a value that nobody said counts as worked out, not made up
-_CERTAIN = 0.9  # the same for a date other than those that the request names
+_WANTS_TOOLS = 0.25  # the least chance of starting a call that counts as a yes
+_GOES_ON = 0.75  # the same for one more call; the model is near certain of those that are wanted
 
 _SYSTEM = """\
 You are an expert in composing functions. {instructions}
@@ -33,15 +21,11 @@ You are an expert in composing functions. {instructions}
 You have access to the following tools:
 <tools>{tools}</tools>
 
-{rule}
+If no tool is needed, answer in plain words. Otherwise the output format is:
 <tool_call>[
 {{"name": "func_name1", "arguments": {{"argument1": "value1", "argument2": "value2"}}}},
 ... (more tool calls as required)
 ]</tool_call>"""
-_CALLS_ONLY = (
-    "If none of the tools can be used, make the tool calls an empty list '[]'. The output format is:"
-)
-_CALLS_OR_TEXT = "If no tool is needed, answer in plain words. Otherwise the output format is:"
 
 
 def _real(request: LLMRequest) -> dict[str, ToolSpec]:
@@ -69,18 +53,7 @@ def describe(request: LLMRequest) -> str:
         }
         for tool in _real(request).values()
     ]
-    rule = _CALLS_OR_TEXT if request.may_reply else _CALLS_ONLY
-    return _SYSTEM.format(instructions=request.system, tools=json.dumps(tools, ensure_ascii=False), rule=rule)
-
-
-def _alone(schema: Any, root: Mapping[str, Any]) -> dict[str, Any]:
-    """One argument's schema, with whatever it refers to in the tool's."""
-    if '"$ref": "#' not in json.dumps(schema):
-        return dict(schema) if isinstance(schema, Mapping) else {}
-    text = json.dumps({**schema, "$defs": {"root": root}})
-    moved: dict[str, Any] = json.loads(text.replace('"$ref": "#', '"$ref": "#/$defs/root'))
-    moved["$defs"]["root"].pop("$id", None)  # it would make "#" mean the tool's schema again
-    return moved
+    return _SYSTEM.format(instructions=request.system, tools=json.dumps(tools, ensure_ascii=False))
 
 
 def _sources(tool: ToolSpec, arg: str) -> list[str]:
@@ -95,7 +68,6 @@ class Planner:
 
     def __init__(self, writer: Writer, request: LLMRequest) -> None:
         self._writer, self._tools = writer, _real(request)
-        self._threshold = 0.5 if request.may_reply else _WANTS_TOOLS
         self._offered = {tool.name for tool in request.tools}
         self._said = "\n\n".join(message.content for message in request.messages)
         # The last message is what the user wants now, less any results that stand in it.
@@ -107,7 +79,7 @@ class Planner:
         self._after: list[ToolCall] = []  # questions or a replan: either ends the plan
 
     def _wants_tools(self) -> bool:
-        return bool(self._tools and (self._done or self._writer.chance_of(_OPEN) >= self._threshold))
+        return bool(self._tools and (self._done or self._writer.chance_of(_OPEN) >= _WANTS_TOOLS))
 
     def plan(self) -> tuple[ToolCall, ...]:
         """The calls; none if the model has no use for a tool."""
@@ -131,8 +103,11 @@ class Planner:
 
     def _pick(self, names: list[str], may_end: bool = False) -> ToolSpec | None:
         self._rewind()
+        more = ', {"name": "' if self._steps else '{"name": "'
+        if may_end and (not names or self._writer.odds(more, "]</tool_call>") < _GOES_ON):
+            return None
         heads = {self._head(name): self._tools[name] for name in names}
-        return heads.get(self._writer.choose([*heads, *["]</"] * may_end]))
+        return heads[self._writer.choose(heads)]
 
     def _call(self, tool: ToolSpec, may_look_up: bool = True) -> bool:
         """Add a call of `tool`, or what has to come before it. False if nothing new was added."""
@@ -169,63 +144,10 @@ class Planner:
 
     def _arguments(self, tool: ToolSpec) -> tuple[dict[str, Any], list[str]]:
         """The supported arguments, and the names of the required ones that are not."""
-        writer, required = self._writer, list(tool.parameters.get("required", ()))
-        left = {name: _alone(s, tool.parameters) for name, s in tool.parameters.get("properties", {}).items()}
-        left = {name: schema for name, schema in left.items() if name in required or is_writable(schema)}
-        left |= {name: {} for name in required if name not in left}
         self._rewind()
-        writer.text += self._head(tool.name)
-        arguments: dict[str, Any] = {}
-        comma = ""
-        while left:
-            keys = {f"{comma}{literal(name)}:": name for name in left}
-            key = writer.choose([*keys, *["}}"] * left.keys().isdisjoint(required)])
-            if key not in keys:
-                break
-            name, schema = keys[key], left.pop(keys[key])
-            writer.text += key
-            value, given = self._value(name, schema, name in required)
-            writer.text += " " + json.dumps(value, ensure_ascii=False)
-            comma = ", "
-            if given and (name in required or value not in (None, schema.get("default"))):
-                arguments[name] = value
-        return arguments, [name for name in required if name not in arguments]
-
-    def _value(self, name: str, schema: Mapping[str, Any], required: bool) -> tuple[Any, bool]:
-        """The model's value for an argument, and whether anything supports it."""
-        writer, references = self._writer, self._references(name)
-
-        def one_of(values: list[str]) -> tuple[Any, bool]:
-            return json.loads(writer.choose(f" {literal(value)}" for value in values)), True
-
-        if references and is_identifier(name) and self._position is not None:
-            return one_of(references)
-        if takes_clock(schema):  # left free, the model drifts from "16" into a Unix time
-            schema = {**schema, "pattern": "^[0-9]{2}:[0-5][0-9]$"}
-        rule = " | ".join([json_rule(schema, chars=1000, items=50), *map(literal, map(literal, references))])
-        # What follows is in the grammar too: a number has no end of its own, and '",' is one token.
-        value, _ = json.JSONDecoder().raw_decode(writer.piece(f'" " ({rule})', then='("," | "}}")'), 1)
-        if value in references:
-            return value, True
-        named = days(self._request)
-        if named and days(str(value)) == [value] and value not in named and writer.certainty < _CERTAIN:
-            return one_of(named) if required else (value, False)
-        given = is_given(name, value, self._said)
-        if given and self._done and is_identifier(name):
-            given = is_singled_out(str(value), self._said, self._request)
-        if not given and required and clocks(str(value)) and len(str(value)) <= 8 and clocks(self._request):
-            return one_of(clocks(self._request))
-        if given is None:
-            given = writer.certainty >= _SURE or (required and self._may_follow(value, schema))
-        return one_of(references) if references and not given else (value, given)
-
-    def _may_follow(self, value: Any, schema: Mapping[str, Any]) -> bool:
-        """Whether the model had anything to go on, for a value that it was not sure of."""
-        if "enum" in schema or isinstance(value, bool | list | dict | None):
-            return True
-        if isinstance(value, str):
-            return not days(value) and overlaps(value, self._request)
-        return has_figure(self._said)
+        self._writer.text += self._head(tool.name)
+        arguments = Arguments(self._writer, self._said, self._request, bool(self._done), self._references)
+        return arguments.write(tool.parameters)
 
     def _references(self, arg: str) -> list[str]:
         """Each reference to an earlier step's result that could fill this argument."""

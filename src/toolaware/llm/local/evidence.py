@@ -7,6 +7,20 @@ from typing import Any
 _DATE = re.compile(r"\d{4}-\d\d-\d\d(?:(?:T|,? )\d\d:\d\d[\d:.+Z-]*)?")
 _CLOCK = re.compile(r"(?:\d{4}-\d\d-\d\d[T ])?(\d\d?):(\d\d)[\d:.+Z-]* ?(?:[ap]m)?", re.IGNORECASE)
 _IDENTIFIERS = {"id", "uid", "uuid", "email", "url", "phone", "token", "password"}
+_FLAG_WORDS = {
+    "is",
+    "has",
+    "have",
+    "include",
+    "with",
+    "use",
+    "return",
+    "show",
+    "enable",
+    "allow",
+    "only",
+    "in",
+}
 _HOURS = ["noon|midday|midnight", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
 _HOURS += ["ten", "eleven"]
 _POSITIONS = {"first": 0, "1st": 0, "earliest": 0, "second": 1, "2nd": 1, "third": 2, "3rd": 2}
@@ -26,13 +40,18 @@ def is_identifier(name: str) -> bool:
     return not _IDENTIFIERS.isdisjoint(words(name)[-1:])
 
 
-def takes_clock(schema: Mapping[str, Any]) -> bool:
-    """Whether an argument's description asks for HH:MM and nothing else, where its schema leaves that open."""
+def described_pattern(schema: Mapping[str, Any]) -> str | None:
+    """The one form that a text argument's description asks for, where its schema leaves that open."""
+    if schema.get("type", "string") != "string" or schema.keys() & {"enum", "const", "format", "pattern"}:
+        return None
     text = str(schema.get("description", "")).lower()
-    more = re.search(r"yy|:ss|\b(?:date|or|[ap]m|zone|timezone)\b", text)
-    return (
-        text.count("hh:mm") == 1 and not more and not schema.keys() & {"enum", "const", "format", "pattern"}
-    )
+    if text.count("hh:mm") == 1 and not re.search(r"yy|:ss|\b(?:date|or|[ap]m|zone|timezone)\b", text):
+        return "^[0-9]{2}:[0-5][0-9]$"
+    if text.count("yyyy-mm-dd") == 1 and not re.search(r"hh|'\w+'|\b(?:or|time|range)\b", text):
+        return "^[0-9]{4}-[0-9]{2}-[0-9]{2}$"
+    if re.search(r"""format.{0,20}['"]\w+, \w+['" ]""", text):  # as in 'Surname, Name'
+        return "^[^,]{1,60}, .{1,60}$"
+    return None
 
 
 def is_given(name: str, value: Any, said: str) -> bool | None:
@@ -45,7 +64,9 @@ def is_given(name: str, value: Any, said: str) -> bool | None:
     if is_identifier(name):
         # An ordinary word is a description of the thing ("dentist") unless it is quoted or called an id.
         lead = (
-            r"(?:[\"'`]|\b(?:id|user|token|password)\b\W*(?:is |of )?)" if text.isalpha() else r"(?<![\w:])"
+            r"(?:[\"'`]|\b(?:id|user|token|password)\b\W*(?:is |of )?)"
+            if text.isalpha()
+            else r"(?<!\w)(?<!\d:)"
         )
         return bool(re.search(rf"{lead}{re.escape(text)}(?!\w|:\d| ?[ap]m\b)", plain, re.IGNORECASE))
     if clock := _CLOCK.fullmatch(text):
@@ -62,9 +83,34 @@ def is_given(name: str, value: Any, said: str) -> bool | None:
     return value in map(float, re.findall(r"-?\d*\.?\d+", plain.replace(",", ""))) or None
 
 
-def overlaps(value: str, said: str) -> bool:
-    """Whether a text rewords something that was said, rather than being new throughout."""
-    return not set(words(value)).isdisjoint(words(said))
+def _stems(text: str) -> set[str]:
+    return {word[:4] if len(word) > 4 else word.removesuffix("s") for word in words(text)}
+
+
+def overlaps(value: Any, said: str) -> bool:
+    """Whether a value rewords something that was said, as 0.05 does "5%", rather than being new throughout."""
+    if isinstance(value, dict | list):
+        return any(overlaps(item, said) for item in (value.values() if isinstance(value, dict) else value))
+    if isinstance(value, int | float):
+        figures = re.findall(r"\d+", re.sub(r"[.,]", "", _DATE.sub(" ", said)))
+        return re.sub(r"\D", "", str(value)).strip("0") in {figure.strip("0") for figure in figures}
+    return not _stems(str(value)).isdisjoint(_stems(said))
+
+
+def is_flag(schema: Mapping[str, Any]) -> bool:
+    return schema.get("type") == "boolean" or {"true", "false"} <= {
+        str(c).lower() for c in schema.get("enum", ())
+    }
+
+
+def is_raised(name: str, schema: Mapping[str, Any], request: str) -> bool:
+    """Whether a request names a flag, as "with a garage" does `has_garage`, or one of an argument's choices."""
+    if is_flag(schema):
+        subject = _stems(" ".join(word for word in words(name) if word not in _FLAG_WORDS))
+        return bool(subject) and subject <= _stems(request)
+    choices = (words(c) for c in schema.get("enum", ()) if isinstance(c, str) and c != schema.get("default"))
+    spoken = f" {' '.join(words(request))} "
+    return any(len("".join(choice)) > 2 and f" {' '.join(choice)} " in spoken for choice in choices)
 
 
 def has_figure(text: str) -> bool:

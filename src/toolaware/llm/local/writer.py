@@ -79,6 +79,16 @@ class Writer:
         """How likely the model is to start its answer with the first token of `opening`."""
         return float(self._chances([])[self._tokenizer.tokenize_str(opening)[0]])
 
+    def odds(self, one: str, other: str) -> float:
+        """The chance that `text` goes on with `one` rather than `other`, judged where their tokens part.
+
+        That can be inside `text`: a quote and a brace are one token before a comma, and two before a bracket.
+        """
+        a, b = (self._tokenizer.tokenize_str(self.text + more) for more in (one, other))
+        fork = next(n for n, pair in enumerate(zip(a, b, strict=False)) if pair[0] != pair[1])
+        chances = self._chances(a[:fork]) + 1e-300
+        return float(chances[a[fork]] / (chances[a[fork]] + chances[b[fork]]))
+
     def prose(self, emit: Callable[[str], None]) -> None:
         """Write the whole answer as free text, handing over whole characters as they come."""
         tokens: list[int] = []
