@@ -30,9 +30,9 @@ from toolaware.errors import ModelError
 from toolaware.llm import LocalLLM
 from toolaware.llm.port import LLMRequest, PromptMessage
 from toolaware.testing import compare, evaluate
-from toolaware.testing.evaluation import run_cases
-from toolaware.testing.evaluation_cases import Call, read_cases
-from toolaware.testing.evaluation_report import Row
+from toolaware.testing.evaluation.cases import Call, read_cases
+from toolaware.testing.evaluation.report import Row
+from toolaware.testing.evaluation.run import run_cases
 
 SIZE, SEED = 150, 0
 RUNS = ("baseline", "full", "fast")

@@ -13,8 +13,10 @@ from toolaware import background
 from toolaware.dto import AuditEvent, TurnSummary
 from toolaware.errors import innermost
 from toolaware.logs import log
+from toolaware.plain import normalise
 from toolaware.store import Store
-from toolaware.tools.results import normalise
+
+__all__ = ["Tracer"]
 
 SpanKind = Literal["turn", "phase", "model", "tool"]
 

@@ -4,8 +4,8 @@ from typing import Any
 
 from toolaware.dto import Conversation, Message, PlanStep, StoredMessage, TurnResult, User
 from toolaware.errors import UnknownConversation
+from toolaware.plain import as_json, cut
 from toolaware.store import TurnFilter
-from toolaware.tools.results import as_json, cut
 from toolaware.turn.inputs import Refusal, as_user, is_id
 from toolaware.turn.journal import SUMMARY_LEAD, Inputs, Recalled
 from toolaware.turn.references import references

@@ -3,6 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+__all__ = [
+    "ConfigError", "EngineUnavailable", "ModelError", "NotReplayable", "OutcomeUnknown", "ScriptError",
+    "StoreUnavailable", "ToolError", "UnknownConversation", "UnknownTurn",
+]  # fmt: skip
+
 
 class ConfigError(Exception):
     """The program is set up wrongly. The message names the remedy."""

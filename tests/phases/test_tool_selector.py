@@ -117,6 +117,14 @@ async def test_a_missing_argument_is_asked_of_the_user_and_not_of_the_model(tool
     assert (codes(turn), calls, phases(llm), turn.error) == (["not_run"], [], ["router", "selector"], None)
 
 
+async def test_a_question_by_code_gives_the_arguments_description():
+    schema = {"properties": {"to_city": {"description": "Where the\n parcel goes."}}, "required": ["to_city"]}
+    turn = await pipeline(scripted(selector=plan(("ship", {}))), [Tool("ship", "", schema, dict)]).run(
+        "Ship it"
+    )
+    assert turn.reply == 'What should "to city" be for ship? (Where the parcel goes)'
+
+
 async def test_while_input_is_needed_only_complete_independent_reads_run(tools, calls):
     steps = [
         ("calendar.listEvents", {}),

@@ -7,7 +7,7 @@ import pytest
 from toolaware import ConfigError, Settings, tool
 from toolaware.errors import ModelError
 from toolaware.testing import FakeLLM, compare, evaluate
-from toolaware.testing.evaluation_report import Evaluation, Row
+from toolaware.testing.evaluation.report import Evaluation, Row
 
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 TOOLS = [{"name": "weather", "parameters": CITY}, {"name": "any"}]

@@ -9,7 +9,7 @@ from toolaware.audit import describe
 from toolaware.dto import ScreenVerdict
 from toolaware.errors import LOUD
 from toolaware.guards.screens import Block, Flag, Screen
-from toolaware.tools.results import normalise
+from toolaware.plain import normalise
 from toolaware.turn.inputs import Refusal
 from toolaware.turn.state import TurnState
 

@@ -22,7 +22,7 @@ from toolaware.dto import (
 )
 from toolaware.dto.base import valid_text
 from toolaware.errors import StoreUnavailable
-from toolaware.tools.results import as_json, cut, normalise
+from toolaware.plain import as_json, cut, normalise
 from toolaware.turn import notices, trust
 from toolaware.turn.journal import Step
 from toolaware.turn.state import TurnState

@@ -7,7 +7,7 @@ from contextlib import suppress
 from toolaware import background
 from toolaware.dto import Event
 from toolaware.errors import StoreUnavailable
-from toolaware.tools.results import as_json
+from toolaware.plain import as_json
 from toolaware.turn.runtime import Runtime
 from toolaware.turn.state import TurnState
 

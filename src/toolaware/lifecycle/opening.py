@@ -11,8 +11,8 @@ from toolaware.dto import Agent, Document, StoredMessage, User
 from toolaware.errors import StoreUnavailable
 from toolaware.lifecycle.recall import fingerprint
 from toolaware.llm.port import LLM
+from toolaware.plain import cut, normalise
 from toolaware.store import TurnRecord
-from toolaware.tools.results import cut, normalise
 from toolaware.turn import inputs as read
 from toolaware.turn.inputs import Refusal
 from toolaware.turn.journal import Inputs, Journal

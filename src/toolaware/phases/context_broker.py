@@ -8,7 +8,7 @@ from toolaware.dto import ContextBundle, Message, ToolPreview
 from toolaware.llm.port import LLM
 from toolaware.lru import LRU
 from toolaware.phases import material
-from toolaware.tools.results import cut, normalise, share
+from toolaware.plain import cut, normalise, share
 from toolaware.turn.journal import SUMMARY_LEAD
 from toolaware.turn.turn import Turn
 

@@ -7,7 +7,7 @@ from typing import Protocol
 from toolaware.dto import ContextBundle, OutcomeSummary
 from toolaware.llm.port import LLM
 from toolaware.phases import material
-from toolaware.tools.results import as_json, cut, share
+from toolaware.plain import as_json, cut, share
 from toolaware.turn.turn import Turn
 
 RESULT_CHARS = 8_000

@@ -6,7 +6,7 @@ from typing import Any
 
 from toolaware.dto import ContextBundle, Message, ToolResult
 from toolaware.phases.dates import date_table
-from toolaware.tools.results import as_json, cut, share
+from toolaware.plain import as_json, cut, share
 from toolaware.tools.tool import Tool
 from toolaware.turn.turn import Turn
 

@@ -14,7 +14,7 @@ from toolaware.dto import AuditEvent, RouterDecision
 from toolaware.errors import ModelError, ScriptError
 from toolaware.llm.port import LLMReply, LLMRequest, ToolCall
 from toolaware.testing.recording import Recording
-from toolaware.testing.replay_script import Call, Script
+from toolaware.testing.replaying.script import Call, Script
 from toolaware.turn.model_calls import CHARS_PER_TOKEN, is_retryable
 from toolaware.turn.parsing import Unreadable, read_dto, read_plan
 

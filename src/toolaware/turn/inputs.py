@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 from toolaware.dto import Agent, Document, Message, TurnError, User
 from toolaware.dto.base import valid_text
 from toolaware.errors import ConfigError
-from toolaware.tools.results import as_json, cut, normalise
+from toolaware.plain import as_json, cut, normalise
 
 MAX_MESSAGE_CHARS = 100_000
 MAX_ID_CHARS = 200

@@ -14,7 +14,7 @@ from toolaware.audit import describe
 from toolaware.dto import ErrorCode
 from toolaware.errors import OutcomeUnknown, ScriptError, ToolError
 from toolaware.lru import LRU
-from toolaware.tools.results import SMALL_CHARS, as_json, is_small, normalise
+from toolaware.plain import SMALL_CHARS, as_json, is_small, normalise
 from toolaware.tools.tool import Tool
 from toolaware.turn.retries import Again, retrying
 from toolaware.turn.state import TurnState

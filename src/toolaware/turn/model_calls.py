@@ -12,7 +12,7 @@ from toolaware.dto import PhaseUsage
 from toolaware.dto.base import valid_text
 from toolaware.errors import LOUD, ConfigError, ModelError
 from toolaware.llm.port import LLM, LLMReply, LLMRequest, PromptMessage
-from toolaware.tools.results import as_json, normalise
+from toolaware.plain import as_json, normalise
 from toolaware.turn.models import NO_MODEL, label, price
 from toolaware.turn.notices import code_of
 from toolaware.turn.parsing import Thinking

@@ -44,13 +44,9 @@ _UNSEEN = re.compile(
 
 
 def code_of(error: BaseException, otherwise: str) -> str:
-    return (
-        error.code
-        if isinstance(error, ModelError)
-        else "timeout"
-        if isinstance(error, TimeoutError)
-        else otherwise
-    )
+    if isinstance(error, ModelError):
+        return error.code
+    return "timeout" if isinstance(error, TimeoutError) else otherwise
 
 
 def fallback(phase: str, code: str) -> str:

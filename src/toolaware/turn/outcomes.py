@@ -5,7 +5,8 @@ from typing import Any
 
 from toolaware.audit import describe
 from toolaware.dto import Citation, ErrorCode, ToolResult
-from toolaware.tools.results import as_json, cut, mask, normalise
+from toolaware.plain import as_json, cut, normalise
+from toolaware.tools.masks import mask
 from toolaware.tools.tool import Tool
 from toolaware.turn.invoke import Outcome
 from toolaware.turn.journal import Step

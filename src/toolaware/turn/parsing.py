@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from toolaware.dto import InputNeeded, PlanStep, ToolPlan
 from toolaware.llm.port import ASK_USER, REPLAN, LLMReply
-from toolaware.tools.results import normalise
+from toolaware.plain import normalise
 from toolaware.tools.schema import location
 
 M = TypeVar("M", bound=BaseModel)

@@ -1,11 +1,12 @@
 """Judging a plan, and taking it into the turn."""
 
 import re
+import textwrap
 from collections.abc import Iterator
 from typing import Any
 
 from toolaware.dto import InputNeeded, PlanStep, ToolPlan
-from toolaware.tools.results import cut, normalise
+from toolaware.plain import cut, normalise
 from toolaware.tools.schema import Problem
 from toolaware.tools.tool import Tool
 from toolaware.turn import trust
@@ -94,7 +95,8 @@ class Plans:
                 held[step.id] = "It needs a value from the user."
             elif tool and (not tool.read_only or any(references(step.args, held))):
                 held[step.id] = "It waits until the user has answered."
-        plan = plan.model_copy(update={"inputs_needed": [_with_question(need) for need in needs]})
+        asking = [_with_question(need, await self._toolbox.get(need.tool_id)) for need in needs]
+        plan = plan.model_copy(update={"inputs_needed": asking})
         exposure = trust.exposure(journal)
         journal.steps += [
             Step(plan=step.model_copy(deep=True), round=len(journal.plans), exposure=exposure)
@@ -104,11 +106,14 @@ class Plans:
         return plan, held
 
 
-def _with_question(need: InputNeeded) -> InputNeeded:
+def _with_question(need: InputNeeded, tool: Tool | None) -> InputNeeded:
     if need.question.strip():
         return need
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", need.arg).lower()
     question = f'What should "{words}" be for {need.tool_id}?' if words else "Could you give me more detail?"
+    schema = tool.parameters["properties"].get(need.arg) if tool else None
+    if isinstance(schema, dict) and (about := " ".join(str(schema.get("description", "")).split())):
+        question += f" ({textwrap.shorten(about, 200, placeholder='…').rstrip('.')})"
     return need.model_copy(update={"question": question})
 
 

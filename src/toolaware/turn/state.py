@@ -14,11 +14,11 @@ from toolaware.dto.base import SecretFilter, valid_text
 from toolaware.dto.result import EventType
 from toolaware.errors import ConfigError, ModelError, StoreUnavailable
 from toolaware.logs import enabled, log
+from toolaware.plain import SMALL_CHARS, as_json, normalise
 from toolaware.redaction.spans import PLACEHOLDER
 from toolaware.redaction.vault import Vault
 from toolaware.store import TurnRecord
 from toolaware.tools.context import ToolContext
-from toolaware.tools.results import SMALL_CHARS, as_json, normalise
 from toolaware.turn.inputs import Refusal
 from toolaware.turn.journal import JOURNAL_VERSION, Journal, Step
 from toolaware.turn.lease import Lease

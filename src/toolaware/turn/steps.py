@@ -10,7 +10,7 @@ from toolaware.audit import describe
 from toolaware.dto import ErrorCode, ToolPlan, ToolResult
 from toolaware.errors import LOUD, StoreUnavailable
 from toolaware.guards import PermissionGate
-from toolaware.tools.results import cut
+from toolaware.plain import cut
 from toolaware.tools.tool import Tool
 from toolaware.turn import trust
 from toolaware.turn.invoke import Invocation, Outcome

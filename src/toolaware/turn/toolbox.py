@@ -8,7 +8,7 @@ from typing import Any
 from toolaware.errors import LOUD, ConfigError
 from toolaware.guards.permission_gate import Access, Permission
 from toolaware.llm.port import ToolSpec
-from toolaware.tools.results import as_json, cut
+from toolaware.plain import as_json, cut
 from toolaware.tools.schema import Problem
 from toolaware.tools.shape import shape
 from toolaware.tools.tool import Tool

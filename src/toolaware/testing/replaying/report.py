@@ -9,9 +9,9 @@ from pydantic import computed_field
 
 from toolaware.dto import AuditEvent, TurnResult
 from toolaware.dto.base import DTO
+from toolaware.plain import as_json, cut
 from toolaware.redaction.spans import PLACEHOLDER
-from toolaware.testing.replay_script import is_redacted
-from toolaware.tools.results import as_json, cut
+from toolaware.testing.replaying.script import is_redacted
 
 SHOWN_CHARS = 400
 SHOWN_LINES = 12

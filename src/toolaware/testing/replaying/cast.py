@@ -15,15 +15,15 @@ from toolaware.llm.port import LLM
 from toolaware.phases import LLMSummarizer, SummarizingBroker
 from toolaware.phases.supervisor import Phases
 from toolaware.pipeline import ToolAwarePipeline
+from toolaware.plain import MAX_RESULT_CHARS, normalise
 from toolaware.prompts import Prompts, _built_in
 from toolaware.redaction.spans import PLACEHOLDER
 from toolaware.settings import Settings
 from toolaware.testing.fake_llm import RecordedLLM
-from toolaware.testing.replay_script import Script, is_redacted, never, output_of, reading
-from toolaware.testing.replay_turn import Broker, Limits, Scratch, Stage
+from toolaware.testing.replaying.script import Script, is_redacted, never, output_of, reading
+from toolaware.testing.replaying.turn import Broker, Limits, Scratch, Stage
 from toolaware.tools.context import ToolContext
 from toolaware.tools.registry import ToolRegistry
-from toolaware.tools.results import MAX_RESULT_CHARS, normalise
 from toolaware.tools.tool import Tool
 from toolaware.turn.models import Models
 from toolaware.turn.runtime import Runtime
@@ -55,8 +55,8 @@ def cast(
         if unlisted and "listed" in traits and name not in registry._disabled:
             tools.setdefault(name, tool)
     if unlisted:
-        stage.notes["The pipeline has not listed its sources' tools, so their recorded schemas stood in."] = (
-            None
+        stage.notes.append(
+            "The pipeline has not listed its sources' tools, so their recorded schemas stood in."
         )
     if (stage.alone or unlisted) and any(data["count"] for data in script.all("tools_callable")):
         previewed = output_of(script.events, "broker").get("tool_registry_preview", [])
@@ -184,7 +184,7 @@ def _screen(stage: Stage, screen: Screen, name: str, recorded: list[Block | Flag
         except Exception:
             if not (recorded and (script.start["had_deps"] or script.setup.get("deps_factory"))):
                 raise
-            stage.notes[f"The screen {name} fails with no deps, so its recorded verdict stood."] = None
+            stage.notes.append(f"The screen {name} fails with no deps, so its recorded verdict stood.")
             return recorded[0]
 
     async def judge(_: str, context: ToolContext) -> Any:
@@ -196,7 +196,7 @@ def _screen(stage: Stage, screen: Screen, name: str, recorded: list[Block | Flag
             verdict = await ask(PLACEHOLDER.sub("", message), context)
         if _weight(verdict) >= _weight(before):
             return verdict
-        stage.notes[f"The message holds placeholders, so the recorded verdict of {name} stood."] = None
+        stage.notes.append(f"The message holds placeholders, so the recorded verdict of {name} stood.")
         return before
 
     judge.__name__ = name

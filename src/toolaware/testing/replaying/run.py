@@ -12,12 +12,12 @@ from toolaware.llm.port import LLM
 from toolaware.phases.supervisor import Phases
 from toolaware.pipeline import ToolAwarePipeline
 from toolaware.store import TurnRecord
-from toolaware.testing import replay_report as report
 from toolaware.testing.recording import Recording
-from toolaware.testing.replay_cast import cast
-from toolaware.testing.replay_report import Replay
-from toolaware.testing.replay_script import Script, reading
-from toolaware.testing.replay_turn import ReplayedTurn, Stage, State
+from toolaware.testing.replaying import report
+from toolaware.testing.replaying.cast import cast
+from toolaware.testing.replaying.report import Replay
+from toolaware.testing.replaying.script import Script, reading
+from toolaware.testing.replaying.turn import ReplayedTurn, Stage, State
 from toolaware.turn.inputs import Refusal
 from toolaware.turn.journal import Journal
 from toolaware.turn.runtime import Runtime
@@ -60,7 +60,7 @@ async def replay(
     return Replay(
         differences=compare(recorded[0], report.outcome(events), "".join(script.placeholders)),
         prompt_changes=[change for change in changes if change.recorded and change.replayed],
-        notes=list(stage.notes),
+        notes=list(dict.fromkeys(stage.notes)),
         result=result,
     )
 

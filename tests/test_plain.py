@@ -10,7 +10,8 @@ from pydantic import BaseModel, Field
 
 from tests.support.turns import audit_text, pipeline, scripted
 from toolaware import Tool, TurnResult
-from toolaware.tools.results import mask, share
+from toolaware.plain import share
+from toolaware.tools.masks import mask
 
 
 @dataclasses.dataclass

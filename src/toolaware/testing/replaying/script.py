@@ -11,10 +11,10 @@ from typing import Any
 from toolaware.dto import Agent, AuditEvent, ToolResult, User
 from toolaware.errors import ConfigError, ModelError, NotReplayable
 from toolaware.llm.port import LLMReply, ToolCall
+from toolaware.plain import as_json
 from toolaware.redaction.scanner import DETECTOR_FAILED
 from toolaware.redaction.spans import PLACEHOLDER
 from toolaware.testing.recording import Recording
-from toolaware.tools.results import as_json
 from toolaware.tools.tool import Tool
 from toolaware.turn.inputs import read_documents
 from toolaware.turn.journal import Inputs, Recalled

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from toolaware.dto.base import DTO
 from toolaware.errors import ConfigError
-from toolaware.testing.evaluation_cases import Call
+from toolaware.testing.evaluation.cases import Call
 
 MEASURES = ("route", "tool", "arguments", "no call")
 _Z = 1.959964

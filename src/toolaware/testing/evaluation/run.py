@@ -17,8 +17,8 @@ from toolaware.guards import PermissionGate
 from toolaware.lifecycle.opening import Opening
 from toolaware.phases.supervisor import Supervisor
 from toolaware.pipeline import ToolAwarePipeline
-from toolaware.testing.evaluation_cases import Call, Case, read_cases
-from toolaware.testing.evaluation_report import Evaluation, Row, read_rows
+from toolaware.testing.evaluation.cases import Call, Case, read_cases
+from toolaware.testing.evaluation.report import Evaluation, Row, read_rows
 from toolaware.turn.models import label
 from toolaware.turn.turn import Turn
 

@@ -1,9 +1,9 @@
-"""Turning whatever a tool returns into bounded JSON, and showing it within a budget."""
+"""Turning any value, such as what a tool returns, into bounded JSON, and showing it within a budget."""
 
 import dataclasses
 import json
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date, time, timedelta
 from enum import Enum
 from typing import Any
@@ -11,12 +11,10 @@ from typing import Any
 from pydantic import BaseModel
 
 from toolaware.dto.base import valid_text
-from toolaware.dto.people import names
 
 MAX_RESULT_CHARS = 1_000_000
 MAX_DEPTH = 32
 SMALL_CHARS = 20_000  # more than this is worked on off the event loop
-HIDDEN = "[hidden]"
 TOO_DEEP = f"[cut: nested deeper than {MAX_DEPTH}]"
 
 
@@ -118,38 +116,6 @@ def _text_of(value: object) -> str:
 
 def _excluded(model: BaseModel, name: str) -> bool:
     return bool(getattr(type(model).model_fields.get(name), "exclude", False))
-
-
-def mask(value: Any, masks: Mapping[str, Sequence[str]], roles: Collection[str]) -> Any:
-    """Hide each masked field, at any depth and in any letter case, unless one of its roles is held.
-
-    A dotted name such as `patient.ssn` hides the field only under that parent.
-    """
-    paths = [
-        (*field.casefold().split("."),)
-        for field, allowed in masks.items()
-        if not set(names(allowed)) & set(roles)
-    ]
-
-    def walk(node: Any, above: tuple[str, ...]) -> Any:
-        if isinstance(node, list):
-            return [walk(item, above) for item in node]
-        if isinstance(node, str) and node.lstrip().startswith(("{", "[")):  # JSON that the tool encoded
-            try:
-                decoded = normalise(json.loads(node))[0]
-            except (ValueError, RecursionError):
-                return node
-            masked = walk(decoded, above)
-            return node if masked == decoded else as_json(masked)
-        if not isinstance(node, dict):
-            return node
-        shown = {}
-        for key, item in node.items():
-            here = (*above, *key.casefold().split("."))
-            shown[key] = HIDDEN if any(here[-len(path) :] == path for path in paths) else walk(item, here)
-        return shown
-
-    return walk(value, ()) if paths else value
 
 
 def as_json(value: Any) -> str:

@@ -12,12 +12,12 @@ from toolaware.guards import RateLimiter
 from toolaware.guards.links import addresses
 from toolaware.llm.port import LLM, LLMRequest, ToolSpec
 from toolaware.phases import SummarizingBroker
+from toolaware.plain import as_json
 from toolaware.redaction.spans import PLACEHOLDER
 from toolaware.redaction.values import rewritten
 from toolaware.store import MemoryStore
 from toolaware.testing.fake_llm import RecordedLLM
-from toolaware.testing.replay_script import Script, is_redacted, never, output_of
-from toolaware.tools.results import as_json
+from toolaware.testing.replaying.script import Script, is_redacted, never, output_of
 from toolaware.tools.schema import Problem
 from toolaware.tools.tool import Tool
 from toolaware.turn.invoke import Outcome
@@ -39,7 +39,7 @@ class Stage:
     llm: LLM
     alone: bool
     searches: bool = False  # whether the registry can be searched as it was; else the recorded slices stand
-    notes: dict[str, None] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
     twins: dict[str, str] = field(default_factory=dict)  # for each step that ran, whose outcome it was given
     unknown: set[str] = field(default_factory=set)  # tools of which only the name was recorded
     lacking: str | None = None  # why the replay cannot stand
@@ -57,9 +57,8 @@ class State(TurnState):
         return 3600.0 if isinstance(self.runtime.models.for_phase(None), RecordedLLM) else super()._timeout()
 
     def record(self, kind: str, phase: str | None = None, **data: Any) -> None:
-        self.recorder.add(
-            kind, phase or self.phase, data
-        )  # and no log line, which would pass for a real turn's
+        """With no log line, which would pass for a real turn's."""
+        self.recorder.add(kind, phase or self.phase, data)
 
     def same(self, one: Any, other: Any) -> bool:
         return bool(self.vault.redact(one) == self.vault.redact(other))
@@ -248,7 +247,7 @@ class _Steps(Steps):
         if not stage.alone and not is_redacted(step.args):
             return await super()._check(step, tool)
         if self._gate._check:
-            stage.notes[f"Step {step.id} holds placeholders, so `check` was not asked again."] = None
+            stage.notes.append(f"Step {step.id} holds placeholders, so `check` was not asked again.")
         return self._verdict("check", self._twin(step)).get("verdict") != "refuse"
 
     async def _admit(self, step: Step, tool: Tool) -> None:

@@ -1,0 +1,1 @@
+"""Evaluation: `cases` are read and judged, `run` plans for each, and `report` gives the figures."""

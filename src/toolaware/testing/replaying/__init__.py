@@ -1,0 +1,1 @@
+"""Replay: `script` reads a recording, `cast` and `turn` answer from it, and `run` and `report` compare."""

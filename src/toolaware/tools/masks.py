@@ -1,0 +1,42 @@
+"""Hiding the fields of a result from users who lack a role."""
+
+import json
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from toolaware.dto.people import names
+from toolaware.plain import as_json, normalise
+
+HIDDEN = "[hidden]"
+
+
+def mask(value: Any, masks: Mapping[str, Sequence[str]], roles: Collection[str]) -> Any:
+    """Hide each masked field, at any depth and in any letter case, unless one of its roles is held.
+
+    A dotted name such as `patient.ssn` hides the field only under that parent.
+    """
+    paths = [
+        (*field.casefold().split("."),)
+        for field, allowed in masks.items()
+        if not set(names(allowed)) & set(roles)
+    ]
+
+    def walk(node: Any, above: tuple[str, ...]) -> Any:
+        if isinstance(node, list):
+            return [walk(item, above) for item in node]
+        if isinstance(node, str) and node.lstrip().startswith(("{", "[")):  # JSON that the tool encoded
+            try:
+                decoded = normalise(json.loads(node))[0]
+            except (ValueError, RecursionError):
+                return node
+            masked = walk(decoded, above)
+            return node if masked == decoded else as_json(masked)
+        if not isinstance(node, dict):
+            return node
+        shown = {}
+        for key, item in node.items():
+            here = (*above, *key.casefold().split("."))
+            shown[key] = HIDDEN if any(here[-len(path) :] == path for path in paths) else walk(item, here)
+        return shown
+
+    return walk(value, ()) if paths else value
