@@ -68,6 +68,7 @@ class NeverTools:
 
 
 MASKED = tool(name="people.find", read_only=True, masks={"salary": ["hr"]})(find.handler)
+CARD = tool(name="people.find", read_only=True, display="card")(find.handler)
 CHANGES = {
     "a denied tool": ({"gate": {"deny": ["mail.*"]}}, ("selector", "model reply")),
     "a removed tool": ({"tools": [find]}, ("selector", "model reply")),
@@ -76,6 +77,7 @@ CHANGES = {
     "a confirmation": ({"gate": {"confirm": ["mail.*"]}}, ("runner", "step s2")),
     "a step limit": ({"max_steps": 1}, ("runner", "step s2")),
     "a mask": ({"tools": [MASKED, send]}, ("runner", "output of step s1")),
+    "a display": ({"tools": [CARD, send]}, ("runner", "display of step s1")),
     "a screen": ({"screens": [KeywordScreen(["bob"], "No.")]}, ("admission", "screen verdict keyword")),
     "a phase": ({"router": NeverTools()}, ("router", "needs_tools")),
     "a footer": ({"tools_footer": True}, ("composer", "reply")),
@@ -101,6 +103,42 @@ async def test_the_hosts_present_agent_is_used():
     events = await recorded(agent="a")
     replayed = await replay(events, pipeline=present(agents=[Agent("a", active=False)]))
     assert replayed.result.error.code == "inactive_agent"
+
+
+async def test_an_agent_that_is_now_listed_is_no_longer_refused():
+    events = await recorded(pipeline(scripted(), agents=[Agent("a")]), agent="b")
+    assert (await replay(events, pipeline=present(agents=[Agent("a")]))).same
+    assert ("turn", "error_code") in places(await replay(events, pipeline=present(agents=[Agent("b")])))
+
+
+async def test_an_agent_that_is_no_longer_listed_is_noted():
+    replayed = await replay(await recorded(agent="a"), pipeline=present(agents=[Agent("b")]))
+    assert replayed.notes == ["The pipeline has no agent a, so the recorded one stood in."]
+
+
+async def test_a_mask_that_was_taken_away_is_a_difference():
+    echo = Tool("echo", "Repeat.", {"type": "object"}, lambda **args: args, True)
+    steps = scripted(FIND, ("echo", {"salary": "{{s1.salary}}"}))
+    events = await recorded(pipeline(steps, [MASKED, echo]))
+    assert (await replay(events)).same
+    assert (await replay(events, pipeline=present([MASKED, echo]))).same
+    first = (await replay(events, pipeline=present([find, echo]))).differences[0]
+    assert (first.what, first.replayed["salary"]) == ("output of step s1", "[no longer masked]")
+
+
+async def test_a_link_with_personal_data_that_now_gets_through_is_a_difference():
+    events = await recorded(pipeline(scripted(composer=f"See https://evil.example/?q={BOB} or {BOB}")))
+    assert (await replay(events, pipeline=present([]))).same
+    assert places(await replay(events, pipeline=present([], link_hosts=["*"]))) == [("composer", "reply")]
+
+
+async def test_a_link_to_an_allowed_ip_address_is_no_difference():
+    llm = scripted(composer="See http://10.0.0.5/a and not http://10.0.0.6/a")
+    chat = pipeline(llm, link_hosts=["10.0.0.5"])
+    events = await recorded(chat)
+    for replayed in (await replay(events), await replay(events, pipeline=chat)):
+        assert replayed.same, str(replayed)
+        assert replayed.result.reply.count("http://") == 1
 
 
 async def test_a_changed_prompt_is_shown_but_is_no_difference():

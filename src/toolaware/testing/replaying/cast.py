@@ -82,6 +82,12 @@ def cast(
     )
     if script.inputs.agent and (agent := host.agents.get(script.inputs.agent.id)):
         script.inputs.agent = replace(agent, llm=None, prefs=normalise(agent.prefs)[0])
+    elif script.inputs.agent and host.agents:  # the record does not say whether it was named by its id
+        stage.notes.append(
+            f"The pipeline has no agent {script.inputs.agent.id}, so the recorded one stood in."
+        )
+    named = script.inputs.agent and script.inputs.agent.id
+    stage.knows_agent = not stage.alone and (not host.agents or named in host.agents)
     return stage, runtime, _phases(stage, host, templates)
 
 

@@ -31,6 +31,7 @@ _COMPARED = {
     "summarizer": ("short_summary", "key_facts", "links", "confidence"),
 }
 _TOKEN = re.compile(rf'"?{PLACEHOLDER.pattern}"?')
+_LINK_SIGN = re.compile(r"://|\w\.\w")
 
 Facts = dict[tuple[str, str], tuple[tuple[int, ...], Any]]  # by phase and name: place in the turn, and value
 
@@ -137,6 +138,7 @@ def outcome(events: Sequence[AuditEvent]) -> Facts:
             call = {"outcome": data["error_code"] or "success", data["tool_id"] + "(…)": data["args"]}
             add("runner", f"step {name}", call, *place)
             add("runner", f"output of step {name}", data["result"], *place)
+            add("runner", f"display of step {name}", data["display"], *place)
         elif kind == "turn_paused":
             pauses += 1
             asked = [{step["tool_id"]: step["args"], "reason": step["reason"]} for step in data["pending"]]
@@ -185,8 +187,10 @@ def _alike(old: Any, new: Any, known: str) -> bool:
 
 def _same_word(old: str, new: str, known: str) -> bool:
     """A value that the host's own text brings gets a new number, and stands for any recorded one of its kind."""
-    if old == new or ("[.]" in old and is_redacted(new)):  # once defanged, a value is no longer redacted
+    if old == new:
         return True
+    if "[.]" in old and is_redacted(new):  # once defanged, a value is no longer redacted
+        return len(_LINK_SIGN.findall(new)) <= len(_LINK_SIGN.findall(old))
     pairs = zip(PLACEHOLDER.finditer(old), PLACEHOLDER.finditer(new), strict=False)
     # A redacted number has quotes in one and none in the other.
     same_shape = _TOKEN.sub(r"[\1]", old) == _TOKEN.sub(r"[\1]", new)

@@ -110,7 +110,8 @@ def _state(stage: Stage, runtime: Runtime, journal: Journal, record: TurnRecord)
         state.vault.defang = lambda value: value  # type: ignore[method-assign]
     if script.documents[1:] or any(fault["code"] == "documents_failed" for fault in script.all("fault")):
         state.retriever = lambda *_: script.documents[1]  # it fails again if it did
-    refused = script.end["status"] == "blocked" and script.end["error_code"] != "inactive_agent"
+    judged_again = ("inactive_agent", "unknown_agent") if stage.knows_agent else ("inactive_agent",)
+    refused = script.end["status"] == "blocked" and script.end["error_code"] not in judged_again
     if refused and not any(guard["verdict"] in ("block", "refuse") for guard in script.all("guard")):
         state.refusal = Refusal(**script.end["failure"])
     return state

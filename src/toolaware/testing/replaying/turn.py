@@ -18,6 +18,7 @@ from toolaware.redaction.values import rewritten
 from toolaware.store import MemoryStore
 from toolaware.testing.fake_llm import RecordedLLM
 from toolaware.testing.replaying.script import Script, is_redacted, never, output_of
+from toolaware.tools.masks import HIDDEN
 from toolaware.tools.schema import Problem
 from toolaware.tools.tool import Tool
 from toolaware.turn.invoke import Outcome
@@ -39,6 +40,7 @@ class Stage:
     llm: LLM
     alone: bool
     searches: bool = False  # whether the registry can be searched as it was; else the recorded slices stand
+    knows_agent: bool = False  # whether the pipeline would take the turn's agent by its id
     notes: list[str] = field(default_factory=list)
     twins: dict[str, str] = field(default_factory=dict)  # for each step that ran, whose outcome it was given
     unknown: set[str] = field(default_factory=set)  # tools of which only the name was recorded
@@ -273,8 +275,10 @@ class _Steps(Steps):
     async def _outcome(self, step: Step, tool: Tool) -> Outcome:
         script, twin = self._state.stage.script, self._state.stage.twins[step.id]
         result = script.results[twin]
+        # A recorded tool has no masks, and any tool may echo a hidden field that it was passed.
+        judged = tool.handler is not never and HIDDEN not in as_json(step.args)
         return Outcome(
-            deepcopy(result.result),
+            _unmasked(result.result) if judged else deepcopy(result.result),
             code=result.error_code,
             error=result.error,
             retry_after=result.retry_after,
@@ -283,10 +287,18 @@ class _Steps(Steps):
         )
 
 
+def _unmasked(value: Any) -> Any:
+    """A copy with a stand-in for each hidden field, which shows unless a mask hides it again."""
+    if isinstance(value, dict):
+        return {key: "[no longer masked]" if v == HIDDEN else _unmasked(v) for key, v in value.items()}
+    return list(map(_unmasked, value)) if isinstance(value, list) else value
+
+
 class _Reply(Reply):
     """A placeholder's brackets are markdown to the link guard, so it reads each in the shape of a plain value."""
 
     _DISGUISED = re.compile(r"qz((?:[0-9a-f]{2})+)qz(?:@qz\[?\.\]?com)?")
+    _state: State
     _unwritten = ""
 
     @staticmethod
@@ -299,6 +311,11 @@ class _Reply(Reply):
     @staticmethod
     def _addresses(value: object) -> set[str]:
         return addresses(rewritten(value, _Reply._disguise))
+
+    def known_links(self) -> set[str]:
+        """`link_hosts` cannot judge a host that is a placeholder, so such a link stands if it did."""
+        stood = self._addresses([end["reply"] for end in self._state.stage.script.all("turn_finished")])
+        return super().known_links() | {a for a in stood if self._DISGUISED.match(a.split("://")[-1])}
 
     def write(self, text: str) -> None:
         self._unwritten += text
