@@ -102,6 +102,11 @@ def test_each_way_to_name_a_pipeline(cli, monkeypatch, target):
     assert "a module's own print" in done.stderr
 
 
+def test_a_pipelines_file_may_have_an_upper_case_suffix(cli):
+    Path("SHOP.PY").write_text(APP, "utf-8-sig", newline="\r\n")
+    assert "ping" in cli("tools", "list", "-p", "SHOP.PY").stdout
+
+
 @pytest.mark.parametrize(
     ("line", "code", "words"),
     [

@@ -6,9 +6,12 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
+from fastapi.testclient import TestClient
 
 from tests.support.turns import KEY, Clock, scripted
+from toolaware import Agent
 from toolaware.guards import KeywordScreen
+from toolaware.integrations.viewer import viewer_app
 from toolaware.llm import ModelError
 
 STORE = "sqlite:///turns.db"
@@ -117,6 +120,39 @@ def test_a_turn_replays_from_the_store_or_a_file_and_no_tool_runs(cli, host, rec
     host.build(gate={"deny": ["mail.send"]})
     done = cli("replay", turn, "-p", "host")
     assert (done.exit_code, "replayed: 'degraded'" in done.stdout, host.outbox) == (1, True, ["bob"])
+
+
+def test_an_export_to_standard_output_is_indented_as_the_file_is(cli, record):
+    turn = record()
+    cli("audit", "export", turn, "-o", "turn.json")
+    assert (
+        cli("audit", "export", turn).stdout.splitlines()[:9] == Path("turn.json").read_text().splitlines()[:9]
+    )
+
+
+def test_a_replay_from_a_pipelines_own_store_loads_its_code_once(cli, host, record, monkeypatch):
+    turn = record()
+    monkeypatch.delenv("TOOL_AWARE_STORE")
+    Path("shop.py").write_text(f"import host\nprint('loaded')\npipeline = host.build(store={STORE!r})")
+    done = cli("replay", turn, "-p", "shop.py")
+    assert (done.exit_code, done.stderr.count("loaded")) == (0, 1)
+
+
+def test_a_record_with_a_lone_surrogate_is_exported_and_served(cli, host):
+    with host.build(store=STORE) as app:
+        turn = app.run_sync("Hi", agent=Agent("a", "half an emoji: \ud83d")).correlation_id
+        client = TestClient(viewer_app(app, token="t" * 16), headers={"Authorization": "Bearer " + "t" * 16})
+        assert client.get("/api/turn/", params={"correlation_id": turn}).status_code == 200
+    assert cli("audit", "export", turn, "-s", STORE, "-o", "turn.json").exit_code == 0
+    assert cli("replay", "turn.json").exit_code == 0
+
+
+@pytest.mark.parametrize("name", ["what?.db", "a%20b.db", "a #1.db"])
+def test_a_stores_path_is_not_read_as_a_url(cli, host, name):
+    host.build()
+    cli("chat", "-p", "host", "-s", name, typed="Hi\n")
+    assert Path(name).exists()
+    assert "completed" in cli("audit", "list", "-s", name).stdout
 
 
 def test_a_file_that_cannot_be_written_or_replayed_is_named(cli, record):

@@ -29,6 +29,12 @@ def test_it_remembers_earlier_turns_and_prints_each_id(cli, host):
     assert re.search(f"turn +{second}.*message +Who am I", done.stdout, re.DOTALL)
 
 
+def test_a_byte_order_mark_in_piped_input_is_no_message(cli, host):
+    host.build(*REPLY)
+    done = cli("chat", "-p", "host", typed="\r\nReply\r\ny\r\n".encode("utf-8-sig"))
+    assert (done.stdout.count("correlation_id"), host.outbox) == (1, ["a stranger"])
+
+
 @pytest.mark.parametrize(("answer", "sent"), [("y\n", ["a stranger"]), ("no\n", []), ("\n", []), ("", [])])
 def test_a_write_runs_only_after_a_yes(cli, host, answer, sent):
     host.build(*REPLY)

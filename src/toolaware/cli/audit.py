@@ -9,7 +9,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from toolaware import AuditEvent, ConfigError, UnknownTurn
+from toolaware import AuditEvent, ConfigError, ToolAwarePipeline, UnknownTurn
 from toolaware.cli import options, story, terminal
 from toolaware.cli.loading import is_mcp_json, opened, recorded
 from toolaware.cli.running import NO, wait
@@ -90,7 +90,7 @@ def export(
     if output:
         recording.save(output)
     else:
-        terminal.emit(json.loads(recording.to_json()))
+        terminal.emit(json.loads(recording.to_json()), indent=1)
 
 
 def prune(
@@ -128,9 +128,11 @@ def replay(
     from toolaware import testing
 
     is_file = turn.lower().endswith(".json") or os.path.isfile(turn)
-    source = Path(turn) if is_file else _events(turn, target, store)
     code = target if target and not is_mcp_json(target) else None
-    with opened(code) as pipeline:
+    # Where the pipeline's own store has the turn, the user's code is still loaded only once.
+    source = Path(turn) if is_file else _events(turn, target, store) if store or not code else None
+    with opened(code) if source else recorded(code, None) as pipeline:
+        source = source or _audit(pipeline, turn)
         outcome = wait(
             testing.replay(source, pipeline=pipeline if code else None, llm=model, prompts=prompts)
         )
@@ -143,8 +145,11 @@ def replay(
 
 def _events(correlation_id: str, target: str | None, store: str | None) -> list[AuditEvent]:
     with recorded(target, store) as pipeline:
-        events = wait(pipeline.audit(correlation_id.strip()))
-    if not events:
+        return _audit(pipeline, correlation_id)
+
+
+def _audit(pipeline: ToolAwarePipeline, correlation_id: str) -> list[AuditEvent]:
+    if not (events := wait(pipeline.audit(correlation_id.strip()))):
         raise UnknownTurn(
             f"This store has no turn {correlation_id!r}. `toolaware audit list` shows those it has."
         )

@@ -13,6 +13,7 @@ import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
+from importlib.machinery import SourceFileLoader
 from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
@@ -102,7 +103,11 @@ def recorded(target: str | None, store: str | None) -> Iterator[ToolAwarePipelin
 
 
 def _url(store: str) -> str:
-    return store if ":/" in store or store.startswith("sqlite:") else f"sqlite:///{store}"
+    if ":/" in store or store.startswith("sqlite:"):
+        return store
+    with needs_extra("sql", "A store in a database"):
+        import sqlalchemy as sa
+    return sa.URL.create("sqlite", database=store).render_as_string()  # a path may hold ? or %
 
 
 def _must_exist(url: str) -> None:
@@ -139,7 +144,7 @@ async def _offering(servers: Sequence[MCPServer]) -> dict[str, Any]:
 
 
 def _imported(target: str) -> ToolAwarePipeline:
-    whole = ":" not in target or target.endswith(".py")
+    whole = ":" not in target or target.lower().endswith(".py")
     place, name = (target, "pipeline") if whole else target.rsplit(":", 1)
     try:
         module = _module(place)
@@ -164,13 +169,15 @@ def _imported(target: str) -> ToolAwarePipeline:
 
 def _module(place: str) -> ModuleType:
     """As `python -m` and `python file.py` do, this looks in the current folder or beside the file."""
-    if not place.endswith(".py"):
+    if not place.lower().endswith(".py"):
         sys.path.insert(0, os.getcwd())
         return importlib.import_module(place)
     path = Path(os.path.expanduser(place)).absolute()
     sys.path.insert(0, str(path.parent))
-    spec = importlib.util.spec_from_file_location(path.stem, path)
-    assert spec and spec.loader, "every .py path has a loader"
+    spec = importlib.util.spec_from_file_location(
+        path.stem, path, loader=SourceFileLoader(path.stem, str(path))
+    )
+    assert spec and spec.loader, "it was given its loader"
     module = importlib.util.module_from_spec(spec)
     sys.modules.setdefault(path.stem, module)
     spec.loader.exec_module(module)

@@ -96,7 +96,7 @@ def ask(prompt: str) -> str | None:
     global _mid_line
     end_line()
     write(prompt, "bold")
-    line = sys.stdin.readline()
+    line = sys.stdin.readline().removeprefix("\ufeff")  # a file that is piped in may have a BOM
     if line.endswith("\n") and interactive():
         _mid_line = False
     else:  # no terminal echoed it
@@ -108,9 +108,9 @@ def interactive() -> bool:
     return sys.stdin.isatty()
 
 
-def emit(value: Any) -> None:
-    """JSON on standard output: ASCII, and one line unless a person is reading."""
-    print(json.dumps(value, indent=2 if _data.isatty() else None), file=_data, flush=True)
+def emit(value: Any, indent: int | None = None) -> None:
+    """JSON on standard output: ASCII, and by default one line unless a person is reading."""
+    print(json.dumps(value, indent=2 if _data.isatty() else indent), file=_data, flush=True)
 
 
 def short(text: str, limit: int) -> str:

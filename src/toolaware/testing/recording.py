@@ -16,7 +16,7 @@ from toolaware.tools.schema import location
 FORMAT, VERSION = "toolaware-recording", 1
 MAX_BYTES = 50_000_000
 
-_AGAIN = "Export the turn again with Recording.from_audit(events).save(path)."
+_AGAIN = "Export the turn again, with `toolaware audit export` or Recording.from_audit(events).save(path)."
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,8 @@ class Recording:
     def to_json(self) -> str:
         events = [event.model_dump(mode="json") for event in self.events]
         content = {"format": FORMAT, "version": VERSION, "events": events}
-        return json.dumps(content, ensure_ascii=False, indent=1) + "\n"
+        text = json.dumps(content, ensure_ascii=False, indent=1) + "\n"
+        return text.encode(errors="backslashreplace").decode()  # a lone surrogate becomes its JSON escape
 
     def save(self, path: str | os.PathLike[str]) -> None:
         try:

@@ -1,5 +1,6 @@
 """The page, its data, and who may read them."""
 
+import json
 import re
 import secrets
 from collections.abc import Callable
@@ -8,7 +9,6 @@ from importlib.resources import files
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
-from fastapi.responses import JSONResponse
 from pydantic import AwareDatetime, BaseModel, Field
 
 from toolaware import ConfigError, ToolAwarePipeline, UnknownTurn, User
@@ -123,13 +123,18 @@ def _inspector(
         except ValueError as error:
             raise Problem(422, "invalid_request", str(error)) from None
         rows = [turn.model_dump(mode="json") for turn in found.turns]
-        return JSONResponse({"turns": rows, "cursor": found.cursor}, headers=_HEADERS)
+        return _json({"turns": rows, "cursor": found.cursor})
 
     @router.get("/api/turn/")  # an id may hold slashes and dots, which a path would lose
     async def turn(correlation_id: str, who: User | None = me) -> Response:
         if not (events := await pipeline.audit(correlation_id, viewer=who)):
             raise UnknownTurn
         record = [event.model_dump(mode="json") for event in events]
-        return JSONResponse({"events": record, "spans": list(map(vars, waterfall(events)))}, headers=_HEADERS)
+        return _json({"events": record, "spans": list(map(vars, waterfall(events)))})
 
     return router
+
+
+def _json(content: Any) -> Response:
+    """In ASCII, since a record may hold a lone surrogate, which UTF-8 cannot."""
+    return Response(json.dumps(content), headers=_HEADERS, media_type="application/json")
