@@ -28,3 +28,10 @@ def test_check_names_a_fault_and_does_not_pass_an_empty_folder(cli):
     Path("final_composer.j2").write_text("{{ user_mesage }}")
     done = cli("prompts", "check", ".")
     assert (done.exit_code, "Did you mean `user_message`?" in done.stdout) == (1, True)
+
+
+def test_copy_does_not_shadow_an_edit_whose_suffix_is_in_upper_case(cli):
+    Path("mine").mkdir()
+    Path("mine/final_composer.J2").write_text("Be brief.")
+    assert "kept      mine/final_composer.J2" in cli("prompts", "copy", "mine").stdout
+    assert "templates: final_composer." in cli("prompts", "check", "mine").stdout

@@ -21,9 +21,9 @@ def copy(
     A file that is there and differs is kept, and named.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    outcomes = {}
+    outcomes, there = {}, {file.stem + file.suffix.lower(): file for file in folder.iterdir()}
     for template in sorted(built_in_folder().glob("*.j2")):
-        file, text = folder / template.name, template.read_text("utf-8")
+        file, text = there.get(template.name, folder / template.name), template.read_text("utf-8")
         if not file.exists():
             outcome = "copied"
         elif file.read_text("utf-8-sig", "replace") == text:
