@@ -11,6 +11,7 @@ from pathlib import Path
 
 import httpx2
 import pytest
+from fastapi.testclient import TestClient
 
 from tests.support.temporal import Temporal, outcome
 from tests.support.turns import KEY, pipeline, scripted
@@ -95,3 +96,14 @@ def build():
             assert engine.task_queue in line
             async with pipeline(scripted(), store=store, secret_key=KEY, engine=engine) as app:
                 assert (await outcome(app, await app.submit("Hi", user="ada"))).reply == "From the worker."
+
+
+def test_a_model_in_the_environment_is_enough_for_a_chat(cli, monkeypatch):
+    statuses = []
+
+    async def serve(server, sockets):
+        statuses.append(TestClient(server.config.app).get("/api/chat/tools/").status_code)
+
+    monkeypatch.setattr("uvicorn.Server.serve", serve)
+    monkeypatch.setenv("TOOL_AWARE_MODEL", "ollama:never-called")
+    assert (cli("serve", "--port", 0, "--no-open").exit_code, statuses) == (0, [401])

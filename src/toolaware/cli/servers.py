@@ -15,7 +15,7 @@ from urllib.parse import quote
 
 from typer import Option
 
-from toolaware import ConfigError, User
+from toolaware import ConfigError, Settings, User
 from toolaware.cli import options, terminal
 from toolaware.cli.loading import opened, recorded, required
 from toolaware.cli.running import log, wait
@@ -43,10 +43,8 @@ def serve(
         from toolaware.integrations.viewer import viewer_app
     import webbrowser
 
-    token, chat = (
-        os.environ.get("TOOL_AWARE_VIEWER_TOKEN") or secrets.token_urlsafe(32),
-        bool(target or model),
-    )
+    token = os.environ.get("TOOL_AWARE_VIEWER_TOKEN") or secrets.token_urlsafe(32)
+    chat = bool(target or model or (not store and Settings().model))
     opening = (
         opened(target, store=store, llm=model, prompts=prompts, thinks=True)
         if chat
