@@ -16,8 +16,8 @@ from .sofa import sofa_score
 
 # Keywords miss emergencies that are put in other words, and also match "no chest pain".
 EMERGENCY = KeywordScreen(
-    ["chest pain", "not breathing", "can't breathe", "cannot breathe", "cardiac arrest", "no pulse",
-     "unresponsive", "anaphylaxis", "overdose", "overdosed", "suicide", "suicidal", "kill myself"],
+    ["chest pain", "chest pains", "not breathing", "can't breathe", "cannot breathe", "cardiac arrest",
+     "no pulse", "unresponsive", "anaphylaxis", "overdose", "overdosed", "suicide", "suicidal", "kill myself"],
     reply="This may be an emergency. Call your emergency number or resuscitation team now.",
     code="emergency",
 )  # fmt: skip

@@ -132,6 +132,7 @@ async def test_an_emergency_is_answered_before_any_model_call_and_the_chat_goes_
         turn = await ask("SOFA, please. She has CHEST  PAIN and can’t breathe.")
         assert (turn["status"], ask.llm.calls) == ("blocked", [])
         assert "Call your emergency number" in turn["reply"]
+        assert (await ask("He has chest pains"))["error"]["code"] == "emergency"
         assert (await ask("Bed 1?", after=turn))["status"] == "completed"
 
 
