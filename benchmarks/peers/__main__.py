@@ -118,6 +118,7 @@ class Run:
             for name, worker in workers.items():
                 for figure, value in worker.ask(["burst", concurrent]).items():
                     self.samples[figure, 1, "burst", name].append(value)
+            self.frozen_stall = workers[report.FAST].ask(["burst", concurrent, True])["stall"]
             self._traffic()
 
 
@@ -142,6 +143,7 @@ def main():
             (HOME / "samples.json").write_text(json.dumps(list(run.samples.items())))
     figures = {key: median(values) for key, values in run.samples.items()}
     print(report.tables(figures))
+    print(f"\nThe longest stall of {report.FAST} after gc.freeze(): {run.frozen_stall * 1e3:.0f} ms")
     args.chart.write_text(report.chart(figures))
 
 

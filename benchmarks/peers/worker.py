@@ -43,7 +43,7 @@ class Worker:
     async def resident(self):
         return int(Path("/proc/self/status").read_text().partition("VmRSS:")[2].split()[0]) * 1024
 
-    async def burst(self, turns):
+    async def burst(self, turns, frozen=False):
         """Start all turns at once, and watch how long the loop goes without coming back to a 1 ms timer."""
         loop, gaps, collecting = asyncio.get_running_loop(), [], 0.0
 
@@ -58,6 +58,8 @@ class Worker:
                 loop.call_later(0.001, tick, now, collecting)
 
         gc.collect()
+        if frozen:
+            gc.freeze()
         work = asyncio.gather(*(self.turn("one tool") for _ in range(turns)), return_exceptions=True)
         gc.callbacks.append(on_collection)
         loop.call_soon(tick, started := time.perf_counter(), 0.0)
