@@ -12,7 +12,7 @@ import pytest
 from huggingface_hub import constants
 from safetensors.numpy import load_file, save_file
 
-from toolaware import Settings, ToolAwarePipeline
+from toolaware import RouterDecision, Settings, ToolAwarePipeline
 from toolaware.errors import ConfigError, ModelError
 from toolaware.guards import PermissionGate
 from toolaware.llm import LocalLLM
@@ -20,6 +20,8 @@ from toolaware.llm.local import calls, files
 from toolaware.llm.local.engine import Chat, Engine
 from toolaware.llm.local.writer import Writer
 from toolaware.llm.port import ASK_USER, REPLAN, LLMRequest, PromptMessage, ToolSpec
+from toolaware.phases import LLMToolSelector, SummarizingBroker
+from toolaware.testing import make_turn
 from toolaware.tools import Tool
 
 WIDTH, HEADS, SPECIAL = 64, 2, ["<|im_start|>", "<|im_end|>"]
@@ -291,6 +293,21 @@ async def test_with_no_call_to_make_it_writes_a_reply_only_if_it_may(
     assert (reply.text, "".join(pieces)) == (prose.text, prose.text if stream else "")
     [reply] = await answer(folder, tools=(FIND,), stream=stream, max_tokens=8)
     assert reply.text == "[]"
+
+
+@pytest.mark.parametrize("history", [[], [{"role": "user", "content": "Find my orders of Monday"}]])
+async def test_a_follow_up_that_the_router_passed_needs_less_of_a_chance(folder, monkeypatch, history):
+    monkeypatch.setattr(Writer, "chance_of", lambda self, opening: 0.1)
+    monkeypatch.setattr(Writer, "odds", lambda self, one, other: 1.0)
+    turn = make_turn(
+        "And Tuesday?",
+        llm=LocalLLM(str(folder), threads=1),
+        tools=[Tool("find", handler=dict)],
+        history=history,
+    )
+    context = await SummarizingBroker().assemble(turn)
+    plan = await LLMToolSelector().select_tools(turn, context, RouterDecision(needs_tools=True))
+    assert plan.selected_tool_ids == ["find"] * len(history)
 
 
 async def test_a_prompt_past_the_context_is_refused(folder):

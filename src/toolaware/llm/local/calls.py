@@ -13,6 +13,7 @@ from toolaware.llm.port import ASK_USER, REPLAN, LLMRequest, ToolCall, ToolSpec
 _OPEN = "<tool_call>"
 _MAX_CALLS = 10
 _WANTS_TOOLS = 0.25  # the least chance of starting a call that counts as a yes
+_FOLLOWS_UP = 0.05  # the same for "and Tuesday?", which the Router has read in its conversation
 _GOES_ON = 0.75  # the same for one more call; the model is near certain of those that are wanted
 
 _SYSTEM = """\
@@ -79,7 +80,8 @@ class Planner:
         self._after: list[ToolCall] = []  # questions or a replan: either ends the plan
 
     def _wants_tools(self) -> bool:
-        return bool(self._tools and (self._done or self._writer.chance_of(_OPEN) >= _WANTS_TOOLS))
+        least = _FOLLOWS_UP if "\nConversation so far:\n" in self._said else _WANTS_TOOLS
+        return bool(self._tools and (self._done or self._writer.chance_of(_OPEN) >= least))
 
     def plan(self) -> tuple[ToolCall, ...]:
         """The calls; none if the model has no use for a tool."""
