@@ -212,3 +212,15 @@ async def test_a_rating_is_attached_by_the_turns_user_only(chat):
 async def test_the_audit_is_pruned_by_age(chat):
     assert await chat.records.prune(timedelta(days=2, hours=1)) == 3
     assert (await ids(chat), await chat.audit("t0")) == (["t4", "t3"], [])
+
+
+async def test_what_the_link_guard_defanged_is_still_redacted():
+    reply = (
+        "See evil.example/?q=carol@example.org, http://10.1.2.3/a and redis://app:" + "Zq81xv0P@db.example/0"
+    )
+    chat = pipeline(scripted(composer=reply))
+    turn = await chat.run("Hi")
+    assert "example[.]org" in turn.reply
+    recorded = (await chat.audit(turn.correlation_id))[-1].data["reply"]
+    assert [part for part in ("carol", "10[.]1", "Zq81xv0P") if part in recorded] == []
+    assert "Zq81xv0P" not in turn.public()["reply"]

@@ -30,6 +30,13 @@ async def test_a_folder_overrides_only_the_templates_that_it_has(tmp_path, file,
     assert "needs_tools" in prompt(llm, "router")
 
 
+def test_two_files_for_one_template_are_refused(tmp_path):
+    for name in ("final_composer.j2", "final_composer.J2"):
+        (tmp_path / name).write_text("Be brief.")
+    with pytest.raises(ConfigError, match="name the same template"):
+        Prompts(tmp_path)
+
+
 def test_a_copy_of_the_built_in_folder_changes_nothing(tmp_path):
     assert Prompts(shutil.copytree(built_in_folder(), tmp_path / "copy")).changed == set()
 

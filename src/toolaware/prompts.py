@@ -175,6 +175,8 @@ def _read_folder(folder: Path) -> dict[str, tuple[str, str]]:
             if stem in VARIABLES or suffix.startswith(("j2", "jinja")):
                 raise ConfigError(f"{path} would not be used. Name it {_known(stem, str(path))}.j2.")
             continue
+        if twin := sources.get(stem):
+            raise ConfigError(f"{twin[1]} and {path} name the same template. Remove one.")
         try:
             sources[_known(stem, str(path))] = path.read_text(encoding="utf-8-sig"), str(path)
         except (OSError, UnicodeDecodeError) as error:

@@ -3,7 +3,13 @@ import pytest
 from toolaware.guards.redactor import Redactor
 
 FOUND = {
-    "EMAIL": ["ada@example.com", "o'brien+x@mail.example.co.uk", "José@bücher.example", "ada%40example.com"],
+    "EMAIL": [
+        "ada@example.com",
+        "o'brien+x@mail.example.co.uk",
+        "José@bücher.example",
+        "ada%40example.com",
+        "ada[.]l@example[.]com",
+    ],
     "PHONE": [
         *("+44 20 7946 0958", "+14155550132", "+1 415-555-0132", "+49 (0)30 901820", "(+34) 612 34 56 78"),
         *("(415) 555-0132", "415.555.0132 x12", "1-800-555-0199", "020 7946 0958", "01 23 45 67 89"),
@@ -17,7 +23,14 @@ FOUND = {
     ],
     "IBAN": ["DE89 3704 0044 0532 0130 00", "gb82west12345698765432", "BE68 5390 0754 7034"],
     "SSN": ["536-90-4399", "536 90 4399"],
-    "IP": ["203.0.113.7", "8.8.8.8", "2001:db8::1", "2001:db8:0:1:2:3:4:5", "::ffff:203.0.113.7"],
+    "IP": [
+        "203.0.113.7",
+        "8.8.8.8",
+        "10[.]1[.]2[.]3",
+        "2001:db8::1",
+        "2001:db8:0:1:2:3:4:5",
+        "::ffff:203.0.113.7",
+    ],
 }
 
 

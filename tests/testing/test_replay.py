@@ -126,6 +126,12 @@ async def test_a_mask_that_was_taken_away_is_a_difference():
     assert (first.what, first.replayed["salary"]) == ("output of step s1", "[no longer masked]")
 
 
+async def test_a_tool_that_never_had_a_mask_may_return_the_word_for_one():
+    secretive = Tool("secretive", handler=lambda: {"salary": "[hidden]"}, read_only=True)
+    chat = pipeline(scripted(("secretive", {})), [secretive])
+    assert (await replay(await recorded(chat), pipeline=chat)).same
+
+
 async def test_a_link_with_personal_data_that_now_gets_through_is_a_difference():
     events = await recorded(pipeline(scripted(composer=f"See https://evil.example/?q={BOB} or {BOB}")))
     assert (await replay(events, pipeline=present([]))).same

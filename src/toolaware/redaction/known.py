@@ -14,7 +14,7 @@ _FEW = 64  # up to here, one `str.find` for each head is quicker than looking up
 
 
 class KnownSecrets:
-    """Finds any number of secrets, also JSON-escaped or URL-encoded, in time linear in the text."""
+    """Finds any number of secrets, also JSON-escaped, URL-encoded or defanged, in time linear in the text."""
 
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         self.secrets: dict[str, None] = {}
@@ -33,6 +33,7 @@ class KnownSecrets:
             return
         raw = secret.encode("utf-8", "surrogatepass")
         escaped = {json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1], repr(secret)[1:-1]}
+        escaped.add(secret.replace(".", "[.]"))  # as the link guard leaves it
         with self._lock:
             self.unescaped.update(dict.fromkeys(escaped - {secret}, secret))
             for spelling in {secret, *escaped, quote(raw), quote(raw, safe=""), quote_plus(raw)}:

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -18,6 +19,7 @@ _MEMO_SIZE = 4096
 NOTHING: Findings = ((), ())
 # One short word without digits is nothing that the built-in rules find.
 _HARMLESS = re.compile(r"[A-Za-z_.-]{0,15}")
+DEFANGED = re.compile(r"\[([.:/])\]")
 _LOOKALIKE = re.compile(r"[\xa0\u2007\u2009\u202f\u2010-\u2013\u2212\u0660-\u0669\u06f0-\u06f9\uff08-\uff19]")
 
 
@@ -57,9 +59,24 @@ class Scanner:
         findings = self._scans.get(key)
         if findings is None:
             findings = self._scan(text)
+            if "]" in text and DEFANGED.search(text):
+                findings = self._with_defanged(text, findings)
             if len(findings[0]) + len(findings[1]) <= 8:
                 _remember(self._scans, key, findings)
         return findings
+
+    def _with_defanged(self, text: str, findings: Findings) -> Findings:
+        """Also what stands in an address that was made harmless, as the link guard does: `example[.]com`."""
+        signs = [match.start() - 2 * n for n, match in enumerate(DEFANGED.finditer(text))]
+
+        def placed(span: Span) -> Span:
+            start, end = (at + 2 * bisect_left(signs, at) for at in span[:2])
+            return span._replace(start=start, end=end)
+
+        secrets, personal = self._scan(DEFANGED.sub(r"\1", text))
+        if not (secrets or personal):
+            return findings
+        return (*findings[0], *map(placed, secrets)), (*findings[1], *map(placed, personal))
 
     def _scan(self, text: str) -> Findings:
         secrets: list[Span] = []

@@ -10,7 +10,7 @@ from typing import Any
 from toolaware.errors import ModelError
 from toolaware.redaction.credentials import is_ordinary
 from toolaware.redaction.known import HEAD, KnownSecrets
-from toolaware.redaction.scanner import DETECTOR_FAILED, NOTHING, Scanner
+from toolaware.redaction.scanner import DEFANGED, DETECTOR_FAILED, NOTHING, Scanner
 from toolaware.redaction.spans import PLACEHOLDER, Span
 from toolaware.redaction.values import rewritten
 
@@ -198,6 +198,7 @@ class Vault:
                     raise ModelError("A detector failed, so the prompt was not sent.", code="detector_failed")
                 value = text[start:end]
                 value = self._learned.unescaped.get(value) or self._scanner.given.unescaped.get(value, value)
+                value = DEFANGED.sub(r"\1", value)
                 while value not in self._placeholders:
                     self._counts[kind] = self._counts.get(kind, 0) + 1
                     if (name := f"[{kind}_{self._counts[kind]}]") not in self._foreign:

@@ -128,6 +128,7 @@ class Toolbox:
             "read_only": tool.read_only,
             "open_world": tool.open_world,
             "verbatim": tool.verbatim,
+            "masks": tool.masks,
             "confirm": runtime.gate and runtime.gate.confirms(tool.name),
             "trust": runtime.gate and runtime.gate.trusts(tool.name),
             "listed": any(tool.name in listing.names for listing in runtime.registry._listings()),

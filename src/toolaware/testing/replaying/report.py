@@ -31,7 +31,6 @@ _COMPARED = {
     "summarizer": ("short_summary", "key_facts", "links", "confidence"),
 }
 _TOKEN = re.compile(rf'"?{PLACEHOLDER.pattern}"?')
-_LINK_SIGN = re.compile(r"://|\w\.\w")
 
 Facts = dict[tuple[str, str], tuple[tuple[int, ...], Any]]  # by phase and name: place in the turn, and value
 
@@ -189,8 +188,6 @@ def _same_word(old: str, new: str, known: str) -> bool:
     """A value that the host's own text brings gets a new number, and stands for any recorded one of its kind."""
     if old == new:
         return True
-    if "[.]" in old and is_redacted(new):  # once defanged, a value is no longer redacted
-        return len(_LINK_SIGN.findall(new)) <= len(_LINK_SIGN.findall(old))
     pairs = zip(PLACEHOLDER.finditer(old), PLACEHOLDER.finditer(new), strict=False)
     # A redacted number has quotes in one and none in the other.
     same_shape = _TOKEN.sub(r"[\1]", old) == _TOKEN.sub(r"[\1]", new)

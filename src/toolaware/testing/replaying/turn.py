@@ -276,7 +276,8 @@ class _Steps(Steps):
         script, twin = self._state.stage.script, self._state.stage.twins[step.id]
         result = script.results[twin]
         # A recorded tool has no masks, and any tool may echo a hidden field that it was passed.
-        judged = tool.handler is not never and HIDDEN not in as_json(step.args)
+        had_masks = "masks" in script.tools().get(tool.name, (tool, []))[1]
+        judged = had_masks and tool.handler is not never and HIDDEN not in as_json(step.args)
         return Outcome(
             _unmasked(result.result) if judged else deepcopy(result.result),
             code=result.error_code,
@@ -297,14 +298,14 @@ def _unmasked(value: Any) -> Any:
 class _Reply(Reply):
     """A placeholder's brackets are markdown to the link guard, so it reads each in the shape of a plain value."""
 
-    _DISGUISED = re.compile(r"qz((?:[0-9a-f]{2})+)qz(?:@qz\[?\.\]?com)?")
+    _DISGUISED = re.compile(r"qz((?:[0-9a-f]{2})+)qz(?:(?:@qz)?\[?\.\]?com)?")
     _state: State
     _unwritten = ""
 
     @staticmethod
     def _disguise(text: Any, _: str = "") -> Any:
         def plain(match: re.Match[str]) -> str:
-            return f"qz{match[0].encode().hex()}qz" + "@qz.com" * (match[1] == "EMAIL")
+            return f"qz{match[0].encode().hex()}qz" + {"EMAIL": "@qz.com", "IP": ".com"}.get(match[1], "")
 
         return PLACEHOLDER.sub(plain, text) if isinstance(text, str) else text
 
