@@ -65,6 +65,15 @@ def test_a_pipeline_gets_a_chat_and_a_browser_is_sent_there_with_the_given_token
     assert seen["url"].endswith("/#token=" + "a%2Bb%2F" * 5)
 
 
+def test_a_mistake_that_shows_only_in_a_turn_gives_no_traceback(tmp_path):
+    (tmp_path / "app.py").write_text("import toolaware\npipeline = toolaware.ToolAwarePipeline()")  # no model
+    with running("serve", "-p", tmp_path / "app.py", "--port", 0, "--no-open") as url:
+        page, token = url.split("#token=")
+        with httpx2.Client(base_url=page, trust_env=False, timeout=60) as client:
+            client.headers["Authorization"] = f"Bearer {token}"
+            assert client.post("api/chat/", json={"message": "Hi"}).status_code == 500
+
+
 def test_a_port_in_use_is_named(cli, host):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         done = cli("serve", "-p", "host", "--port", taken.getsockname()[1])

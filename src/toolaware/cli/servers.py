@@ -19,7 +19,7 @@ from toolaware import ConfigError, Settings, User
 from toolaware.cli import options, terminal
 from toolaware.cli.loading import opened, recorded, required
 from toolaware.cli.running import log, wait
-from toolaware.errors import needs_extra
+from toolaware.errors import ScriptError, needs_extra
 
 
 def serve(
@@ -53,6 +53,7 @@ def serve(
     with _listen(host, port) as listener, opening as pipeline:
         app = viewer_app(pipeline, token=token, user=User(user or "", roles or ()), chat=chat)
         server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=3))
+        logging.getLogger("uvicorn.error").addFilter(_is_no_mistake)
         name = {"0.0.0.0": "127.0.0.1", "": "127.0.0.1", "::": "[::1]"}.get(
             host, f"[{host}]" if ":" in host else host
         )
@@ -62,6 +63,14 @@ def serve(
             if browser:  # some browsers do not return until they are closed
                 threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
             wait(server.serve([listener]))
+
+
+def _is_no_mistake(record: logging.LogRecord) -> bool:
+    """A fault in the set-up that shows only in a turn gets its one line, and no traceback."""
+    error = record.exc_info and record.exc_info[1]
+    if mistake := isinstance(error, ConfigError | ScriptError):
+        terminal.note(f"error: {error}", "red")
+    return not mistake
 
 
 def _listen(host: str, port: int) -> socket.socket:
