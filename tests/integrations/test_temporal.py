@@ -269,22 +269,28 @@ async def test_a_limit_in_redis_holds_across_workers(site, redis):
 
 FORKING = """
 import asyncio, os, sys
+from toolaware import ConfigError
 from toolaware.integrations.temporal import TemporalEngine
 
-engine = TemporalEngine(sys.argv[1], task_queue="forks")
-asyncio.run(engine.start("parent", 0, None))
-if os.fork() == 0:
-    asyncio.run(engine.start("child", 0, None))
-    os._exit(0)
-sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+engine = TemporalEngine(sys.argv[1], task_queue="forks", timeout=30)
+for name in ("early", "late"):
+    if os.fork() == 0:
+        try:
+            asyncio.run(engine.start(name, 0, None))
+            print(name, "started", flush=True)
+        except ConfigError as error:
+            print(name, "Fork before" in str(error), flush=True)
+        os._exit(0)
+    os.wait()
+    asyncio.run(engine.start("parent", 0, None))
 """
 
 
 @heavy
-def test_a_forked_child_can_submit_and_nothing_is_printed(temporal):
+def test_a_child_can_submit_if_it_was_forked_before_the_first_connection_and_is_told_if_not(temporal):
     command = [sys.executable, "-W", "ignore", "-c", FORKING, temporal.address]
     ran = subprocess.run(command, capture_output=True, text=True, timeout=60)
-    assert (ran.returncode, ran.stdout + ran.stderr) == (0, "")
+    assert (ran.returncode, ran.stdout + ran.stderr) == (0, "early started\nlate True\n")
 
 
 @heavy

@@ -101,7 +101,7 @@ class TemporalEngine:
         self._options = client_options | {
             "data_converter": replace(converter, failure_converter_class=_WithoutStackTraces)
         }
-        self._clients: dict[int, Client] = {}  # by process, since a client does not survive a fork
+        self._client: Client | None = None
 
     async def start(self, correlation_id: str, stretch: int, advance: Advance) -> None:
         try:
@@ -120,12 +120,17 @@ class TemporalEngine:
 
     async def aclose(self) -> None:
         """Let go of the connection. Turns go on running on their workers."""
-        self._clients.pop(os.getpid(), None)
+        self._client = None
 
     async def _connect(self) -> Client:
-        if client := self._clients.get(process := os.getpid()):
-            return client
-        options = {**self._options, "runtime": self._options.get("runtime") or _runtime(process)}
+        if _first_process() != os.getpid():
+            raise ConfigError(
+                "This process was forked from one that had connected to Temporal, whose SDK can then hang. "
+                "Fork before the first submit, or start processes with multiprocessing's 'spawn'."
+            )
+        if self._client:
+            return self._client
+        options = {**self._options, "runtime": self._options.get("runtime") or _runtime()}
         try:
             async with asyncio.timeout(self.timeout):
                 client = await Client.connect(self.address, namespace=self.namespace, **options)
@@ -133,7 +138,8 @@ class TemporalEngine:
             raise self._unavailable(error) from None
         except (TypeError, ValueError) as error:
             raise ConfigError(f"TemporalEngine's options do not suit Client.connect: {error}") from None
-        return self._clients.setdefault(process, client)
+        self._client = self._client or client
+        return self._client
 
     def _unavailable(self, error: Exception) -> EngineUnavailable:
         cause = str(error) or f"no answer in {self.timeout:g} s"
@@ -207,7 +213,13 @@ class _WithoutStackTraces(DefaultFailureConverter):
 
 
 @cache
-def _runtime(process: int) -> Runtime:
-    """The SDK's default runtime would print to stderr, and is dead in a forked child."""
+def _first_process() -> int:
+    """The process that connected first. A forked child inherits this, and the locks of the SDK's threads."""
+    return os.getpid()
+
+
+@cache
+def _runtime() -> Runtime:
+    """The SDK's default runtime would print to stderr."""
     forwarding = LogForwardingConfig(logging.getLogger("toolaware.temporal"))
     return Runtime(telemetry=TelemetryConfig(logging=LoggingConfig(LoggingConfig.default.filter, forwarding)))
