@@ -3,7 +3,8 @@
 import inspect
 import json
 from collections.abc import Callable, Collection, Mapping
-from functools import partial
+from copy import deepcopy
+from functools import lru_cache, partial
 from typing import Annotated, Any, get_args, get_type_hints
 
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
@@ -112,9 +113,15 @@ def _resolve(target: Any, annotation: Any) -> Any:
     return get_type_hints(holder, getattr(target, "__globals__", {}), {}, include_extras=True)["hint"]
 
 
+@lru_cache(maxsize=256)
+def _schema_of(hint: Any) -> dict[str, Any] | None:
+    """Many tools return the same class, and its schema is a third of what a tool costs to build."""
+    return without_titles(TypeAdapter(hint).json_schema(mode="serialization")) or None
+
+
 def _output_schema(target: Any) -> dict[str, Any] | None:
     try:
         hint = _resolve(target, inspect.signature(target).return_annotation)
-        return without_titles(TypeAdapter(hint).json_schema(mode="serialization")) or None
+        return deepcopy(_schema_of(hint)) if isinstance(hint, type) else _schema_of.__wrapped__(hint)
     except (PydanticUserError, NameError):  # the result is still usable; only its shape is unknown
         return None
