@@ -115,6 +115,5 @@ def _whole(status: int, body: bytes) -> dict[str, Any]:
         if status == 200:
             return {"type": "result", "result": json.loads(body)}
         return {**json.loads(body), "type": "error", "http_status": status}
-    return error_frame(
-        Problem(status, "refused", "The request was refused.")
-    )  # the host answered with a page
+    # The host answered with a page.
+    return error_frame(Problem(status, "refused", "The request was refused."))

@@ -148,9 +148,7 @@ class SQLAudit:
             else:
                 query, indexed = query.join(planned, uses), planned.c
         if where.status is not None:
-            status = (
-                _turn.status.concat("") if narrow and steer else _turn.status
-            )  # so as not to use its index
+            status = _turn.status.concat("") if narrow and steer else _turn.status  # hides its index
             query = query.where(status == where.status)
         if where.conversation_id is not None:
             query = query.where(_turn.conversation_id == where.conversation_id)
