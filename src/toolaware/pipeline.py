@@ -7,7 +7,7 @@ from datetime import datetime
 from types import MappingProxyType
 from typing import Any, Self, Unpack
 
-from toolaware import assembly, threads
+from toolaware import assembly
 from toolaware.audit import Tracer
 from toolaware.conversations import Conversations
 from toolaware.dto import Agent, AuditEvent, Event, Status, TurnResult, User
@@ -199,11 +199,7 @@ class ToolAwarePipeline:
             return None
         if state.refusal or (state.inputs.agent and not state.inputs.agent.active):
             return None
-        if deps is None and (factory := self._turns.deps_factory):
-            try:
-                state.deps = await threads.call(factory, state.inputs.user)
-            except Exception as error:
-                state.fault("deps_failed", "deps_factory raised.", error)
+        await self._turns.load_deps(state)
         return state
 
     async def aclose(self) -> None:

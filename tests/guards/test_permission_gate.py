@@ -66,6 +66,19 @@ async def test_the_deployment_and_the_registry_can_switch_tools_off(tools, monke
     assert [tool.name for tool in await chat.tools_for()] == ["calendar.list"]
 
 
+async def test_asking_what_is_allowed_loads_deps_as_a_turn_does(tools):
+    async def never(user):
+        await asyncio.Event().wait()
+
+    def misconfigured(user):
+        raise ConfigError("VAULT_URL is not set.")
+
+    hung = pipeline(scripted(), tools, deps_factory=never, timeout=0.05)
+    assert "deps_failed" in (await hung.permission("mail.send")).reason
+    with pytest.raises(ConfigError, match="VAULT_URL"):
+        await pipeline(scripted(), tools, deps_factory=misconfigured).tools_for()
+
+
 async def test_a_tool_disabled_while_the_turn_plans_does_not_run(tools, ran):
     chat = pipeline(
         scripted(selector=lambda call: chat.registry.disable("mail.send") or plan(("mail.send", {}))), tools

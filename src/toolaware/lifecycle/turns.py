@@ -130,6 +130,9 @@ class Turns:
 
     async def _prepare(self, state: TurnState) -> None:
         await self._audit_handover(state)
+        await self.load_deps(state)
+
+    async def load_deps(self, state: TurnState) -> None:
         if state.deps is not None or self.deps_factory is None:
             return
         try:

@@ -40,7 +40,7 @@ def cast(
     if not isinstance(pipeline, ToolAwarePipeline | None):
         raise ConfigError(f"pipeline is a {type(pipeline).__name__}. Pass your ToolAwarePipeline.")
     with reading():
-        host, recorded_tools = pipeline or _as_recorded(script), script.tools()
+        host, recorded_tools = pipeline or _as_recorded(script), script.tools
     theirs = host._runtime
     settings = theirs.settings.model_copy(update={**_NO_MODELS, "max_cost_usd": None})
     model = RecordedLLM(script.calls) if llm is None else llm
@@ -92,7 +92,7 @@ def cast(
 
 
 def _as_recorded(script: Script) -> ToolAwarePipeline:
-    setup, mode, tools = script.setup, script.start["mode"], script.tools()
+    setup, mode, tools = script.setup, script.start["mode"], script.tools
     if own := setup.get("own_phases"):
         raise NotReplayable(
             f"It ran the host's own {' and '.join(own)}, which is not recorded. Pass pipeline=."

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
 from toolaware.dto import Agent, AuditEvent, ToolResult, User
@@ -83,6 +84,7 @@ class Script:
         guards = [*self.all("guard"), *self.all("guard", stretch=stretch)]
         return next((g for g in reversed(guards) if (g["guard"], g.get("step_id")) == (guard, step_id)), {})
 
+    @cached_property
     def tools(self) -> dict[str, tuple[Tool, list[str]]]:
         """Each tool whose schema was recorded, with nothing behind it, and its traits."""
         tools: dict[str, tuple[Tool, list[str]]] = {}

@@ -276,7 +276,7 @@ class _Steps(Steps):
         script, twin = self._state.stage.script, self._state.stage.twins[step.id]
         result = script.results[twin]
         # A recorded tool has no masks, and any tool may echo a hidden field that it was passed.
-        had_masks = "masks" in script.tools().get(tool.name, (tool, []))[1]
+        had_masks = "masks" in script.tools.get(tool.name, (tool, []))[1]
         judged = had_masks and tool.handler is not never and HIDDEN not in as_json(step.args)
         return Outcome(
             _unmasked(result.result) if judged else deepcopy(result.result),
