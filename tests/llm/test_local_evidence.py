@@ -1,10 +1,7 @@
-import re
-
 import pytest
 
 from toolaware.llm.local.evidence import (
     clocks,
-    described_pattern,
     is_given,
     is_raised,
     is_singled_out,
@@ -26,6 +23,7 @@ from toolaware.llm.local.evidence import (
         ("id", "dentist", "Cancel the dentist", False),
         ("user_id", "ada", "My user id is ada", True),
         ("email", "bob@example.com", "Write to Bob", False),
+        ("recipient", "bob@example.com", "Write to Bob", False),
         ("time", "16:00", "at 4pm", True),
         ("time", "12:00", "at noon", True),
         ("time", "10:00", "Now: 2027-03-10T10:00. Book a room", False),
@@ -82,37 +80,6 @@ def test_an_item_is_taken_from_a_list_only_if_the_request_singles_it_out():
 
 
 @pytest.mark.parametrize(
-    ("description", "fits", "does_not"),
-    [
-        ("Departure, as hh:mm", "16:00", "1607120000"),
-        ("The day (YYYY-MM-DD)", "2027-03-10", "10 March"),
-        ("The author, in the format 'Surname, Name'", "Lovelace, Ada", "Ada"),
-    ],
-)
-def test_a_description_can_ask_for_one_form(description, fits, does_not):
-    pattern = described_pattern({"description": description})
-    assert (bool(re.match(pattern, fits)), bool(re.match(pattern, does_not))) == (True, False)
-    for more in ({"enum": [fits]}, {"type": "array"}, {"pattern": "."}):
-        assert described_pattern({"description": description, **more}) is None
-
-
-@pytest.mark.parametrize(
-    "description",
-    [
-        "YYYY-MM-DD HH:MM",
-        "HH:MM:SS",
-        "HH:MM AM/PM",
-        "HH:MM-HH:MM",
-        "HH:MM or 'now'",
-        "YYYY-MM-DD or 'today'",
-        "A name",
-    ],
-)
-def test_a_description_that_leaves_a_choice_sets_no_form(description):
-    assert described_pattern({"description": description}) is None
-
-
-@pytest.mark.parametrize(
     ("name", "schema", "request_text", "raised"),
     [
         ("has_balcony", {"type": "boolean"}, "A flat with two balconies", True),
@@ -121,7 +88,9 @@ def test_a_description_that_leaves_a_choice_sets_no_form(description):
         ("include", {"type": "boolean"}, "Include it all", False),
         ("speed", {"enum": ["standard", "next_day"]}, "Ship it next day", True),
         ("speed", {"enum": ["standard", "next_day"]}, "Ship it the day after next", False),
-        ("speed", {"enum": ["standard", "next_day"], "default": "standard"}, "Standard post", False),
+        ("speed", {"enum": ["standard", "next_day"], "default": "standard"}, "Standard post", True),
+        ("speed", {"enum": ["standard", "next_day"]}, "Ship it, but not by next day post", False),
+        ("skip", {"type": "array", "items": {"enum": ["ferries", "tolls"]}}, "Avoid toll roads", True),
         ("country", {"enum": ["it", "us"]}, "Ship it to us", False),
     ],
 )
@@ -135,6 +104,7 @@ def test_a_request_brings_up_a_flag_by_its_name_and_a_choice_by_its_value(name, 
         (0.05, True),
         (5000, True),
         (18, False),
+        (3, True),
         (2027, False),
         ("monthly", True),
         ("red", False),
@@ -142,4 +112,4 @@ def test_a_request_brings_up_a_flag_by_its_name_and_a_choice_by_its_value(name, 
     ],
 )
 def test_a_value_may_reword_what_was_said(value, verdict):
-    assert overlaps(value, "5% a month from 2027-03-18") is verdict
+    assert overlaps(value, "5% a month, three times, from 2027-03-18") is verdict

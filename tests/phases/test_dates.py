@@ -13,6 +13,8 @@ FRIDAY = date(2027, 12, 31)
         ("Tomorrow", "2028-01-01"),
         ("day after tomorrow", "2028-01-02"),
         ("Friday", "2027-12-31"),
+        ("Jan the 5th", "2028-01-05"),
+        ("2028.1.5", "2028-01-05"),
         ("Monday", "2028-01-03"),
         ("last Friday", "2027-12-24"),
         ("Sunday next week", "2028-01-09"),
@@ -44,9 +46,17 @@ def test_what_is_no_date_gets_no_line(text):
     assert date_table(text, FRIDAY) == []
 
 
+@pytest.mark.parametrize(
+    ("stated", "tomorrow"),
+    [("Monday, 6 May 2030", "2030-05-07"), ("2030/5/6", "2030-05-07"), ("2030-02-30", "2028-01-01")],
+)
+def test_phrases_count_from_the_day_that_the_user_says_it_is(stated, tomorrow):
+    assert date_table(f"Rain tomorrow? Today is {stated}.", FRIDAY)[0] == f"tomorrow = {tomorrow}"
+
+
 def test_no_year_is_guessed_beside_another_that_the_message_names():
     today = date(2027, 3, 10)
-    assert date_table("from 18 April 2023 to 24 April", today) == ["18 April 2023 = 2023-04-18"]
+    assert date_table("from 18 April 2023 to 24 April, by tomorrow", today) == ["tomorrow = 2027-03-11"]
     assert date_table("24 April, and tomorrow's talk on the 2027 budget", today) == [
         "24 April = 2027-04-24",
         "tomorrow = 2027-03-11",

@@ -22,6 +22,7 @@ class ToolSpec:
     name: str
     description: str
     parameters: Mapping[str, Any]
+    read_only: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,6 +5,7 @@ Only English phrases are known. A phrase that is not is left to the model.
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import date, timedelta
 from typing import NamedTuple
 
@@ -19,10 +20,10 @@ _MONTH = "|".join(f"{name[:3]}(?:{name[3:]})?" for name in _MONTHS)
 _DAY = r"\d\d?(?:st|nd|rd|th)?"
 _COUNT = rf"\d{{1,3}}|{'|'.join(_COUNTS)}"
 _PHRASE = re.compile(
-    rf"""\b(?:(?P<iso>\d{{4}}-\d\d-\d\d)
+    rf"""\b(?:(?P<iso>\d{{4}}(?P<sign>[-./])\d\d?(?P=sign)\d\d?)
     |(?P<near>{"|".join(_NEAR).replace(" ", "[ ]")})
     |(?:(?:{"|".join(_WEEKDAYS)}),?[ ](?:the[ ])?)?
-     (?:(?P<day>{_DAY})[ ](?:of[ ])?(?P<month>{_MONTH})|(?P<month2>{_MONTH})[ ](?P<day2>{_DAY})(?![:\d]))
+     (?:(?P<day>{_DAY})[ ](?:of[ ])?(?P<month>{_MONTH})|(?P<month2>{_MONTH})[ ](?:the[ ])?(?P<day2>{_DAY})(?![:\d]))
      (?:,?[ ](?P<year>\d{{4}}))?
     |(?:in|for|during|of)[ ](?P<whole>{"|".join(_MONTHS)})(?![ ]\d\d?(?!\d))(?:[ ](?P<year2>\d{{4}}))?
     |(?P<reach>in|next|last|past)[ ](?P<count>{_COUNT})[ ](?P<counted>day|week)s?
@@ -56,26 +57,43 @@ def _mentioned(message: str, today: date, earlier: Iterable[str]) -> list[_Span]
     anchor = today
     spans: dict[str, _Span] = {}
     for text in (*earlier, message):
-        spans = {}
+        spans, now = {}, _stated_today(text) or today
         years = set(re.findall(r"\b(?:19|20)\d\d\b", text))
+        by_month: list[str] = []
+        clashes = False
         for match in _PHRASE.finditer(text):
-            found = {name: part.lower() for name, part in match.groupdict().items() if part}
+            found = _parts(match)
             try:
-                first, last = _days(found, today, anchor)
+                first, last = _days(found, now, anchor)
             except (ValueError, OverflowError):  # no such day, as in "30 February"
                 continue
-            # In "from 18 April 2023 to 24 April", a guess at the second year would only mislead.
-            guessed = found.keys() & {"month", "month2", "whole"} and not found.keys() & {"year", "year2"}
-            if guessed and years and str(first.year) not in years:
-                continue
             anchor, spans[match[0]] = first, _Span(match[0], first, last)
+            if found.keys() & {"month", "month2", "whole"}:
+                by_month.append(match[0])
+                clashes |= bool(years) and str(first.year) not in years
+        if clashes:  # in "18 April 2023 to 24 April", a guessed year misleads, and so does half a table
+            spans = {phrase: span for phrase, span in spans.items() if phrase not in by_month}
     return list(spans.values())[:10]
+
+
+def _parts(match: re.Match[str]) -> dict[str, str]:
+    return {name: part.lower() for name, part in match.groupdict().items() if part}
+
+
+def _stated_today(text: str) -> date | None:
+    """The day in "today is 3 May 2030", which the user's other phrases then count from."""
+    lead = re.search(r"\btoday(?:'s date)? is (?:[a-z]+day,? )?", text, re.IGNORECASE)
+    match = lead and _PHRASE.match(text, lead.end())
+    if match and (match["iso"] or match["year"]):
+        with suppress(ValueError):
+            return _days(_parts(match), date.min, date.min)[0]
+    return None
 
 
 def _days(found: dict[str, str], today: date, anchor: date) -> tuple[date, date]:
     get = found.get
     if "iso" in found:
-        return _period("day", date.fromisoformat(found["iso"]))
+        return _period("day", date(*map(int, found["iso"].split(found["sign"]))))
     if "near" in found:
         return _period("day", today, _NEAR[found["near"]])
     if name := get("month") or get("month2") or get("whole"):

@@ -117,7 +117,8 @@ class Toolbox:
         # As text, a schema is redacted in one pass and not key by key.
         parameters = as_json(tool.parameters)
         record = {"name": tool.name, "description": description, "parameters": parameters}
-        spec, weight = ToolSpec(tool.name, description, tool.parameters), len(description) + len(parameters)
+        spec = ToolSpec(tool.name, description, tool.parameters, tool.read_only)
+        weight = len(description) + len(parameters)
         runtime.tool_specs.put(tool, entry := (spec, record, self._traits(tool), weight))
         return entry
 

@@ -87,11 +87,13 @@ class LocalLLM:
         from toolaware.llm.local.calls import Planner, describe
         from toolaware.llm.local.writer import TooLong, Writer, json_rule
 
-        def start(cache: str, system: str) -> Writer:
-            prompt = engine.chat.encode([("system", system), *request.messages])
-            return Writer(engine, cache, prompt, request.max_tokens, check)
+        def start(cache: str, with_tools: bool = False) -> Writer:
+            system = ("system", describe(request) if with_tools else request.system)
+            prompt = engine.chat.encode([system, *request.messages])
+            blank = engine.chat.encode([system, ("user", "Please do it for me.")]) if with_tools else None
+            return Writer(engine, cache, prompt, request.max_tokens, check, blank)
 
-        writer = start(request.phase, describe(request) if request.tools else request.system)
+        writer = start(request.phase, with_tools=bool(request.tools))
         read, text, cut = len(writer.prompt), None, False
         calls: tuple[ToolCall, ...] = ()
         try:
@@ -104,7 +106,7 @@ class LocalLLM:
                 calls = Planner(writer, request).plan()
                 if not calls and request.may_reply:
                     # With the tools in sight, the model only says that none of them fits.
-                    writer, text = start("reply", request.system), None
+                    writer, text = start("reply"), None
                     read += len(writer.prompt)
                     writer.prose(emit if request.stream else lambda _: None)
                 elif not calls:

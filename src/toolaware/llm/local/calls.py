@@ -1,20 +1,22 @@
 """Tool calls in the format that SmolLM2 was trained on. Code writes the frame and the model the choices."""
 
+import copy
 import json
 import re
-from collections.abc import Mapping
 from typing import Any
 
-from toolaware.llm.local.arguments import Arguments
-from toolaware.llm.local.evidence import is_identifier, paths, position, words
+from toolaware.json_schema import without_titles
+from toolaware.llm.local.arguments import Arguments, Draft
+from toolaware.llm.local.evidence import coverage, is_identifier, overlaps, paths, position, words
 from toolaware.llm.local.writer import Writer, literal
 from toolaware.llm.port import ASK_USER, REPLAN, LLMRequest, ToolCall, ToolSpec
 
 _OPEN = "<tool_call>"
 _MAX_CALLS = 10
 _WANTS_TOOLS = 0.25  # the least chance of starting a call that counts as a yes
-_FOLLOWS_UP = 0.05  # the same for "and Tuesday?", which the Router has read in its conversation
-_GOES_ON = 0.75  # the same for one more call; the model is near certain of those that are wanted
+_MAY_WANT_TOOLS = 0.015  # the same for a maybe, which the call itself then has to bear out
+_GOES_ON = 0.92  # the same for one more call; the model is near certain of those that are wanted
+_RUNNER_UP = 0.02  # the least odds of a second choice of tool against the first
 
 _SYSTEM = """\
 You are an expert in composing functions. {instructions}
@@ -35,22 +37,13 @@ def _real(request: LLMRequest) -> dict[str, ToolSpec]:
     return {tool.name: tool for tool in tools if tool.name not in (ASK_USER, REPLAN)}
 
 
-def _lean(schema: Any) -> Any:
-    """Without the titles that pydantic adds: they cost tokens and say nothing new."""
-    if not isinstance(schema, Mapping):
-        return [_lean(item) for item in schema] if isinstance(schema, list) else schema
-    return {
-        key: _lean(value) for key, value in schema.items() if key != "title" or not isinstance(value, str)
-    }
-
-
 def describe(request: LLMRequest) -> str:
     """The system prompt of a request with tools. Result shapes are left out: code makes the references."""
     tools = [
         {
             "name": tool.name,
             "description": re.sub(r"\s*Returns: [\[{].*", "", tool.description),
-            "parameters": _lean(tool.parameters),
+            "parameters": without_titles(copy.deepcopy(dict(tool.parameters))),
         }
         for tool in _real(request).values()
     ]
@@ -70,6 +63,7 @@ class Planner:
     def __init__(self, writer: Writer, request: LLMRequest) -> None:
         self._writer, self._tools = writer, _real(request)
         self._offered = {tool.name for tool in request.tools}
+        self._routed = request.phase == "selector"
         self._said = "\n\n".join(message.content for message in request.messages)
         # The last message is what the user wants now, less any results that stand in it.
         self._request = re.sub(r"(?m)^(?:s\d+|Earlier result) .*", "", request.messages[-1].content)
@@ -77,23 +71,31 @@ class Planner:
         # A later round lists the finished steps, as in 's1 orders.find {...} -> ...'.
         self._done = re.findall(r"^s\d+ (\S+) \{.* -> ", request.messages[-1].content, re.MULTILINE)
         self._steps: list[ToolCall] = []
+        self._drafts: dict[tuple[int, str], Draft] = {}
         self._after: list[ToolCall] = []  # questions or a replan: either ends the plan
-
-    def _wants_tools(self) -> bool:
-        least = _FOLLOWS_UP if "\nConversation so far:\n" in self._said else _WANTS_TOOLS
-        return bool(self._tools and (self._done or self._writer.chance_of(_OPEN) >= least))
 
     def plan(self) -> tuple[ToolCall, ...]:
         """The calls; none if the model has no use for a tool."""
-        if not self._wants_tools():
+        chance = 1.0 if self._done else self._writer.chance_of(_OPEN)
+        if not self._tools or chance < _MAY_WANT_TOOLS:
+            return ()
+        if chance < _WANTS_TOOLS and not self._is_borne_out():
             return ()
         while len(self._steps) < _MAX_CALLS and not self._after:
             # This planner asks for another round only to act on what it looked up.
             names = [name for name in self._tools if name not in self._done]
-            tool = self._pick(names, may_end=bool(self._steps or not self._done or not names))
+            tool = self._pick(names, may_end=bool(self._steps or not self._done))
             if tool is None or not self._call(tool):
                 break
         return (*self._steps, *self._after)
+
+    def _is_borne_out(self) -> bool:
+        """Whether the first call is made of the user's words. A write also needs a Router that said yes."""
+        tool = self._pick(list(self._tools))
+        if tool is None or not (tool.read_only or self._routed):
+            return False
+        draft = self._draft(tool)
+        return not draft.doubtful and overlaps(draft.arguments, self._request)
 
     def _rewind(self) -> None:
         """Leave the text at the end of the last finished call."""
@@ -106,19 +108,14 @@ class Planner:
     def _pick(self, names: list[str], may_end: bool = False) -> ToolSpec | None:
         self._rewind()
         more = ', {"name": "' if self._steps else '{"name": "'
-        if may_end and (not names or self._writer.odds(more, "]</tool_call>") < _GOES_ON):
+        if not names or (may_end and self._writer.odds(more, "]</tool_call>") < _GOES_ON):
             return None
         heads = {self._head(name): self._tools[name] for name in names}
-        return heads[self._writer.choose(heads)]
+        return heads[self._writer.choose(heads, wary=True)]
 
     def _call(self, tool: ToolSpec, may_look_up: bool = True) -> bool:
         """Add a call of `tool`, or what has to come before it. False if nothing new was added."""
-        arguments, missing = self._arguments(tool)
-        if not missing:
-            if (call := ToolCall(tool.name, arguments)) in self._steps:
-                return False
-            self._steps.append(call)
-            return True
+        arguments, missing, doubtful = self._draft(tool)
         finders = [
             other.name
             for other in self._tools.values()
@@ -126,6 +123,10 @@ class Planner:
             and other.name not in self._done
             and any("[]" in path for arg in missing for path in _sources(other, arg))
         ]
+        if doubtful and may_look_up and not finders and (instead := self._instead(tool, arguments)):
+            return self._add(instead)
+        if not missing:
+            return self._add(ToolCall(tool.name, arguments))
         if may_look_up and finders and all(map(is_identifier, missing)):
             if not any(step.name in finders for step in self._steps):
                 finder = self._pick(finders)
@@ -144,12 +145,36 @@ class Planner:
             self._after.append(ToolCall(ASK_USER, {"tool_id": tool.name, "arg": arg, "question": question}))
         return True
 
-    def _arguments(self, tool: ToolSpec) -> tuple[dict[str, Any], list[str]]:
-        """The supported arguments, and the names of the required ones that are not."""
+    def _add(self, call: ToolCall) -> bool:
+        """False if an earlier call already asks for all of it."""
+        for step in self._steps:
+            if step.name == call.name and step.arguments | call.arguments == step.arguments:
+                return False
+        self._steps.append(call)
+        return True
+
+    def _instead(self, tool: ToolSpec, arguments: dict[str, Any]) -> ToolCall | None:
+        """The model's next choice among reads, if that guesses no value and fits the request better."""
         self._rewind()
-        self._writer.text += self._head(tool.name)
-        arguments = Arguments(self._writer, self._said, self._request, bool(self._done), self._references)
-        return arguments.write(tool.parameters)
+        reads = (name for name, other in self._tools.items() if other.read_only and other is not tool)
+        others = (name for name in reads if name not in self._done)
+        odds = {name: self._writer.odds(self._head(name), self._head(tool.name)) for name in others}
+        if max(odds.values(), default=0) < _RUNNER_UP:
+            return None
+        other = self._tools[max(odds, key=odds.__getitem__)]
+        draft, to_beat = self._draft(other), coverage(tool.name, arguments, self._request)
+        if draft.doubtful or coverage(other.name, draft.arguments, self._request) <= to_beat:
+            return None
+        return ToolCall(other.name, draft.arguments)
+
+    def _draft(self, tool: ToolSpec) -> Draft:
+        """The arguments for a next call of `tool`, written once."""
+        if (key := (len(self._steps), tool.name)) not in self._drafts:
+            self._rewind()
+            self._writer.text += self._head(tool.name)
+            arguments = Arguments(self._writer, self._said, self._request, bool(self._done), self._references)
+            self._drafts[key] = arguments.write(tool.parameters)
+        return self._drafts[key]
 
     def _references(self, arg: str) -> list[str]:
         """Each reference to an earlier step's result that could fill this argument."""

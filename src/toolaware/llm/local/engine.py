@@ -40,6 +40,8 @@ class Chat:
         )
         self.special = list(ids.values())
         self.tokenizer = LLTokenizer(json.dumps(spec), eos_token=ids[settings["eos_token"]])
+        tokens = range(self.tokenizer.vocab_size)
+        self.initials = np.array([self.tokenizer.decode_bytes([token])[:1] for token in tokens])
 
     def encode(self, messages: Iterable[tuple[str, str]]) -> list[int]:
         """The tokens of (role, text) pairs, up to where the model's answer starts."""
@@ -55,6 +57,11 @@ class _Cache:
     state: NDArray[np.float32]  # layer's keys or values, batch, head, token, width
     tokens: list[int] = field(default_factory=list)
     logits: NDArray[np.float32] | None = None
+
+    def shared(self, tokens: list[int]) -> int:
+        """How many of `tokens` need not be read again. The last one must, for its logits."""
+        pairs = enumerate(zip(self.tokens, tokens[:-1], strict=False))
+        return next((n for n, (old, new) in pairs if old != new), min(len(self.tokens), len(tokens) - 1))
 
 
 class Engine:
@@ -78,19 +85,21 @@ class Engine:
         self._caches: dict[str, _Cache] = {}
 
     def logits(self, phase: str, tokens: list[int], check: Callable[[], None]) -> NDArray[np.float32]:
-        """Scores for the token after `tokens`, reading only what this phase has not. `check` may raise."""
+        """Scores for the token after `tokens`, reading only what no phase has. `check` may raise."""
         cache = self._caches.pop(phase, _Cache(self._empty))
         self._caches[phase] = cache  # last, as the most recently used
         if len(self._caches) > _CACHES:
             del self._caches[next(iter(self._caches))]
         if cache.logits is not None and cache.tokens == tokens:
             return cache.logits
-        pairs = enumerate(zip(cache.tokens, tokens[:-1], strict=False))
-        kept = next((n for n, (old, new) in pairs if old != new), min(len(cache.tokens), len(tokens) - 1))
+        kept = cache.shared(tokens)
+        nearest = max(self._caches.values(), key=lambda other: other.shared(tokens))
+        if (more := nearest.shared(tokens)) > kept + _CHUNK:  # copying is far quicker than reading
+            cache.state, kept = nearest.state[:, :, :, :more].copy(), more
         cache.tokens, cache.logits = tokens[:kept], None
         if (lacking := len(tokens) - cache.state.shape[3]) > 0:
-            more = (0, lacking + -lacking % _ROOM)
-            cache.state = np.pad(cache.state, ((0, 0), (0, 0), (0, 0), more, (0, 0)))
+            room = (0, lacking + -lacking % _ROOM)
+            cache.state = np.pad(cache.state, ((0, 0), (0, 0), (0, 0), room, (0, 0)))
         for start in range(kept, len(tokens), _CHUNK):
             check()
             logits = self._read(cache, tokens[start : start + _CHUNK])

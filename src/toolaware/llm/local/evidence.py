@@ -4,25 +4,17 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from toolaware.llm.local.forms import choices
+
 _DATE = re.compile(r"\d{4}-\d\d-\d\d(?:(?:T|,? )\d\d:\d\d[\d:.+Z-]*)?")
 _CLOCK = re.compile(r"(?:\d{4}-\d\d-\d\d[T ])?(\d\d?):(\d\d)[\d:.+Z-]* ?(?:[ap]m)?", re.IGNORECASE)
 _IDENTIFIERS = {"id", "uid", "uuid", "email", "url", "phone", "token", "password"}
-_FLAG_WORDS = {
-    "is",
-    "has",
-    "have",
-    "include",
-    "with",
-    "use",
-    "return",
-    "show",
-    "enable",
-    "allow",
-    "only",
-    "in",
-}
-_HOURS = ["noon|midday|midnight", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
-_HOURS += ["ten", "eleven"]
+_FLAG_WORDS = {"is", "has", "have", "in", "with", "only"}
+_FLAG_WORDS |= {"include", "use", "return", "show", "enable", "allow"}
+_RULED_OUT = re.compile(r"(?:\b(?:no|not|except|without|than|instead of)|n't)(?: [\w-]+){1,3}", re.IGNORECASE)
+_ADDRESS = re.compile(r"\S+@\S+\.\w+")
+_COUNTS = ["one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven"]
+_HOURS = ["noon|midday|midnight", *_COUNTS]
 _POSITIONS = {"first": 0, "1st": 0, "earliest": 0, "second": 1, "2nd": 1, "third": 2, "3rd": 2}
 _POSITIONS |= {"last": -1, "final": -1}
 _POSITION = re.compile(
@@ -40,20 +32,6 @@ def is_identifier(name: str) -> bool:
     return not _IDENTIFIERS.isdisjoint(words(name)[-1:])
 
 
-def described_pattern(schema: Mapping[str, Any]) -> str | None:
-    """The one form that a text argument's description asks for, where its schema leaves that open."""
-    if schema.get("type", "string") != "string" or schema.keys() & {"enum", "const", "format", "pattern"}:
-        return None
-    text = str(schema.get("description", "")).lower()
-    if text.count("hh:mm") == 1 and not re.search(r"yy|:ss|\b(?:date|or|[ap]m|zone|timezone)\b", text):
-        return "^[0-9]{2}:[0-5][0-9]$"
-    if text.count("yyyy-mm-dd") == 1 and not re.search(r"hh|'\w+'|\b(?:or|time|range)\b", text):
-        return "^[0-9]{4}-[0-9]{2}-[0-9]{2}$"
-    if re.search(r"""format.{0,20}['"]\w+, \w+['" ]""", text):  # as in 'Surname, Name'
-        return "^[^,]{1,60}, .{1,60}$"
-    return None
-
-
 def is_given(name: str, value: Any, said: str) -> bool | None:
     """Whether `said` holds this argument's value. `None` where it may have been worked out instead."""
     if isinstance(value, bool) or not isinstance(value, str | int | float):
@@ -61,7 +39,7 @@ def is_given(name: str, value: Any, said: str) -> bool | None:
     text, plain = str(value).strip(), _DATE.sub(" ", said)
     if not text:
         return False
-    if is_identifier(name):
+    if is_identifier(name) or _ADDRESS.fullmatch(text):
         # An ordinary word is a description of the thing ("dentist") unless it is quoted or called an id.
         lead = (
             r"(?:[\"'`]|\b(?:id|user|token|password)\b\W*(?:is |of )?)"
@@ -83,7 +61,7 @@ def is_given(name: str, value: Any, said: str) -> bool | None:
     return value in map(float, re.findall(r"-?\d*\.?\d+", plain.replace(",", ""))) or None
 
 
-def _stems(text: str) -> set[str]:
+def stems(text: str) -> set[str]:
     return {word[:4] if len(word) > 4 else word.removesuffix("s") for word in words(text)}
 
 
@@ -93,8 +71,9 @@ def overlaps(value: Any, said: str) -> bool:
         return any(overlaps(item, said) for item in (value.values() if isinstance(value, dict) else value))
     if isinstance(value, int | float):
         figures = re.findall(r"\d+", re.sub(r"[.,]", "", _DATE.sub(" ", said)))
+        figures += [str(n) for n, count in enumerate(_COUNTS, 1) if count in words(said)]
         return re.sub(r"\D", "", str(value)).strip("0") in {figure.strip("0") for figure in figures}
-    return not _stems(str(value)).isdisjoint(_stems(said))
+    return not stems(str(value)).isdisjoint(stems(said))
 
 
 def is_flag(schema: Mapping[str, Any]) -> bool:
@@ -103,14 +82,41 @@ def is_flag(schema: Mapping[str, Any]) -> bool:
     }
 
 
+def subject(flag: str) -> set[str]:
+    """The stems of what a flag is about: a garage, for `has_garage`."""
+    return stems(" ".join(word for word in words(flag) if word not in _FLAG_WORDS))
+
+
+def named(schema: Mapping[str, Any], request: str) -> list[Any]:
+    """Those of an argument's choices, or of its items', that a request names other than to rule them out."""
+    items, request = schema.get("items"), _RULED_OUT.sub(" ", request)
+    spoken = f" {' '.join(word.removesuffix('s') for word in words(request))} "
+    return [
+        value
+        for name, value in choices(items if isinstance(items, Mapping) else schema).items()
+        if len(name) > 2 and f" {' '.join(word.removesuffix('s') for word in words(name))} " in spoken
+    ]
+
+
 def is_raised(name: str, schema: Mapping[str, Any], request: str) -> bool:
     """Whether a request names a flag, as "with a garage" does `has_garage`, or one of an argument's choices."""
     if is_flag(schema):
-        subject = _stems(" ".join(word for word in words(name) if word not in _FLAG_WORDS))
-        return bool(subject) and subject <= _stems(request)
-    choices = (words(c) for c in schema.get("enum", ()) if isinstance(c, str) and c != schema.get("default"))
-    spoken = f" {' '.join(words(request))} "
-    return any(len("".join(choice)) > 2 and f" {' '.join(choice)} " in spoken for choice in choices)
+        return bool(subject(name)) and subject(name) <= stems(request)
+    return bool(named(schema, request))
+
+
+def names_day(day: str, request: str) -> bool:
+    """Whether a request holds an ISO date, or the number of its day for the model to work from."""
+    return day in request or bool(re.search(rf"(?<![\d:])0?{int(day[8:])}(?![\d:])", _DATE.sub(" ", request)))
+
+
+def coverage(tool: str, arguments: Mapping[str, Any], request: str) -> int:
+    """How many words of a request a call accounts for. A number or a flag speaks through its name."""
+    parts = (
+        value if isinstance(value, str) and value.lower() != "true" else f"{name} {value}"
+        for name, value in arguments.items()
+    )
+    return sum(len(stem) > 2 or stem.isdigit() for stem in stems(" ".join([tool, *parts])) & stems(request))
 
 
 def has_figure(text: str) -> bool:

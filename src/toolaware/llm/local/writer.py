@@ -1,4 +1,8 @@
-"""Greedy decoding of one answer: free text, or pieces that each keep to a grammar."""
+"""Decoding of one answer: free text, or pieces that each keep to a grammar.
+
+A small model leans to the first tool in a list, whatever is asked. It does the same for a `blank` prompt that
+asks for nothing, so a close choice that is `wary` favours what gains most over that prompt.
+"""
 
 import codecs
 import json
@@ -13,10 +17,17 @@ from toolaware.llm.local.engine import Engine
 
 _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 _LOOP = 24  # a text has begun to loop when it ends in this many tokens for the third time
+_CLOSE = 0.1  # the least share of the best token's chance at which another is considered
+_CONTRAST = 0.5  # the weight of a token's gain over the blank prompt, beside its chance
+_RARE = 1e-3  # below this, a chance under the blank prompt is noise
 
 
 class TooLong(Exception):
     """The answer reached `max_tokens` or the end of the context."""
+
+
+class Loops(TooLong):
+    """A piece repeats one token, as the zeros of a number that nothing bounds."""
 
 
 def literal(text: str) -> str:
@@ -54,7 +65,13 @@ class Writer:
     """One answer in the making. `text` may be extended or wound back freely between pieces."""
 
     def __init__(
-        self, engine: Engine, phase: str, prompt: list[int], max_tokens: int, check: Callable[[], None]
+        self,
+        engine: Engine,
+        phase: str,
+        prompt: list[int],
+        max_tokens: int,
+        check: Callable[[], None],
+        blank: list[int] | None = None,
     ) -> None:
         if len(prompt) >= engine.context:
             raise ModelError(
@@ -63,17 +80,37 @@ class Writer:
                 code="context_length",
             )
         self._engine, self._phase, self.prompt, self._check = engine, phase, prompt, check
-        self._tokenizer = engine.chat.tokenizer
+        self._tokenizer, self._blank = engine.chat.tokenizer, blank
         self._limit = min(max_tokens, engine.context - len(prompt))
         self.text = ""
         self.certainty = 1.0  # the chance of the least likely token in the last piece
 
-    def _chances(self, tokens: list[int]) -> Any:
+    def _chances(self, tokens: list[int], allowed: Any = True, blank: bool = False) -> Any:
+        """Each allowed token's chance of coming next."""
         if len(tokens) >= self._limit:
             raise TooLong
-        logits = self._engine.logits(self._phase, self.prompt + tokens, self._check)
+        phase, prompt = ("blank", self._blank) if blank and self._blank else (self._phase, self.prompt)
+        logits = self._engine.logits(phase, prompt + tokens, self._check)
         weights = np.exp(logits[: self._tokenizer.vocab_size] - logits.max(), dtype=np.float64)
+        weights = np.where(allowed, weights + 1e-300, 0)
         return weights / weights.sum()
+
+    def _choose(self, tokens: list[int], allowed: Any, alike: list[Any], wary: bool) -> int:
+        """The next token. Those in each mask of `alike` mean the same, and compete as one."""
+        chances = self._chances(tokens, allowed)
+        stands_for = np.arange(len(chances))
+        for mask in alike:
+            if chances[mask].any():
+                stands_for[mask] = (chances * mask).argmax()
+        chances = np.bincount(stands_for, chances)
+        close = np.flatnonzero(chances >= _CLOSE * chances.max())
+        scores: Any = chances[close]
+        if wary and len(close) > 1:
+            habit = np.bincount(stands_for, self._chances(tokens, allowed, blank=True))[close]
+            scores = scores * (scores / (habit + _RARE)) ** _CONTRAST
+        token = int(close[scores.argmax()])
+        self.certainty = min(self.certainty, chances[token])
+        return token
 
     def chance_of(self, opening: str) -> float:
         """How likely the model is to start its answer with the first token of `opening`."""
@@ -86,7 +123,7 @@ class Writer:
         """
         a, b = (self._tokenizer.tokenize_str(self.text + more) for more in (one, other))
         fork = next(n for n, pair in enumerate(zip(a, b, strict=False)) if pair[0] != pair[1])
-        chances = self._chances(a[:fork]) + 1e-300
+        chances = self._chances(a[:fork])
         return float(chances[a[fork]] / (chances[a[fork]] + chances[b[fork]]))
 
     def prose(self, emit: Callable[[str], None]) -> None:
@@ -101,30 +138,33 @@ class Writer:
             if len(tokens) > _LOOP and self.text.count(self._tokenizer.decode_str(tokens[-_LOOP:])) > 2:
                 raise TooLong
 
-    def piece(self, rule: str, then: str = "") -> str:
+    def piece(self, rule: str, then: str = "", wary: bool = False) -> str:
         """What the model would add to `text` under `rule`. `then` is the grammar of what ends the piece."""
         # The text so far is in the grammar so that a token may span the join, as it did in training.
         grammar = f"start: {literal(self.text) if self.text else ''} piece {then}\npiece: {rule}"
         matcher = LLMatcher(self._tokenizer, LLMatcher.grammar_from_lark(grammar), log_level=0)
         tokens: list[int] = []
         self.certainty = 1.0
+        # Whether a value ends is one choice, however many tokens spell its end and what follows it.
+        initials = self._engine.chat.initials
+        ends = [initials == b'"', np.isin(initials, [b",", b"}"])] if then else []
         while not matcher.is_stopped():
             # Tokens that the grammar forces are not predicted: they are read with the next batch.
             if not (step := matcher.compute_ff_tokens()):
                 allowed = np.frombuffer(matcher.compute_logit_bias(), np.uint8) > 0
                 if matcher.is_error():
                     break
-                chances = np.where(allowed, self._chances(tokens) + 1e-300, 0)
-                step = [int(chances.argmax())]
+                step = [self._choose(tokens, allowed, ends, wary)]
                 if step[0] == self._tokenizer.eos_token:
                     break
-                self.certainty = min(self.certainty, chances.max() / chances.sum())
+                if tokens[-2 * _LOOP :] == step * 2 * _LOOP and then:
+                    raise Loops
             matcher.consume_tokens(step)
             tokens += step
         if matcher.is_error():
             raise ModelError(f"The local model cannot keep to this schema: {matcher.get_error()[:300]}")
         return self._tokenizer.decode_str(tokens)[len(self.text) :]
 
-    def choose(self, options: Iterable[str]) -> str:
+    def choose(self, options: Iterable[str], wary: bool = False) -> str:
         """The option that the model would add to `text`. None may be the start of another."""
-        return self.piece(" | ".join(map(literal, options)))
+        return self.piece(" | ".join(map(literal, options)), wary=wary)
