@@ -96,10 +96,8 @@ class Arguments:
         if references and is_identifier(name) and evidence.position(request) is not None:
             return self._one_of(references)
         named = evidence.named(schema, request)
-        if (
-            named and isinstance(named[0], int) and "items" not in schema
-        ):  # the model is poor at looking a code up
-            return self._one_of(named)
+        if named and isinstance(named[0], int) and "items" not in schema:
+            return self._one_of(named)  # the model is poor at looking a code up
         value = self._freely(schema, references)
         if value in references:
             return value, True

@@ -76,10 +76,10 @@ class Planner:
 
     def plan(self) -> tuple[ToolCall, ...]:
         """The calls; none if the model has no use for a tool."""
-        chance = 1.0 if self._done else self._writer.chance_of(_OPEN)
-        if not self._tools or chance < _MAY_WANT_TOOLS:
+        if not self._tools:
             return ()
-        if chance < _WANTS_TOOLS and not self._is_borne_out():
+        chance = 1.0 if self._done else self._writer.chance_of(_OPEN)
+        if chance < _MAY_WANT_TOOLS or (chance < _WANTS_TOOLS and not self._is_borne_out()):
             return ()
         while len(self._steps) < _MAX_CALLS and not self._after:
             # This planner asks for another round only to act on what it looked up.

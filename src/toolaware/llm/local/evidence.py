@@ -71,7 +71,7 @@ def overlaps(value: Any, said: str) -> bool:
         return any(overlaps(item, said) for item in (value.values() if isinstance(value, dict) else value))
     if isinstance(value, int | float):
         figures = re.findall(r"\d+", re.sub(r"[.,]", "", _DATE.sub(" ", said)))
-        figures += [str(n) for n, count in enumerate(_COUNTS, 1) if count in words(said)]
+        figures += [str(_COUNTS.index(word) + 1) for word in words(said) if word in _COUNTS]
         return re.sub(r"\D", "", str(value)).strip("0") in {figure.strip("0") for figure in figures}
     return not stems(str(value)).isdisjoint(stems(said))
 
@@ -87,15 +87,16 @@ def subject(flag: str) -> set[str]:
     return stems(" ".join(word for word in words(flag) if word not in _FLAG_WORDS))
 
 
+def _phrase(text: str) -> str:
+    """Singular words between spaces, so that one phrase is found in another only whole."""
+    return f" {' '.join(word.removesuffix('s') for word in words(text))} "
+
+
 def named(schema: Mapping[str, Any], request: str) -> list[Any]:
     """Those of an argument's choices, or of its items', that a request names other than to rule them out."""
-    items, request = schema.get("items"), _RULED_OUT.sub(" ", request)
-    spoken = f" {' '.join(word.removesuffix('s') for word in words(request))} "
-    return [
-        value
-        for name, value in choices(items if isinstance(items, Mapping) else schema).items()
-        if len(name) > 2 and f" {' '.join(word.removesuffix('s') for word in words(name))} " in spoken
-    ]
+    items, spoken = schema.get("items"), _phrase(_RULED_OUT.sub(" ", request))
+    offered = choices(items if isinstance(items, Mapping) else schema)
+    return [value for name, value in offered.items() if len(name) > 2 and _phrase(name) in spoken]
 
 
 def is_raised(name: str, schema: Mapping[str, Any], request: str) -> bool:
