@@ -1,48 +1,20 @@
 """Every Python example in the README and the docs runs. A page's examples share one namespace."""
 
-import ast
-import inspect
-import os
 import re
-import sys
-import types
 from pathlib import Path
 
 import pytest
 
+from tests.support.doc_examples import run_examples, runs
 from toolaware import Settings
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def examples(page):
-    """Each block's code, padded so that a traceback names its line on the page, and whether it is heavy."""
-    text = page.read_text()
-    for block in re.finditer(r"^```python( heavy)?\n(.*?)^```$", text, re.MULTILINE | re.DOTALL):
-        yield "\n" * text.count("\n", 0, block.start(2)) + block[2], bool(block[1])
-
-
-def runs():
-    for page in PAGES:
-        kinds = {heavy for _, heavy in examples(page)}
-        if False in kinds:
-            yield pytest.param(page, False, id=page.name)
-        if True in kinds:
-            yield pytest.param(page, True, id=f"{page.name}-heavy", marks=pytest.mark.heavy)
-
-
-@pytest.mark.parametrize(("page", "with_heavy"), list(runs()))
+@pytest.mark.parametrize(("page", "with_heavy"), list(runs(PAGES)))
 async def test_the_examples_run(page, with_heavy, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(os, "environ", os.environ.copy())
-    module = types.ModuleType("example")
-    monkeypatch.setitem(sys.modules, "example", module)
-    for code, heavy in examples(page):
-        if with_heavy or not heavy:
-            program = compile(code, page, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
-            if inspect.iscoroutine(running := eval(program, vars(module))):
-                await running
+    await run_examples(page, with_heavy, tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
