@@ -14,7 +14,12 @@ _, *_PARTS = re.split(r"^## `(.*)`$", (ROOT / "docs/api.md").read_text("utf-8"),
 SECTIONS = dict(zip(_PARTS[::2], _PARTS[1::2], strict=True))
 OWNERS = {"pipeline": "ToolAwarePipeline", "ctx": "ToolContext"}
 # Plumbing that the library's own outer layers share with its core.
-SHARED = {"toolaware.errors.needs_extra", "toolaware.sealing.Cipher", "toolaware.errors", "toolaware.testing"}
+SHARED = {
+    "toolaware.errors.needs_extra",
+    "toolaware._support.sealing.Cipher",
+    "toolaware.errors",
+    "toolaware.testing",
+}
 
 
 def entries(module):

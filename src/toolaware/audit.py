@@ -9,11 +9,11 @@ from contextlib import AbstractContextManager
 from datetime import datetime
 from typing import Any, Literal, Protocol
 
-from toolaware import background
+from toolaware._support import event_loop
+from toolaware._support.json_values import normalise
+from toolaware._support.logs import log
 from toolaware.dto import AuditEvent, TurnSummary
 from toolaware.errors import innermost
-from toolaware.logs import log
-from toolaware.plain import normalise
 from toolaware.store import Store
 
 __all__ = ["Tracer"]
@@ -63,7 +63,7 @@ class AuditLog:
         if not self._store.persistent:
             await self._append([batch])
             return
-        loop = background.loop()
+        loop = event_loop.loop()
         with self._lock:
             if self._writer not in (None, loop):  # forked: the parent writes what it had
                 self._backlog, self._waiting, self._writer = [], 0, None
@@ -74,8 +74,8 @@ class AuditLog:
             self._waiting += len(events)
             if self._writer is None:
                 self._writer = loop
-                background.exit_hooks.add(self.flush)
-                background.spawn(self._drain())
+                event_loop.exit_hooks.add(self.flush)
+                event_loop.spawn(self._drain())
         if not self._failing:
             await asyncio.wait([asyncio.wrap_future(batch[2])], timeout=WAIT_SECONDS)
 
@@ -115,7 +115,7 @@ class AuditLog:
                     break
             if not batches:
                 self._writer, self._failing = None, False
-                background.exit_hooks.discard(self.flush)
+                event_loop.exit_hooks.discard(self.flush)
             return batches
 
     async def _append(self, batches: list[_Batch]) -> bool:

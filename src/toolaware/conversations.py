@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from toolaware._support.json_values import as_json, cut
 from toolaware.dto import Conversation, Message, PlanStep, StoredMessage, TurnResult, User
 from toolaware.errors import UnknownConversation
-from toolaware.plain import as_json, cut
 from toolaware.store import TurnFilter
 from toolaware.turn.inputs import Refusal, as_user, is_id
 from toolaware.turn.journal import SUMMARY_LEAD, Inputs, Recalled

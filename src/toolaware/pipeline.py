@@ -16,13 +16,13 @@ from toolaware.errors import ConfigError, StoreUnavailable
 from toolaware.guards import PermissionGate, RateLimiter, Redactor, StepLimiter
 from toolaware.guards.permission_gate import Permission
 from toolaware.guards.screens import Screen
-from toolaware.lifecycle import driving, resuming, starting, submitted
-from toolaware.lifecycle.opening import Opening, TurnOptions
-from toolaware.lifecycle.turns import Turns
 from toolaware.llm.port import LLM
 from toolaware.phases import ContextBroker, FinalComposer, OutcomeSummarizer, Router, ToolRunner, ToolSelector
 from toolaware.prompts import Prompts
 from toolaware.records import Records
+from toolaware.service import driving, resuming, starting, submitted
+from toolaware.service.opening import Opening, TurnOptions
+from toolaware.service.turns import Turns
 from toolaware.settings import Settings
 from toolaware.store import Store
 from toolaware.sync import Sync

@@ -7,8 +7,8 @@ from types import AsyncGeneratorType
 from typing import Any
 
 from toolaware.conversations import Conversations
-from toolaware.lifecycle.driving import wait_for
 from toolaware.records import Records
+from toolaware.service.driving import wait_for
 
 
 class Sync:

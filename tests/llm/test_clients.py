@@ -45,12 +45,12 @@ async def test_calls_at_once_share_one_client_made_off_the_loop():
 
 
 async def test_closing_reaches_the_clients_of_other_loops_and_the_model_still_works():
-    from toolaware import background
+    from toolaware._support import event_loop
 
     with Wire("Hi") as wire:
         llm = wire.llm("openai")
         await ask(llm)
-        await background.run(ask(llm))
+        await event_loop.run(ask(llm))
         await llm.aclose()
         assert wire.connections == 2 and wire.idle.wait(10)
         assert (await ask(llm))[1].text == "Hi"

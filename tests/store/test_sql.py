@@ -193,15 +193,15 @@ async def test_parent_and_child_both_go_on_after_a_fork(store):
 async def test_an_exit_hook_can_still_write(tmp_path):
     url = f"sqlite:///{tmp_path}/store.db"
     program = f"""
-from toolaware import background
+from toolaware._support import event_loop
 from toolaware.store import TurnRecord
 from toolaware.store.sql import SQLStore
 store = SQLStore({url!r})
-background.spawn(store.load_turn("t")).result()
+event_loop.spawn(store.load_turn("t")).result()
 async def last():
     await store.save_turn(TurnRecord("t", "ann", "f", 1))
     await store.aclose()
-background.exit_hooks.add(last)
+event_loop.exit_hooks.add(last)
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")

@@ -6,7 +6,7 @@ from functools import cache
 
 from jsonschema import Draft202012Validator
 
-from toolaware.json_schema import subschemas
+from toolaware._support.json_schema import subschemas
 
 ANTHROPIC_LACKS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "maxItems"}
 ANTHROPIC_LACKS |= {"minLength", "maxLength"}

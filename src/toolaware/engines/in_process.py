@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 from typing import Any
 
-from toolaware import background
+from toolaware._support import event_loop
 from toolaware.engines.port import Advance
 
 GRACE_SECONDS = 3.0
@@ -25,12 +25,12 @@ class InProcessEngine:
                 await advance()
 
         async def launch() -> None:
-            task = background.detach(run())
+            task = event_loop.detach(run())
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
 
-        background.exit_hooks.add(self.aclose)
-        await asyncio.shield(background.run(launch()))
+        event_loop.exit_hooks.add(self.aclose)
+        await asyncio.shield(event_loop.run(launch()))
 
     async def aclose(self) -> None:
         """Give running turns a moment to end, then cancel them."""
@@ -42,6 +42,6 @@ class InProcessEngine:
                     task.cancel()
                 await asyncio.wait(late)
 
-        background.exit_hooks.discard(self.aclose)
+        event_loop.exit_hooks.discard(self.aclose)
         if self._tasks:
-            await background.run(drain())
+            await event_loop.run(drain())

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from toolaware import threads
+from toolaware._support import threads
 from toolaware.dto import Agent, User
 from toolaware.dto.people import names
 from toolaware.errors import ConfigError

@@ -8,8 +8,8 @@ from collections import deque
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from toolaware._support.logs import log
 from toolaware.errors import ConfigError, needs_extra
-from toolaware.logs import log
 
 if TYPE_CHECKING:
     from limits import RateLimitItem

@@ -11,8 +11,8 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from toolaware import ConfigError, Settings, Tool, ToolContext, ToolError, tool
+from toolaware._support.sealing import Cipher
 from toolaware.guards import Block, Flag, Redactor
-from toolaware.sealing import Cipher
 
 __all__ = ["DataProtectionTools"]
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from toolaware._support.json_schema import Json
 from toolaware.errors import ConfigError, needs_extra
-from toolaware.json_schema import Json
 from toolaware.llm.hosted import Draft, DraftCall, HostedLLM, count
 from toolaware.llm.port import LLMRequest
 from toolaware.llm.prices import Tokens

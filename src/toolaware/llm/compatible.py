@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
+from toolaware._support.json_schema import Json
 from toolaware.errors import ConfigError
-from toolaware.json_schema import Json
 from toolaware.llm.failures import unavailable
 from toolaware.llm.hosted import Draft, DraftCall, HostedLLM, count
 from toolaware.llm.openai import OPTIONS

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from json import JSONDecodeError
 from typing import Any
 
-from toolaware import web
+from toolaware._support import web
 from toolaware.errors import ModelError
 
 MAX_MESSAGE = 1000

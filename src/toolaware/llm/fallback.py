@@ -6,11 +6,11 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
 from dataclasses import replace
 
+from toolaware._support.logs import log
 from toolaware.errors import LOUD, ConfigError, ModelError
 from toolaware.llm.failures import unavailable
 from toolaware.llm.port import LLM, LLMReply, LLMRequest
 from toolaware.llm.specs import resolve
-from toolaware.logs import log
 
 
 class FallbackLLM:

@@ -16,9 +16,9 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any, ClassVar, Literal
 
-from toolaware import background, web
+from toolaware._support import event_loop, web
+from toolaware._support.json_schema import Json
 from toolaware.errors import ConfigError, ModelError
-from toolaware.json_schema import Json
 from toolaware.llm import failures, prices
 from toolaware.llm.clients import LoopClients
 from toolaware.llm.names import wire_names
@@ -109,14 +109,14 @@ class HostedLLM(ABC):
         if self._client is not None and self._sdk is None:
             await asyncio.to_thread(self._load)
         client = self._client or await self._clients.get(self._open)
-        await background.pace()
+        await event_loop.pace()
         draft = Draft()
         try:
             tools, originals = self._offer(request.tools)
             answer = await self._send(client, request, tools)
             if request.stream:
                 async with answer:
-                    await background.pace()
+                    await event_loop.pace()
                     async for event in answer:
                         if piece := self._read_event(event, draft):
                             draft.text.append(piece)
@@ -124,7 +124,7 @@ class HostedLLM(ABC):
             elif answer.get("error"):
                 raise failures.reported(answer)
             else:
-                await background.pace()
+                await event_loop.pace()
                 self._read_whole(answer, draft)
             if not draft.complete:
                 raise failures.unavailable("the answer ended before it was complete")

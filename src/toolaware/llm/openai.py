@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from toolaware.json_schema import Json
+from toolaware._support.json_schema import Json
 from toolaware.llm.failures import reported
 from toolaware.llm.hosted import Draft, DraftCall, HostedLLM, count
 from toolaware.llm.port import LLMRequest

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from toolaware.json_schema import Json, modernise_bounds, target
+from toolaware._support.json_schema import Json, modernise_bounds, target
 from toolaware.llm.names import wire_names
 
 _NAMED = ("properties", "patternProperties", "dependentSchemas")

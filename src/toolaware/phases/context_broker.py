@@ -4,11 +4,11 @@ import hashlib
 from collections.abc import Sequence
 from typing import Protocol
 
+from toolaware._support.json_values import cut, normalise, share
+from toolaware._support.lru import LRU
 from toolaware.dto import ContextBundle, Message, ToolPreview
 from toolaware.llm.port import LLM
-from toolaware.lru import LRU
 from toolaware.phases import material
-from toolaware.plain import cut, normalise, share
 from toolaware.turn.journal import SUMMARY_LEAD
 from toolaware.turn.turn import Turn
 

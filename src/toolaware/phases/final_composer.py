@@ -4,10 +4,10 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import Protocol
 
+from toolaware._support.json_values import as_json, cut, share
 from toolaware.dto import ContextBundle, OutcomeSummary
 from toolaware.llm.port import LLM
 from toolaware.phases import material
-from toolaware.plain import as_json, cut, share
 from toolaware.turn.turn import Turn
 
 RESULT_CHARS = 8_000

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from itertools import chain, islice, zip_longest
 from typing import Any
 
+from toolaware._support.json_values import as_json, cut, share
 from toolaware.dto import ContextBundle, Message, ToolResult
 from toolaware.phases.dates import date_table
-from toolaware.plain import as_json, cut, share
 from toolaware.tools.tool import Tool
 from toolaware.turn.turn import Turn
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from toolaware import threads
+from toolaware._support import threads
 from toolaware.dto import ContextBundle, OutcomeSummary, RouterDecision, ToolPlan, TurnError
 from toolaware.errors import LOUD, ModelError, StoreUnavailable
 from toolaware.phases.context_broker import ContextBroker, plain_context

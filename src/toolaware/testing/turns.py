@@ -4,8 +4,8 @@ from typing import Any, cast
 
 from toolaware.dto import ToolPlan, ToolResult
 from toolaware.guards import PermissionGate
-from toolaware.lifecycle.opening import Opening, TurnOptions
 from toolaware.pipeline import ToolAwarePipeline
+from toolaware.service.opening import Opening, TurnOptions
 from toolaware.turn.turn import Turn
 
 

@@ -4,8 +4,8 @@ import json
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from toolaware._support.json_values import as_json, normalise
 from toolaware.dto.people import names
-from toolaware.plain import as_json, normalise
 
 HIDDEN = "[hidden]"
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Se
 from types import MappingProxyType
 from typing import Any, Literal, TypeAlias, TypeVar
 
+from toolaware._support.logs import log
 from toolaware.errors import ConfigError
-from toolaware.logs import log
 from toolaware.tools.search import Embedder, ToolSearch
 from toolaware.tools.tool import Tool, ToolSource, tool
 

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from pydantic_core import SchemaError as UnsupportedPattern
 from pydantic_core import SchemaValidator, core_schema
 
+from toolaware._support.json_schema import subschemas, target
 from toolaware.errors import ConfigError
-from toolaware.json_schema import subschemas, target
 
 if TYPE_CHECKING:
     from jsonschema import FormatChecker

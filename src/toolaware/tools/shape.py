@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from toolaware.json_schema import target
+from toolaware._support.json_schema import target
 
 MAX_SHAPE_CHARS = 600
 

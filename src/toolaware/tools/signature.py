@@ -10,8 +10,8 @@ from typing import Annotated, Any, get_args, get_type_hints
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
 from pydantic.fields import FieldInfo
 
+from toolaware._support.json_schema import without_titles
 from toolaware.errors import ConfigError
-from toolaware.json_schema import without_titles
 from toolaware.tools.context import ToolContext
 from toolaware.tools.schema import Problem, location
 

@@ -7,8 +7,8 @@ from datetime import timedelta
 from functools import cached_property
 from typing import Any, Protocol, TypedDict, Unpack, overload, runtime_checkable
 
+from toolaware._support.threads import Threads
 from toolaware.errors import ConfigError
-from toolaware.threads import Threads
 from toolaware.tools.context import ToolContext
 from toolaware.tools.schema import ArgumentSchema, Problem
 from toolaware.tools.signature import Signature, context_parameters

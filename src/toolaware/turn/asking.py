@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
+from toolaware._support.json_schema import without_titles
+from toolaware._support.json_values import as_json, cut, normalise
 from toolaware.dto import ToolPlan
 from toolaware.errors import ModelError
-from toolaware.json_schema import without_titles
 from toolaware.llm.names import wire_names
 from toolaware.llm.port import ASK_USER, LLM, REPLAN, LLMReply, LLMRequest, PromptMessage, ToolSpec
-from toolaware.plain import as_json, cut, normalise
 from toolaware.turn.model_calls import ModelCalls
 from toolaware.turn.parsing import NoCalls, Prose, Unreadable, read_dto, read_plan
 from toolaware.turn.plans import Plans

@@ -9,12 +9,12 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
-from toolaware import background, threads, web
+from toolaware._support import event_loop, threads, web
+from toolaware._support.json_values import SMALL_CHARS, as_json, is_small, normalise
+from toolaware._support.lru import LRU
 from toolaware.audit import describe
 from toolaware.dto import ErrorCode
 from toolaware.errors import OutcomeUnknown, ScriptError, ToolError
-from toolaware.lru import LRU
-from toolaware.plain import SMALL_CHARS, as_json, is_small, normalise
 from toolaware.tools.tool import Tool
 from toolaware.turn.retries import Again, retrying
 from toolaware.turn.state import TurnState
@@ -114,7 +114,7 @@ class Invocation:
         timeout = tool.timeout or state.runtime.settings.tool_timeout
         seconds = max(0.0, min(timeout, state.work_deadline - time.monotonic()))
         inline = not tool.is_async and threads.inline_jobs.get() is not None
-        task = background.detach(self._handle())
+        task = event_loop.detach(self._handle())
         try:
             await asyncio.wait([task], timeout=None if inline else seconds)
         except asyncio.CancelledError:
@@ -174,7 +174,7 @@ class Invocation:
             error = task.exception()
             detail = describe(error) if error else None
             self._state.record("tool_finished_late", step_id=self._step_id, success=not error, error=detail)
-            background.detach(self._state.flush_audit())
+            event_loop.detach(self._state.flush_audit())
 
     def _hide(self, secret: str) -> None:
         self._outcome.hidden.append(secret)

@@ -7,12 +7,12 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
 
+from toolaware._support.json_values import as_json, normalise
 from toolaware.audit import describe
 from toolaware.dto import PhaseUsage
 from toolaware.dto.base import valid_text
 from toolaware.errors import LOUD, ConfigError, ModelError
 from toolaware.llm.port import LLM, LLMReply, LLMRequest, PromptMessage
-from toolaware.plain import as_json, normalise
 from toolaware.turn.models import NO_MODEL, label, price
 from toolaware.turn.notices import code_of
 from toolaware.turn.parsing import Thinking

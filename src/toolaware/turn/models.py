@@ -4,10 +4,10 @@ import asyncio
 import uuid
 from collections.abc import Iterable, Mapping
 
+from toolaware._support.lru import LRU
 from toolaware.errors import ConfigError
 from toolaware.llm.port import LLM
 from toolaware.llm.specs import resolve
-from toolaware.lru import LRU
 from toolaware.settings import Settings
 
 PHASES = ("broker", "router", "selector", "summarizer", "composer")

@@ -3,9 +3,9 @@
 from copy import deepcopy
 from typing import Any
 
+from toolaware._support.json_values import as_json, cut, normalise
 from toolaware.audit import describe
 from toolaware.dto import Citation, ErrorCode, ToolResult
-from toolaware.plain import as_json, cut, normalise
 from toolaware.tools.masks import mask
 from toolaware.tools.tool import Tool
 from toolaware.turn.invoke import Outcome

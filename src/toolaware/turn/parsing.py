@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from toolaware._support.json_values import normalise
 from toolaware.dto import InputNeeded, PlanStep, ToolPlan
 from toolaware.llm.port import ASK_USER, REPLAN, LLMReply
-from toolaware.plain import normalise
 from toolaware.tools.schema import location
 
 M = TypeVar("M", bound=BaseModel)

@@ -5,8 +5,8 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any
 
+from toolaware._support.json_values import cut, normalise
 from toolaware.dto import InputNeeded, PlanStep, ToolPlan
-from toolaware.plain import cut, normalise
 from toolaware.tools.schema import Problem
 from toolaware.tools.tool import Tool
 from toolaware.turn import trust

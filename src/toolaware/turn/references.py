@@ -5,7 +5,7 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from toolaware.plain import MAX_DEPTH, TOO_DEEP, as_json
+from toolaware._support.json_values import MAX_DEPTH, TOO_DEEP, as_json
 
 MAX_ARGUMENT_CHARS = 200_000
 

@@ -9,16 +9,16 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any
 
+from toolaware._support.logs import log
+from toolaware._support.lru import LRU
+from toolaware._support.sealing import Sealer
 from toolaware.audit import AuditLog, Tracer, describe
 from toolaware.dto import TurnResult
 from toolaware.dto.base import SecretFilter
 from toolaware.errors import LOUD, StoreUnavailable
 from toolaware.guards import PermissionGate, RateLimiter, Redactor, StepLimiter
 from toolaware.guards.screens import Screen
-from toolaware.logs import log
-from toolaware.lru import LRU
 from toolaware.prompts import Prompts
-from toolaware.sealing import Sealer
 from toolaware.settings import Settings
 from toolaware.store import Store, TurnRecord
 from toolaware.tools.registry import ToolRegistry

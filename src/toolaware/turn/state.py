@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
-from toolaware import threads
+from toolaware._support import threads
+from toolaware._support.json_values import SMALL_CHARS, as_json, normalise
+from toolaware._support.logs import enabled, log
 from toolaware.audit import Recorder, SpanKind, describe
 from toolaware.dto import Event, TurnError, TurnSummary
 from toolaware.dto.base import SecretFilter, valid_text
 from toolaware.dto.result import EventType
 from toolaware.errors import ConfigError, ModelError, StoreUnavailable
-from toolaware.logs import enabled, log
-from toolaware.plain import SMALL_CHARS, as_json, normalise
 from toolaware.redaction.spans import PLACEHOLDER
 from toolaware.redaction.vault import Vault
 from toolaware.store import TurnRecord

@@ -5,12 +5,12 @@ import time
 from copy import deepcopy
 from typing import Any
 
-from toolaware import background
+from toolaware._support import event_loop
+from toolaware._support.json_values import cut
 from toolaware.audit import describe
 from toolaware.dto import ErrorCode, ToolPlan, ToolResult
 from toolaware.errors import LOUD, StoreUnavailable
 from toolaware.guards import PermissionGate
-from toolaware.plain import cut
 from toolaware.tools.tool import Tool
 from toolaware.turn import trust
 from toolaware.turn.invoke import Invocation, Outcome
@@ -63,7 +63,7 @@ class Steps:
                 step_id=name, tool_id="", error="The plan has no such step.", error_code="denied"
             )
         if step.state == "planned" and step.id not in self._tasks and self._open:
-            self._tasks[step.id] = background.detach(self._run(step))
+            self._tasks[step.id] = event_loop.detach(self._run(step))
         if step.id in self._tasks:
             await asyncio.shield(self._tasks[step.id])
         if step.state != "done" and self.awaiting():

@@ -5,10 +5,10 @@ import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from toolaware._support.json_values import as_json, cut
 from toolaware.errors import LOUD, ConfigError
 from toolaware.guards.permission_gate import Access, Permission
 from toolaware.llm.port import ToolSpec
-from toolaware.plain import as_json, cut
 from toolaware.tools.schema import Problem
 from toolaware.tools.shape import shape
 from toolaware.tools.tool import Tool

@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast, overload
 
 from pydantic import BaseModel
 
-from toolaware import background
+from toolaware._support import event_loop
 from toolaware.audit import describe
 from toolaware.dto import (
     Agent,
@@ -237,7 +237,7 @@ class Turn:
             if self._state.closed:
                 await self._state.flush_audit()
 
-        background.detach(run())
+        event_loop.detach(run())
 
     def _untrusted(self, value: M, *fields: str) -> M:
         vault = self._state.vault

@@ -5,7 +5,7 @@ import json
 import re
 from typing import Any
 
-from toolaware.json_schema import without_titles
+from toolaware._support.json_schema import without_titles
 from toolaware.llm.local.arguments import Arguments, Draft
 from toolaware.llm.local.evidence import coverage, is_identifier, overlaps, paths, position, words
 from toolaware.llm.local.writer import Writer, literal

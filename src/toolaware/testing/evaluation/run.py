@@ -14,9 +14,9 @@ from typing import Any
 from toolaware.dto import Agent
 from toolaware.errors import ConfigError, ModelError
 from toolaware.guards import PermissionGate
-from toolaware.lifecycle.opening import Opening
 from toolaware.phases.supervisor import Supervisor
 from toolaware.pipeline import ToolAwarePipeline
+from toolaware.service.opening import Opening
 from toolaware.testing.evaluation.cases import Call, Case, read_cases
 from toolaware.testing.evaluation.report import Evaluation, Row, read_rows
 from toolaware.turn.models import label

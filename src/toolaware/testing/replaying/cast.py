@@ -6,18 +6,19 @@ from copy import copy
 from dataclasses import replace
 from typing import Any
 
-from toolaware import assembly, threads
+from toolaware import assembly
+from toolaware._support import threads
+from toolaware._support.json_values import MAX_RESULT_CHARS, normalise
 from toolaware.errors import LOUD, ConfigError, NotReplayable
 from toolaware.guards import PermissionGate, Redactor, StepLimiter
 from toolaware.guards.screens import Block, Flag, Screen
-from toolaware.lifecycle.turns import SHAPING
 from toolaware.llm.port import LLM
 from toolaware.phases import LLMSummarizer, SummarizingBroker
 from toolaware.phases.supervisor import Phases
 from toolaware.pipeline import ToolAwarePipeline
-from toolaware.plain import MAX_RESULT_CHARS, normalise
 from toolaware.prompts import Prompts, _built_in
 from toolaware.redaction.spans import PLACEHOLDER
+from toolaware.service.turns import SHAPING
 from toolaware.settings import Settings
 from toolaware.testing.fake_llm import RecordedLLM
 from toolaware.testing.replaying.script import Script, is_redacted, never, output_of, reading

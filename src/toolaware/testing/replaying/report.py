@@ -7,9 +7,9 @@ from typing import Any
 
 from pydantic import computed_field
 
+from toolaware._support.json_values import as_json, cut
 from toolaware.dto import AuditEvent, TurnResult
 from toolaware.dto.base import DTO
-from toolaware.plain import as_json, cut
 from toolaware.redaction.spans import PLACEHOLDER
 from toolaware.testing.replaying.script import is_redacted
 

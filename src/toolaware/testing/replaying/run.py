@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from toolaware.dto import AuditEvent, TurnResult
 from toolaware.errors import NotReplayable
-from toolaware.lifecycle import driving, resuming
-from toolaware.lifecycle.stretch import Stretch
 from toolaware.llm.port import LLM
 from toolaware.phases.supervisor import Phases
 from toolaware.pipeline import ToolAwarePipeline
+from toolaware.service import driving, resuming
+from toolaware.service.stretch import Stretch
 from toolaware.store import TurnRecord
 from toolaware.testing.recording import Recording
 from toolaware.testing.replaying import report

@@ -9,10 +9,10 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any
 
+from toolaware._support.json_values import as_json
 from toolaware.dto import Agent, AuditEvent, ToolResult, User
 from toolaware.errors import ConfigError, ModelError, NotReplayable
 from toolaware.llm.port import LLMReply, ToolCall
-from toolaware.plain import as_json
 from toolaware.redaction.scanner import DETECTOR_FAILED
 from toolaware.redaction.spans import PLACEHOLDER
 from toolaware.testing.recording import Recording

@@ -6,13 +6,13 @@ from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from toolaware._support.json_values import as_json
 from toolaware.dto import Agent, ToolPlan, User
 from toolaware.errors import ModelError
 from toolaware.guards import RateLimiter
 from toolaware.guards.links import addresses
 from toolaware.llm.port import LLM, LLMRequest, ToolSpec
 from toolaware.phases import SummarizingBroker
-from toolaware.plain import as_json
 from toolaware.redaction.spans import PLACEHOLDER
 from toolaware.redaction.values import rewritten
 from toolaware.store import MemoryStore

@@ -8,8 +8,8 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any, TypeVar
 
+from toolaware._support.json_schema import Json, modernise_bounds, subschemas, target
 from toolaware.errors import ConfigError, needs_extra
-from toolaware.json_schema import Json, modernise_bounds, subschemas, target
 from toolaware.tools.http.endpoint import METHODS
 
 T = TypeVar("T")

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, Literal, Unpack
 
+from toolaware._support.json_schema import Json, subschemas
+from toolaware._support.logs import log
 from toolaware.errors import ConfigError
-from toolaware.json_schema import Json, subschemas
-from toolaware.logs import log
 from toolaware.tools.http.document import OpenAPIDocument, member
 from toolaware.tools.http.endpoint import (
     CREDENTIAL,

@@ -7,7 +7,7 @@ from typing import Any
 import httpx2
 from mcp.client.streamable_http import streamable_http_client
 
-from toolaware import web
+from toolaware._support import web
 from toolaware.tools.mcp.endpoint import Endpoint, Headers
 from toolaware.tools.mcp.stdio import MAX_MESSAGE_BYTES
 

@@ -13,9 +13,9 @@ from urllib.parse import urlsplit
 
 from pydantic_core import to_json
 
-from toolaware import background, threads
+from toolaware._support import event_loop, threads
+from toolaware._support.logs import log
 from toolaware.errors import ConfigError, OutcomeUnknown, ToolError, needs_extra
-from toolaware.logs import log
 from toolaware.redaction.scanner import Scanner
 from toolaware.redaction.vault import Vault
 from toolaware.tools.context import ToolContext
@@ -109,14 +109,14 @@ class MCPServer:
     async def list_tools(self) -> tuple[Tool, ...]:
         """The same tuple until the server's tools change. While it is down, the last that it listed."""
         link = self._link
-        if link is None or link.loop is not background.loop() or link.listing or self._is_due(link):
-            await background.run(self._refresh())
+        if link is None or link.loop is not event_loop.loop() or link.listing or self._is_due(link):
+            await event_loop.run(self._refresh())
         return self._tools
 
     async def aclose(self) -> None:
         """End every session and process. The next use starts them again."""
-        if self._link and self._link.loop is background.loop():
-            await background.run(self._close())
+        if self._link and self._link.loop is event_loop.loop():
+            await event_loop.run(self._close())
 
     async def _close(self) -> None:
         link, self._link = self._link, None
@@ -125,21 +125,21 @@ class MCPServer:
                 link.listing.cancel()
             await link.pool.aclose()
             if self._link is None:
-                background.exit_hooks.discard(self._close)
+                event_loop.exit_hooks.discard(self._close)
 
     async def _connect(self) -> _Link:
         if self._link is None:
             with needs_extra("mcp", "MCPServer"):  # in a thread, since it takes most of a second
                 await asyncio.to_thread(import_module, "toolaware.tools.mcp.pool")
-        if self._link is None or self._link.loop is not background.loop():
+        if self._link is None or self._link.loop is not event_loop.loop():
             from toolaware.tools.mcp.pool import Pool
 
             def changed() -> None:
                 link.next_listing = 0.0
 
             pool = Pool(self._endpoint, self._max_sessions, self._list_headers, changed)
-            self._link = link = _Link(background.loop(), pool)
-            background.exit_hooks.add(self._close)
+            self._link = link = _Link(event_loop.loop(), pool)
+            event_loop.exit_hooks.add(self._close)
         return self._link
 
     @staticmethod
@@ -154,7 +154,7 @@ class MCPServer:
             # Turns wait for a first attempt. A retry or a routine check goes on without them if it is slow.
             routine = link.failures or (link.next_listing and link.session and link.session.healthy)
             link.wait_until = time.monotonic() + PATIENCE_SECONDS if routine else None
-            link.listing = background.detach(self._list(link))
+            link.listing = event_loop.detach(self._list(link))
         if link.listing:
             await asyncio.wait([link.listing], timeout=link.wait_until and link.wait_until - time.monotonic())
 
@@ -248,7 +248,7 @@ class MCPServer:
             raise ToolError(f"The call to MCP server {self.name!r} could not be sent: {error}.") from None
         for secret in self._endpoint.secrets(headers):
             ctx.hide(secret)
-        result = await background.run(self._send(definition.name, args, headers, ctx))
+        result = await event_loop.run(self._send(definition.name, args, headers, ctx))
         if result.is_error:
             text = results.error_text(result.structured_content, result.content)
             raise ToolError(self._endpoint.scrub(text, headers))

@@ -11,7 +11,7 @@ from mcp import Client, types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp_types.methods import validate_server_result
 
-from toolaware import background
+from toolaware._support import event_loop
 from toolaware.errors import OutcomeUnknown, ToolError, innermost
 from toolaware.tools.context import ToolContext
 from toolaware.tools.mcp.endpoint import Endpoint, Headers
@@ -54,7 +54,7 @@ class Session:
         self._probe: asyncio.Task[None] | None = None
         self._malformed: list[str] = []
         # An empty context, or the session would carry its first caller's variables for life.
-        self.owner: asyncio.Task[None] = Context().run(background.detach, self._own())
+        self.owner: asyncio.Task[None] = Context().run(event_loop.detach, self._own())
 
     @property
     def ended(self) -> bool:
@@ -181,12 +181,12 @@ class Session:
             ctx.progress(self._endpoint.scrub(message or "", self._headers), progress, total)
 
         # A task of its own, so that the session is in doubt at once and not after the SDK has unwound.
-        request = background.detach(self._client.call_tool(tool, args, progress_callback=progress))
+        request = event_loop.detach(self._client.call_tool(tool, args, progress_callback=progress))
         try:
             return await asyncio.shield(request)
         except asyncio.CancelledError:
             request.cancel()
-            self._probe = self._probe or background.detach(self._retire_if_hung(self._client))
+            self._probe = self._probe or event_loop.detach(self._retire_if_hung(self._client))
             raise
         except Exception as error:
             raise self._failed_call(error) from None

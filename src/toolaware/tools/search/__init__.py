@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Mapping
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
+from toolaware._support.logs import log
 from toolaware.errors import LOUD, ConfigError, needs_extra
-from toolaware.logs import log
 from toolaware.tools.search.minilm import MiniLM
 from toolaware.tools.search.words import Fields, WordIndex
 from toolaware.tools.tool import Tool

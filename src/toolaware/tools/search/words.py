@@ -4,7 +4,7 @@ import math
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from toolaware.json_schema import subschemas
+from toolaware._support.json_schema import subschemas
 from toolaware.tools.search.terms import spaced, terms
 from toolaware.tools.tool import Tool
 

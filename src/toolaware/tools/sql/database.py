@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_json
 
+from toolaware._support.logs import log
 from toolaware.errors import ConfigError, OutcomeUnknown, ToolError, needs_extra
-from toolaware.logs import log
 
 if TYPE_CHECKING:
     from sqlalchemy import Engine

@@ -7,7 +7,7 @@ from contextvars import copy_context
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from toolaware import background, threads
+from toolaware._support import event_loop, threads
 from toolaware.dto import Event, TurnResult
 from toolaware.turn.state import Sink
 
@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 async def result(work: Coroutine[Any, Any, T]) -> T:
     """The turn has a task of its own, so that it can end in order when its caller is cancelled."""
-    task = background.detach(work)
+    task = event_loop.detach(work)
     try:
         await asyncio.wait([task])
     finally:
@@ -27,7 +27,7 @@ async def result(work: Coroutine[Any, Any, T]) -> T:
 async def events(start: Callable[[Sink], Coroutine[Any, Any, TurnResult]]) -> AsyncGenerator[Event]:
     """A turn's events, with `done` last. Closing the iterator cancels the turn."""
     queue: asyncio.Queue[Event | None] = asyncio.Queue()
-    task = background.detach(start(queue.put_nowait))
+    task = event_loop.detach(start(queue.put_nowait))
     task.add_done_callback(lambda _: queue.put_nowait(None))
     spoke = False
     try:
@@ -53,7 +53,7 @@ async def _stop(task: asyncio.Task[Any]) -> None:
 
 def wait_for(work: Coroutine[Any, Any, T], inline: bool = False) -> T:
     """Run `work` on the background loop. With `inline`, blocking functions run on this thread meanwhile."""
-    if background.is_current():  # an async tool of a `run_sync` turn called `run_sync`
+    if event_loop.is_current():  # an async tool of a `run_sync` turn called `run_sync`
         with ThreadPoolExecutor(1) as spare:
             return spare.submit(copy_context().run, asyncio.run, work).result()
     jobs: SimpleQueue[threads.Job | None] = SimpleQueue()
@@ -62,7 +62,7 @@ def wait_for(work: Coroutine[Any, Any, T], inline: bool = False) -> T:
         threads.inline_jobs.set(jobs if inline else None)
         return await work
 
-    future = background.spawn(run())
+    future = event_loop.spawn(run())
     future.add_done_callback(lambda _: jobs.put(None))
     try:
         while job := jobs.get():

@@ -6,15 +6,15 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, cast
 
-from toolaware import threads
+from toolaware._support import threads
+from toolaware._support.logs import log
 from toolaware.audit import describe
 from toolaware.dto import Status, TurnError, TurnResult, User
 from toolaware.errors import ConfigError, EngineUnavailable, StoreUnavailable
-from toolaware.lifecycle import admission, recall
-from toolaware.lifecycle.feed import read_feed
-from toolaware.lifecycle.stretch import CANCELLED, Stretch, recover_steps, uninterrupted
-from toolaware.lifecycle.turns import LIVE, Turns
-from toolaware.logs import log
+from toolaware.service import admission, recall
+from toolaware.service.feed import read_feed
+from toolaware.service.stretch import CANCELLED, Stretch, recover_steps, uninterrupted
+from toolaware.service.turns import LIVE, Turns
 from toolaware.store import TurnRecord
 from toolaware.turn import notices
 from toolaware.turn.inputs import Refusal

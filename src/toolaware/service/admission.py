@@ -4,12 +4,12 @@ import asyncio
 import math
 import time
 
-from toolaware import threads
+from toolaware._support import threads
+from toolaware._support.json_values import normalise
 from toolaware.audit import describe
 from toolaware.dto import ScreenVerdict
 from toolaware.errors import LOUD
 from toolaware.guards.screens import Block, Flag, Screen
-from toolaware.plain import normalise
 from toolaware.turn.inputs import Refusal
 from toolaware.turn.state import TurnState
 

@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import quote
 
 from toolaware import conversations
+from toolaware._support.json_values import as_json, cut, normalise
 from toolaware.dto import (
     Citation,
     ExecutionTrace,
@@ -22,7 +23,6 @@ from toolaware.dto import (
 )
 from toolaware.dto.base import valid_text
 from toolaware.errors import StoreUnavailable
-from toolaware.plain import as_json, cut, normalise
 from toolaware.turn import notices, trust
 from toolaware.turn.journal import Step
 from toolaware.turn.state import TurnState

@@ -5,9 +5,9 @@ from contextlib import suppress
 from typing import Any
 
 from toolaware.dto import TurnResult, User
-from toolaware.lifecycle import recall, submitted
-from toolaware.lifecycle.stretch import recover_steps
-from toolaware.lifecycle.turns import Turns
+from toolaware.service import recall, submitted
+from toolaware.service.stretch import recover_steps
+from toolaware.service.turns import Turns
 from toolaware.store import TurnRecord
 from toolaware.turn.lease import LeaseLost
 from toolaware.turn.outcomes import finish

@@ -4,10 +4,10 @@ import asyncio
 import json
 from contextlib import suppress
 
-from toolaware import background
+from toolaware._support import event_loop
+from toolaware._support.json_values import as_json
 from toolaware.dto import Event
 from toolaware.errors import StoreUnavailable
-from toolaware.plain import as_json
 from toolaware.turn.runtime import Runtime
 from toolaware.turn.state import TurnState
 
@@ -27,7 +27,7 @@ class Feed:
     def _add(self, event: Event) -> None:
         self._events.append(event)
         if self._sender is None or self._sender.done():
-            self._sender = background.detach(self._send())
+            self._sender = event_loop.detach(self._send())
         if self._sink:
             self._sink(event)
 

@@ -7,11 +7,12 @@ from typing import Any, TypedDict
 from zoneinfo import ZoneInfo
 
 from toolaware import conversations
+from toolaware._support.json_values import cut, normalise
 from toolaware.dto import Agent, Document, StoredMessage, User
 from toolaware.errors import StoreUnavailable
-from toolaware.lifecycle.recall import fingerprint
 from toolaware.llm.port import LLM
-from toolaware.plain import cut, normalise
+from toolaware.service.history import read_history
+from toolaware.service.recall import fingerprint
 from toolaware.store import TurnRecord
 from toolaware.turn import inputs as read
 from toolaware.turn.inputs import Refusal
@@ -61,7 +62,7 @@ class Opening:
         self.refusal: Refusal | None = None
         self._memoryless = False
         try:
-            text, history = read.read_message(message), read.read_history(options.get("history"))
+            text, history = read.read_message(message), read_history(options.get("history"))
             if agents and agent and not isinstance(given, Agent) and agent.id not in agents:
                 raise Refusal("unknown_agent", "There is no such assistant.")
         except Refusal as refusal:

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from tests.support.turns import audit_text, pipeline, scripted
 from toolaware import Tool, TurnResult
-from toolaware.plain import share
+from toolaware._support.json_values import share
 from toolaware.tools.masks import mask
 
 

@@ -5,13 +5,14 @@ import uuid
 from collections.abc import Collection
 from contextlib import suppress
 
-from toolaware import background, conversations
+from toolaware import conversations
+from toolaware._support import event_loop
+from toolaware._support.logs import log
 from toolaware.dto import StoredMessage, TurnError, TurnResult
 from toolaware.errors import ConfigError, EngineUnavailable, StoreUnavailable, UnknownTurn
-from toolaware.lifecycle import admission, resuming, submitted
-from toolaware.lifecycle.opening import Opening, TurnOptions
-from toolaware.lifecycle.turns import Turns
-from toolaware.logs import log
+from toolaware.service import admission, resuming, submitted
+from toolaware.service.opening import Opening, TurnOptions
+from toolaware.service.turns import Turns
 from toolaware.turn.inputs import Refusal
 from toolaware.turn.lease import Lease, LeaseLost
 from toolaware.turn.state import Sink, TurnState
@@ -23,7 +24,7 @@ async def start(
     turns: Turns, message: str, options: TurnOptions, sink: Sink | None = None, submit: bool = False
 ) -> TurnResult:
     """Run a turn, or with `submit` hand it to the engine and return it as `pending`."""
-    await background.pace(new_work=True)
+    await event_loop.pace(new_work=True)
     try:
         opening = Opening(turns.runtime, turns.agents, message, options)
     except Refusal as refusal:

@@ -3,7 +3,7 @@ from email.utils import formatdate
 
 import pytest
 
-from toolaware.web import retry_after
+from toolaware._support.web import retry_after
 
 
 @pytest.mark.parametrize(

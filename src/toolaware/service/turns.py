@@ -10,14 +10,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from toolaware import threads
+from toolaware._support import threads
+from toolaware._support.lru import LRU
 from toolaware.dto import Agent, PlanStep, Status, TurnError, TurnResult, User
 from toolaware.engines import Engine
 from toolaware.errors import LOUD, StoreUnavailable, UnknownTurn
-from toolaware.lifecycle import recall
-from toolaware.lifecycle.stretch import Stretch, recover_steps, uninterrupted
-from toolaware.lru import LRU
 from toolaware.phases.supervisor import Phases
+from toolaware.service import recall
+from toolaware.service.stretch import Stretch, recover_steps, uninterrupted
 from toolaware.store import TurnRecord
 from toolaware.turn.inputs import is_id
 from toolaware.turn.journal import Inputs, Journal, Step

@@ -6,14 +6,14 @@ from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from toolaware import background
+from toolaware._support import event_loop
 from toolaware.audit import describe
 from toolaware.dto import Status, TurnError, TurnResult
 from toolaware.errors import LOUD, StoreUnavailable, innermost
 from toolaware.flow import flow
-from toolaware.lifecycle import admission, ending, recall
-from toolaware.lifecycle.feed import Feed
 from toolaware.phases.supervisor import Phases, Supervisor
+from toolaware.service import admission, ending, recall
+from toolaware.service.feed import Feed
 from toolaware.turn import notices
 from toolaware.turn.inputs import Refusal
 from toolaware.turn.outcomes import finish
@@ -133,7 +133,7 @@ def recover_steps(state: TurnState, *, run_again: bool) -> None:
 
 async def uninterrupted(work: Coroutine[Any, Any, T]) -> T:
     """Finish `work` whatever cancels the caller meanwhile."""
-    task = background.detach(work)
+    task = event_loop.detach(work)
     while not task.done():
         with suppress(asyncio.CancelledError):
             await asyncio.wait([task])

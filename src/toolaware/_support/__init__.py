@@ -1,0 +1,1 @@
+"""Plumbing that several parts share. It knows nothing of turns."""
