@@ -3,6 +3,7 @@
 import asyncio
 import json
 import socket
+from dataclasses import replace
 from email.utils import formatdate
 
 import anthropic
@@ -13,7 +14,16 @@ from pydantic import BaseModel, Field
 from tests.support.model_calls import ask, request
 from tests.support.wire import KEY, Answer, Wire
 from toolaware.errors import ConfigError
-from toolaware.llm import AnthropicLLM, ModelError, OpenAICompatibleLLM, OpenAILLM, ToolCall, ToolSpec
+from toolaware.llm import (
+    AnthropicLLM,
+    LLMRequest,
+    ModelError,
+    OpenAICompatibleLLM,
+    OpenAILLM,
+    PromptMessage,
+    ToolCall,
+    ToolSpec,
+)
 from toolaware.llm.names import wire_names
 
 APIS = ["openai", "anthropic", "compatible"]
@@ -311,6 +321,9 @@ async def test_a_given_client_is_used_without_retries_and_left_open(env, kind, s
     [
         ({"client": openai.OpenAI(api_key=KEY, base_url="http://127.0.0.1")}, "async client"),
         ({"base_url": "localhost:8000"}, "http://HOST"),
+        ({"context_window": "8k"}, "whole number"),
+        ({"context_window": 0}, "above 0"),
+        ({"prompt_set": "tiny"}, '"small"'),
         ({"price": 3}, "input, output"),
         ({"price": (1, float("nan"))}, "input, output"),
     ],
@@ -318,3 +331,32 @@ async def test_a_given_client_is_used_without_retries_and_left_open(env, kind, s
 def test_a_bad_argument_names_the_remedy(options, remedy):
     with pytest.raises(ConfigError, match=remedy):
         OpenAILLM("m", **options)
+
+
+async def test_each_turn_of_a_conversation_begins_with_what_anthropic_cached_in_the_last():
+    def cached(sent):
+        """The messages up to the last cache point."""
+        last = max(n for n, m in enumerate(sent.body["messages"]) if "cache_control" in m["content"][0])
+        return [
+            m["content"] if n < last else m["content"][0]["text"]
+            for n, m in enumerate(sent.body["messages"][: last + 1])
+        ]
+
+    past = [PromptMessage(("user", "assistant")[n % 2], f"Message {n}") for n in range(4)]
+    with Wire("Hi") as wire:
+        llm = wire.llm("anthropic")
+        for known in (2, 4):
+            messages = (*past[:known], PromptMessage("user", f"Next. It is 9:0{known}."))
+            await anext(llm.generate(LLMRequest("selector", "Plan.", messages, tools=(spec("a"),))))
+    assert list(map(cached, wire.requests)) == [[m.content for m in past[:known]] for known in (2, 4)]
+
+
+@each_api
+@pytest.mark.parametrize("phase", ["recovery", "cross_check"])
+async def test_any_phase_is_sent_like_the_selector_and_may_be_answered_by_text(provider, phase):
+    asked = replace(request(tools=(spec("a"),), may_reply=True), phase="selector")
+    with Wire("No need.") as wire:
+        llm = wire.llm(provider)
+        replies = [await anext(llm.generate(each)) for each in (asked, replace(asked, phase=phase))]
+    assert wire.requests[0].body == wire.requests[1].body
+    assert [(reply.text, reply.tool_calls) for reply in replies] == [("No need.", ())] * 2

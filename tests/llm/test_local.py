@@ -495,3 +495,11 @@ def test_naming_the_model_loads_no_runtime():
         "import sys, toolaware.llm as m; m.LocalLLM(); assert not {'numpy', 'onnxruntime'} & {*sys.modules}"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("phase", ["selector", "recovery", "cross_check"])
+async def test_a_later_round_may_be_answered_by_text(folder, monkeypatch, phase):
+    monkeypatch.setattr(Writer, "chance_of", lambda self, opening: 0.0)
+    later = request("Hello\ns1 find {} -> []", tools=(FIND, REFUND), may_reply=True, max_tokens=8)
+    [reply] = [item async for item in LocalLLM(str(folder), threads=1).generate(replace(later, phase=phase))]
+    assert reply.text and not reply.tool_calls

@@ -41,13 +41,17 @@ class AnthropicLLM(HostedLLM):
         return {"name": name, "description": description, "input_schema": schema}
 
     def _body(self, request: LLMRequest, tools: list[Json], refused: frozenset[str]) -> Json:
+        # Blank text is refused.
+        messages: list[Json] = [
+            {"role": role, "content": text if text.strip() else "(empty)"} for role, text in request.messages
+        ]
+        # The last message holds the time of day, so the prefix that comes again ends before it.
+        if len(messages) > 1:
+            messages[-2]["content"] = [{"type": "text", "text": messages[-2]["content"], **_CACHE_POINT}]
         body: Json = {
             "model": self.model,
             "max_tokens": request.max_tokens + self.thinking_tokens,
-            # Blank text is refused.
-            "messages": [
-                {"role": r, "content": text if text.strip() else "(empty)"} for r, text in request.messages
-            ],
+            "messages": messages,
         }
         system = request.system
         if tools:

@@ -129,7 +129,7 @@ class OllamaLLM(OpenAICompatibleLLM):
             raise ConfigError("OLLAMA_HOST is not an address. Set it to HOST, HOST:PORT or a URL.") from None
         address = f"{'' if url.hostname else '127.0.0.1'}{url.netloc}{port}"
         self._base_url = f"{url.scheme or 'http'}://{address}{url.path.rstrip('/').removesuffix('/v1')}/v1"
-        self._price = (0, 0)
+        self._price, self._seller = (0, 0), "ollama"
 
 
 class GeminiLLM(OpenAICompatibleLLM):

@@ -27,8 +27,14 @@ class FallbackLLM:
         self.timeout = timeout
         self.model = _name(self.llms[0])
         self.provider: str | None = getattr(self.llms[0], "provider", None)
+        self.prompt_set: str | None = getattr(self.llms[0], "prompt_set", None)
         if slow := [seconds for llm in self.llms if (seconds := getattr(llm, "turn_timeout", None))]:
             self.turn_timeout: float = max(slow)
+
+    @property
+    def context_window(self) -> int | None:
+        """The smallest window that is known, since any model may get the prompt."""
+        return min(filter(None, (getattr(llm, "context_window", None) for llm in self.llms)), default=None)
 
     def price(self, input_tokens: int, output_tokens: int) -> float | None:
         """The dearest model's price, since any may answer; `None` if one is unknown."""

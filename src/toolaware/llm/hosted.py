@@ -68,6 +68,8 @@ class HostedLLM(ABC):
         api_key: str | None = None,
         client: Any = None,
         price: tuple[float, float] | None = None,
+        context_window: int | None = None,
+        prompt_set: str | None = None,
     ) -> None:
         name = type(self).__name__
         if not isinstance(model, str) or not model.strip():
@@ -87,7 +89,11 @@ class HostedLLM(ABC):
                 pass
             case _:
                 raise ConfigError(f"{name}: price= takes US dollars per million tokens, as (input, output).")
-        self.model = model
+        if context_window is not None and not (type(context_window) is int and context_window > 0):
+            raise ConfigError(f"{name}: context_window= takes a whole number of tokens above 0, or None.")
+        if prompt_set not in (None, "small"):
+            raise ConfigError(f'{name}: prompt_set= takes "small", or None for the usual templates.')
+        self.model, self.prompt_set, self._window = model, prompt_set, context_window
         self._base_url, self._api_key, self._client, self._price = base_url or None, api_key, client, price
         self._clients = LoopClients()
         self._refused: frozenset[str] = frozenset()
@@ -96,6 +102,18 @@ class HostedLLM(ABC):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.model!r})"
+
+    @property
+    def context_window(self) -> int | None:
+        """Tokens for prompt and answer together: as given, or else as the price table lists them."""
+        if self._window is not None:
+            return self._window
+        entry = prices.listing(self.model, self._seller)
+        return None if entry is None else entry.context_window
+
+    @context_window.setter
+    def context_window(self, tokens: int | None) -> None:
+        self._window = tokens
 
     def price(self, input_tokens: int, output_tokens: int) -> float | None:
         """US dollars for a call with nothing cached, or `None` if the model's price is unknown."""
@@ -141,6 +159,7 @@ class HostedLLM(ABC):
             tokens.output,
             self._cost(tokens) if any(tokens) else None,
             self.model,
+            tokens.cache_read,
         )
 
     def _load(self) -> None:

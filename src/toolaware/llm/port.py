@@ -63,7 +63,11 @@ class ToolCall:
 
 @dataclass(frozen=True, slots=True)
 class LLMReply:
-    """A model's whole answer. `cost_usd` is `None` where the price is unknown."""
+    """A model's whole answer. `cost_usd` is `None` where the price is unknown.
+
+    `cached_tokens` is the part of `input_tokens` that was read from the provider's cache, and
+    `reasoning_tokens` the part of `output_tokens` that was hidden reasoning. Each is 0 if not reported.
+    """
 
     text: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
@@ -72,14 +76,17 @@ class LLMReply:
     output_tokens: int = 0
     cost_usd: float | None = None
     model: str | None = None
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
 
 
 class LLM(Protocol):
     """A model. One object serves many turns, on any event loop.
 
     Optional members: `model` (its name in usage and the audit), `price(input_tokens, output_tokens)` (US
-    dollars or `None`; `max_cost_usd` needs it), `turn_timeout` (seconds that a slow model needs for a turn)
-    and `async aclose()`.
+    dollars or `None`; `max_cost_usd` needs it), `turn_timeout` (seconds that a slow model needs for a turn),
+    `context_window` (tokens for prompt and answer together, or `None`; quick to read), `prompt_set` ("small"
+    for the templates meant for small models) and `async aclose()`.
     """
 
     def generate(self, request: LLMRequest) -> AsyncIterator[str | LLMReply]:

@@ -31,7 +31,8 @@ def listing(model: str, seller: str) -> "ModelInfo | None":
 
 
 def cost(entry: "ModelInfo", tokens: Tokens) -> float:
-    """US dollars, as `genai_prices.calc_price` gives them, without checking the table on every call."""
+    """US dollars, as `genai_prices.calc_price` gives them."""
+    # That function checks the entry anew on every call, which takes 30 times as long as this.
     prices = vars(entry.get_prices(datetime.now(UTC)))
 
     def rate(name: str, default: float = 0.0) -> float:

@@ -1,9 +1,13 @@
 """A small model in this process: no key, no server and no compiler."""
 
 import asyncio
+import json
 import threading
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from toolaware.errors import ConfigError, ModelError, needs_extra
@@ -11,6 +15,9 @@ from toolaware.llm.port import LLMReply, LLMRequest, ToolCall
 
 if TYPE_CHECKING:
     from toolaware.llm.local.engine import Engine
+
+_DEFAULT, _DEFAULT_WINDOW = "HuggingFaceTB/SmolLM2-1.7B-Instruct", 8192
+_LIKE_SELECTOR = ("recovery", "cross_check")
 
 
 class LocalLLM:
@@ -20,16 +27,31 @@ class LocalLLM:
     """
 
     provider = "local"
+    prompt_set = "small"
     turn_timeout = 900.0  # a first turn on two busy cores, download included
 
-    def __init__(
-        self, repo: str = "HuggingFaceTB/SmolLM2-1.7B-Instruct", *, threads: int | None = None
-    ) -> None:
+    def __init__(self, repo: str = _DEFAULT, *, threads: int | None = None) -> None:
         self.model = repo
+        self._window = _DEFAULT_WINDOW if repo == _DEFAULT else None
         self._threads = threads
         self._engine: Engine | None = None
         self._loading = threading.Lock()
         self._worker = ThreadPoolExecutor(1, "toolaware-local")
+
+    @property
+    def context_window(self) -> int | None:
+        """Tokens for prompt and answer together. `None` while another checkpoint is still to be downloaded."""
+        if self._window is None:
+            with suppress(
+                ImportError, OSError, ValueError, LookupError, TypeError
+            ):  # `load` says what is wrong
+                config = Path(self.model).expanduser() / "config.json"
+                if not config.exists():
+                    from huggingface_hub import try_to_load_from_cache
+
+                    config = Path(str(try_to_load_from_cache(self.model, "config.json")))
+                self._window = int(json.loads(config.read_bytes())["max_position_embeddings"])
+        return self._window
 
     def price(self, input_tokens: int = 0, output_tokens: int = 0) -> float:
         """Nothing is billed."""
@@ -84,6 +106,8 @@ class LocalLLM:
         self, request: LLMRequest, emit: Callable[[str], None], check: Callable[[], None]
     ) -> LLMReply:
         engine = self._loaded()
+        if request.phase in _LIKE_SELECTOR:  # the same rules, and the same cache
+            request = replace(request, phase="selector")
         from toolaware.llm.local.calls import Planner, describe
         from toolaware.llm.local.writer import TooLong, Writer, json_rule
 

@@ -63,7 +63,7 @@ class Planner:
     def __init__(self, writer: Writer, request: LLMRequest) -> None:
         self._writer, self._tools = writer, _real(request)
         self._offered = {tool.name for tool in request.tools}
-        self._routed = request.phase == "selector"
+        self._routed, self._may_reply = request.phase == "selector", request.may_reply
         self._said = "\n\n".join(message.content for message in request.messages)
         # The last message is what the user wants now, less any results that stand in it.
         self._request = re.sub(r"(?m)^(?:s\d+|Earlier result) .*", "", request.messages[-1].content)
@@ -78,7 +78,7 @@ class Planner:
         """The calls; none if the model has no use for a tool."""
         if not self._tools:
             return ()
-        chance = 1.0 if self._done else self._writer.chance_of(_OPEN)
+        chance = 1.0 if self._done and not self._may_reply else self._writer.chance_of(_OPEN)
         if chance < _MAY_WANT_TOOLS or (chance < _WANTS_TOOLS and not self._is_borne_out()):
             return ()
         while len(self._steps) < _MAX_CALLS and not self._after:
