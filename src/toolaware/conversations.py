@@ -71,9 +71,9 @@ async def remember(state: TurnState, result: TurnResult) -> bool:
         "inputs_needed": [need.model_dump() for need in result.plan.inputs_needed],
     }
     size = sum(len(message.content) for message in result.messages)
-    said, of_reply = await state.scrub(
-        lambda: state.vault.strip_secrets([[message.content for message in result.messages], of_reply]), size
-    )
+    of_reply["messages"] = [message.model_dump() for message in result.messages]
+    of_reply = await state.scrub(lambda: state.secret_filter.strip(of_reply), size)
+    said = [message["content"] for message in of_reply.pop("messages")]
     of_reply |= {
         "open_steps": _open_steps(state) if result.status == "needs_input" else [],
         "model": next((usage[phase].model for phase in ("composer", *usage) if phase in usage), None),

@@ -1,9 +1,10 @@
 """What all DTOs share."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 from pydantic import BaseModel, ConfigDict
+
+_MODEL_WORDS = ("reply", "delta")
 
 
 class DTO(BaseModel):
@@ -12,11 +13,43 @@ class DTO(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
+class SecretStripper(Protocol):
+    """What `SecretFilter` needs of a turn's vault."""
+
+    def strip_secrets(self, value: Any) -> Any: ...
+
+    def strip_known(self, value: Any) -> Any: ...
+
+
+class KeepSecrets:
+    """Stands in for the vault when `redact` is off."""
+
+    def strip_secrets(self, value: Any) -> Any:
+        return value
+
+    strip_known = strip_secrets
+
+
 class SecretFilter:
     """Lets `public()` use the redactor of the turn that made an object, without being part of its value."""
 
-    def __init__(self, strip: Callable[[Any], Any] | None = None) -> None:
-        self.strip = strip
+    def __init__(self, vault: SecretStripper | None = None) -> None:
+        self.vault = vault
+
+    def strip(self, content: dict[str, Any]) -> dict[str, Any]:
+        """The JSON fields of a result or an event, less secrets. In a model's words nothing is guessed."""
+        if self.vault is None:
+            return content
+        words = {name: content[name] for name in _MODEL_WORDS if name in content}
+        messages = content.get("messages", [])
+        replies = {at: message for at, message in enumerate(messages) if message["role"] == "assistant"}
+        rest = {**content, **dict.fromkeys(words)}
+        if replies:
+            rest["messages"] = [None if at in replies else message for at, message in enumerate(messages)]
+        stripped = self.vault.strip_secrets(rest)  # first, since a model may repeat what this finds
+        for at, message in replies.items():
+            stripped["messages"][at] = {**message, "content": self.vault.strip_known(message["content"])}
+        return {**stripped, **{name: self.vault.strip_known(value) for name, value in words.items()}}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, SecretFilter)

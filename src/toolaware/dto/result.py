@@ -75,8 +75,8 @@ class Publishable(DTO):
     _secrets: SecretFilter = PrivateAttr(default_factory=SecretFilter)
 
     def _publish(self, content: dict[str, Any], steps: list[dict[str, Any]]) -> dict[str, Any]:
-        if self._secrets.strip:
-            return dict(self._secrets.strip(content))
+        if self._secrets.vault is not None:
+            return self._secrets.strip(content)
         for step in steps:
             step.update({"args": {}, **({"result": None} if "result" in step else {})})
         return content

@@ -6,7 +6,7 @@ Every pattern starts at a literal and is bounded or never backtracks, which keep
 import re
 from collections.abc import Iterator
 
-from toolaware.redaction.spans import occurrences
+from toolaware.redaction.spans import GUESSED, Span, occurrences
 
 _VENDORS = re.compile(
     r"""(?:(?<![A-Za-z0-9])|(?<=%[0-9A-F]{2}))(?:
@@ -94,23 +94,26 @@ def is_ordinary(value: str) -> bool:
     return bool(_ORDINARY.fullmatch(value))
 
 
-def find_credentials(text: str, plain: str, lower: str) -> Iterator[tuple[int, int]]:
+def find_credentials(text: str, plain: str, lower: str) -> Iterator[Span]:
     """Where the secrets are. `plain` and `lower` are `text` folded to ASCII, with the same offsets."""
     for word in _LONG_WORD.finditer(plain.encode().translate(_WORDS)):
         if not _PLAIN_ID.fullmatch(plain, *(span := word.span())):
-            yield from (m.span() for m in _VENDORS.finditer(plain, *span) if not m["not_jwt"])
+            yield from (
+                Span(*m.span(), "SECRET") for m in _VENDORS.finditer(plain, *span) if not m["not_jwt"]
+            )
     if "://" in text:
         for pattern in (URL_PASSWORD, _WEBHOOK) if "@" in text else (_WEBHOOK,):
-            yield from (match.span(1) for match in pattern.finditer(text))
+            for match in pattern.finditer(text):  # "user:password@host" may well be an example
+                yield Span(*match.span(1), "SECRET", GUESSED if is_ordinary(match[1]) else 1.0)
     if "-----BEGIN" in text:
-        yield from (m.span() for m in _PRIVATE_KEY.finditer(text))
+        yield from (Span(*m.span(), "SECRET") for m in _PRIVATE_KEY.finditer(text))
     done = 0
     for at in sorted(occurrences(_KEYWORDS, lower)):
         if at >= done and (mention := _MENTION.match(lower, at)):
             done = mention.end()
             for start, done in _values(text, lower, mention):
                 if not _NO_VALUE.fullmatch(text, start, done):
-                    yield start, done
+                    yield Span(start, done, "SECRET", GUESSED)
 
 
 def _values(text: str, lower: str, mention: re.Match[str]) -> Iterator[tuple[int, int]]:

@@ -88,8 +88,7 @@ class Scanner:
         if not _HARMLESS.fullmatch(text):
             plain = _folded(text)
             lower = plain.lower()
-            for start, end in find_credentials(text, plain, lower):
-                secrets.append(Span(start, end, "SECRET"))
+            secrets += find_credentials(text, plain, lower)
             personal = tuple(find_personal(text, plain, lower))
         return (tuple(secrets), personal) if secrets or personal else NOTHING
 

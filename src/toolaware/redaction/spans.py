@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 PLACEHOLDER = re.compile(r"\[([A-Z][A-Z0-9_]{0,39})_[0-9]{1,7}\]")
+GUESSED = 0.8  # the score of a secret that only a name or a cue points to
 
 
 class Span(NamedTuple):

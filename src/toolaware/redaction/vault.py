@@ -11,12 +11,14 @@ from toolaware.errors import ModelError
 from toolaware.redaction.credentials import is_ordinary
 from toolaware.redaction.known import HEAD, KnownSecrets
 from toolaware.redaction.scanner import DEFANGED, DETECTOR_FAILED, NOTHING, Scanner
-from toolaware.redaction.spans import PLACEHOLDER, Span
+from toolaware.redaction.spans import GUESSED, PLACEHOLDER, Span
 from toolaware.redaction.values import rewritten
 
 _LONGEST_LEARNED = 4096
+_SHORTEST_TYPED = 4
 _PASSES = 4
 _APART = re.compile(r"""(?:[^\d\0]*[\s"])?\0(?:[.,?!]?(?:(?:\s|"(?!\w))[^\d\0]*)?)""")
+_WORD = re.compile(r"[A-Za-z0-9]")
 # The parts of a header's value that are secrets by themselves: each cookie, or what follows the scheme.
 _PARTS = re.compile(r"(?:(?:^|; ?)[\w.-]{1,100}=|^[A-Za-z]{3,10} (?=\S+$))([^\s;]{12,})")
 
@@ -29,6 +31,11 @@ class Vault:
         self._scanner = scanner
         self._lock = threading.Lock()
         self._learned = KnownSecrets(state.get("secrets", ()))
+        # `redact` also reads what models wrote, so what it alone has learned is not held against them.
+        self._known = KnownSecrets(state.get("known", state.get("secrets", ())))
+        self._typed = KnownSecrets()  # also those that are too short or too plain to learn
+        self._unread: list[tuple[str, bool]] = []
+        self._reading = threading.Lock()
         self._placeholders: dict[str, str] = dict(state.get("placeholders", ()))
         self._counts: dict[str, int] = dict(state.get("counts", ()))
         self._restorable: dict[str, str] = dict(state.get("restorable", ()))
@@ -41,6 +48,7 @@ class Vault:
         with self._lock:
             return {
                 "secrets": list(self._learned.secrets),
+                "known": list(self._known.secrets),
                 "placeholders": [list(pair) for pair in self._placeholders.items()],
                 "counts": dict(self._counts),
                 "restorable": dict(self._restorable),
@@ -51,6 +59,7 @@ class Vault:
         """Remove `text` from now on, however short or ordinary it is."""
         if text.strip():
             self._learned.add(text)
+            self._known.add(text)
             # Prompts that are yet to be audited may hold it with its personal data already masked.
             with self._lock:
                 masked = sorted(self._restorable.items(), key=lambda pair: -len(pair[1]))
@@ -58,6 +67,14 @@ class Vault:
                 text = text.replace(value, placeholder)
             if PLACEHOLDER.sub("", text).strip():
                 self._learned.add(text)
+
+    def add_inputs(self, typed: Iterable[str], shown: Iterable[str] = ()) -> None:
+        """Have `strip_known` remove the secrets in what the user `typed` and what else a model is `shown`.
+
+        The texts are read when that is first needed.
+        """
+        with self._reading:
+            self._unread += [*((text, True) for text in typed), *((text, False) for text in shown)]
 
     def spare(self, names: Iterable[str]) -> None:
         """Learn no part of these names, so that a text cannot hide one by calling it a password."""
@@ -70,6 +87,14 @@ class Vault:
     def strip_secrets(self, value: Any) -> Any:
         """A copy of `value` without secrets."""
         return self._clean(value, personal=False)
+
+    def strip_known(self, value: Any) -> Any:
+        """A copy of `value`, which a model wrote, without known secrets, `patterns` and unmistakable shapes.
+
+        Nothing is guessed from a name or a cue, and nothing is learned.
+        """
+        self._read_inputs()
+        return rewritten(value, lambda item, _: self._without_known(item) if isinstance(item, str) else item)
 
     def mask(self, text: str) -> str:
         """`text` with placeholders that `restore` turns back. Raises `ModelError` if a detector fails."""
@@ -87,11 +112,12 @@ class Vault:
 
     def unfinished(self, text: str) -> int:
         """How many characters to hold back from the end of streamed text, until more of it has come."""
+        self._read_inputs()
         held = 0
         if self._restorable and (start := text.rfind("[", -50)) >= 0 and "]" not in (tail := text[start:]):
             with self._lock:
                 held = len(tail) if any(name.startswith(tail) for name in self._restorable) else 0
-        known = [secrets for secrets in (self._scanner.given, self._learned) if secrets.secrets]
+        known = [secrets for secrets in (self._scanner.given, self._learned, self._typed) if secrets.secrets]
         for secrets in known:
             held = max(held, secrets.unfinished(text))
         if held:  # the cut must not fall inside a secret that is complete
@@ -103,7 +129,28 @@ class Vault:
 
     def find(self, text: str) -> list[Span]:
         """The places in `text` that `redact` replaces, in order."""
-        return self._spans(text, personal=True)
+        return self._spans(text, personal=True, known=False)
+
+    def _read_inputs(self) -> None:
+        with self._reading:
+            for text, typed in self._unread:
+                for start, end, _, _ in self._spans(text, personal=False, known=True):
+                    secret = text[start:end]
+                    if (
+                        typed
+                        and _SHORTEST_TYPED <= len(secret) <= _LONGEST_LEARNED
+                        and secret not in self._spared
+                    ):
+                        self._typed.add(secret)
+            self._unread.clear()
+
+    def _without_known(self, text: str) -> str:
+        spans = [span for span in self._scanner.scan(text)[0] if span.score > GUESSED]
+        spans += [Span(start, end, "SECRET") for start, end in self._known.find(text)]
+        for start, end in self._typed.find(text):
+            if not _WORD.search(text[max(0, start - 1) : start] + text[end : end + 1]):
+                spans.append(Span(start, end, "SECRET"))
+        return self._replace(text, self._scanner.settle(text, spans), False) if spans else text
 
     def _substitute(self, value: Any, replace: Callable[[re.Match[str]], str]) -> Any:
         return rewritten(
@@ -139,8 +186,8 @@ class Vault:
         except Exception:  # a broken `__str__`, or an integer too long to print
             return f"<{type(item).__name__}>"
         if meaning == "secret" and text.strip():
-            self._spans(text, personal=False)  # learns what is inside, such as a URL's password
-            self._learn(text)
+            self._spans(text, False, not personal)  # learns what is inside, such as a URL's password
+            self._learn(text, not personal)
             cleaned = self._replace(text, self._scanner.settle(text, [Span(0, len(text), "SECRET")]), False)
         else:
             cue = f"{meaning}: " if meaning and personal and text[:1] in "+(0123456789" else ""
@@ -149,7 +196,7 @@ class Vault:
 
     def _text(self, text: str, personal: bool, restorable: bool = False) -> str:
         for _ in range(_PASSES):
-            if not (spans := self._spans(text, personal)):
+            if not (spans := self._spans(text, personal, restorable or not personal)):
                 break
             # Replacing one value can uncover another that it was stuck to.
             apart = all(
@@ -160,15 +207,15 @@ class Vault:
                 break
         return text
 
-    def _spans(self, text: str, personal: bool) -> list[Span]:
+    def _spans(self, text: str, personal: bool, known: bool) -> list[Span]:
         scanner = self._scanner
         secrets, people = scanner.scan(text)
         spans = [*secrets]
         for start, end, _, _ in secrets:
-            self._learn(text[start:end])
+            self._learn(text[start:end], known)
             if text[start - 1 : start] == '"' and "\\" in text[start:end]:
                 with suppress(ValueError):
-                    self._learn(json.loads(f'"{text[start:end]}"'))
+                    self._learn(json.loads(f'"{text[start:end]}"'), known)
         if self._learned.secrets:
             spans += [Span(start, end, "SECRET") for start, end in self._learned.find(text)]
         if personal:
@@ -179,15 +226,22 @@ class Vault:
                 spans += self._detected[text]
         return scanner.settle(text, spans) if spans else spans
 
-    def _learn(self, secret: str) -> None:
-        known = secret in self._learned.secrets or secret in self._scanner.given.secrets
-        if known or not HEAD <= len(secret) <= _LONGEST_LEARNED:
+    def _learn(self, secret: str, known: bool) -> None:
+        """Remove `secret` wherever else it stands; if `known`, in a model's words too."""
+        old = (self._known if known else self._learned).secrets
+        if (
+            secret in old
+            or secret in self._scanner.given.secrets
+            or not HEAD <= len(secret) <= _LONGEST_LEARNED
+        ):
             return
         if len(set(secret)) > 2 and not is_ordinary(secret) and not PLACEHOLDER.search(secret):
             for part in (secret, *_PARTS.findall(secret)):
                 # A piece of a plain name, such as `_results`, would be cut out of field names and codes.
                 if not is_ordinary(part.strip("_")) and part not in self._spared:
                     self._learned.add(part)
+                    if known:
+                        self._known.add(part)
 
     def _replace(self, text: str, spans: list[Span], restorable: bool) -> str:
         parts: list[str] = []

@@ -180,7 +180,7 @@ async def keep(state: TurnState, result: TurnResult) -> None:
 async def _sealed(state: TurnState, result: TurnResult) -> str:
     fields = result.model_dump(mode="json")
     ids = {name: fields.pop(name) for name in ("correlation_id", "conversation_id")}
-    stripped = await state.scrub(lambda: state.vault.strip_secrets(fields), len(as_json(fields)))
+    stripped = await state.scrub(lambda: state.secret_filter.strip(fields), len(as_json(fields)))
     return state.runtime.sealer.seal(valid_text(as_json({**stripped, **ids})).encode(), state.correlation_id)
 
 

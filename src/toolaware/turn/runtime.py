@@ -14,7 +14,7 @@ from toolaware._support.lru import LRU
 from toolaware._support.sealing import Sealer
 from toolaware.audit import AuditLog, Tracer, describe
 from toolaware.dto import TurnResult
-from toolaware.dto.base import SecretFilter
+from toolaware.dto.base import KeepSecrets, SecretFilter
 from toolaware.errors import LOUD, StoreUnavailable
 from toolaware.guards import PermissionGate, RateLimiter, Redactor, StepLimiter
 from toolaware.guards.screens import Screen
@@ -62,7 +62,7 @@ class Runtime:
 
     def secret_filter(self) -> SecretFilter:
         """For what comes back from the store, where the secrets that only its turn knew are already gone."""
-        return SecretFilter(self.redactor.vault().strip_secrets if self.redactor else lambda value: value)
+        return SecretFilter(self.redactor.vault() if self.redactor else KeepSecrets())
 
     def time(self) -> float:
         return self.clock().timestamp()

@@ -71,7 +71,16 @@ class TurnState:
         redactor = runtime.redactor
         self.vault: Vault = redactor.vault(journal.vault) if redactor else _NoVault()  # type: ignore[assignment]
         self.masking = bool(redactor and redactor.mask_for_model)
-        self.secret_filter = SecretFilter(self.vault.strip_secrets)
+        self.secret_filter = SecretFilter(self.vault)
+        if redactor:
+            history, agent = self.inputs.history, self.inputs.agent
+            self.vault.add_inputs(
+                [self.inputs.message, *(m.content for m in history if m.role == "user")],
+                [
+                    agent.instructions if agent else "",
+                    *(m.content for m in history if m.role in ("system", "tool")),
+                ],
+            )
         self.recorder = Recorder(self.correlation_id, self.inputs.user.id, runtime.clock, journal.audit_seq)
         self.chosen_model = runtime.models.get(self.inputs.model) if self.inputs.model else None
         self.started = time.monotonic()
