@@ -64,7 +64,6 @@ async def returned(make, is_async=False, **keywords):
         (lambda: Account(name="ada"), {"name": "ada"}),
         (lambda: collections.namedtuple("Row", "id")(1), {"id": 1}),
         (lambda: (n for n in range(2)), [0, 1]),
-        (type("Mute", (), {"__str__": None}), "<Mute>"),
         (lambda: 10**5000, "[cut: a number too long to show]"),
     ],
 )

@@ -1,4 +1,4 @@
-"""Turning any value, such as what a tool returns, into bounded JSON, and showing it within a budget."""
+"""Turning any value into bounded JSON, and showing it within a budget."""
 
 import dataclasses
 import json
@@ -14,13 +14,14 @@ from toolaware.dto.base import valid_text
 
 MAX_RESULT_CHARS = 1_000_000
 MAX_DEPTH = 32
+MAX_INT_BITS = 1000
 SMALL_CHARS = 20_000  # more than this is worked on off the event loop
 TOO_DEEP = f"[cut: nested deeper than {MAX_DEPTH}]"
 
 
 def normalise(value: Any, limit: int = MAX_RESULT_CHARS) -> tuple[Any, int]:
     """`value` as plain JSON of about `limit` characters at most, with each cut stated in place, and its size."""
-    walk = _Walk(limit)
+    walk = Walk(limit)
     return walk.plain(value, 0), limit - walk.left
 
 
@@ -39,7 +40,9 @@ def is_small(value: Any) -> bool:
     return left > 0
 
 
-class _Walk:
+class Walk:
+    """One pass over a value. It takes anything: an object that it does not know becomes its `str()`."""
+
     def __init__(self, limit: int) -> None:
         self.left = limit
         self._parents: set[int] = set()
@@ -55,7 +58,7 @@ class _Walk:
         if value is None or isinstance(value, bool):
             return value
         if isinstance(value, int):
-            return int(value) if value.bit_length() < 1000 else "[cut: a number too long to show]"
+            return int(value) if value.bit_length() < MAX_INT_BITS else "[cut: a number too long to show]"
         if isinstance(value, float):
             return float(value) if math.isfinite(value) else str(value)
         if id(value) in self._parents:
@@ -89,7 +92,7 @@ class _Walk:
         if hasattr(value, "tolist"):  # NumPy
             return self.plain(value.tolist(), depth)
         if not isinstance(value, Iterable):
-            return self.plain(_text_of(value), depth)
+            return self.plain(self._text(value), depth)
         items: list[Any] = []
         for item in value:
             if self.left <= 0:
@@ -106,12 +109,11 @@ class _Walk:
             fields[name] = self.plain(item, depth)
         return fields
 
-
-def _text_of(value: object) -> str:
-    try:
-        return str(value)
-    except Exception:  # the tool itself worked, and a write must not be reported as failed
-        return f"<{type(value).__name__}>"
+    def _text(self, value: object) -> str:
+        try:
+            return str(value)
+        except Exception:
+            return f"<{type(value).__name__}>"
 
 
 def _excluded(model: BaseModel, name: str) -> bool:

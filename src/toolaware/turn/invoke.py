@@ -12,6 +12,7 @@ from typing import Any
 from toolaware._support import event_loop, threads, web
 from toolaware._support.json_values import SMALL_CHARS, as_json, is_small, normalise
 from toolaware._support.lru import LRU
+from toolaware._support.results import read_result
 from toolaware.audit import describe
 from toolaware.dto import ErrorCode
 from toolaware.errors import OutcomeUnknown, ScriptError, ToolError
@@ -139,9 +140,12 @@ class Invocation:
         def call() -> Any:
             return tool.handler(**tool.keywords(deepcopy(self._args), self._context))
 
+        def read(value: Any) -> tuple[Any, int]:
+            return read_result(value, wrote=not tool.read_only)
+
         def call_and_read() -> Any:
             # A lazy result, such as a query set, is read on the thread that made it.
-            return value if inspect.isawaitable(value := call()) else normalise(value)
+            return value if inspect.isawaitable(value := call()) else read(value)
 
         try:
             if not tool.is_async:
@@ -153,7 +157,7 @@ class Invocation:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
             raise RuntimeError(f"the tool raised {type(error).__name__}") from None
-        return normalise(value) if is_small(value) else await asyncio.to_thread(normalise, value)
+        return read(value) if is_small(value) else await asyncio.to_thread(read, value)
 
     def _fail(self, error: Exception) -> None:
         outcome, is_write = self._outcome, not self._tool.read_only

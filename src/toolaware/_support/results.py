@@ -1,0 +1,63 @@
+"""What a tool returned, as JSON. An object keeps its data, or is refused with the remedy."""
+
+from collections.abc import Iterable, Iterator
+from numbers import Number
+from typing import Any
+
+from toolaware._support.json_values import MAX_RESULT_CHARS, Walk
+from toolaware._support.result_objects import Fields, Unusable, unpack
+from toolaware.errors import ToolError
+
+
+def read_result(value: Any, wrote: bool) -> tuple[Any, int]:
+    """`value` as plain JSON, with each cut stated in place, and its size.
+
+    An object whose data cannot be had is a `ToolError`. If the tool `wrote`, the same words stand in the
+    object's place instead: the write has happened, and a failure would invite a second one.
+    """
+    walk = _ResultWalk(wrote)
+    return walk.plain(value, 0), MAX_RESULT_CHARS - walk.left
+
+
+class _ResultWalk(Walk):
+    def __init__(self, wrote: bool) -> None:
+        super().__init__(MAX_RESULT_CHARS)
+        self._wrote = wrote
+        self._tool_failed = False
+
+    def _compound(self, value: Any, depth: int) -> Any:
+        try:
+            data = value if type(value) in (dict, list) else unpack(value, self._parents)
+            if isinstance(data, Fields):
+                return self._pairs(data.pairs, depth)
+            if data is None or isinstance(data, str | int | float):
+                return self.plain(data, depth)
+            return super()._compound(data, depth)
+        except Unusable as error:
+            problem = f"{type(value).__name__}, which {error}"
+            if not self._wrote:
+                raise ToolError(f"The tool returned an object of type {problem}") from error
+        except Exception as error:
+            # A generator or a map does the tool's own work as it is read, so its failure is the tool's.
+            is_lazy = isinstance(value, Iterator) and type(value).__module__ in ("builtins", "itertools")
+            self._tool_failed |= is_lazy or not self._wrote
+            if self._tool_failed:
+                raise
+            problem = f"{type(value).__name__}, which raised {type(error).__name__}. Read it inside the tool."
+        return self.plain(f"[cut: the tool succeeded, but returned an object of type {problem}]", depth)
+
+    def _pairs(self, pairs: Iterable[tuple[Any, Any]], depth: int) -> dict[str, Any]:
+        """Values that share a name, as a join's columns can, are listed under it, so that its masks apply."""
+        named: dict[str, list[Any]] = {}
+        for key, item in pairs:
+            if self.left <= 0:
+                named["…"] = ["[cut: more fields follow]"]
+                break
+            named.setdefault(str(self.plain(key, depth)), []).append(self.plain(item, depth))
+        return {name: items[0] if len(items) == 1 else items for name, items in named.items()}
+
+    def _text(self, value: object) -> str:
+        has_text = type(value).__str__ not in (object.__str__, None) or isinstance(value, Number)
+        if not has_text or (text := str(value)) == object.__repr__(value):
+            raise Unusable
+        return text
