@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from pydantic_core import SchemaError as UnsupportedPattern
 from pydantic_core import SchemaValidator, core_schema
 
+from toolaware._support import exact_json
 from toolaware._support.json_schema import subschemas, target
 from toolaware.errors import ConfigError
 
@@ -124,8 +125,8 @@ class ArgumentSchema:
                 continue
             wanted = part.get("type") if isinstance(part, dict) else None
             if wanted in ("array", "object") and isinstance(value, str):
-                with suppress(ValueError, RecursionError):
-                    decoded = json.loads(value)
+                with suppress(ValueError):  # it stays text, which the schema then refuses
+                    decoded = exact_json.loads(value)
                     value = decoded if isinstance(decoded, list | dict) else value
             elif wanted == "string" and isinstance(value, dict):
                 value = json.dumps(value, ensure_ascii=False)

@@ -1,15 +1,13 @@
-"""Reading what a model wrote. Repairs here never guess: text that was cut off stays unreadable."""
+"""Reading what a model wrote. Repairs here never guess: what was cut off, or is in doubt, stays unreadable."""
 
-import ast
-import json
 import re
 from collections.abc import Callable, Container, Iterator, Mapping
-from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import AliasChoices, BaseModel, TypeAdapter, ValidationError
 
+from toolaware._support import exact_json
 from toolaware._support.json_values import normalise
 from toolaware.dto import InputNeeded, PlanStep, ToolPlan
 from toolaware.llm.port import ASK_USER, REPLAN, LLMReply
@@ -23,9 +21,7 @@ _OPEN, _CLOSE = "<think>", "</think>"
 _CALL_MARKS = ("<tool_call>", "[TOOL_CALLS]")
 _JSON_OPENERS = ("{", "[{", "[\n", "```json")
 _JSON_START = re.compile(r"""\{\s*["'}]|\[\s*[{\]]""")
-_STRING = r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'"""
-_BRACKETS = re.compile(rf"""{_STRING}|[\[\]{{}}"']""", re.DOTALL)
-_LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*[\]}}])", re.DOTALL)
+_BRACKETS = re.compile(rf"""{exact_json.STRING}|[\[\]{{}}"']""", re.DOTALL)
 _NOTHING = re.compile(r"\W*(?:none\W*)?", re.IGNORECASE)
 
 
@@ -89,9 +85,10 @@ class Prose:
         if self.held.startswith(_CALL_MARKS) and _JSON_START.search(self.held):
             return True
         try:
-            values = [item for v in json_values(self.held) for item in (v if isinstance(v, list) else [v])]
-        except Unreadable:
+            outlines = [exact_json.outline(text) for text in _bracketed(self.held)]
+        except (Unreadable, ValueError):
             return False
+        values = [item for value in outlines for item in (value if isinstance(value, list) else [value])]
         return bool(values) and all(isinstance(value, dict) and _is_call(value, offered) for value in values)
 
     def finish(self) -> None:
@@ -107,6 +104,10 @@ def _is_call(value: dict[str, Any], offered: Container[str]) -> bool:
 
 def json_values(text: str) -> Iterator[Any]:
     """Each object or list in `text`, in fences or among sentences, but never a part of a broken one."""
+    return map(_decode, _bracketed(text))
+
+
+def _bracketed(text: str) -> Iterator[str]:
     position = 0
     while start := _JSON_START.search(text, position):
         depth = 0
@@ -117,19 +118,14 @@ def json_values(text: str) -> Iterator[Any]:
         if depth:
             raise Unreadable("the JSON is not complete")
         position = token.end()
-        yield _decode(text[start.start() : position])
+        yield text[start.start() : position]
 
 
 def _decode(text: str) -> Any:
-    with suppress(ValueError, RecursionError):
-        return json.loads(text)
     try:
-        return json.loads(_LAST_COMMA.sub(lambda match: match[1] or "", text), strict=False)
-    except (ValueError, RecursionError) as error:
-        try:
-            return ast.literal_eval(text)
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            raise Unreadable(f"the JSON is not valid ({error})") from None
+        return exact_json.loads(text, repair=True)
+    except ValueError as error:
+        raise Unreadable(f"the JSON is not valid ({error})") from None
 
 
 def _answer(text: str) -> str:
@@ -146,10 +142,25 @@ def _validated(output: type[M], value: Any) -> M:
 
 
 def _without_nulls(value: Any, output: type[BaseModel]) -> Any:
+    """A null stands for "not given" only in a field that has a default and cannot be None."""
     if not isinstance(value, dict):
         return value
-    required = {name for name, field in output.model_fields.items() if field.is_required()}
-    return {key: item for key, item in normalise(value)[0].items() if item is not None or key in required}
+    given = normalise(value)[0]
+    for name, field in output.model_fields.items() if None in given.values() else ():
+        alias = field.validation_alias
+        keys = [name, *(alias.choices if isinstance(alias, AliasChoices) else [alias])]
+        nulls = {key for key in keys if isinstance(key, str) and key in given and given[key] is None}
+        if nulls and not field.is_required() and not _is_nullable(field.annotation):
+            given = {key: item for key, item in given.items() if key not in nulls}
+    return given
+
+
+def _is_nullable(hint: Any) -> bool:
+    try:
+        TypeAdapter(hint).validate_python(None)
+    except Exception:  # a validator of the host's may raise anything at a value that it does not expect
+        return False
+    return True
 
 
 def read_dto(text: str, output: type[M]) -> M:
