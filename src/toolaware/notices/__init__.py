@@ -1,0 +1,1 @@
+"""What code itself says to a user, and what it understands of their answers."""
