@@ -73,10 +73,10 @@ _SYSTEMS = {
     "wiki": "the company wiki",
     "projects": "the project tracker",
 }
-# No other tool is about orders, so that each question has one right tool.
+# Of 1,000 tools, 72 others are about orders too, so that a search for `get_order` has rivals.
 _THINGS = (
     *("account", "contact", "invoice", "ticket", "shipment", "product", "report", "document", "task"),
-    *("comment", "contract", "payment", "refund", "meeting"),
+    *("comment", "contract", "payment", "order", "meeting"),
 )
 _ACTIONS = {
     "get": "Fetch one {0} from {1}, with all of its fields.",
