@@ -2,7 +2,11 @@
 
     python benchmarks/redaction.py DATA [--presidio PYTHON] [--ner]
 
-DATA holds pii.jsonl (microsoft/presidio-research, MIT). A span counts as found when none of its characters
+DATA holds pii.jsonl (microsoft/presidio-research, MIT), and conversations_*.jsonl (tau-bench, MIT; BFCL,
+Apache-2.0). In those, a secret is real if it is the value of one of the CREDENTIALS fields, which are
+model-labelled; whatever else is hidden is a false secret.
+
+A span counts as found when none of its characters
 is left. A text is clean when it has no span of the six kinds below. Generated cases are seeded: random
 valid numbers of every region that `phonenumbers` and `stdnum` know, in several spellings and sentences.
 Speed is UTF-8 megabytes a second of CPU time, best of three, with a new Redactor each time and no text
@@ -30,6 +34,7 @@ from toolaware.guards.redactor import Redactor
 
 KINDS = ["EMAIL_ADDRESS", "PHONE_NUMBER", "CREDIT_CARD", "IBAN_CODE", "US_SSN", "IP_ADDRESS"]
 NAMES = ["PERSON", "GPE", "ORGANIZATION", "STREET_ADDRESS"]
+CREDENTIALS = {"password", "access_token", "refresh_token", "client_secret"}
 SENTENCES = ["{}", "It is {}.", "Use {} from now on", "Noted ({}), thanks", '{{"note": "new:\\n{}"}}']
 ADVERSARIAL = [
     *(
@@ -60,6 +65,16 @@ ADVERSARIAL = [
         "\\",
         "Bearer ",
         "cookie: a=",
+    ),
+    *(
+        "token=a(",
+        "token=USDC,",
+        'token:["a b",',
+        "x_authorization=“",
+        "密码：",
+        "密码是a",
+        "senha de ",
+        "电话123456 ",
     ),
     "-----BEGIN " + "PRIVATE KEY-----",
 ]
@@ -177,6 +192,50 @@ def score(rows, findings, kinds):
     return {kind: f"{hits[kind]}/{totals[kind]} {hits[kind] / totals[kind]:6.1%}" for kind in order}
 
 
+def fields(value, name=""):
+    """Each leaf with the name of its field."""
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else ((name, item) for item in value):
+            yield from fields(item, key)
+    else:
+        yield name, value
+
+
+def secrets_in(values):
+    """How many credentials are hidden, and how many other values: in the data, and in its JSON text."""
+    counts = Counter()
+    for value in values:
+        strip, leaves = Redactor().vault().strip_secrets, list(fields(value))
+        real = {str(leaf) for name, leaf in leaves if name in CREDENTIALS}
+        for (_, leaf), (_, shown) in zip(leaves, fields(strip(value)), strict=True):
+            kind = "real" if str(leaf) in real else "false"
+            counts[kind] += 1
+            counts[kind, "hidden"] += shown != leaf
+        text = json.dumps(value)
+        found = [text[span.start : span.end] for span in Redactor().find(text) if span.kind == "SECRET"]
+        counts["text"] += sum(secret not in real for secret in found)
+    return {
+        "credentials hidden": f"{counts['real', 'hidden']}/{counts['real']}",
+        "other values hidden": f"{counts['false', 'hidden']}/{counts['false']}",
+        "false secrets in JSON text": str(counts["text"]),
+    }
+
+
+def conversations(paths):
+    turns = [
+        turn
+        for path in paths
+        for line in path.read_bytes().splitlines()
+        for turn in json.loads(line)["turns"]
+    ]
+    calls = [call for turn in turns for call in turn["calls"]]
+    return {
+        f"{len(calls)} results": secrets_in(call["result"] for call in calls),
+        "their arguments": secrets_in(call["arguments"] for call in calls),
+        "replies": secrets_in(turn["reply"] for turn in turns if turn["reply"]),
+    }
+
+
 def megabytes(texts):
     return sum(len(text.encode()) for text in texts) / 1e6
 
@@ -251,6 +310,8 @@ def main():
         times["Presidio"] = [spent for _, spent in answers[2:]]
     table("pii.jsonl", {name: score(rows, found[0], KINDS) for name, found in findings.items()})
     table("generated", {name: score(made, found[1], made_kinds) for name, found in findings.items()})
+    if paths := sorted(args.data.glob("conversations_*.jsonl")):
+        table("conversations", conversations(paths))
     rates = {
         name: {title: f"{megabytes(speed[title]) / s:.2f}" for title, s in zip(speed, spent, strict=True)}
         for name, spent in times.items()

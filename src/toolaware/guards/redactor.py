@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from toolaware.errors import ConfigError
+from toolaware.redaction.names import normalised
 from toolaware.redaction.scanner import Detector, Scanner
 from toolaware.redaction.spans import Span
 from toolaware.redaction.vault import Vault
@@ -15,6 +16,7 @@ class Redactor:
 
     `secrets` are exact texts and `patterns` are `{kind: regex}`; both count as secrets. `detectors` are
     functions from a text to spans of further personal data. With `mask_for_model`, models see placeholders.
+    `allow` names fields that are not secrets, whatever their case and separators.
     """
 
     def __init__(
@@ -23,6 +25,7 @@ class Redactor:
         patterns: Mapping[str, str | re.Pattern[str]] | None = None,
         detectors: Iterable[Detector] = (),
         mask_for_model: bool = False,
+        allow: Iterable[str] = (),
     ) -> None:
         if isinstance(secrets, str | bytes) or not isinstance(secrets, Iterable):
             raise ConfigError("Redactor(secrets=...) takes a list of texts. Pass secrets=[value].")
@@ -30,6 +33,11 @@ class Redactor:
             raise ConfigError('Redactor(patterns=...) takes a dict. Pass patterns={"TICKET": r"T-\\d+"}.')
         if not isinstance(detectors, Iterable) or not all(map(callable, detectors := list(detectors))):
             raise ConfigError("Redactor(detectors=...) takes a list of functions from a text to its spans.")
+        fields: list[Any] = (
+            list(allow) if isinstance(allow, Iterable) and not isinstance(allow, str) else [None]
+        )
+        if not all(isinstance(name, str) and normalised(name) for name in fields):
+            raise ConfigError('Redactor(allow=...) takes a list of field names. Pass allow=["share_token"].')
         secrets = list(secrets)
         for index, secret in enumerate(secrets):
             if not isinstance(secret, str) or not secret.strip():
@@ -40,7 +48,7 @@ class Redactor:
         self.mask_for_model = mask_for_model
         self.detectors = tuple(detectors)
         # A secret read from a file often ends in a line break that its uses do not have.
-        self._scanner = Scanner((secret.strip() for secret in secrets), compiled, detectors)
+        self._scanner = Scanner((secret.strip() for secret in secrets), compiled, detectors, fields)
 
     def redact(self, value: Any) -> Any:
         """A copy of any JSON-like value without secrets and personal data. Numbering starts afresh."""

@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterator
 from functools import cache
 
+from toolaware.redaction import languages
 from toolaware.redaction.credentials import URL_PASSWORD
-from toolaware.redaction.spans import Span, occurrences
+from toolaware.redaction.spans import Span, occurrences, unescaped
 
 # Scripts written without spaces are left out, or an address would take its whole sentence with it.
 _LETTERS = r"A-Za-z\u00c0-\u00d6\u00d8-\u00f6\u00f8-\u0dff\u1e00-\u1eff"
@@ -96,7 +97,7 @@ def find_personal(text: str, plain: str, lower: str) -> Iterator[Span]:
         position = max(0, run.start() - 3)
         # The scan looks a little past the run, to see what the number is attached to.
         while (match := _NUMBER.search(lower, position, run.end() + 2)) and match.start() < run.end():
-            span = _number(lower, match) if match.end() - match.start() > 5 else None
+            span = _number(text, lower, match) if match.end() - match.start() > 5 else None
             position = span.end if span else match.end()
             if span:
                 yield span
@@ -146,7 +147,7 @@ def _iban(lower: str, start: int, limit: int) -> Iterator[Span]:
             yield Span(start, end, "IBAN")
 
 
-def _number(lower: str, match: re.Match[str]) -> Span | None:
+def _number(text: str, lower: str, match: re.Match[str]) -> Span | None:
     (start, end), number = match.span(), match[0]
     size = sum(map(len, _GROUPS.findall(number)))
     if match["date"] or (size < 6 and not match["ip"]):
@@ -162,13 +163,13 @@ def _number(lower: str, match: re.Match[str]) -> Span | None:
         return Span(start, end, "SSN", 0.8)
     if match["international"] and (length := _international(number)):
         start, end = start - (before.endswith("(") and number.count(")") > number.count("(")), start + length
-    elif not _is_national(lower, match, before, size):
+    elif not _is_national(text, lower, match, before, size):
         return None
     extension = _EXTENSION.match(lower, end)
     return Span(start, extension.end() if extension else end, "PHONE", 0.9 if match["international"] else 0.7)
 
 
-def _is_national(lower: str, match: re.Match[str], before: str, size: int) -> bool:
+def _is_national(text: str, lower: str, match: re.Match[str], before: str, size: int) -> bool:
     """Whether a number with no country code is laid out as a phone number, or is called one."""
     end = match.end()
     has_unit = lower[end : end + 1].isalpha() and not _EXTENSION.match(lower, end)
@@ -176,7 +177,10 @@ def _is_national(lower: str, match: re.Match[str], before: str, size: int) -> bo
         return False
     if match["american"] or _NATIONAL.fullmatch(match[0]) or _LABEL_AFTER.match(lower, end):
         return True
-    return bool(_CUE["PHONE"].search(before)) and not _OTHER_LABEL.search(before)
+    written = unescaped(text[max(0, match.start() - 48) : match.start()]).lower()
+    if not (_CUE["PHONE"].search(before) or languages.PHONE_CUE.search(written)):
+        return False
+    return not (_OTHER_LABEL.search(before) or languages.OTHER_NUMBER.search(written))
 
 
 def _card(number: str, before: str) -> int:

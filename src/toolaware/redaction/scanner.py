@@ -6,10 +6,12 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from toolaware.redaction.credentials import find_credentials, is_secret_name
+from toolaware.redaction import languages, names
+from toolaware.redaction.credentials import find_credentials
 from toolaware.redaction.known import KnownSecrets
+from toolaware.redaction.mentions import find_mentioned
 from toolaware.redaction.personal import find_personal
-from toolaware.redaction.spans import PLACEHOLDER, Span, kind_name, merged, without
+from toolaware.redaction.spans import GUESSED, PLACEHOLDER, Span, kind_name, merged, without
 
 Detector = Callable[[str], Iterable[Span | tuple[int, int, str]]]
 Findings = tuple[tuple[Span, ...], tuple[Span, ...]]
@@ -20,7 +22,12 @@ NOTHING: Findings = ((), ())
 # One short word without digits is nothing that the built-in rules find.
 _HARMLESS = re.compile(r"[A-Za-z_.-]{0,15}")
 DEFANGED = re.compile(r"\[([.:/])\]")
-_LOOKALIKE = re.compile(r"[\xa0\u2007\u2009\u202f\u2010-\u2013\u2212\u0660-\u0669\u06f0-\u06f9\uff08-\uff19]")
+_LOOKALIKE = re.compile(
+    r"[\xa0\u2007\u2009\u202f\u2010-\u2013\u2212\u0660-\u0669\u06f0-\u06f9\uff08-\uff1a\uff1d]"
+)
+_PERSONAL_NAME = re.compile(
+    rf"(?:(phone|mobile|fax|(?<![a-z])tel|ssn|card)|{languages.PHONE_NAME})_?(?:number|no)?s?$"
+)
 
 
 def _as_ascii(match: re.Match[str]) -> str:
@@ -43,10 +50,15 @@ class Scanner:
     """Shared by all turns. Its memos hold hashes and offsets, never text."""
 
     def __init__(
-        self, secrets: Iterable[str], patterns: Mapping[str, re.Pattern[str]], detectors: Iterable[Detector]
+        self,
+        secrets: Iterable[str],
+        patterns: Mapping[str, re.Pattern[str]],
+        detectors: Iterable[Detector],
+        allow: Iterable[str] = (),
     ) -> None:
         self.given = KnownSecrets(secrets)
         self.detectors = tuple(detectors)
+        self._allowed = frozenset(map(names.normalised, allow))
         self._patterns = [(kind_name(kind), pattern) for kind, pattern in patterns.items()]
         self._kinds = {"SECRET", "EMAIL", "PHONE", "CARD", "IBAN", "SSN", "IP", DETECTOR_FAILED}
         self._kinds.update(kind for kind, _ in self._patterns)
@@ -88,19 +100,27 @@ class Scanner:
         if not _HARMLESS.fullmatch(text):
             plain = _folded(text)
             lower = plain.lower()
-            secrets += find_credentials(text, plain, lower)
+            secrets += find_credentials(text, plain)
+            for start, end in find_mentioned(text, lower, self._allowed):
+                secrets.append(Span(start, end, "SECRET", GUESSED))
             personal = tuple(find_personal(text, plain, lower))
         return (tuple(secrets), personal) if secrets or personal else NOTHING
 
-    def meaning(self, name: str) -> str:
-        """What a field's name says of its value: "secret", a cue such as "phone", or nothing."""
-        key = hash(name) + len(name)
+    def meaning(self, name: str, outer: str = "") -> str:
+        """What a field's name says of its value: one of `names.KINDS`, a cue such as "phone", or nothing.
+
+        `outer` is the meaning of the object that the field stands in.
+        """
+        key = hash(name) + len(name) + hash(outer)
         meaning = self._names.get(key)
         if meaning is None:
-            cue = re.search(
-                r"(phone|mobile|fax|(?<![a-z])tel|ssn|card)_?(?:number|no)?s?$", name[-64:].lower()
-            )
-            meaning = "secret" if is_secret_name(name) else cue[1] if cue else ""
+            meaning = ""
+            if not (self._allowed and names.normalised(name) in self._allowed):
+                meaning = names.kind_of(name)
+                if outer in names.KINDS and meaning in ("", names.TOKEN, names.RELATED):
+                    meaning = names.kind_inside(name, outer) or meaning
+            if not meaning and (cue := _PERSONAL_NAME.search(name[-64:].lower())):
+                meaning = cue[1] or "phone"
             _remember(self._names, key, meaning)
         return meaning
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 PLACEHOLDER = re.compile(r"\[([A-Z][A-Z0-9_]{0,39})_[0-9]{1,7}\]")
+_ESCAPE = re.compile(r"\\{1,4}u([0-9a-f]{4})")
 GUESSED = 0.8  # the score of a secret that only a name or a cue points to
 
 
@@ -31,6 +32,11 @@ def occurrences(words: Iterable[str], text: str) -> list[int]:
             while (at := text.find(word, at + 1)) >= 0:
                 starts.append(at)
     return starts
+
+
+def unescaped(text: str) -> str:
+    """`text` with the letters that JSON spelled as `\\u00f1`."""
+    return _ESCAPE.sub(lambda code: chr(int(code[1], 16)), text) if "\\u" in text else text
 
 
 def merged(spans: Iterable[Span]) -> list[Span]:

@@ -17,7 +17,7 @@ def _is_schema(node: Mapping[Any, Any]) -> bool:
 
 
 def rewritten(
-    value: Any, leaf: Callable[[Any, str], Any], meaning: Callable[[str], str] | None = None
+    value: Any, leaf: Callable[[Any, str], Any], meaning: Callable[[str, str], str] | None = None
 ) -> Any:
     """A copy of `value`, at any depth, with `leaf(item, its field's meaning)` for each key and leaf."""
     if isinstance(value, str):
@@ -36,19 +36,20 @@ def rewritten(
             continue
         copy: Any
         if isinstance(node, dict | Mapping):
-            inherited = context if context == "secret" and not _is_schema(node) else ""
+            inherited = context if context and not _is_schema(node) else ""
             copy, children = {}, []
             for key, item in node.items():
-                name = node.get("name", node.get("key")) if key == "value" else key
-                own = meaning(name) if meaning and isinstance(name, str) else ""
+                own = meaning(key if isinstance(key, str) else "", inherited) if meaning else ""
+                if meaning and key == "value" and isinstance(name := node.get("name", node.get("key")), str):
+                    own = own or meaning(name, "")
                 new_key = leaf(key, "")
                 copy[new_key] = None
-                children.append((copy, new_key, item, inherited or own))
+                children.append((copy, new_key, item, own))
         else:
             copy = [None] * len(node)
             children = [(copy, index, item, context) for index, item in enumerate(node)]
             if meaning and isinstance(node, tuple) and len(node) == 2 and isinstance(node[0], str):
-                children[1] = (copy, 1, node[1], context or meaning(node[0]))  # a header, as a pair
+                children[1] = (copy, 1, node[1], context or meaning(node[0], ""))  # a header, as a pair
         parent[slot] = copy
         if isinstance(node, tuple):
             tuples.append((parent, slot))

@@ -10,6 +10,7 @@ from typing import Any
 from toolaware.errors import ModelError
 from toolaware.redaction.credentials import is_ordinary
 from toolaware.redaction.known import HEAD, KnownSecrets
+from toolaware.redaction.names import KINDS, is_credential
 from toolaware.redaction.scanner import DEFANGED, DETECTOR_FAILED, NOTHING, Scanner
 from toolaware.redaction.spans import GUESSED, PLACEHOLDER, Span
 from toolaware.redaction.values import rewritten
@@ -185,12 +186,13 @@ class Vault:
             text = item.decode("utf-8", "replace") if isinstance(item, bytes) else str(item)
         except Exception:  # a broken `__str__`, or an integer too long to print
             return f"<{type(item).__name__}>"
-        if meaning == "secret" and text.strip():
+        if is_credential(text, meaning):
             self._spans(text, False, not personal)  # learns what is inside, such as a URL's password
             self._learn(text, not personal)
             cleaned = self._replace(text, self._scanner.settle(text, [Span(0, len(text), "SECRET")]), False)
         else:
-            cue = f"{meaning}: " if meaning and personal and text[:1] in "+(0123456789" else ""
+            is_cue = personal and meaning and meaning not in KINDS
+            cue = f"{meaning}: " if is_cue and text[:1] in "+(0123456789" else ""
             cleaned = self._text(cue + text, personal).removeprefix(cue)
         return cleaned if cleaned != text or isinstance(item, BaseException) else item
 
