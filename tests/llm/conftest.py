@@ -1,11 +1,28 @@
 import os
 
+import google.auth
 import pytest
+from google.auth.credentials import Credentials
 
 from tests.support.wire import KEY
 from toolaware.llm.specs import resolve
 
-PREFIXES = ("OPENAI_", "ANTHROPIC_", "AWS_", "GEMINI_", "GOOGLE_", "OLLAMA_", "TOOL_AWARE_")
+PREFIXES = (
+    "OPENAI_",
+    "ANTHROPIC_",
+    "AWS_",
+    "AZURE_",
+    "CLOUD_ML_",
+    "GEMINI_",
+    "GOOGLE_",
+    "OLLAMA_",
+    "TOOL_AWARE_",
+)
+
+
+class Token(Credentials):
+    def refresh(self, request):
+        self.token = KEY
 
 
 @pytest.fixture
@@ -31,10 +48,18 @@ def connect(env):
             "ANTHROPIC_BEDROCK_BASE_URL",
             "GOOGLE_GEMINI_BASE_URL",
             "OLLAMA_HOST",
+            "AZURE_OPENAI_ENDPOINT",
+            "GOOGLE_VERTEX_BASE_URL",
         ):
             env.setenv(name, wire.url)
         env.setenv("AWS_REGION", "us-east-1")
-        if keys and provider == "bedrock":
+        if provider == "vertex":
+            env.setenv("GOOGLE_CLOUD_LOCATION", "europe-west1")
+            # Google's own search for credentials would end at a metadata server.
+            env.setattr(google.auth, "default", lambda scopes: (Token(), "shop"))
+        elif keys and provider == "azure":
+            env.setenv("AZURE_OPENAI_API_KEY", KEY)
+        elif keys and provider == "bedrock":
             env.setenv("AWS_ACCESS_KEY_ID", "dummy")
             env.setenv("AWS_SECRET_ACCESS_KEY", "dummy")
         elif keys:

@@ -28,8 +28,8 @@ from toolaware.llm.names import wire_names
 
 APIS = ["openai", "anthropic", "compatible"]
 each_api = pytest.mark.parametrize("provider", APIS)
-each_format = pytest.mark.parametrize("provider", [*APIS, "bedrock"])
-each_spec = pytest.mark.parametrize("provider", [*APIS, "bedrock", "gemini", "ollama"])
+each_format = pytest.mark.parametrize("provider", [*APIS, "bedrock", "ollama"])
+each_spec = pytest.mark.parametrize("provider", [*APIS, "bedrock", "gemini", "ollama", "azure", "vertex"])
 both_ways = pytest.mark.parametrize("stream", [False, True])
 TEXT = "You have 3 meetings: café, 会议 and 🎉."
 

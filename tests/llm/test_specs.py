@@ -16,7 +16,13 @@ from toolaware.llm.specs import resolve
         ("openai", "openai", "/v1/responses"),
         ("anthropic", "anthropic", "/v1/messages"),
         ("compatible", "openai_compatible", "/v1/chat/completions"),
-        ("ollama", "ollama", "/v1/chat/completions"),
+        ("ollama", "ollama", "/api/chat"),
+        ("azure", "azure.ai.openai", "/openai/v1/responses"),
+        (
+            "vertex",
+            "gcp.vertex_ai",
+            "/v1/projects/shop/locations/europe-west1/endpoints/openapi/chat/completions",
+        ),
         ("gemini", "gcp.gemini", "/v1beta/openai/chat/completions"),
         ("bedrock", "aws.bedrock", "/model/name:8b/invoke"),
     ],
@@ -31,13 +37,13 @@ async def test_a_spec_reaches_its_provider_with_its_own_key(connect, provider, n
     assert credential in sent.headers.get("x-api-key", sent.headers.get("authorization"))
 
 
-@pytest.mark.parametrize("provider", ["compatible", "ollama", "gemini"])
+@pytest.mark.parametrize("provider", ["compatible", "ollama", "gemini", "azure", "vertex"])
 async def test_nothing_of_openais_reaches_another_server(connect, env, provider):
     for name in ("OPENAI_API_KEY", "OPENAI_ADMIN_KEY", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID"):
         env.setenv(name, "private")
     env.setenv("OPENAI_CUSTOM_HEADERS", "X-Gateway: private\nauthorization: Bearer private")
     with Wire("Hi") as wire:
-        await ask(connect(wire, provider, keys=provider == "gemini"))
+        await ask(connect(wire, provider, keys=provider in ("gemini", "azure")))
     assert "private" not in str(wire.requests[0].headers)
 
 
@@ -59,6 +65,7 @@ async def test_the_compatible_address_and_key_apply_to_nothing_else(connect, env
         ("openai", "OPENAI_API_KEY"),
         ("anthropic", "ANTHROPIC_API_KEY"),
         ("gemini", "GEMINI_API_KEY"),
+        ("azure", "AZURE_OPENAI_API_KEY"),
         ("bedrock", "AWS_ACCESS_KEY_ID"),
     ],
 )
@@ -98,11 +105,11 @@ async def test_a_key_pasted_with_its_line_ending_works_and_a_broken_one_is_not_q
 )
 def test_ollama_host_is_read_in_each_of_its_forms(env, host, url):
     env.setenv("OLLAMA_HOST", host)
-    assert resolve("ollama:m")._base_url == url  # never called
+    assert resolve("ollama:m")._base_url + "/v1" == url  # never called
 
 
 @pytest.mark.parametrize(
-    "bad", ["gpt-6-luna", "", "openai", "openai:", "local:", "azure:x", None, {}, OpenAILLM]
+    "bad", ["gpt-6-luna", "", "openai", "openai:", "local:", "acme:x", None, {}, OpenAILLM]
 )
 def test_what_is_no_model_gets_the_list_of_forms(bad):
     with pytest.raises(ConfigError, match="anthropic:ID"):
@@ -124,7 +131,7 @@ def test_resolving_loads_no_sdk():
     code = """
 import sys
 from toolaware.llm.specs import resolve
-for provider in ("openai", "anthropic", "bedrock", "gemini", "ollama"):
+for provider in ("openai", "anthropic", "bedrock", "gemini", "ollama", "azure", "vertex"):
     resolve(f"{provider}:m")
 assert not {"openai", "anthropic", "genai_prices", "httpx2", "boto3"} & set(sys.modules)
 """

@@ -5,9 +5,10 @@
         ...
         assert wire.requests[0].tools == ["calendar_listEvents"]
 
-It speaks Responses, Chat Completions, Anthropic Messages and Bedrock, streamed or not. A request that breaks
-a rule in `wire_rules.py`, or that the script cannot answer, gets a 400 and fails the `with` block. It runs on
-a thread of its own: time the client with `time.thread_time`, or start it in another process.
+It speaks Responses, Chat Completions, Messages (also on Bedrock and Vertex) and Ollama's API, streamed or not. A
+request that breaks a rule in `wire_rules.py`, or that the script cannot answer, gets a 400 and fails the
+`with` block. It runs on a thread of its own: time the client with `time.thread_time`, or start it in
+another process.
 """
 
 import asyncio
@@ -36,6 +37,8 @@ class Answer:
     calls: Sequence = ()  # (name, arguments); the name, the registry's or the wire's, must have been offered
     finish: str = "stop"  # or "length", "refusal"
     thinking: str = ""
+    commentary: str = ""  # Responses only: a message before the answer
+    reasoning_tokens: int = 0
     usage: tuple | None = (100, 20, 0)  # input (cached included), output, cached
     status: int = 200  # any other is an HTTP error, with `error` and `headers`
     error: Mapping = field(default_factory=lambda: OVERLOADED)
@@ -49,7 +52,7 @@ class Answer:
 
 @dataclass
 class Request:
-    api: str  # "responses", "chat", "messages" or "bedrock"
+    api: str  # "responses", "chat", "messages", "bedrock", "vertex" or "ollama"
     path: str
     headers: dict
     body: dict
@@ -66,7 +69,7 @@ class Request:
         """The schema of the structured output asked for, if any."""
         holder = self.body.get("text") or self.body.get("output_config") or {}
         shape = holder.get("format") or self.body.get("response_format", {}).get("json_schema", {})
-        return shape.get("schema")
+        return shape.get("schema") or self.body.get("format")
 
     @property
     def text(self):
@@ -84,6 +87,7 @@ class Wire:
         self.script = list(script) if isinstance(script, list) else script
         self.delay, self.check = delay, check
         self.requests, self.problems = [], []
+        self.card = {}  # Ollama's answer about a model, which uses up no part of the script
         self.connections = 0  # ever opened
         self.idle = threading.Event()  # set while no connection is open
         self._writers = set()
@@ -138,13 +142,17 @@ class Wire:
         try:
             body, last = json.loads(content), path.partition("?")[0].rpartition("/")[2]
             api = {"completions": "chat", "invoke": "bedrock", "invoke-with-response-stream": "bedrock"}
+            api |= {"chat": "ollama"} | ({last: "vertex"} if last.endswith("awPredict") else {})
             stream = bool(body.get("stream")) or last.endswith("-stream")
             request = Request(api.get(last, last), path, headers, body, len(content), stream)
-            self.requests.append(request)
-            if self.check:
-                check(request)
-            answer = self._answer(request)
-            kind, parts = _render(request, answer)
+            if request.api == "show":
+                answer, kind, parts = Answer(), "application/json", [_bytes(self.card)]
+            else:
+                self.requests.append(request)
+                if self.check:
+                    check(request)
+                answer = self._answer(request)
+                kind, parts = _render(request, answer)
         except Exception as error:
             self.problems.append(f"{path}: {error!r}")
             answer = Answer(status=400)
@@ -177,6 +185,10 @@ def _render(request, answer):
     if isinstance(answer.raw, bytes):
         return "text/event-stream" if request.stream else "text/html", [answer.raw]
     failure = {"type": "error", "error": answer.error}
+    if request.api == "ollama":
+        failure = {"error": answer.error.get("message")}
+        if answer.fault == "error" and not request.stream:
+            answer.status = 500
     if answer.status != 200 or (answer.fault == "error" and not request.stream):
         return "application/json", [_bytes(failure)]
     calls = []
@@ -185,7 +197,7 @@ def _render(request, answer):
         assert name in request.tools, f"{name} was not offered"
         text = arguments if isinstance(arguments, str) else json.dumps(arguments)
         calls.append((f"call_{request.size}_{len(calls)}", name, text))
-    speak = {"responses": _responses, "chat": _chat}.get(request.api, _messages)
+    speak = {"responses": _responses, "chat": _chat, "ollama": _ollama}.get(request.api, _messages)
     whole, events, ending = speak(request, answer, calls)
     if not request.stream:
         content = _bytes(whole if answer.raw is None else answer.raw)
@@ -196,6 +208,8 @@ def _render(request, answer):
     events = answer.raw or (events if answer.fault else events + ending)
     if request.api == "bedrock":
         return "application/vnd.amazon.eventstream", [_aws_frame(event) for event in events]
+    if request.api == "ollama":
+        return "application/x-ndjson", [json.dumps(e, ensure_ascii=False).encode() + b"\n" for e in events]
     if request.api == "chat":
         done = [] if answer.fault else [b"data: [DONE]\n\n"]
         return "text/event-stream", [b"data: %s\n\n" % _bytes(event) for event in events] + done
@@ -226,15 +240,25 @@ def _responses(request, answer, calls):
             "delta": answer.thinking,
         }
         add(item, {"summary": []}, delta)
+    messages = [(answer.commentary, {"phase": "commentary"})] if answer.commentary else []
     if answer.text or answer.finish == "refusal":
+        messages.append((answer.text, {"phase": "final_answer"} if answer.commentary else {}))
+    for text, phase in messages:
         kind, key = ("refusal", "refusal") if answer.finish == "refusal" else ("output_text", "text")
-        part, at = {"type": kind, key: answer.text, "annotations": []}, {"content_index": 0, "logprobs": []}
+        part, at = {"type": kind, key: text, "annotations": []}, {"content_index": 0, "logprobs": []}
         add(
-            {"type": "message", "id": "msg_1", "role": "assistant", "status": "completed", "content": [part]},
+            {
+                "type": "message",
+                "id": "msg_1",
+                "role": "assistant",
+                "status": "completed",
+                "content": [part],
+                **phase,
+            },
             {"content": [], "status": "in_progress"},
             {"type": "response.content_part.added", **at, "part": part | {key: ""}},
-            *({"type": f"response.{kind}.delta", **at, "delta": piece} for piece in _pieces(answer.text)),
-            {"type": f"response.{kind}.done", **at, key: answer.text},
+            *({"type": f"response.{kind}.delta", **at, "delta": piece} for piece in _pieces(text)),
+            {"type": f"response.{kind}.done", **at, key: text},
             {"type": "response.content_part.done", **at, "part": part},
         )
     for call_id, name, text in calls:
@@ -260,7 +284,7 @@ def _responses(request, answer, calls):
             "output_tokens": made,
             "total_tokens": sent + made,
             "input_tokens_details": {"cached_tokens": cached, "cache_write_tokens": 0},
-            "output_tokens_details": {"reasoning_tokens": 0},
+            "output_tokens_details": {"reasoning_tokens": answer.reasoning_tokens},
         }
     events.append({"type": f"response.{whole['status']}", "response": whole})
     events = [event | {"sequence_number": number} for number, event in enumerate(events)]
@@ -294,10 +318,32 @@ def _chat(request, answer, calls):
         sent, made, cached = answer.usage
         whole["usage"] = {"prompt_tokens": sent, "completion_tokens": made, "total_tokens": sent + made}
         whole["usage"]["prompt_tokens_details"] = {"cached_tokens": cached}
+        whole["usage"]["completion_tokens_details"] = {"reasoning_tokens": answer.reasoning_tokens}
         if request.body.get("stream_options", {}).get("include_usage"):
             ending.append({**base, "choices": [], "usage": whole["usage"]})
     events = [{**base, "choices": [{"index": 0, "delta": delta, "finish_reason": None}]} for delta in deltas]
     return whole, events, ending
+
+
+def _ollama(request, answer, calls):
+    def event(**message):
+        return {
+            "model": request.body["model"],
+            "message": {"role": "assistant", "content": "", **message},
+            "done": False,
+        }
+
+    made = [{"function": {"name": name, "arguments": json.loads(text)}} for _, name, text in calls]
+    events = [event(thinking=answer.thinking), *(event(content=piece) for piece in _pieces(answer.text))]
+    events += [event(tool_calls=[call]) for call in made]
+    end = {"done": True, "done_reason": answer.finish}
+    if answer.usage:
+        end |= {"prompt_eval_count": answer.usage[0], "eval_count": answer.usage[1]}
+    return (
+        event(content=answer.text, thinking=answer.thinking, tool_calls=made) | end,
+        events,
+        [event() | end],
+    )
 
 
 def _messages(request, answer, calls):
@@ -314,6 +360,7 @@ def _messages(request, answer, calls):
             "usage": {"input_tokens": sent - cached, "cache_read_input_tokens": cached, "output_tokens": 1}
         }
         end = {"usage": {"output_tokens": made}}
+        end["usage"]["output_tokens_details"] = {"thinking_tokens": answer.reasoning_tokens}
     events, content = [{"type": "message_start", "message": {**base, "content": [], **start}}], []
 
     def add(block, empty, kind, key, text):

@@ -14,18 +14,25 @@ ANTHROPIC_LACKS |= {"minLength", "maxLength"}
 
 def check(request):
     """Raise `AssertionError` for a request that its provider would refuse."""
-    body, anthropic = request.body, request.api in ("messages", "bedrock")
+    body, anthropic = request.body, request.api in ("messages", "bedrock", "vertex")
     assert request.headers.keys() & {"authorization", "x-api-key"}, "no credentials"
-    assert ("model" in body) != (request.api == "bedrock"), "model goes in the body, or in Bedrock's path"
+    assert ("model" in body) != (request.api in ("bedrock", "vertex")), "model goes in the body or the path"
     assert body.keys() <= _parameters(request.api), f"unknown: {body.keys() - _parameters(request.api)}"
     assert body.get("input") or body.get("messages"), "no messages"
     assert len(set(request.tools)) == len(request.tools), "tool names must be unique"
     for tool in body.get("tools") or ():
-        tool = tool["function"] if request.api == "chat" else tool
+        tool = tool["function"] if request.api in ("chat", "ollama") else tool
         assert re.fullmatch(r"[A-Za-z0-9_-]{1,64}", tool["name"]), f"bad tool name {tool['name']!r}"
         _check_tool(json.dumps(tool["input_schema" if anthropic else "parameters"]), anthropic)
     if request.api == "responses":
         assert body.get("max_output_tokens", 16) >= 16, "max_output_tokens is at least 16"
+        for item in (item for item in body["input"] if item["role"] == "assistant"):
+            assert item.get("type") == "message", "llama.cpp: Cannot determine type of 'item'"
+            assert {part["type"] for part in item["content"]} == {"output_text"}, "llama.cpp: not output_text"
+            assert item["id"].startswith("msg") and item["status"], "vLLM wants a whole output message"
+    if request.api == "ollama":
+        assert "stream" in body, "Ollama streams unless it is told not to"
+        assert not (request.tools and "format" in body), "a format suppresses Ollama's tool calls"
     if request.api == "chat":
         assert request.stream or "stream_options" not in body, "stream_options needs stream"
         assert not (request.tools and "response_format" in body), "a format suppresses Ollama's tool calls"
@@ -38,6 +45,19 @@ def check(request):
 
 @cache
 def _parameters(api):
+    if api == "ollama":
+        return {
+            "model",
+            "messages",
+            "stream",
+            "format",
+            "keep_alive",
+            "tools",
+            "options",
+            "think",
+            "truncate",
+            "shift",
+        }
     if api == "responses":
         from openai.types.responses.response_create_params import ResponseCreateParamsStreaming as Params
     elif api == "chat":
@@ -45,6 +65,8 @@ def _parameters(api):
     else:
         from anthropic.types.message_create_params import MessageCreateParamsStreaming as Params
     names = Params.__required_keys__ | Params.__optional_keys__
+    if api == "vertex":
+        return names | {"anthropic_version"}
     return names - {"stream"} | {"anthropic_version"} if api == "bedrock" else names
 
 

@@ -5,7 +5,9 @@ from typing import Any, ClassVar
 
 from toolaware._support.json_schema import Json
 from toolaware.errors import ConfigError, needs_extra
-from toolaware.llm.hosted import Draft, DraftCall, HostedLLM, count
+from toolaware.llm.drafts import Draft, DraftCall, count
+from toolaware.llm.failures import bad_output
+from toolaware.llm.hosted import HostedLLM
 from toolaware.llm.port import LLMRequest
 from toolaware.llm.prices import Tokens
 from toolaware.llm.schemas import strict_schema, with_shape
@@ -26,8 +28,11 @@ class AnthropicLLM(HostedLLM):
     _optional: ClassVar[Mapping[str, str]] = {"output_config": r"output.(config|format)|structured output"}
 
     def _configure(self) -> None:
-        if any("Bedrock" in base.__name__ for base in type(self._client).__mro__):
+        kinds = " ".join(base.__name__ for base in type(self._client).__mro__)
+        if "Bedrock" in kinds:
             self.provider, self._seller = "aws.bedrock", "aws"
+        elif "Vertex" in kinds:
+            self.provider, self._seller = "gcp.vertex_ai", "google"
 
     def _connect(self) -> Any:
         # With no key the SDK still looks for a token, a profile or a federated identity.
@@ -50,7 +55,7 @@ class AnthropicLLM(HostedLLM):
             messages[-2]["content"] = [{"type": "text", "text": messages[-2]["content"], **_CACHE_POINT}]
         body: Json = {
             "model": self.model,
-            "max_tokens": request.max_tokens + self.thinking_tokens,
+            "max_tokens": self._limit(request),
             "messages": messages,
         }
         system = request.system
@@ -99,6 +104,9 @@ class AnthropicLLM(HostedLLM):
             count(usage, "input_tokens") + read + written, count(usage, "output_tokens"), read, written
         )
 
+    def _reasoning(self, usage: Json) -> int:
+        return count(usage, "output_tokens_details", "thinking_tokens")
+
 
 class BedrockLLM(AnthropicLLM):
     """`bedrock:ID`, with the region and credentials that the AWS tools would use."""
@@ -124,6 +132,8 @@ class BedrockLLM(AnthropicLLM):
 def _read_ending(reason: str | None, usage: Json | None, draft: Draft) -> None:
     # A stream's later figures are running totals, with null for those that have not changed.
     draft.usage |= {name: value for name, value in (usage or {}).items() if value}
+    if reason == "schema_enforcement_failed":
+        raise bad_output("the answer did not fit its schema, and the provider says to discard it")
     if reason == "refusal":
         draft.finish = "refusal"
     elif reason in ("max_tokens", "model_context_window_exceeded"):

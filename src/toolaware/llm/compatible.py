@@ -1,19 +1,24 @@
-"""Chat Completions, as Ollama, Gemini, vLLM, llama.cpp and many others speak it."""
+"""Chat Completions, as Gemini, Groq, vLLM, llama.cpp and many others speak it."""
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from typing import Any, ClassVar
-from urllib.parse import urlsplit
 
 from toolaware._support.json_schema import Json
 from toolaware.errors import ConfigError
+from toolaware.llm.drafts import Draft, DraftCall, count
 from toolaware.llm.failures import unavailable
-from toolaware.llm.hosted import Draft, DraftCall, HostedLLM, count
-from toolaware.llm.openai import OPTIONS
+from toolaware.llm.hosted import HostedLLM
+from toolaware.llm.openai import OPTIONS, only_key
 from toolaware.llm.port import LLMRequest
 from toolaware.llm.prices import Tokens
 from toolaware.llm.schemas import strict_schema, with_shape
+
+# Gemini passes its own reasons on, bare or as in "content_filter: PROHIBITED_CONTENT".
+_BLOCKED = re.compile(r"content_filter|safety|recitation|blocklist|prohibited_content|spii")
+_MALFORMED = re.compile(r"function_call_filter|malformed_|unexpected_tool_call|too_many_tool_calls")
 
 
 class OpenAICompatibleLLM(HostedLLM):
@@ -33,6 +38,7 @@ class OpenAICompatibleLLM(HostedLLM):
         "stream_options": "stream_options|include_usage",
         "response_format": "response_format|json_schema",
     }
+    _limits: ClassVar[tuple[str, ...]] = ("max_tokens", "max_completion_tokens")
 
     def _configure(self) -> None:
         if self._client is None and self._base_url is None:
@@ -46,18 +52,7 @@ class OpenAICompatibleLLM(HostedLLM):
         self._seller = self._base_url or str(self._client.base_url)
 
     def _connect(self) -> Any:
-        # The SDK fills all of these from OpenAI's environment variables unless it is told otherwise.
-        key = self._key() or "no-key"
-        custom = (
-            line.partition(":")[0].strip() for line in os.getenv("OPENAI_CUSTOM_HEADERS", "").splitlines()
-        )
-        names = (
-            "OpenAI-Organization",
-            "OpenAI-Project",
-            *(n for n in custom if n.lower() != "authorization"),
-        )
-        headers = {**dict.fromkeys(names, self._sdk.omit), "Authorization": f"Bearer {key}"}
-        return self._new_client(self._sdk.AsyncOpenAI, api_key=key, default_headers=headers)
+        return self._new_client(self._sdk.AsyncOpenAI, **only_key(self._key() or "no-key"))
 
     def _tool(self, name: str, description: str, schema: Json) -> Json:
         return {
@@ -66,8 +61,8 @@ class OpenAICompatibleLLM(HostedLLM):
         }
 
     def _body(self, request: LLMRequest, tools: list[Json], refused: frozenset[str]) -> Json:
-        limit = "max_completion_tokens" if "max_tokens" in refused else "max_tokens"
-        body: Json = {"model": self.model, limit: request.max_tokens + self.thinking_tokens}
+        newer = "max_tokens" in refused or "max_completion_tokens" in self._params
+        body: Json = {"model": self.model, self._limits[newer]: self._limit(request)}
         system = request.system
         if tools:
             body["tools"] = tools
@@ -78,16 +73,21 @@ class OpenAICompatibleLLM(HostedLLM):
                 body["response_format"] = {"type": "json_schema", "json_schema": shape}
         if request.stream and "stream_options" not in refused:
             body["stream_options"] = {"include_usage": True}
+        return {**body, "messages": self._messages(system, request)}
+
+    def _messages(self, system: str, request: LLMRequest) -> list[Json]:
         opening = [{"role": "system", "content": system}] if system else []
-        return {**body, "messages": [*opening, *(message._asdict() for message in request.messages)]}
+        return [*opening, *({"role": role, "content": text} for role, text in request.messages)]
 
     def _read_whole(self, answer: Json, draft: Draft) -> None:
         choice = answer["choices"][0]
-        for call in choice["message"].get("tool_calls") or ():
+        message = choice.get("message") or {}  # Gemini sends none for an answer that it has blocked
+        for call in message.get("tool_calls") or ():
             draft.calls.append(
                 DraftCall(call["function"].get("name") or "", call["function"].get("arguments"))
             )
-        draft.text.append(_read_message(choice["message"], choice.get("finish_reason") or "stop", draft))
+        reason = choice.get("finish_reason") or ("stop" if message else None)
+        draft.text.append(_read_message(message, reason, draft))
         draft.usage = answer.get("usage") or {}
 
     def _read_event(self, event: Json, draft: Draft) -> str | None:
@@ -113,23 +113,10 @@ class OpenAICompatibleLLM(HostedLLM):
             count(usage, "prompt_tokens_details", "cache_write_tokens"),
         )
 
-
-class OllamaLLM(OpenAICompatibleLLM):
-    """`ollama:ID`, at `OLLAMA_HOST` as Ollama's own tools read it. Calls are free."""
-
-    provider = "ollama"
-    thinking_tokens = HostedLLM.thinking_tokens
-
-    def _configure(self) -> None:
-        host = os.environ.get("OLLAMA_HOST", "").strip()
-        try:
-            url = urlsplit(host if "://" in host else f"//{host}")
-            port = "" if url.port or url.scheme else ":11434"
-        except ValueError:
-            raise ConfigError("OLLAMA_HOST is not an address. Set it to HOST, HOST:PORT or a URL.") from None
-        address = f"{'' if url.hostname else '127.0.0.1'}{url.netloc}{port}"
-        self._base_url = f"{url.scheme or 'http'}://{address}{url.path.rstrip('/').removesuffix('/v1')}/v1"
-        self._price, self._seller = (0, 0), "ollama"
+    def _reasoning(self, usage: Json) -> int:
+        shown = count(usage, "completion_tokens")
+        hidden = self._tokens(usage).output - shown if "completion_tokens" in usage else 0
+        return count(usage, "completion_tokens_details", "reasoning_tokens") or hidden
 
 
 class GeminiLLM(OpenAICompatibleLLM):
@@ -155,9 +142,12 @@ def _read_message(message: Json, reason: str | None, draft: Draft) -> str:
     content = message.get("content") or ""
     if not isinstance(content, str):
         content = "".join(part["text"] for part in content if part["type"] == "text")
+    reason = (reason or "").lower()
     if reason in ("error", "abort", "insufficient_system_resource"):
         raise unavailable(f"the server gave up on the answer ({reason})")
-    if message.get("refusal") or (reason or "").startswith("content_filter"):
+    if _MALFORMED.search(reason):
+        draft.rejected = f"The provider could not read the call ({reason})."
+    elif message.get("refusal") or _BLOCKED.search(reason):
         draft.finish = "refusal"
         draft.text.append(message.get("refusal") or "")
     elif reason in ("length", "model_length"):

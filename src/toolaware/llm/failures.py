@@ -14,12 +14,43 @@ _NO_CREDIT = re.compile(
     r"insufficient_quota|billing_(error|hard_limit)|spend_limit|credit balance is too low"
 )
 _BAD_KEY = re.compile(r"API_KEY_INVALID|API key not valid|valid API key")  # Gemini says so with a 400
+_TOO_LONG = re.compile(
+    r"context.length.exceeded|exceeds? (the )?(available )?context (length|size|window|limit)"
+    r"|(prompt|input) is too long|input token count .{0,20}exceeds"
+)
+# As vLLM, SGLang, llama.cpp and OpenAI state the limit that a request has passed.
+_WINDOW = re.compile(
+    r"(?:context (?:length|size) (?:is only |is |of |\()|max_model_len=(?:\w+=)?)(\d{3,9})\b"
+)
 # An error inside a 200 has no status of its own, only a type or a code.
 _STATUS_OF_KIND = (
     (re.compile(r"rate_limit|throttl|resource_exhausted|too_many"), 429),
     (re.compile(r"authentication|permission|api_key|accessdenied"), 401),
     (re.compile(r"overload|server|api_error|timeout|unavailable|internal|modelstreamerror"), 503),
 )
+
+
+class Reported(Exception):
+    """An error that a provider has put inside an answer."""
+
+    def __init__(self, body: Any) -> None:
+        self.body = body
+
+
+def fields(error: Exception) -> dict[str, Any]:
+    """The provider's own account of an error, if it gave one."""
+    body = getattr(error, "body", None)
+    body = body.get("error", body) if isinstance(body, dict) else None
+    return body if isinstance(body, dict) else {}
+
+
+def window_in(message: str) -> int | None:
+    return int(found[1]) if (found := _WINDOW.search(message)) else None
+
+
+def bad_output(message: str) -> ModelError:
+    """For an answer that the provider has thrown away. The next may be sound."""
+    return ModelError(message, code="bad_output", retryable=True)
 
 
 def unavailable(message: str) -> ModelError:
@@ -36,6 +67,9 @@ def reported(body: Any, status: int = 200, headers: Mapping[str, str] | None = N
         return ModelError(message, code="model_rate_limited")
     if status in (401, 403) or _BAD_KEY.search(message):
         return ModelError(message, code="model_auth")
+    if status != 429 and (window_in(message) or _TOO_LONG.search(message)):
+        remedy = "Set context_window to the server's true limit, lower max_tokens, or use a larger model."
+        return ModelError(f"the prompt does not fit. {remedy} {message}", code="context_length")
     if status in (408, 409, 429) or status >= 500:
         code = "model_rate_limited" if status == 429 else "model_unavailable"
         return ModelError(message, code=code, retryable=True, retry_after=web.retry_after(headers or {}))
@@ -53,6 +87,8 @@ def translate(error: Exception, sdk: Any) -> ModelError:
     """The error for an exception out of `sdk`, the `openai` or the `anthropic` module."""
     if isinstance(error, ModelError):
         return error
+    if isinstance(error, Reported):
+        return reported(error.body)
     if is_broken_connection(error, sdk):
         return unavailable(f"{type(error).__name__}: {error} ({error.__cause__!r})")
     if isinstance(error, sdk.APIStatusError):

@@ -10,40 +10,21 @@ import json
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import aclosing, suppress
 from importlib import import_module
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 from toolaware._support import event_loop, web
 from toolaware._support.json_schema import Json
 from toolaware.errors import ConfigError, ModelError
-from toolaware.llm import failures, prices
+from toolaware.llm import failures, options, prices
 from toolaware.llm.clients import LoopClients
+from toolaware.llm.drafts import Draft, DraftCall
 from toolaware.llm.names import wire_names
 from toolaware.llm.port import LLMReply, LLMRequest, ToolCall, ToolSpec
 from toolaware.llm.prices import Tokens
 from toolaware.llm.schemas import tool_schema
-
-
-@dataclass(slots=True)
-class DraftCall:
-    name: str
-    arguments: Any = ""
-    index: Any = None
-    id: str = ""
-
-
-@dataclass(slots=True)
-class Draft:
-    """An answer as it arrives. `complete` is set by the API's terminal event and by nothing else."""
-
-    text: list[str] = field(default_factory=list)
-    calls: list[DraftCall] = field(default_factory=list)
-    finish: Literal["stop", "length", "refusal"] = "stop"
-    usage: Json = field(default_factory=dict)
-    complete: bool = False
 
 
 class HostedLLM(ABC):
@@ -59,6 +40,8 @@ class HostedLLM(ABC):
     _options: ClassVar[Json] = {"max_retries": 0}
     # Parameters that a call can do without, each with the words by which a server refuses it.
     _optional: ClassVar[Mapping[str, str]]
+    # The names of the output limit, where a call without one may use all that is left of the context.
+    _limits: ClassVar[tuple[str, ...]] = ()
 
     def __init__(
         self,
@@ -68,6 +51,8 @@ class HostedLLM(ABC):
         api_key: str | None = None,
         client: Any = None,
         price: tuple[float, float] | None = None,
+        params: Mapping[str, Any] | None = None,
+        max_tokens: int | None = None,
         context_window: int | None = None,
         prompt_set: str | None = None,
     ) -> None:
@@ -82,19 +67,14 @@ class HostedLLM(ABC):
             )
         if base_url and not re.fullmatch(r"https?://[^\s/]\S*", base_url := str(base_url).strip()):
             raise ConfigError(f"{name}: the base URL must be like http://HOST:PORT/v1 or https://HOST/v1.")
-        match price:
-            case None:
-                pass
-            case (int() | float(), int() | float()) if all(0 <= rate < float("inf") for rate in price):
-                pass
-            case _:
-                raise ConfigError(f"{name}: price= takes US dollars per million tokens, as (input, output).")
-        if context_window is not None and not (type(context_window) is int and context_window > 0):
-            raise ConfigError(f"{name}: context_window= takes a whole number of tokens above 0, or None.")
-        if prompt_set not in (None, "small"):
-            raise ConfigError(f'{name}: prompt_set= takes "small", or None for the usual templates.')
-        self.model, self.prompt_set, self._window = model, prompt_set, context_window
-        self._base_url, self._api_key, self._client, self._price = base_url or None, api_key, client, price
+        self.model = model
+        self.prompt_set = options.checked_prompt_set(prompt_set, f"{name}: prompt_set=")
+        self._price = options.checked_price(price, f"{name}: price=")
+        self._params = options.checked_params(params, f"{name}: params=")
+        self._max_tokens = options.checked_tokens(max_tokens, f"{name}: max_tokens=")
+        self._window = options.checked_tokens(context_window, f"{name}: context_window=")
+        self._servers_window: int | None = None
+        self._base_url, self._api_key, self._client = base_url or None, api_key, client
         self._clients = LoopClients()
         self._refused: frozenset[str] = frozenset()
         self._sdk: Any = None
@@ -105,15 +85,11 @@ class HostedLLM(ABC):
 
     @property
     def context_window(self) -> int | None:
-        """Tokens for prompt and answer together: as given, or else as the price table lists them."""
-        if self._window is not None:
-            return self._window
+        """Tokens for prompt and answer together: as given or as the server has said, else as listed."""
+        if self._window or self._servers_window:
+            return min(filter(None, (self._window, self._servers_window)))
         entry = prices.listing(self.model, self._seller)
         return None if entry is None else entry.context_window
-
-    @context_window.setter
-    def context_window(self, tokens: int | None) -> None:
-        self._window = tokens
 
     def price(self, input_tokens: int, output_tokens: int) -> float | None:
         """US dollars for a call with nothing cached, or `None` if the model's price is unknown."""
@@ -129,18 +105,18 @@ class HostedLLM(ABC):
         client = self._client or await self._clients.get(self._open)
         await event_loop.pace()
         draft = Draft()
+        originals: dict[str, tuple[str, dict[str, str]]] = {}
         try:
             tools, originals = self._offer(request.tools)
             answer = await self._send(client, request, tools)
             if request.stream:
-                async with answer:
-                    await event_loop.pace()
-                    async for event in answer:
+                async with aclosing(self._events(answer)) as events:
+                    async for event in events:
                         if piece := self._read_event(event, draft):
                             draft.text.append(piece)
                             yield piece
             elif answer.get("error"):
-                raise failures.reported(answer)
+                raise failures.Reported(answer)
             else:
                 await event_loop.pace()
                 self._read_whole(answer, draft)
@@ -148,8 +124,13 @@ class HostedLLM(ABC):
                 raise failures.unavailable("the answer ended before it was complete")
         except Exception as error:
             # A connection that breaks after the terminal event has lost no part of the answer.
-            if not (draft.complete and failures.is_broken_connection(error, self._sdk)):
+            whole = draft.complete and failures.is_broken_connection(error, self._sdk)
+            if not (whole or draft.take_error(failures.fields(error), request)):
                 raise self._failure(error, client) from None  # the cause may quote the key
+        try:
+            draft.settle(request)
+        except ModelError as error:
+            raise self._failure(error, client) from None
         tokens = self._tokens(draft.usage)
         yield LLMReply(
             "".join(draft.text),
@@ -160,6 +141,7 @@ class HostedLLM(ABC):
             self._cost(tokens) if any(tokens) else None,
             self.model,
             tokens.cache_read,
+            self._reasoning(draft.usage),
         )
 
     def _load(self) -> None:
@@ -173,9 +155,9 @@ class HostedLLM(ABC):
         self._load()
         return self._connect()
 
-    def _new_client(self, kind: Any, **options: Any) -> Any:
+    def _new_client(self, kind: Any, **keywords: Any) -> Any:
         http = self._sdk.DefaultAsyncHttpxClient(verify=web.tls_context())
-        return kind(base_url=self._base_url, max_retries=0, http_client=http, **options)
+        return kind(**{"base_url": self._base_url, **keywords}, max_retries=0, http_client=http)
 
     def _key(self, *variables: str) -> str | None:
         """The key that was passed, or else the first of these variables that is set."""
@@ -198,36 +180,66 @@ class HostedLLM(ABC):
             originals[names[spec.name]] = (spec.name, keys)
         return tools, originals
 
+    def _limit(self, request: LLMRequest) -> int:
+        return self._max_tokens or request.max_tokens + self.thinking_tokens
+
     async def _send(self, client: Any, request: LLMRequest, tools: list[Json]) -> Any:
-        """Post the request. An optional parameter that the server refuses is left out from then on."""
-        refused = self._refused
+        """Post the request. An optional parameter that the server refuses is left out from then on.
+
+        An output limit that does not fit the context is left out of this call: the server's own is lower.
+        """
+        refused, unlimited = self._refused, False
         while True:
-            body = self._body(request, tools, refused)
+            body = options.merged(self._body(request, tools, refused), self._extras(refused))
+            for name in self._limits:
+                too_high = self._servers_window and (body.get(name) or 0) >= self._servers_window
+                if unlimited or too_high:
+                    body.pop(name, None)
             try:
                 answer = await self._post(client, body, request.stream)
             except self._sdk.APIStatusError as error:
-                named = {name for name, words in self._optional.items() if re.search(words, str(error))}
-                if error.status_code not in (400, 422) or not named & body.keys():
+                if error.status_code not in (400, 422) or "failed_generation" in failures.fields(error):
                     raise
-                refused |= named & body.keys()
+                if window := failures.window_in(str(error)):
+                    self._servers_window, unlimited = window, True
+                    if not body.keys() & self._limits:
+                        raise
+                    continue
+                named = {name for name, words in self._optional.items() if re.search(words, str(error))}
+                if not (named := named & body.keys() - refused):
+                    raise
+                refused |= named
             else:
                 self._refused |= refused
                 return answer
 
+    def _extras(self, refused: frozenset[str]) -> Json:
+        """What the developer adds to each body."""
+        return self._params
+
     async def _post(self, client: Any, body: Json, stream: bool) -> Any:
-        how = {"cast_to": object, "options": self._options, "stream": stream}
-        if stream:
-            body["stream"], how["stream_cls"] = True, self._sdk.AsyncStream[object]
+        if not stream:
+            return await self._post_json(client, body, cast_to=object)
+        how = {"cast_to": object, "stream": True, "stream_cls": self._sdk.AsyncStream[object]}
+        return await self._post_json(client, {**body, "stream": True}, **how)
+
+    async def _post_json(self, client: Any, body: Json, **how: Any) -> Any:
         try:
-            return await client.post(self._path, body=body, **how)
+            return await client.post(self._path, body=body, options=self._options, **how)
         except UnicodeEncodeError:  # a lone surrogate, which UTF-8 cannot carry; nothing was sent
             body = json.loads(json.dumps(body, ensure_ascii=False).encode(errors="replace"))
-            return await client.post(self._path, body=body, **how)
+            return await client.post(self._path, body=body, options=self._options, **how)
+
+    async def _events(self, answer: Any) -> AsyncGenerator[Json, None]:
+        async with answer:
+            await event_loop.pace()
+            async for event in answer:
+                yield event
 
     def _failure(self, cause: Exception, client: Any) -> ModelError:
         error = failures.translate(cause, self._sdk)
         message = str(error)
-        for name in ("api_key", "auth_token", "aws_secret_key", "aws_session_token"):
+        for name in ("api_key", "auth_token", "access_token", "aws_secret_key", "aws_session_token"):
             if isinstance(secret := getattr(client, name, None), str) and secret:
                 message = message.replace(secret, "[key]")
         message = f"{self!r}: {message[: failures.MAX_MESSAGE]}"
@@ -262,12 +274,8 @@ class HostedLLM(ABC):
     @abstractmethod
     def _tokens(self, usage: Json) -> Tokens: ...
 
-
-def count(usage: Any, *path: str) -> int:
-    """A figure from a usage report, or 0 where the server left it out."""
-    for key in path:
-        usage = usage.get(key) if isinstance(usage, dict) else None
-    return usage if isinstance(usage, int) and usage > 0 else 0
+    @abstractmethod
+    def _reasoning(self, usage: Json) -> int: ...
 
 
 def _restore(call: DraftCall, originals: Mapping[str, tuple[str, dict[str, str]]]) -> ToolCall:

@@ -28,7 +28,7 @@ _PLAIN_KEY = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 
 def tool_schema(parameters: Mapping[str, Any], *, plain_keys: bool) -> tuple[Json, dict[str, str]]:
     """A plain object in draft 2020-12, and the original of each argument name that `plain_keys` changed."""
-    return _tool_schema(_text(parameters), plain_keys)
+    return _tool_schema(compact(parameters), plain_keys)
 
 
 def strict_schema(schema: Mapping[str, Any], *, narrow: bool = False) -> Json | None:
@@ -36,15 +36,15 @@ def strict_schema(schema: Mapping[str, Any], *, narrow: bool = False) -> Json | 
 
     `narrow` is Anthropic's dialect, which has neither bounds nor recursion.
     """
-    return _strict_schema(_text(schema), narrow)
+    return _strict_schema(compact(schema), narrow)
 
 
 def with_shape(system: str, schema: Mapping[str, Any]) -> str:
     """The system prompt for a model that nothing else holds to the schema."""
-    return f"{system}\n\nAnswer with only JSON that fits this JSON Schema: {_text(schema)}".lstrip()
+    return f"{system}\n\nAnswer with only JSON that fits this JSON Schema: {compact(schema)}".lstrip()
 
 
-def _text(value: Any) -> str:
+def compact(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=dict)
 
 
@@ -54,7 +54,7 @@ def _tool_schema(text: str, plain_keys: bool) -> tuple[Json, dict[str, str]]:
     properties, required = _arguments(schema, schema.get("$defs", {}), set())
     schema.pop("$ref", None)
     if rules := {keyword: schema.pop(keyword) for keyword in _NOT_AT_TOP if keyword in schema}:
-        _describe(schema, rules)
+        describe(schema, rules)
     unfit = [key for key in properties if plain_keys and not _PLAIN_KEY.fullmatch(key)]
     renamed = {key: wire for key, wire in wire_names(properties).items() if key in unfit} if unfit else {}
     schema |= {"type": "object", "properties": {renamed.get(k, k): v for k, v in properties.items()}}
@@ -156,7 +156,7 @@ def _strict_schema(text: str, narrow: bool) -> Json | None:
         strict = {keyword: part[keyword] for keyword in kept if keyword in part}
         hints = (*_BOUNDS, "minLength", "maxLength", "pattern", "format", "multipleOf")
         if rules := {keyword: part[keyword] for keyword in hints if keyword in part and keyword not in kept}:
-            _describe(strict, rules)
+            describe(strict, rules)
         if branches:
             strict["anyOf"] = [close(branch) for branch in branches]
         if "items" in part:
@@ -175,6 +175,6 @@ def _strict_schema(text: str, narrow: bool) -> Json | None:
     return {**schema, "$defs": defs} if defs else schema
 
 
-def _describe(part: Json, rules: Json) -> None:
+def describe(part: Json, rules: Json) -> None:
     """Keep in words the rules that a provider refuses as keywords."""
-    part["description"] = f"{part.get('description', '')} Must also fit: {_text(rules)}".lstrip()
+    part["description"] = f"{part.get('description', '')} Must also fit: {compact(rules)}".lstrip()

@@ -4,16 +4,21 @@ import os
 
 from toolaware.errors import ConfigError
 from toolaware.llm.anthropic import AnthropicLLM, BedrockLLM
-from toolaware.llm.compatible import GeminiLLM, OllamaLLM, OpenAICompatibleLLM
+from toolaware.llm.compatible import GeminiLLM, OpenAICompatibleLLM
 from toolaware.llm.hosted import HostedLLM
-from toolaware.llm.openai import OpenAILLM
+from toolaware.llm.ollama import OllamaLLM
+from toolaware.llm.openai import AzureLLM, OpenAILLM
+from toolaware.llm.options import from_environment
 from toolaware.llm.port import LLM
+from toolaware.llm.vertex import VertexClaudeLLM, VertexLLM
 
 _HOSTED: dict[str, type[HostedLLM]] = {
     "openai": OpenAILLM,
     "anthropic": AnthropicLLM,
+    "azure": AzureLLM,
     "bedrock": BedrockLLM,
     "gemini": GeminiLLM,
+    "vertex": VertexLLM,
     "ollama": OllamaLLM,
 }
 _FORMS = ", ".join(f"{name}:ID" for name in (*_HOSTED, "compatible")) + ", local or local:REPO"
@@ -23,6 +28,7 @@ def resolve(spec_or_llm: str | LLM, *, base_url: str | None = None, api_key: str
     """The model that a spec names; a model object is given back. No SDK is loaded and nothing is contacted.
 
     `base_url` and `api_key` apply to `compatible:` only, so that one server's key cannot reach another.
+    A hosted model takes its other keywords from the environment, as docs/models.md describes.
     """
     if not isinstance(spec_or_llm, str):
         if isinstance(spec_or_llm, type) or not callable(getattr(spec_or_llm, "generate", None)):
@@ -36,9 +42,11 @@ def resolve(spec_or_llm: str | LLM, *, base_url: str | None = None, api_key: str
         from toolaware.llm.local import LocalLLM
 
         return LocalLLM(model) if model else LocalLLM()
-    if provider == "compatible" and model:
-        api_key = api_key or os.environ.get("TOOL_AWARE_API_KEY")
-        return OpenAICompatibleLLM(model, base_url=base_url, api_key=api_key)
-    if provider in _HOSTED and model:
-        return _HOSTED[provider](model)
+    if provider in (*_HOSTED, "compatible") and model:
+        keywords = from_environment(f"{provider}:{model}")
+        if provider == "compatible":
+            api_key = api_key or os.environ.get("TOOL_AWARE_API_KEY")
+            return OpenAICompatibleLLM(model, base_url=base_url, api_key=api_key, **keywords)
+        is_claude = provider == "vertex" and model.startswith("claude")
+        return (VertexClaudeLLM if is_claude else _HOSTED[provider])(model, **keywords)
     raise ConfigError(f"{spec_or_llm!r} does not name a provider and a model. Use one of {_FORMS}.")

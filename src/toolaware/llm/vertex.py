@@ -1,0 +1,80 @@
+"""`vertex:ID`, with the project and credentials that Google Cloud's own tools would use."""
+
+import os
+import re
+from typing import Any, NamedTuple
+
+from toolaware._support.json_schema import Json
+from toolaware.errors import ConfigError, needs_extra
+from toolaware.llm.anthropic import AnthropicLLM
+from toolaware.llm.compatible import GeminiLLM
+from toolaware.llm.port import LLMRequest
+
+
+class VertexClaudeLLM(AnthropicLLM):
+    """A Claude model, through the Messages API."""
+
+    provider, _seller = "gcp.vertex_ai", "google"
+
+    def _connect(self) -> Any:
+        account = _account()
+        return self._new_client(
+            self._sdk.AsyncAnthropicVertex,
+            base_url=os.environ.get("ANTHROPIC_VERTEX_BASE_URL") or account.root,
+            region=account.location,
+            project_id=account.project,
+            credentials=account.credentials,
+        )
+
+
+class VertexLLM(GeminiLLM):
+    """A Gemini model, or another publisher's as `PUBLISHER/ID`, through Chat Completions."""
+
+    provider = "gcp.vertex_ai"
+
+    def _connect(self) -> Any:
+        from openai.providers.vertex import vertex
+
+        account = _account()
+        url = f"{account.root}/projects/{account.project}/locations/{account.location}/endpoints/openapi"
+        provider = vertex(base_url=url, credentials=account.credentials)
+        return self._new_client(self._sdk.AsyncOpenAI, base_url=None, provider=provider)
+
+    def _body(self, request: LLMRequest, tools: list[Json], refused: frozenset[str]) -> Json:
+        model = self.model if "/" in self.model else f"google/{self.model}"
+        return super()._body(request, tools, refused) | {"model": model}
+
+
+class _Account(NamedTuple):
+    root: str
+    project: str
+    location: str
+    credentials: Any
+
+
+def _account() -> _Account:
+    """Blocks while Google's library looks for credentials."""
+    with needs_extra("vertex", "A vertex: model"):
+        import google.auth
+        from google.auth.exceptions import GoogleAuthError
+    location = _first("GOOGLE_CLOUD_LOCATION", "CLOUD_ML_REGION")
+    if not re.fullmatch(r"[a-z0-9-]+", location):
+        raise ConfigError("A vertex: model needs GOOGLE_CLOUD_LOCATION, such as global or europe-west1.")
+    try:
+        credentials, project = google.auth.default(["https://www.googleapis.com/auth/cloud-platform"])
+    except GoogleAuthError:  # its text may quote the file
+        raise ConfigError(
+            "A vertex: model found no credentials that it can read. Set GOOGLE_APPLICATION_CREDENTIALS to a "
+            "key file, or run `gcloud auth application-default login`."
+        ) from None
+    project = _first("GOOGLE_CLOUD_PROJECT", "ANTHROPIC_VERTEX_PROJECT_ID") or project or ""
+    if not re.fullmatch(r"\w[\w.:-]*", project):
+        raise ConfigError("A vertex: model needs the id of a project in GOOGLE_CLOUD_PROJECT.")
+    hosts = {"global": "aiplatform", "us": "aiplatform.us.rep", "eu": "aiplatform.eu.rep"}
+    host = hosts.get(location, f"{location}-aiplatform")
+    root = _first("GOOGLE_VERTEX_BASE_URL").rstrip("/") or f"https://{host}.googleapis.com"
+    return _Account(f"{root}/v1", project, location, credentials)
+
+
+def _first(*variables: str) -> str:
+    return next(filter(None, (os.environ.get(name, "").strip() for name in variables)), "")
