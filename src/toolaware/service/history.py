@@ -3,17 +3,35 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from pydantic import BaseModel
-
-from toolaware._support.json_values import as_json, cut, normalise
+from toolaware._support.json_values import cut
 from toolaware.dto import Message
+from toolaware.dto.messages import Role
+from toolaware.service.history_blocks import (
+    Content,
+    Fields,
+    NoText,
+    fields_of,
+    first,
+    folded,
+    holds_more,
+    output_text,
+)
 from toolaware.turn.inputs import MAX_MESSAGE_CHARS, Refusal
 
 MAX_HISTORY_MESSAGES = 2_000
 MAX_HISTORY_CHARS = 1_000_000
 
-_ROLES = {"user": "user", "assistant": "assistant", "system": "system", "developer": "system"}
-_ROLES |= {"tool": "tool", "function": "tool", "human": "user", "ai": "assistant"}
+_ROLES: dict[str, Role] = {
+    **dict.fromkeys(("user", "human"), "user"),
+    **dict.fromkeys(("assistant", "ai", "model", "chatbot", "response"), "assistant"),
+    **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(("tool", "function", "data", "activity"), "tool"),
+}
+_PROMPTS: dict[str, Role] = {"userprompt": "user", "systemprompt": "system", "instruction": "system"}
+_NOT_MESSAGES = {"reasoning", "functioncall", "remove"}
+_BODIES = ("parts", "blocks", "contentblocks", "content", "text")
+_FILE_LISTS = ("experimentalattachments", "attachments")
+_READ = {*_BODIES, *_FILE_LISTS, "toolinvocations", "refusal", "audio"}
 
 
 def read_history(history: Iterable[Any] | None) -> list[Message]:
@@ -28,9 +46,9 @@ def read_history(history: Iterable[Any] | None) -> list[Message]:
         for message in reversed(list(_messages(items[position], position))):
             content = cut(message.content, MAX_MESSAGE_CHARS)
             room -= len(content)
-            kept.append(
-                message if content is message.content else Message(message.role, content, message.untrusted)
-            )
+            if content is not message.content:  # a reply that is cut can no longer be known as a trusted one
+                message = Message(message.role, content, message.untrusted or message.role == "assistant")
+            kept.append(message)
     if position:
         # What is kept may have been made from a tool message that is dropped.
         marked = any(m.untrusted for i, item in enumerate(items[:position]) for m in _messages(item, i))
@@ -38,43 +56,106 @@ def read_history(history: Iterable[Any] | None) -> list[Message]:
     return kept[::-1]
 
 
-def _messages(item: Any, position: int) -> Iterator[Message]:
+def _messages(item: Any, position: int) -> list[Message]:
     if isinstance(item, Message):
-        if item.content.strip() or item.untrusted:
-            yield item
-        return
-    item = item.model_dump() if isinstance(item, BaseModel) else item
-    kind = str(item.get("type", "")) if isinstance(item, Mapping) else ""
-    if kind.endswith(("_output", "_call")) and "role" not in item:  # items of the Responses API
-        if kind != "function_call":
-            yield Message("tool", _text(item.get("output", item.get("results"))))
-        return
-    if kind == "reasoning":
-        return
-    role: Any = _ROLES.get(str(item.get("role", kind)).lower()) if isinstance(item, Mapping) else None
-    if role is None:
+        return [item] if item.content.strip() or item.untrusted else []
+    fields = _unwrapped(item)
+    # LangChain's types are class names, such as "AIMessageChunk".
+    named = folded(first(fields, "role", "type", "kind")).removesuffix("chunk").removesuffix("message")
+    try:
+        if named in _NOT_MESSAGES:
+            return []
+        if named == "request":
+            return list(_request(fields))
+        if named in _ROLES and fields.get("type") != "additional_tools":
+            return list(_said(_ROLES[named], fields))
+    except (NoText, RecursionError):
         raise Refusal(
-            "invalid_history", f"History item {position} needs a role (user, assistant, tool or system)."
+            "invalid_history", f"History item {position} has no text that can be found. Put it in `content`."
+        ) from None
+    kind = str(fields.get("type") or "")
+    is_item = kind and named and (fields.get("role") is None or kind == "additional_tools")
+    if is_item and (kind.endswith(("_call", "_output")) or first(fields, *_BODIES) is None):
+        # One of the Responses API's many items that are no message. All can carry text from outside.
+        output = first(fields, "output", "outputs", "results", "error")
+        result = fields.get("result") if kind.endswith("_output") else None  # in a call, it is an image
+        return [Message("tool", output_text(result if output is None else output) or f"[{cut(kind, 100)}]")]
+    raise Refusal(
+        "invalid_history", f"History item {position} needs a role (user, assistant, tool or system)."
+    )
+
+
+def _unwrapped(item: Any) -> Fields:
+    """The item's fields, out of the three forms that LangChain wraps them in."""
+    if isinstance(item, tuple | list) and len(item) == 2:
+        return {"role": item[0], "content": item[1]}
+    fields = fields_of(item) or {}
+    if "lc" in fields and isinstance(path := fields.get("id"), list) and path:
+        inner, kind = fields_of(fields.get("kwargs")), path[-1]
+    elif "type" in fields and "role" not in fields:
+        inner, kind = fields_of(fields.get("data")), fields["type"]
+    else:
+        return fields
+    return fields if inner is None else {**fields, "id": None, "data": None, **inner, "type": kind}
+
+
+def _request(fields: Fields) -> Iterator[Message]:
+    """In a request of pydantic-ai's, each part has an author of its own."""
+    if not isinstance(parts := fields.get("parts"), list | tuple):
+        raise NoText
+    for part in parts:
+        inner = fields_of(part) or {}
+        if role := _PROMPTS.get(folded(inner.get("partkind"))):
+            yield from _said(role, inner)
+        else:
+            content = Content([part])
+            yield from (Message("tool", text) for text in (*content.outputs, *content.words))
+
+
+def _said(role: Role, fields: Fields) -> Iterator[Message]:
+    """The tool output that a message carries, and then its own text, to which nothing is ever added."""
+    bodies = [fields[name] for name in _BODIES if fields.get(name) is not None]
+    if role == "tool":
+        yield Message(
+            "tool", output_text(next(filter(None, bodies), first(fields, *_BODIES, "output", "result")))
         )
-    content = item.get("content")
-    blocks = content if isinstance(content, list) else [content]
-    results = [
-        b for b in blocks if isinstance(b, Mapping) and str(b.get("type")).endswith(("_result", "document"))
-    ]
-    for block in results:
-        yield Message("tool", _text(block.get("content")))
-    text = _text([block for block in blocks if block not in results])
-    if role == "tool" or item.get("untrusted") or text.strip():
-        yield Message(role, text or (_text(content) if role == "tool" else ""), bool(item.get("untrusted")))
+        return
+    if not (_READ | {"toolcalls", "functioncall"}) & fields.keys():
+        raise NoText
+    content = _content(bodies, fields)
+    yield from (Message("tool", output) for output in content.outputs)
+    text = "\n".join(filter(None, content.words))
+    untrusted = content.cites or _is_marked(fields)
+    if not text.strip() and content.attached:
+        text = " ".join(content.attached)
+    if text.strip() or untrusted:
+        yield Message(role, text, untrusted)
 
 
-def _text(content: Any) -> str:
-    """The text in a message's content. Images, tool calls and thinking have none."""
+def _content(bodies: list[Any], fields: Fields) -> Content:
+    """Vercel's messages hold their text and their results twice, in `parts` and beside them."""
+    audio = fields_of(fields.get("audio")) or {}
+    content, beside = Content(), Content([fields.get("refusal"), audio.get("transcript")])
+    for call in _listed(fields.get("toolinvocations")):
+        beside.add_call(call)
+    for file in (file for name in _FILE_LISTS for file in _listed(fields.get(name))):
+        beside.add_file(fields_of(file) or {})
+    for other in (*map(Content, bodies), beside):
+        known = set(content.outputs)
+        content.outputs += [output for output in other.outputs if output not in known]
+        content.words = content.words if any(content.words) else other.words
+        content.attached += other.attached
+        content.cites |= other.cites
+    return content
 
-    def part(block: Any) -> str:
-        block = block.model_dump() if isinstance(block, BaseModel) else block
-        if isinstance(block, Mapping) and "type" in block:
-            return str(block.get("text") or block.get("refusal") or "")
-        return block if isinstance(block, str) else "" if block is None else as_json(normalise(block)[0])
 
-    return "\n".join(filter(None, map(part, content if isinstance(content, list) else [content])))
+def _listed(value: Any) -> Iterable[Any]:
+    return value if isinstance(value, list | tuple) else [value] if value else []
+
+
+def _is_marked(fields: Fields) -> bool:
+    """Where the host keeps no mark of ours, a field that we cannot read may be what the message was made from."""
+    places = (fields_of(fields.get(name)) for name in ("metadata", "responsemetadata", "additionalkwargs"))
+    if any(place and place.get("untrusted") for place in (fields, *places)):
+        return True
+    return "untrusted" not in fields and holds_more(fields, _READ)
