@@ -61,3 +61,46 @@ def test_no_year_is_guessed_beside_another_that_the_message_names():
         "24 April = 2027-04-24",
         "tomorrow = 2027-03-11",
     ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("Option 2 may be cheaper", "These 2 may differ", "THE OTHER 2 MAY BE CHEAPER", "The 2nd may work"),
+        *("Sizes 1 to 3 may vary", "I'll take 2 May I pay now?", "What you pay for may change"),
+        *("All 20 march to the gate", "We march 10 miles", "In May 20 people came", "Send Jan 5 euros"),
+        *("Give April 2 tickets", "Print 3 June reports", "It rose in March 3.5%", "a gift for June Smith"),
+        *("Black Friday", "any black friday deals?", "Good Friday", "Cyber Monday", "Easter Sunday"),
+        *("the Sunday Times", "Saturday Night Live", "Who plays Wednesday Addams?", "Is it Founders Friday?"),
+        *("Search USA Today", "The Tonight Show", "Log in to monday.com", "https://example.com/today"),
+        *("Friday the 13th", "every Monday", "the last Friday of the month", "the Monday after Easter"),
+        *("a week on Friday", "the following Tuesday", "twice in a week", "version 2024.1.5"),
+        *("the last 2 weeks of term", "Black Friday, and the day after?"),
+    ],
+)
+def test_what_may_mean_something_else_gets_no_line(text):
+    assert date_table(text, FRIDAY) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "row"),
+    [
+        ("book it for 2 may at noon", "2 may = 2028-05-02"),
+        ("Does 2 May work?", "2 May = 2028-05-02"),
+        ("On 2 May I fly", "2 May = 2028-05-02"),
+        ("the 2nd of may would be fine", "2nd of may = 2028-05-02"),
+        ("is march 3rd free", "march 3rd = 2028-03-03"),
+        ("March 3 works for me", "March 3 = 2028-03-03"),
+        ("sales in may?", "in may = 2028-05-01 to 2028-05-31"),
+        ("Room 12 March 3", "March 3 = 2028-03-03"),
+        ("at 10:30 May 4", "May 4 = 2028-05-04"),
+        ("Option 2 may be cheaper on Monday", "Monday = 2028-01-03"),
+        ("Book Monday after lunch", "Monday = 2028-01-03"),
+        ("On Monday I fly", "Monday = 2028-01-03"),
+        ("BOOK MONDAY NOW", "MONDAY = 2028-01-03"),
+        ("Friday of next week", "Friday of next week = 2028-01-07"),
+        ("Tomorrow Ada comes", "Tomorrow = 2028-01-01"),
+    ],
+)
+def test_a_date_among_such_words_keeps_its_line(text, row):
+    assert date_table(text, FRIDAY) == [row]

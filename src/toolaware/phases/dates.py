@@ -1,13 +1,15 @@
 """The days that a message names, worked out by code: models are poor at calendar arithmetic.
 
-Only English phrases are known. A phrase that is not is left to the model.
+Only English phrases are known. A phrase that is not, or that may mean something else, is left to the model.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import date, timedelta
 from typing import NamedTuple
+
+from toolaware.phases.date_doubts import is_in_doubt, is_label
 
 _WEEKDAYS = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
 _MONTHS = ["january", "february", "march", "april", "may", "june", "july", "august", "september"]
@@ -27,7 +29,7 @@ _PHRASE = re.compile(
      (?:,?[ ](?P<year>\d{{4}}))?
     |(?:in|for|during|of)[ ](?P<whole>{"|".join(_MONTHS)})(?![ ]\d\d?(?!\d))(?:[ ](?P<year2>\d{{4}}))?
     |(?P<reach>in|next|last|past)[ ](?P<count>{_COUNT})[ ](?P<counted>day|week)s?
-    |(?:(?P<which>this|next|last)[ ])?(?P<weekday>{"|".join(_WEEKDAYS)})(?:[ ](?P<of>this|next|last)[ ]week)?
+    |(?:(?P<which>this|next|last)[ ])?(?P<weekday>{"|".join(_WEEKDAYS)})(?:[ ](?:of[ ])?(?P<of>this|next|last)[ ]week)?
     |(?P<step>following|previous)[ ](?P<stepped>day|weekend|week|month)
     |(?P<unit2>day|weekend|week|month)[ ](?P<side>after|before)(?=[ ]that|[ ]next|[ ]?[^\w ]|[ ]?$)(?P<far>[ ]next)?
     |(?P<which2>this|next|last|the(?=[ ]weekend(?![ ](?:after|before))))[ ](?P<unit>weekend|week|month|year)
@@ -54,17 +56,21 @@ def date_table(message: str, today: date, earlier: Iterable[str] = ()) -> list[s
 
 def _mentioned(message: str, today: date, earlier: Iterable[str]) -> list[_Span]:
     """The spans in `message`. "The week after" counts from the last one in the user's `earlier` messages."""
-    anchor = today
+    anchor: date | None = today
     spans: dict[str, _Span] = {}
     for text in (*earlier, message):
         spans, now = {}, _stated_today(text) or today
         years = set(re.findall(r"\b(?:19|20)\d\d\b", text))
         by_month: list[str] = []
         clashes = False
-        for match in _PHRASE.finditer(text):
+        for match in _phrases(text):
             found = _parts(match)
+            counts_on = found.keys() & {"side", "step"} and "far" not in found
+            if is_in_doubt(match) or (counts_on and anchor is None):
+                anchor = None  # "the day after" Black Friday is not known either
+                continue
             try:
-                first, last = _days(found, now, anchor)
+                first, last = _days(found, now, anchor or now)
             except (ValueError, OverflowError):  # no such day, as in "30 February"
                 continue
             anchor, spans[match[0]] = first, _Span(match[0], first, last)
@@ -74,6 +80,16 @@ def _mentioned(message: str, today: date, earlier: Iterable[str]) -> list[_Span]
         if clashes:  # in "18 April 2023 to 24 April", a guessed year misleads, and so does half a table
             spans = {phrase: span for phrase, span in spans.items() if phrase not in by_month}
     return list(spans.values())[:10]
+
+
+def _phrases(text: str) -> Iterator[re.Match[str]]:
+    position = 0
+    while match := _PHRASE.search(text, position):
+        if match["day"] and is_label(text, match.start("day")):  # "Room 12 March 3" has its day further on
+            position = match.end("day")
+        else:
+            position = match.end()
+            yield match
 
 
 def _parts(match: re.Match[str]) -> dict[str, str]:
