@@ -34,7 +34,10 @@ PARTICLE = r"(?:[就也]?是|(?:[修更]?改|[设設][置定]?|重置)?[为為]|
 
 # A password is said to be one of these, which is not saying it.
 DESCRIPTION = re.compile(
-    r"\w{2,}(?:lich|ig|bar|ad[oa]|id[oa]|at[oa]|ut[oa]|ée?|[ai]ble|bile|vel|[ae]nte|ria|rio|aire|oire)"
+    r"\w{2,}(?:lich|ig|bar|é|[ai]ble|bile|[áí]vel|[ae]nte|[aáoó]ri[ao]|aire|oire)"
+    r"|(?:err|equivoc|expir|caduc|bloque|blocc|cambi|alter|modific|olvid|dimentic|sbagli|guard|salv|cifr|us"
+    r"|envi|invi|gener|a[cg]?[tg]u?aliz|aggiorn|rechaz|demasi|complic)a[dt][oa]|scadut[ao]|richiest[ao]"
+    r"|(?:(?:in)?v[aá]l|requer|venc|perd|esquec|restablec|redefin|exig)id[oa]"
     r"|(?:ab|an|zurück|ein)?ge\w+(?:t|en)|ver\w+(?:t|en)|(?:un)?(?:sicher|bekannt)|falsch|korrekt|geheim"
     r"|schwach|(?:in)?corr?ec?t+[aoe]?|(?:in)?s[ei][gc]ur[ao]|secret[ao]?|segret[ao]|(?:in)?valide|débil|debole"
     r"|faible|fuerte|simples?|semplice|difícil|difficile|facile|errónea|requis|mauvais|oublié|perdu|robuste"
@@ -47,14 +50,16 @@ PHONE_NAME = (
     r"|(?:手机|手機|电话|電話|携帯|传真)(?:号码|號碼|番号|号|號)?|联系方式|連絡先"
     r"|(?:전화|휴대폰|핸드폰) ?(?:번호)?|연락처"
 )
-# As in English, a cue counts until the next number or the end of its clause.
+# As in English, a cue counts until the next number or the end of its clause, and starts with a literal.
 PHONE_CUE = re.compile(
-    r"(?:(?:rufnummer|handynummer|mein handy|handy:|meine nummer|\bruf\w{0,2} (?:sie )?(?:mich|uns)|erreichbar"
-    r"|teléf|téléph|m[oó]vil|celular|telem[oó]vel|portable"
-    r"|\bll[aá]m[ae]|\b(?:mi|meu|mon|mio) n[uú]m[eé]ro(?! d)"
-    r"|\bappel(?:le|ez|er)|\blig(?:ue|ar)\b|\bchiam[ai]|телефон|\bтел\b|\bмоб|звони|мой номер(?! заказа))"
-    r"[^0-9,;{}\[]*"
-    r"|(?:手机|手機|电话|電話|致电|拨打|传真|携帯|联系方式|連絡先|전화|휴대폰|핸드폰|연락처)[^0-9,;{}\[，。；、]{0,10})$"
+    r"(?:rufnummer|handynummer|handy:|mein handy|meine nummer|ruf\w{0,2} (?:sie )?(?:mich|uns)|erreichbar"
+    r"|teléf|téléph|m[oó]vil|celular|telem[oó]vel|portable|ll[aá]m(?:ame|anos|ar|[ae] al)"
+    r"|m(?<!\wm)(?:i|eu|on|io) n[uú]m[eé]ro(?! d)|appel(?<!\wappel)(?:le|ez|er)|lig(?<!\wlig)(?:ue|ar)\b"
+    r"|chiam[ai]|телефон|тел(?<!\wтел)\b|моб(?<!\wмоб)|звони|мой номер(?! заказа))[^0-9,;{}\[]*$"
+)
+CJK_PHONE_CUE = re.compile(
+    r"(?:手机|手機|电话|電話|致电|拨打|传真|携帯|联系方式|連絡先|전화|휴대폰|핸드폰|연락처)"
+    r"[^0-9,;{}\[，。；、]{0,10}$"
 )
 OTHER_NUMBER = re.compile(
     r"(?:bestell|rechnung|serien|pedido|factur|fatura|commande|ordine|заказ|单号|單號|订单|序列|型号|注文|주문)"

@@ -32,13 +32,14 @@ _SPELLINGS = {
 _SPELLINGS |= {form: word for word in _FOREIGN for form in (json.dumps(word)[1:-1], word)}
 _ESCAPED = [form for form in _SPELLINGS if "\\" in form]
 # Each search costs time on every text, so words wait for a sign of their script, or for a keyword in them.
-_OTHER_SCRIPTS = [word for word in _FOREIGN if max(word) > "\u0400"]
-_LATIN = [word for word in _FOREIGN if word not in _OTHER_SCRIPTS]
-_AFTER_KEYWORD = [word for word in _LATIN if word.isascii() and any(part in word for part in _KEYWORDS)]
+_OTHER_SCRIPTS = {word: run[0] for word in _FOREIGN if (run := re.search(r"[^\0-\u03ff]+", word))}
+_AT_KEYWORD = tuple(word for word in _FOREIGN if word.startswith(tuple(_KEYWORDS)))
+_LATIN = [word for word in _FOREIGN if word not in (*_OTHER_SCRIPTS, *_AT_KEYWORD)]
+_WITH_PASSE = [word for word in _LATIN if "passe" in word]
 _STEMS = sorted(
-    {word[:5].encode("ascii", "replace").decode() for word in _LATIN if word not in _AFTER_KEYWORD}
+    {w.split()[0][:8].encode("ascii", "replace").decode() for w in _LATIN if w not in _WITH_PASSE}
 )
-_ASCII_STEMS = [stem for stem in _STEMS if "?" not in stem]
+_ASCII = bytes(range(128))
 _FOREIGN_MENTION = re.compile(
     rf"(?P<word>{'|'.join(map(re.escape, sorted(_SPELLINGS, key=len, reverse=True)))})"
     rf"(?:[ _-]?(?:(?:del?|d[aou])[ _-])?{languages.QUALIFIER})?"
@@ -62,6 +63,7 @@ _BARE_AMID_CJK = re.compile(_BARE_UNTIL.replace("§", CJK_PUNCTUATION + CJK))  #
 _COOKIES = re.compile(r"""[^\s=;"'\\]{1,100}=[^\s;"'\\]*(?:; ?[^\s=;"'\\]{1,100}=[^\s;"'\\]*)*+""")
 _CREDENTIAL = re.compile(r"[\w.~+/-]{8,}=*", re.ASCII)
 _SAID_OUTRIGHT = re.compile(r"""["'`“„«「『]\w|(?=\S{6})[^\s\d(]{0,40}\d""")  # "log in with password hunter2"
+_LATIN_WORD = re.compile(r"[a-z]{6}")
 _NO_VALUE = re.compile(
     r"true|false|null|none|nil|undefined|str|string|int|integer|bool|boolean|[\W_]*"
     r"|[\W_]*+enc1[a-z2-7]{45,}+[\W_]*",  # what `data.protect` gives, which is made to be passed around
@@ -76,7 +78,8 @@ _DESCRIPTION = re.compile(
 )
 _OPENS_A_SENTENCE = re.compile(
     r"open|click|select|choose|enter|visit|follow|press|check|contact|please|first|then|when|once|after|simply"
-    r"|must|should|cannot|minimum|maximum|leave|navigate|return|raise|print|await|these|those|here|type|make",
+    r"|must|should|cannot|minimum|maximum|leave|navigate|return|raise|print|await|these|those|here|type|make"
+    r"|don't|it's|you'll|we'll",
     re.I,
 )
 _NEXT_WORD = re.compile(r"[,*]{0,2} ([^\W\d_]{1,20}+(?![:=\d_])|[>→])")
@@ -90,11 +93,12 @@ _CODE = re.compile(
     # A call or a subscript, with its arguments or at the end of the line.
     rf"""{_IDENTIFIER}(?:(?:\??\.|::|->){_IDENTIFIER}){{0,6}}+"""
     rf"""(?:\((?:\)(?!\w)|\\?[fbr]?\\?["']|\r?\n|\\n|[a-z_.A-Z]{{1,60}}+[(\[,=]|[\w.]{{1,60}}+\)(?![^\s,;.)`"\\]))"""
-    r"""|\[(?:\\?["':]|[a-z_]{1,40}+\](?![^\s,;.)`"\\])))"""
+    r"""|\[(?:\\?["':]|(?:[a-z_]{1,40}+|-?[0-9])\](?![^\s,;.)`"\\])))"""
     r"|(?:self|this|cls|os|sys|process|env|config|settings|args|options|request|req|form|user|data|var)"
     r"(?:\.[A-Za-z_]{1,40}+){1,4}+(?![^\s,;)`\"\\])"
     r"|(?:await|new|lambda) [\w.]{1,60}[(:]|\$(?:\(|\{\{|_[A-Z]+\[|\{[A-Za-z_]\w*[}:]|[A-Z]+_[A-Z_]+\b)"
-    r"|\{[a-z_.]{1,40}\}|%(?:\(\w+\))?s\b|\{\{ |(?i:<?your[ _-](?:\w+[ _-])?(?:password|key|token|secret))"
+    r"|\{[a-z_.]{1,40}\}|%(?:\(\w+\))?s\b|\([a-z_.]{1,40}, |\{\{ "
+    r"|(?i:<?your[ _-](?:\w+[ _-])?(?:password|key|token|secret))"
 )
 _VARIABLE = re.compile(r"\$?[A-Za-z_][A-Za-z_.]{0,60}")
 
@@ -108,15 +112,17 @@ def find_mentioned(text: str, lower: str, allowed: Container[str]) -> Places:
             for start, done in _english(text, lower, mention, allowed):
                 if not _NO_VALUE.fullmatch(text, start, done):
                     yield start, done
-    is_ascii = text.isascii()
-    starts = occurrences(_ASCII_STEMS if is_ascii else _STEMS, lower)
-    if keywords:
-        starts += occurrences(_AFTER_KEYWORD, lower)
+    starts = occurrences(_STEMS, lower) + [at for at in keywords if lower.startswith(_AT_KEYWORD, at)]
+    if keywords and "passe" in lower:
+        starts += occurrences(_WITH_PASSE, lower)
     if "\\" in text and "\\u" in text:
         starts += occurrences(_ESCAPED, lower)
-    if not is_ascii and ((has_script := "??" in lower or "api ?" in lower) or starts):
-        lower = text.replace("İ", "i").lower()  # the one letter that grows, which would shift the offsets
-        starts += occurrences(_OTHER_SCRIPTS, lower) if has_script else ()
+    if not text.isascii():
+        wide = text.encode(errors="ignore").translate(None, _ASCII).decode().lower()
+        words = [word for word, part in _OTHER_SCRIPTS.items() if part in wide]
+        if words or starts:
+            lower = text.replace("İ", "i").lower()  # the one letter that grows, which would shift the offsets
+            starts += occurrences(words, lower)
     done = 0
     for at in sorted(starts):
         if at >= done and (mention := _FOREIGN_MENTION.match(lower, at)):
@@ -198,7 +204,10 @@ def _foreign(text: str, lower: str, mention: re.Match[str], allowed: Container[s
         is_field = sign and sign.strip()[0] in "\\\"']*:：=＝"
         if is_field or not (sign or verb) or (verb and verb.split()[-1:] in (["is"], ["is:"], ["to"], ["-"])):
             return
-    if not (sign or verb or _SAID_OUTRIGHT.match(text, start)):
+    other_script = word in _OTHER_SCRIPTS
+    if not (
+        sign or verb or _SAID_OUTRIGHT.match(text, start) or (other_script and _LATIN_WORD.match(text, start))
+    ):
         return
     if allowed and _is_allowed(name, before, allowed):
         return
@@ -213,7 +222,7 @@ def _foreign(text: str, lower: str, mention: re.Match[str], allowed: Container[s
             is_text = False
         elif _is_word(value := value.rstrip("!?")):
             # A Latin word amid another script is no part of the sentence.
-            stands_out = value.isascii() and word[-1] > "\u0400" and len(value) > 5
+            stands_out = other_script and value.isascii() and len(value) > 5
             following = _NEXT_WORD.match(text, end)
             goes_on = following and following[1].lower() not in _CONJUNCTIONS and text[end] != ","
             described = (

@@ -77,7 +77,7 @@ _ABBREVIATION = re.compile(
 _IN_A_PHRASE = re.compile(
     r"""[("]?(?:([^\W\d_]{1,20}(?:['.-]{1,2}[^\W\d_]{1,20}){0,2})|[0-9]{1,3}|20[0-9]{2}|[&-])[).,;!?"]{0,2}"""
 )
-_SCHEME = re.compile(r"(?:bearer|basic|token|bot|negotiate|digest|api-?key|key) \S+", re.I)
+_SCHEME = re.compile(r"(?:bearer|basic|token|bot|negotiate|digest|api-?key|key) \S+|bearer .+", re.I)
 _CALLED_SECRET = re.compile(r"token|secret|pass|key|test")
 _PATH = re.compile(r"(?:~|/(?:home|Users|root|tmp|var|usr|opt|srv|mnt|etc|app|work\w*)|[A-Z]:)(?:[/\\].*)?|/")
 _NO_KEY = re.compile(r"0x[0-9a-fA-F]{40}|[a-z]+://\S+|\S+@\S+\.\w+|/[a-z0-9/_.-]*")

@@ -178,7 +178,8 @@ def _is_national(text: str, lower: str, match: re.Match[str], before: str, size:
     if match["american"] or _NATIONAL.fullmatch(match[0]) or _LABEL_AFTER.match(lower, end):
         return True
     written = unescaped(text[max(0, match.start() - 48) : match.start()]).lower()
-    if not (_CUE["PHONE"].search(before) or languages.PHONE_CUE.search(written)):
+    is_cued = _CUE["PHONE"].search(before) or languages.PHONE_CUE.search(written)
+    if not (is_cued or (not written.isascii() and languages.CJK_PHONE_CUE.search(written))):
         return False
     return not (_OTHER_LABEL.search(before) or languages.OTHER_NUMBER.search(written))
 
