@@ -2,55 +2,17 @@ import asyncio
 import gzip
 import json
 import socket
-import threading
 import tracemalloc
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from types import SimpleNamespace
 
 import pytest
 
+from tests.support.http_recorder import JSON, serving
 from toolaware.dto.people import User
 from toolaware.errors import ConfigError, OutcomeUnknown, ToolError
 from toolaware.tools import HTTPTool
 from toolaware.tools.context import ToolContext
 
 TOKEN = "tok" + "en-of-ada-123"
-JSON = {"Content-Type": "application/json"}
-
-
-class Recorder(BaseHTTPRequestHandler):
-    """Records each request and gives the next of the server's `answers`; None hangs up instead."""
-
-    def answer(self):
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        self.server.seen.append(
-            SimpleNamespace(method=self.command, path=self.path, headers=self.headers, body=body)
-        )
-        answer = self.server.answers.pop(0) if self.server.answers else (200, JSON, b'{"ok": true}')
-        if answer:
-            status, headers, content = answer
-            self.send_response(status)
-            for name, value in {"Content-Length": len(content), **headers}.items():
-                self.send_header(name, value)
-            self.end_headers()
-            self.wfile.write(content)
-
-    do_GET = do_POST = do_DELETE = answer
-
-    def log_message(self, *_):
-        pass
-
-
-@contextmanager
-def serving():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Recorder) as server:
-        server.seen, server.answers, server.url = [], [], f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
 
 
 @pytest.fixture
@@ -102,6 +64,17 @@ async def test_no_argument_changes_the_path(server, value):
     with pytest.raises(ToolError):
         await call(HTTPTool("get", server.url + "/items/{id}/public"), id=value)
     assert server.seen == []
+
+
+async def test_a_named_placeholder_may_hold_slashes_which_are_encoded(server):
+    tools = HTTPTool("get", server.url + "/projects/{id}/{part}", allow_slashes=["id"])
+    await call(tools, id="team/sub group/app", part="issues")
+    for value in ["team/../admin", "team/%2e%2e", "/team", "team/", "a//b", "a\\b", "a/..;/b"]:
+        with pytest.raises(ToolError, match="No part of 'id'"):
+            await call(tools, id=value, part="issues")
+    with pytest.raises(ToolError, match="no slash"):
+        await call(tools, id="a", part="b/c")
+    assert [request.path for request in server.seen] == ["/projects/team%2Fsub%20group%2Fapp/issues"]
 
 
 async def test_credentials_are_sent_hidden_and_not_echoed(server):
@@ -232,6 +205,8 @@ async def test_a_write_that_never_went_out_is_a_plain_failure():
         ("file:///a", {}, "http://"),
         ("https://example.com/?v=1", {"parameters": takes("V")}, "both"),
         ("https://example.com/{user}", {"bind": {"usr": str}}, "usr"),
+        ("https://example.com/{id}", {"allow_slashes": ["di"]}, "di"),
+        ("https://example.com/{id}", {"allow_slashes": True}, "names of placeholders"),
         ("https://example.com/", {"method": "FETCH"}, "method"),
         ("https://example.com/", {"parameters": {"q": {"type": "string"}}}, "JSON Schema"),
     ],

@@ -68,7 +68,10 @@ def note(text: Annotated[str, Form()]) -> str:
 
 
 @app.post("/upload")
-def upload(file: UploadFile) -> None: ...
+async def upload(
+    file: UploadFile, more: list[UploadFile] | None = None, note: Annotated[str, Form()] = ""
+) -> list[str]:
+    return [note, *[f"{f.filename} {f.content_type} {await f.read()}" for f in (file, *(more or ()))]]
 
 
 @app.api_route("/v1/echo", methods=["GET", "POST"], include_in_schema=False)
@@ -117,8 +120,14 @@ def ref(name):
 async def test_a_fastapi_application_becomes_tools(url):
     tools = OpenAPITools(app.openapi(), base_url=url, headers=lambda ctx: {"X-Token": ctx.deps})
     reads = {tool.name: tool.read_only for tool in tools}
-    assert reads == {"api.find": True, "api.save": False, "api.total": False, "api.note": False}
-    assert "multipart" in tools.skipped["upload"]
+    assert reads == {
+        "api.find": True,
+        "api.save": False,
+        "api.total": False,
+        "api.note": False,
+        "api.upload": False,
+    }
+    assert tools.skipped == {}
     finder = next(iter(tools))
     assert "Find tasks." in finder.description and "x-token" not in finder.parameters["properties"]
     (task,) = finder.output_schema["$defs"].values()
@@ -127,6 +136,17 @@ async def test_a_fastapi_application_becomes_tools(url):
     assert found[0]["title"] == "bob t-1 fr ['a', 'b&c']"
     assert await call(tools, "total", body=[1, 2]) == 3
     assert await call(tools, "note", text="a&b=é") == "a&b=é"
+
+
+async def test_files_reach_a_fastapi_application(url):
+    tools = OpenAPITools(app.openapi(), base_url=url)
+    more = [{"content": "AP8=", "base64": True, "filename": "é.png"}, "plain"]
+    assert await call(tools, "upload", file={"content": "a,b", "filename": "t.csv"}, more=more, note="é") == [
+        "é",
+        "t.csv text/csv b'a,b'",
+        r"é.png image/png b'\x00\xff'",
+        "more application/octet-stream b'plain'",
+    ]
 
 
 async def test_a_header_argument_neither_replaces_the_developers_nor_adds_one(url):
@@ -271,6 +291,65 @@ def test_an_unreadable_file_is_refused(tmp_path, name, text, cause):
     (tmp_path / name).write_text(text)
     with pytest.raises(ConfigError, match=cause):
         OpenAPITools(tmp_path / name, base_url=NEVER_CALLED)
+
+
+@pytest.mark.parametrize(
+    ("item", "cause"),
+    [
+        ({"get": 7}, "must be an object"),
+        ({"get": {"operationId": 7}}, "operationId"),
+        ({"get": {"operationId": "two\nlines"}}, "not a tool name"),
+        ({"get": {}, "parameters": {}}, "must be a list"),
+        ({"get": {"parameters": [{"in": "body", "name": "a"}]}}, "parameters[0]"),
+        ({"get": {"parameters": [{"in": "header", "name": "a b"}]}}, "name of a header"),
+        ({"get": {"parameters": [{"in": "query", "name": "a", "style": "matrix"}]}}, "style 'matrix'"),
+        ({"get": {"responses": {"200": ref("Absent")}}}, "points to nothing"),
+        ({"post": {"requestBody": body({"type": "file"})}}, "'file'"),
+        ({"post": {"requestBody": body({"enum": ["x" * 70_000]})}}, "the limit is 64,000"),
+        ({"post": {"requestBody": body({"items": {"properties": {"owner": {}}}})}}, "nested"),
+        ({"post": {"requestBody": {"content": {"image/png": {}}}}}, "image/png"),
+        (
+            {"post": {"requestBody": {"content": {"multipart/mixed": {"schema": {"type": "array"}}}}}},
+            "named fields",
+        ),
+        ({"trace": {}}, "never sent"),
+        ({"$ref": "other.yaml"}, "never fetched"),
+        (None, "must be an object"),
+    ],
+)
+def test_a_fault_costs_only_its_own_operation(item, cause, caplog):
+    source = document(parameters=[{"in": "query", "name": "owner"}])
+    source["paths"] = {"/bad": item, **source["paths"]}
+    source["components"]["securitySchemes"] = {"broken": ref("Absent")}
+    tools = OpenAPITools(source, base_url=NEVER_CALLED, bind=BY_USER)
+    (reason,) = tools.skipped.values()
+    assert [tool.name for tool in tools] == ["api.echo"]
+    assert cause in reason and "paths./bad" in reason and "openapi_operation_skipped" in caplog.text
+    assert OpenAPITools(source, base_url=NEVER_CALLED, operations=["echo"]).skipped == {}
+
+
+def test_a_name_that_only_a_skipped_operation_has_is_no_misspelling():
+    source = document()
+    source["paths"]["/{owner}/{id}"] = {"put": {"requestBody": {"content": {"image/png": {}}}}}
+    tools = OpenAPITools(source, base_url=NEVER_CALLED, bind=BY_USER, allow_slashes=["id"])
+    assert list(tools.skipped) == ["put_owner_id"]
+    with pytest.raises(ConfigError, match="allow_slashes names"):
+        OpenAPITools(source, base_url=NEVER_CALLED, allow_slashes=["di"])
+
+
+def test_a_recursive_reference_of_draft_2019_is_checked():
+    schemas = {"Tree": {"$recursiveAnchor": True, "type": "array", "items": {"$recursiveRef": "#"}}}
+    (tool,) = OpenAPITools(document("post", schemas, requestBody=body(ref("Tree"))), base_url=NEVER_CALLED)
+    assert tool.problems({"body": [[1]]}) and not tool.problems({"body": [[[]]]})
+
+
+def test_a_long_schema_loses_its_inner_descriptions_and_none_of_its_rules(caplog):
+    schemas = {"Big": {"properties": {"size": {"type": "integer", "description": "words " * 12_000}}}}
+    fields = {"properties": {"big": {**ref("Big"), "description": "Kept."}}}
+    (tool,) = OpenAPITools(document("post", schemas, requestBody=body(fields)), base_url=NEVER_CALLED)
+    assert tool.parameters["properties"]["big"]["description"] == "Kept."
+    assert tool.problems({"big": {"size": "1"}}) and not tool.problems({"big": {"size": 1}})
+    assert "openapi_descriptions_left_out" in caplog.text
 
 
 def test_a_wrong_value_anywhere_gives_tools_or_a_config_error():

@@ -1,5 +1,6 @@
 """What the library's HTTP clients share: those of models, MCP servers and HTTP tools."""
 
+import os
 import re
 import time
 from collections.abc import Mapping
@@ -24,9 +25,32 @@ def retry_after(headers: Mapping[str, Any]) -> float | None:
     return None
 
 
-@cache
 def tls_context() -> "SSLContext":
-    """Made once: loading a file of certificates is most of what a new client costs."""
+    """Trusts the authorities that `SSL_CERT_FILE` or `SSL_CERT_DIR` names, or else the system's."""
+    return _tls_context(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+
+
+@cache
+def _tls_context(*_variables: str | None) -> "SSLContext":
+    """Made once for each setting: loading a file of certificates is most of what a new client costs."""
     import httpx2
 
     return httpx2.create_ssl_context()
+
+
+def setup_fault(error: BaseException | None) -> str | None:
+    """The cause and remedy of a failed connection, if trying again cannot help."""
+    from ssl import SSLCertVerificationError
+
+    import httpx2
+
+    while error:
+        if isinstance(error, SSLCertVerificationError):
+            return (
+                f"its certificate is not trusted ({error.verify_message.rstrip('.')}). "
+                "For a private authority, set SSL_CERT_FILE"
+            )
+        if isinstance(error, httpx2.ProxyError) and str(error)[:3] in ("403", "407"):
+            return f"the proxy refused with {str(error)[:3]}. Check HTTPS_PROXY and NO_PROXY"
+        error = error.__cause__ or error.__context__
+    return None

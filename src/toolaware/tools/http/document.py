@@ -1,16 +1,16 @@
-"""Reading an OpenAPI document: its file, its references, and its dialect of JSON Schema."""
+"""Reading an OpenAPI document: its file, its operations and its references."""
 
 import json
+import logging
 import os
 import re
 from collections.abc import Iterator, Mapping
-from copy import deepcopy
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from toolaware._support.json_schema import Json, modernise_bounds, subschemas, target
+from toolaware._support.json_schema import Json, target
+from toolaware._support.logs import log
 from toolaware.errors import ConfigError, needs_extra
-from toolaware.tools.http.endpoint import METHODS
 
 T = TypeVar("T")
 
@@ -18,6 +18,30 @@ MAX_FILE_BYTES = 30_000_000
 MAX_VALUES = 3_000_000
 
 _KINDS = {dict: "an object", list: "a list", str: "text", bool: "true or false"}
+_METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace", "query")
+
+
+class Operation(NamedTuple):
+    """An operation as it was found. A path that cannot be read stands as one, with its `fault` and no method."""
+
+    id: str
+    method: str
+    path: str
+    item: Json
+    node: Any
+    fault: ConfigError | None = None
+
+    @property
+    def place(self) -> str:
+        return ".".join(filter(None, ("paths", self.path, self.method)))
+
+    def read(self) -> tuple[Json, Json]:
+        """The path's object and the operation's. Raises `ConfigError` if either is malformed."""
+        if self.fault:
+            raise self.fault
+        node = member({self.method: self.node}, self.method, dict, {})
+        member(node, "operationId", str, "")
+        return self.item, node
 
 
 class OpenAPIDocument:
@@ -33,36 +57,39 @@ class OpenAPIDocument:
             raise ConfigError(
                 f"The OpenAPI document cannot be read: {error}. Give a dict or a file."
             ) from None
-        if not isinstance(root, dict) or not re.match(r"3\.[01]\b", str(root.get("openapi"))):
-            raise ConfigError("OpenAPI document, at openapi: it must be 3.0 or 3.1. Convert Swagger 2 first.")
-        schemes = member(member(self._root, "components", dict, {}), "securitySchemes", dict, {})
-        followed = (self.follow(node, f"components.securitySchemes.{key}") for key, node in schemes.items())
-        self.api_keys = {(str(node.get("in")), str(node.get("name")).lower()) for node in followed}
+        if not isinstance(root, dict) or not re.match(r"3\.[012]\b", str(root.get("openapi"))):
+            raise ConfigError("OpenAPI document, at openapi: it must be 3.0 to 3.2. Convert Swagger 2 first.")
+        self.api_keys: set[tuple[str, str]] = set()
+        for key, node in member(
+            member(self._root, "components", dict, {}), "securitySchemes", dict, {}
+        ).items():
+            try:
+                node = self.follow(node, "a security scheme")
+                self.api_keys.add((str(node.get("in")), str(node.get("name")).lower()))
+            except ConfigError as error:
+                log(logging.WARNING, "openapi_security_scheme_skipped", scheme=key, reason=str(error))
 
-    def operations(self) -> Iterator[tuple[str, str, str, Json]]:
-        """Each operation's id, method, path and content, with its path's parameters put before its own."""
+    def operations(self) -> Iterator[Operation]:
+        """Every operation, sound or not, each with an id of its own."""
         seen = set()
         for path, item in member(self._root, "paths", dict, {}).items():
             if path.startswith("x-"):
                 continue
+            found: list[tuple[str, Any]] = []
             try:
-                if not re.fullmatch(r"/[^?#]*", path):
-                    raise ConfigError("a path must start with / and have no ? or #.")
                 item = self.follow(item, "the path")
-                for method in (key for key in item if key.upper() in METHODS):
-                    operation = member(item, method, dict, {})
-                    id_ = member(operation, "operationId", str, "")
-                    if not id_ or id_ in seen:
-                        id_ = "_".join([method, *re.findall(r"\w+", path)])
-                    while id_ in seen:
-                        id_ += "_"
-                    seen.add(id_)
-                    parameters = member(item, "parameters", list, []) + member(
-                        operation, "parameters", list, []
-                    )
-                    yield id_, method, path, {**operation, "parameters": parameters}
+                found += [(key, node) for key, node in item.items() if key.lower() in _METHODS]
+                found += member(item, "additionalOperations", dict, {}).items()
             except ConfigError as error:
-                raise ConfigError(f"OpenAPI document, at paths.{path}: {error}") from None
+                yield Operation(path, "", path, {}, None, error)
+            for method, node in found:
+                id_ = node.get("operationId") if isinstance(node, dict) else None
+                if not id_ or not isinstance(id_, str) or id_ in seen:
+                    id_ = "_".join([method, *re.findall(r"\w+", path)])
+                while id_ in seen:
+                    id_ += "_"
+                seen.add(id_)
+                yield Operation(id_, method, path, item, node)
 
     def follow(self, node: Any, what: str) -> Json:
         """The object that `node` is or refers to."""
@@ -71,85 +98,26 @@ class OpenAPIDocument:
             if node["$ref"] in seen:
                 raise ConfigError(f"$ref {node['$ref']!r} leads only to itself.")
             seen.append(node["$ref"])
-            found = self._resolve(node["$ref"])
+            found = self.resolve(node["$ref"])
             beside = {key: value for key, value in node.items() if key != "$ref"}
             node = {**found, **beside} if isinstance(found, dict) else found
         if not isinstance(node, dict):
             raise ConfigError(f"{what} must be an object.")
         return node
 
-    def _resolve(self, ref: Any) -> Any:
-        if not isinstance(ref, str) or not ref.startswith("#/"):
+    def resolve(self, ref: Any) -> Any:
+        """What a `$ref` points to. It may name the document itself, by its `$self`."""
+        home, _, pointer = str(ref).partition("#")
+        if (
+            not isinstance(ref, str)
+            or home not in ("", self._root.get("$self"))
+            or not pointer.startswith("/")
+        ):
             raise ConfigError(f"$ref {ref!r} is outside the document and is never fetched. Bundle it in.")
         try:
-            return target(self._root, ref)
+            return target(self._root, pointer)
         except LookupError:
             raise ConfigError(f"$ref {ref!r} points to nothing.") from None
-
-    def fields(self, schema: Any) -> tuple[Json, list[str]]:
-        """The writable properties of a plain object and the required names; nothing for any other schema."""
-        schema = self.follow(schema, "a schema")
-        choices = member(schema, "anyOf", list, []) + member(schema, "oneOf", list, [])
-        choices = [choice for choice in choices if choice != {"type": "null"}]
-        if len(choices) > 1:
-            return {}, []
-        properties, required = (
-            dict(member(schema, "properties", dict, {})),
-            member(schema, "required", list, []),
-        )
-        for part in (*choices, *member(schema, "allOf", list, [])):
-            if {"anyOf", "oneOf"} & set(self.follow(part, "a schema")):
-                return {}, []
-            more, also = self.fields(part)
-            properties, required = more | properties, required + also
-        return {key: part for key, part in properties.items() if not self._is_read_only(part)}, required
-
-    def _is_read_only(self, part: Any) -> bool:
-        return isinstance(part, dict) and self.follow(part, "a schema").get("readOnly") is True
-
-    def standalone(self, schema: Json, request: bool = True) -> Json:
-        """A copy in plain JSON Schema, with all that it refers to under `$defs`."""
-        result = deepcopy(schema)
-        names: dict[str, str] = {}
-        definitions: Json = {}
-        pending = [result]
-        while pending:
-            for part in list(subschemas(pending.pop())):
-                if request and isinstance(part.get("required"), list):
-                    given = member(part, "properties", dict, {})
-                    part["required"] = [
-                        k for k in part["required"] if not self._is_read_only(given.get(str(k)))
-                    ]
-                if "$ref" in part:
-                    ref = part["$ref"]
-                    found = self._resolve(ref)
-                    if ref not in names:
-                        names[ref] = re.sub(r"\W", "_", ref.rpartition("/")[2])
-                        while names[ref] in definitions:
-                            names[ref] += "_"
-                        definitions[names[ref]] = deepcopy(found)
-                        pending.append(definitions[names[ref]])
-                    part["$ref"] = f"#/$defs/{names[ref]}"
-        result |= {"$defs": definitions} if definitions else {}
-        for part in list(subschemas(result)):
-            _modernise(part)
-        return result
-
-
-def _modernise(part: Json) -> None:
-    """Rewrite OpenAPI 3.0's own keywords as JSON Schema, and drop those that only lengthen a prompt."""
-    for key in ("title", "example", "xml", "externalDocs", "discriminator", "$id", "$schema"):
-        part.pop(key, None)
-    for key in [key for key in part if key.startswith("x-")]:
-        del part[key]
-    modernise_bounds(part)
-    try:
-        re.compile(str(part.get("pattern", "")))
-    except re.error:  # JavaScript's syntax, such as \p{L}; the server still checks it
-        del part["pattern"]
-    if part.pop("nullable", False) is True:
-        inner = {key: part.pop(key) for key in list(part) if key not in ("description", "default", "$defs")}
-        part["anyOf"] = [inner, {"type": "null"}]
 
 
 def member(node: Json, key: str, kind: type[T], default: T) -> T:

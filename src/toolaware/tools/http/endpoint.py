@@ -1,16 +1,18 @@
-"""From arguments to a request, and back. The developer fixes where it goes; arguments only fill it in."""
+"""One request as a tool: its credentials, its redirects, and its response as a result."""
 
 import json
 import re
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
-from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
+from typing import TYPE_CHECKING, Any
+from urllib.parse import parse_qsl, urlsplit
 
 from toolaware._support import threads, web
 from toolaware.errors import ConfigError, OutcomeUnknown, ToolError
 from toolaware.tools.context import ToolContext
+from toolaware.tools.http import styles
+from toolaware.tools.http.request import PLACEHOLDER, Template, fits_header, query_keys
 from toolaware.tools.tool import Tool, ToolOptions
 
 if TYPE_CHECKING:
@@ -18,28 +20,12 @@ if TYPE_CHECKING:
 
 Headers = Mapping[str, str] | Callable[[ToolContext], Mapping[str, str] | Awaitable[Mapping[str, str]]]
 
-METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 MAX_RESPONSE_BYTES = 1_000_000
 MAX_REDIRECTS = 5
-CONNECT_SECONDS = 10.0
 ERROR_CHARS = 500
 
-PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 CREDENTIAL = re.compile(r"auth(?!or$)|api.?key|[-_]key$|token|secret|cookie|password|session|signature", re.I)
 _PLAIN_HEADER = re.compile(r"accept.*|content-type|user-agent|.*-version", re.I)
-_SEPARATORS = {"spaceDelimited": " ", "pipeDelimited": "|"}
-
-
-class Slot(NamedTuple):
-    """Where in the request an argument goes, under which key, and in which of OpenAPI's styles.
-
-    Beside those, "content" sends any value as JSON, and "json" only an object.
-    """
-
-    place: Literal["url", "query", "header", "field", "body"]
-    key: str
-    style: str = "form"
-    explode: bool = True
 
 
 def origin_of(url: str) -> str:
@@ -58,27 +44,18 @@ def origin_of(url: str) -> str:
     return f"{parts.scheme}://{f'[{parts.hostname}]' if ':' in parts.hostname else parts.hostname}:{port}"
 
 
-def query_keys(url: str) -> set[str]:
-    """The names that the developer's own query string has taken, in lower case."""
-    return {key.lower() for key, _ in parse_qsl(urlsplit(url).query, keep_blank_values=True)}
-
-
 @dataclass(frozen=True, repr=False)
 class Endpoint:
-    """Turns arguments into a request, and its response into a result. `media` is the body's type, if any."""
+    """Sends a template's requests, and turns each response into a result."""
 
-    method: str
-    url: str
-    slots: Mapping[str, Slot]
+    template: Template
     headers: Headers
-    media: str | None
     max_bytes: int
     read_only: bool | None = None
-    body_required: bool = True
 
     @property
     def _reads(self) -> bool:
-        return self.method in ("GET", "HEAD") if self.read_only is None else self.read_only
+        return self.template.method in ("GET", "HEAD", "QUERY") if self.read_only is None else self.read_only
 
     def tool(
         self,
@@ -89,11 +66,12 @@ class Endpoint:
         options: ToolOptions,
     ) -> Tool:
         """The endpoint as a tool. `returns` is the schema of the response's body."""
-        if self.method not in METHODS or self.max_bytes < 1:
-            raise ConfigError(f"Tool {name!r} needs a method among {METHODS} and max_bytes of 1 or more.")
-        origin, fixed = origin_of(self.url), query_keys(self.url)
+        if self.max_bytes < 1:
+            raise ConfigError(f"Tool {name!r} needs max_bytes of 1 or more.")
+        url, slots = self.template.url, self.template.slots
+        origin, fixed = origin_of(url), query_keys(url)
         if both := [
-            slot.key for slot in self.slots.values() if slot.place == "query" and slot.key.lower() in fixed
+            slot.key for slot in slots.values() if slot.place == "query" and slot.key.lower() in fixed
         ]:
             raise ConfigError(f"Tool {name!r} has {both} in both its URL's query and `parameters`. Keep one.")
         bound = tuple(options.get("bind", {}))
@@ -101,17 +79,17 @@ class Endpoint:
         async def call(*, _tool_context: ToolContext | None = None, **args: Any) -> dict[str, Any]:
             context = _tool_context or ToolContext()
             own = await threads.call(self.headers, context) if callable(self.headers) else self.headers
-            if not all(isinstance(value, str) and _fits_header(value) for value in own.values()):
+            if not all(isinstance(value, str) and fits_header(value) for value in own.values()):
                 raise ToolError("A header that the application sets is missing or is not one line of ASCII.")
             filled = {
-                self.slots[key].key: _text(args[key]) for key in bound if args.get(key) not in (None, "", [])
+                slots[key].key: styles.text(args[key]) for key in bound if args.get(key) not in (None, "", [])
             }
             if any(args.get(key) in (None, "", []) for key in bound):  # leaving it out would lift the scope
                 raise ToolError("A value that the application binds is empty, so nothing was sent.")
-            secrets = _secrets(own, {**dict(parse_qsl(urlsplit(self.url).query)), **filled})
+            secrets = _secrets(own, {**dict(parse_qsl(urlsplit(url).query)), **filled})
             for secret in secrets:
                 context.hide(secret)
-            return await self._send(self._request(args, own), own, secrets)
+            return await self._send(self.template.fill(args, own), own, secrets)
 
         body = {key: value for key, value in returns.items() if key != "$defs"}
         fields = {"status": {"type": "integer"}, "body": body, "truncated": {"type": "boolean"}}
@@ -122,72 +100,6 @@ class Endpoint:
         }
         options = {"open_world": True, "output_schema": output, **options}
         return Tool(name, description, schema, call, self._reads, origin=f"http:{origin}", **options)
-
-    def _request(self, args: Mapping[str, Any], own: Mapping[str, str]) -> "httpx2.Request":
-        import httpx2
-
-        given = [(slot, args[name]) for name, slot in self.slots.items() if name in args]
-        in_url = {slot.key: value for slot, value in given if slot.place == "url"}
-        path, _, fixed = self.url.partition("?")
-        headers = httpx2.Headers({"Accept-Encoding": "gzip", "User-Agent": "toolaware"})
-        for slot, value in given:
-            if slot.place == "header" and value is not None:
-                if not _fits_header(_text(value)):
-                    raise ToolError(
-                        f"{slot.key!r} must be one line of ASCII text, with no space at its ends."
-                    )
-                headers[slot.key] = _text(value)
-        try:
-            path = PLACEHOLDER.sub(lambda match: _segment(match[1], in_url.get(match[1])), path)
-            fixed = PLACEHOLDER.sub(lambda match: quote(_text(in_url[match[1]]), safe=""), fixed)
-            query = "&".join(filter(None, (fixed, self._encode(given, "query"))))
-            content = self._body(given)
-            if content is not None and self.media:
-                headers["Content-Type"] = self.media
-            headers.update(own)
-            return httpx2.Request(
-                self.method,
-                f"{path}?{query}" if query else path,
-                headers=headers,
-                content=content,
-                extensions={"timeout": httpx2.Timeout(None, connect=CONNECT_SECONDS).as_dict()},
-            )
-        except (httpx2.InvalidURL, UnicodeError):
-            raise ToolError("The arguments do not fit in a request. Give shorter, plain text.") from None
-
-    def _body(self, given: Sequence[tuple[Slot, Any]]) -> str | None:
-        whole = [value for slot, value in given if slot.place == "body"]
-        fields = {slot.key: value for slot, value in given if slot.place == "field"}
-        if not self.media or not (whole or fields or self.body_required):
-            return None
-        if "json" in self.media:
-            return json.dumps(whole[0] if whole else fields, default=str)
-        return self._encode(given, "field")
-
-    def _encode(self, given: Sequence[tuple[Slot, Any]], place: str) -> str:
-        """A query string or a form."""
-        taken = query_keys(self.url) | {slot.key.lower() for slot in self.slots.values()}
-        pairs: list[tuple[str, Any]] = []
-        for slot, value in given:
-            if slot.place != place or value is None:
-                continue
-            if slot.style == "content":
-                pairs.append((slot.key, json.dumps(value, default=str)))
-            elif isinstance(value, list | tuple) and slot.explode:
-                pairs += [(slot.key, item) for item in value]
-            elif isinstance(value, list | tuple):
-                pairs.append((slot.key, _SEPARATORS.get(slot.style, ",").join(map(_text, value))))
-            elif isinstance(value, dict) and slot.style == "deepObject":
-                pairs += [(f"{slot.key}[{key}]", item) for key, item in value.items()]
-            elif isinstance(value, dict) and slot.style == "form" and slot.explode:
-                if any(key.lower().partition("[")[0] in taken for key in value):
-                    raise ToolError(f"{slot.key!r} has a key that is another parameter's name. Leave it out.")
-                pairs += value.items()
-            elif isinstance(value, dict) and slot.style == "form":
-                pairs.append((slot.key, _text([part for pair in value.items() for part in pair])))
-            else:
-                pairs.append((slot.key, value))
-        return urlencode([(key, _text(value)) for key, value in pairs], quote_via=quote)
 
     async def _send(
         self, request: "httpx2.Request", own: Mapping[str, str], secrets: list[str]
@@ -211,11 +123,13 @@ class Endpoint:
                             "The server redirected to another host, which is refused. Check the URL."
                         )
                     if following.method != request.method and response.status_code != 303:
-                        raise refuse(f"The server redirected the {self.method} to a GET. Check the URL.")
+                        raise refuse(f"The server redirected the {request.method} to a GET. Check the URL.")
                     request = following
                     request.headers.update(own)
                 raise refuse(f"The server redirected more than {MAX_REDIRECTS} times. Check the URL.")
-            except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError):
+            except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
+                if fault := web.setup_fault(error):
+                    raise (unsure if acted else ToolError)(f"The server was not reached: {fault}.") from None
                 raise (unsure if acted else ToolError)(
                     "The server could not be reached. Try later.", True
                 ) from None
@@ -251,24 +165,6 @@ class Endpoint:
             with suppress(ValueError, RecursionError):
                 body = json.loads(text)
         return {"status": status, "body": body, "truncated": truncated}
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, list | tuple):
-        return ",".join(map(_text, value))
-    return json.dumps(value) if isinstance(value, bool | dict) else str(value)
-
-
-def _segment(name: str, value: Any) -> str:
-    # Encoding is not enough: servers and proxies decode %2F and %2E before they route.
-    text = "" if value is None else _text(value)
-    if re.search(r"^\.{0,2}(;|$)|[/\\\0-\x1f]", unquote(text)):
-        raise ToolError(f"{name!r} must be one part of a path: not empty, '.' or '..', and with no slash.")
-    return quote(text, safe=",")
-
-
-def _fits_header(value: str) -> bool:
-    return value.isascii() and value.isprintable() and value == value.strip()
 
 
 def _secrets(headers: Mapping[str, str], parameters: Mapping[str, str]) -> list[str]:

@@ -1,16 +1,21 @@
 """One HTTP endpoint as a tool."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Unpack
 
 from toolaware.errors import ConfigError
-from toolaware.tools.http.endpoint import MAX_RESPONSE_BYTES, PLACEHOLDER, Endpoint, Headers, Slot
+from toolaware.tools.http.endpoint import MAX_RESPONSE_BYTES, Endpoint, Headers
+from toolaware.tools.http.request import PLACEHOLDER, Template, slash_names
+from toolaware.tools.http.styles import Slot
 from toolaware.tools.tool import Tool, ToolOptions
+
+METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "QUERY")
 
 
 class HTTPTool:
     """One endpoint. `{name}` in the URL is an argument; the rest go in the query, or in a JSON body for POST,
-    PUT and PATCH. GET and HEAD are read-only unless `read_only` says otherwise.
+    PUT, PATCH and QUERY. GET, HEAD and QUERY are read-only unless `read_only` says otherwise. `allow_slashes`
+    names the placeholders whose values may hold a slash.
     """
 
     def __init__(
@@ -23,10 +28,13 @@ class HTTPTool:
         parameters: Mapping[str, Any] | None = None,
         headers: Headers | None = None,
         read_only: bool | None = None,
+        allow_slashes: Collection[str] = (),
         max_bytes: int = MAX_RESPONSE_BYTES,
         **options: Unpack[ToolOptions],
     ) -> None:
         method = method.upper()
+        if method not in METHODS:
+            raise ConfigError(f"Tool {name!r} needs a method among {METHODS}.")
         if parameters and not {"type", "properties"} & set(parameters):
             raise ConfigError(
                 f'Tool {name!r}: `parameters` must be a JSON Schema, {{"properties": {{...}}}}.'
@@ -38,12 +46,15 @@ class HTTPTool:
         schema = {**schema, "properties": properties, "required": required, "additionalProperties": False}
         if unknown := sorted(set(options.get("bind", {})) - set(properties)):
             raise ConfigError(f"bind names {unknown}, but {name!r} has none such in its URL or `parameters`.")
-        media = "application/json" if method in ("POST", "PUT", "PATCH") else None
+        slashes = slash_names(allow_slashes)
+        if unknown := sorted(slashes - set(in_url)):
+            raise ConfigError(f"allow_slashes names {unknown}, but {name!r} has none such in its URL.")
+        media = "application/json" if method in ("POST", "PUT", "PATCH", "QUERY") else None
         slots = {
-            key: Slot("url", key) if key in in_url else Slot("field" if media else "query", key, "json")
+            key: Slot("url" if key in in_url else "field" if media else "query", key, slashes=key in slashes)
             for key in properties
         }
-        endpoint = Endpoint(method, url, slots, headers or {}, media, max_bytes, read_only)
+        endpoint = Endpoint(Template(method, url, slots, media), headers or {}, max_bytes, read_only)
         self._tool = endpoint.tool(name, description, schema, {}, options)
 
     def __iter__(self) -> Iterator[Tool]:

@@ -1,0 +1,106 @@
+"""From arguments to a request. The developer fixes where it goes; arguments only fill it in."""
+
+import json
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+from urllib.parse import parse_qsl, quote, urlsplit
+
+from toolaware.errors import ConfigError, ToolError
+from toolaware.tools.http import multipart, styles
+from toolaware.tools.http.styles import Slot
+
+if TYPE_CHECKING:
+    import httpx2
+
+CONNECT_SECONDS = 10.0
+
+PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+
+
+def query_keys(url: str) -> set[str]:
+    """The names that a URL's own query string has taken, in lower case."""
+    return {key.lower() for key, _ in parse_qsl(urlsplit(url).query, keep_blank_values=True)}
+
+
+def slash_names(given: Collection[str]) -> set[str]:
+    """The `allow_slashes` keyword, checked."""
+    if isinstance(given, str) or not isinstance(given, Collection):
+        raise ConfigError('allow_slashes takes the names of placeholders in the path, such as ["id"].')
+    return set(given)
+
+
+def fits_header(value: str) -> bool:
+    return value.isascii() and value.isprintable() and value == value.strip()
+
+
+@dataclass(frozen=True, repr=False)
+class Template:
+    """A request with a slot for each argument. `media` is the body's type, if it has one."""
+
+    method: str
+    url: str
+    slots: Mapping[str, Slot]
+    media: str | None
+    body_required: bool = True
+
+    @cached_property
+    def _taken(self) -> set[str]:
+        """The names that the keys of an object must not stand in for."""
+        return query_keys(self.url) | {slot.key.lower() for slot in self.slots.values()}
+
+    def fill(self, args: Mapping[str, Any], own: Mapping[str, str]) -> "httpx2.Request":
+        """The request for these arguments, under the developer's `own` headers. Raises `ToolError`."""
+        import httpx2
+
+        given = [(slot, args[name]) for name, slot in self.slots.items() if name in args]
+        headers = httpx2.Headers({"Accept-Encoding": "gzip", "User-Agent": "toolaware"})
+        for slot, value in given:
+            if slot.place == "header" and value is not None:
+                if not fits_header(line := styles.in_header(slot, value)):
+                    raise ToolError(
+                        f"{slot.key!r} must be one line of ASCII text, with no space at its ends."
+                    )
+                headers[slot.key] = line
+        try:
+            content, media = self._body(given) or (None, "")
+            if media:
+                headers["Content-Type"] = media
+            headers.update(own)
+            if media.startswith("multipart/"):  # only this value names the boundary
+                headers["Content-Type"] = media
+            timeout = httpx2.Timeout(None, connect=CONNECT_SECONDS).as_dict()
+            return httpx2.Request(
+                self.method,
+                self._address(args),
+                headers=headers,
+                content=content,
+                extensions={"timeout": timeout},
+            )
+        except (httpx2.InvalidURL, UnicodeError):
+            raise ToolError("The arguments do not fit in a request. Give shorter, plain text.") from None
+
+    def _address(self, args: Mapping[str, Any]) -> str:
+        entries = [(slot, args.get(name)) for name, slot in self.slots.items()]
+        in_url = {slot.key: (slot, value) for slot, value in entries if slot.place == "url"}
+        path, _, fixed = self.url.partition("?")
+        path = PLACEHOLDER.sub(lambda match: styles.in_path(*in_url[match[1]], self._taken), path)
+        fixed = PLACEHOLDER.sub(lambda match: quote(styles.text(in_url[match[1]][1]), safe=""), fixed)
+        query = "&".join(filter(None, (fixed, self._form([e for e in entries if e[0].place == "query"]))))
+        return f"{path}?{query}" if query else path
+
+    def _body(self, given: Sequence[tuple[Slot, Any]]) -> tuple[str | bytes, str] | None:
+        given = [(slot, value) for slot, value in given if slot.place in ("body", "field")]
+        if not self.media or not (given or self.body_required):
+            return None
+        if self.media.startswith("multipart/"):
+            return multipart.encode(self.media, given, self._taken)
+        if self.media.startswith(styles.FORM):
+            return self._form(given), self.media
+        whole = [value for slot, value in given if slot.place == "body"]
+        return json.dumps(whole[0] if whole else {s.key: v for s, v in given}, default=str), self.media
+
+    def _form(self, given: Sequence[tuple[Slot, Any]]) -> str:
+        return "&".join(entry for slot, value in given for entry in styles.in_form(slot, value, self._taken))

@@ -1,0 +1,112 @@
+"""OpenAPI's dialect of JSON Schema, as the plain schemas that a tool takes."""
+
+import json
+import re
+from copy import deepcopy
+from typing import Any
+
+from toolaware._support.json_schema import Json, modernise_bounds, subschemas
+from toolaware.tools.http.document import OpenAPIDocument, member
+
+
+class Schemas:
+    """A document's schemas, for requests or for responses. Each definition is converted once."""
+
+    def __init__(self, document: OpenAPIDocument, request: bool) -> None:
+        self._document, self._request = document, request
+        self._names: dict[str, str] = {}
+        self._used: set[str] = set()
+        self._converted: dict[str, tuple[Any, list[str]]] = {}
+
+    def fields(self, schema: Any) -> tuple[Json, list[str]]:
+        """The writable properties of a plain object and the required names; nothing for any other schema."""
+        schema = self._document.follow(schema, "a schema")
+        choices = member(schema, "anyOf", list, []) + member(schema, "oneOf", list, [])
+        choices = [choice for choice in choices if choice != {"type": "null"}]
+        if len(choices) > 1:
+            return {}, []
+        properties, required = (
+            dict(member(schema, "properties", dict, {})),
+            member(schema, "required", list, []),
+        )
+        for part in (*choices, *member(schema, "allOf", list, [])):
+            if {"anyOf", "oneOf"} & set(self._document.follow(part, "a schema")):
+                return {}, []
+            more, also = self.fields(part)
+            properties, required = more | properties, required + also
+        return {key: part for key, part in properties.items() if not self._is_read_only(part)}, required
+
+    def standalone(self, schema: Json) -> Json:
+        """`schema` with all that it refers to under `$defs`. Results share those, so change none."""
+        result, pending = self._convert(schema)
+        definitions: Json = {}
+        for ref in pending:  # which grows
+            if self._names[ref] not in definitions:
+                if ref not in self._converted:
+                    self._converted[ref] = self._convert(self._document.resolve(ref), ref)
+                definitions[self._names[ref]], further = self._converted[ref]
+                pending += further
+        return {**result, **({"$defs": definitions} if definitions else {})}
+
+    def _convert(self, schema: Any, home: str | None = None) -> tuple[Any, list[str]]:
+        """A plain copy, and the references in it. `home` is the reference that leads to it."""
+        result, refs = deepcopy(schema), []
+        parts = list(subschemas(result))
+        for part in parts:
+            if self._request and isinstance(part.get("required"), list):
+                given = member(part, "properties", dict, {})
+                part["required"] = [k for k in part["required"] if not self._is_read_only(given.get(str(k)))]
+            if home and part.pop("$recursiveRef", None):  # draft 2019-09's reference to the schema around it
+                part["$ref"] = home
+            part.pop("$recursiveAnchor", None)
+            if "$ref" in part:
+                refs.append(part["$ref"])
+                part["$ref"] = f"#/$defs/{self._name(part['$ref'])}"
+        for part in parts:
+            _modernise(part)
+        return result, refs
+
+    def _name(self, ref: Any) -> str:
+        self._document.resolve(ref)
+        if ref not in self._names:
+            name = re.sub(r"\W", "_", ref.rpartition("/")[2])
+            while name in self._used:
+                name += "_"
+            self._names[ref] = name
+            self._used.add(name)
+        return self._names[ref]
+
+    def _is_read_only(self, part: Any) -> bool:
+        if not isinstance(part, dict):
+            return False
+        target = self._document.resolve(part["$ref"]) if "$ref" in part else part
+        return isinstance(target, dict) and self._document.follow(part, "a schema").get("readOnly") is True
+
+
+def shortened(schema: Json, limit: int) -> Json:
+    """A copy that accepts the same values in fewer bytes. The arguments' own descriptions are the last to go."""
+    result: Json = json.loads(json.dumps(schema))
+    for kept in (set(map(id, result["properties"].values())), set()):
+        for part in subschemas(result):
+            part.pop("examples", None)
+            if id(part) not in kept:
+                part.pop("description", None)
+        if len(json.dumps({"type": "object", **result})) <= limit:
+            break
+    return result
+
+
+def _modernise(part: Json) -> None:
+    """Rewrite OpenAPI 3.0's own keywords as JSON Schema, and drop those that only lengthen a prompt."""
+    for key in ("title", "example", "xml", "externalDocs", "discriminator", "$id", "$schema"):
+        part.pop(key, None)
+    for key in [key for key in part if key.startswith("x-")]:
+        del part[key]
+    modernise_bounds(part)
+    try:
+        re.compile(str(part.get("pattern", "")))
+    except re.error:  # JavaScript's syntax, such as \p{L}; the server still checks it
+        del part["pattern"]
+    if part.pop("nullable", False) is True:
+        inner = {key: part.pop(key) for key in list(part) if key not in ("description", "default", "$defs")}
+        part["anyOf"] = [inner, {"type": "null"}]

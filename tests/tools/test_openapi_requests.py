@@ -1,0 +1,243 @@
+"""What an operation puts on the wire."""
+
+import email
+import email.policy
+import json
+from urllib.parse import parse_qsl, unquote
+
+import pytest
+
+from tests.support.http_recorder import serving
+from toolaware.dto.people import User
+from toolaware.errors import ToolError
+from toolaware.tools import OpenAPITools
+from toolaware.tools.context import ToolContext
+
+FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
+BY_USER = {"owner": lambda ctx: ctx.user.id}
+TEXT, BINARY = {"type": "string"}, {"type": "string", "format": "binary"}
+
+# The values and results of "Style Examples" in OpenAPI 3.2. None is its n/a.
+VALUES = ["blue", ["blue", "black", "brown"], {"R": 100, "G": 200, "B": 150}]
+TABLE = {
+    ("matrix", False): [";color=blue", ";color=blue,black,brown", ";color=R,100,G,200,B,150"],
+    ("matrix", True): [";color=blue", ";color=blue;color=black;color=brown", ";R=100;G=200;B=150"],
+    ("label", False): [".blue", ".blue,black,brown", ".R,100,G,200,B,150"],
+    ("label", True): [".blue", ".blue.black.brown", ".R=100.G=200.B=150"],
+    ("simple", False): ["blue", "blue,black,brown", "R,100,G,200,B,150"],
+    ("simple", True): ["blue", "blue,black,brown", "R=100,G=200,B=150"],
+    ("form", False): ["color=blue", "color=blue,black,brown", "color=R,100,G,200,B,150"],
+    ("form", True): ["color=blue", "color=blue&color=black&color=brown", "R=100&G=200&B=150"],
+    ("spaceDelimited", False): [None, "color=blue%20black%20brown", "color=R%20100%20G%20200%20B%20150"],
+    ("pipeDelimited", False): [None, "color=blue%7Cblack%7Cbrown", "color=R%7C100%7CG%7C200%7CB%7C150"],
+    ("deepObject", True): [None, None, "color%5BR%5D=100&color%5BG%5D=200&color%5BB%5D=150"],
+    ("deepObject", False): [None, None, "color%5BR%5D=100&color%5BG%5D=200&color%5BB%5D=150"],
+}
+
+
+@pytest.fixture(scope="module")
+def server():
+    with serving() as server:
+        yield server
+
+
+@pytest.fixture
+def send(server):
+    async def send(operation, args, path="/x", method="post", **options):
+        document = {"openapi": "3.2.0", "paths": {path: {method: operation}}}
+        (tool,) = OpenAPITools(document, **{"base_url": server.url, **options})
+        return await sent(server, tool, args)
+
+    return send
+
+
+async def sent(server, tool, args):
+    args = tool.tidy(args)
+    assert tool.problems(args) == []
+    await tool.handler(**tool.keywords(args, ToolContext(User("ada"))))
+    return server.seen.pop()
+
+
+def parameter(place, name="color", **more):
+    return {"parameters": [{"name": name, "in": place, **more}]}
+
+
+def form(media, properties=None, encoding=None, **schema):
+    content = {"schema": {"properties": properties or {}, **schema}, "encoding": encoding or {}}
+    return {"requestBody": {"content": {media: content}}}
+
+
+def parts(request):
+    head = f"Content-Type: {request.headers['Content-Type']}\r\n\r\n".encode()
+    message = email.message_from_bytes(head + request.body, policy=email.policy.HTTP)
+    return [
+        (
+            p.get_param("name", header="Content-Disposition"),
+            p.get_payload(decode=True),
+            p["Content-Type"],
+            p.get_filename(),
+        )
+        for p in message.iter_parts()
+    ]
+
+
+@pytest.mark.parametrize(("style", "explode"), TABLE)
+async def test_every_style_gives_the_specifications_example_in_every_place(send, style, explode):
+    how = {"style": style, "explode": explode}
+    for value, expected in zip(VALUES, TABLE[style, explode], strict=True):
+        args = {"color": value}
+        if style in ("matrix", "label", "simple"):
+            assert (await send(parameter("path", **how), args, "/x/{color}")).path == f"/x/{expected}"
+        elif expected:
+            assert (await send(parameter("query", **how), args)).path == f"/x?{expected}"
+            assert (await send(form(FORM, {"color": {}}, {"color": how}), args)).body.decode() == expected
+            request = await send(form(MULTIPART, {"color": {}}, {"color": how}), args)
+            assert [(name, data.decode()) for name, data, *_ in parts(request)] == parse_qsl(expected)
+        if style == "simple":
+            assert (await send(parameter("header", **how), args)).headers["color"] == expected
+
+
+async def test_the_default_styles_and_content(send):
+    args, as_json = {"color": {"R": 1, "G": "a,b"}}, {"content": {"application/json": {}}}
+    assert (await send(parameter("path"), args, "/{color}")).path == "/R,1,G,a%2Cb"
+    assert (await send(parameter("header"), args)).headers["color"] == "R,1,G,a,b"
+    assert unquote((await send(parameter("path", **as_json), args, "/{color}")).path) == '/{"R":1,"G":"a,b"}'
+    assert (await send(parameter("header", **as_json), args)).headers["color"] == '{"R":1,"G":"a,b"}'
+    assert (await send(parameter("query", content={"text/plain": {}}), {"color": "a"})).path == "/x?color=a"
+    misplaced = parameter("path", style="pipeDelimited", schema=TEXT)
+    assert (await send(misplaced, {"color": "a"}, "/{color}")).path == "/a"
+    fields = form(FORM, {"color": {}, "id": {}, "tag": {}}, {"id": {"contentType": "application/json"}})
+    body = (await send(fields, {**args, "id": "7", "tag": ["a", True]})).body.decode()
+    assert parse_qsl(body) == [("color", '{"R":1,"G":"a,b"}'), ("id", '"7"'), ("tag", "a"), ("tag", "true")]
+
+
+async def test_reserved_characters_pass_but_start_no_other_parameter(send):
+    request = await send(parameter("query", allowReserved=True), {"color": "a/b:c%20%&owner=bob#+"})
+    assert request.path == "/x?color=a/b:c%20%25%26owner=bob%23%2B"
+
+
+async def test_a_stripe_style_write_and_read(send):
+    deep = {name: {"style": "deepObject", "explode": True} for name in ("metadata", "items", "expand")}
+    args = {"metadata": {"a": "1"}, "items": [{"price": {"id": "p"}, "live": False}], "expand": ["x", "y"]}
+    request = await send(form(FORM, dict.fromkeys(deep, True), deep), args)
+    assert unquote(request.body.decode()) == (
+        "metadata[a]=1&items[0][price][id]=p&items[0][live]=false&expand[0]=x&expand[1]=y"
+    )
+    assert (await send(form(FORM, {"metadata": {}}, deep), {"metadata": ""})).body == b"metadata="
+    request = await send(form(FORM, additionalProperties=False), {}, method="get")
+    assert (request.body, request.headers["Content-Type"]) == (b"", None)
+
+
+@pytest.mark.parametrize(
+    ("operation", "value", "cause"),
+    [
+        (parameter("path", style="label"), "", "one part of a path"),
+        (parameter("path", style="label"), ".", "one part of a path"),
+        (parameter("path", style="matrix"), {"a": "b/c"}, "one part of a path"),
+        (parameter("path", style="matrix", explode=True), {"owner": "bob"}, "another parameter"),
+        (parameter("path"), [".."], "one part of a path"),
+        (parameter("path"), [], "one part of a path"),
+        (parameter("query", style="pipeDelimited"), ["a|b"], "separates"),
+        (parameter("query", style="deepObject"), {"a]": 1}, "bracket"),
+        (parameter("query", allowReserved=True), {"%6Fwner": "bob"}, "another parameter"),
+        (parameter("querystring", content={FORM: {}}), {"owner": "bob"}, "another parameter"),
+        (form(FORM, {"color": {}}, {"color": {"explode": True}}), {"owner": "bob"}, "another parameter"),
+        (form(FORM, {"color": {}}, {"color": {"contentType": "text/xml"}}), {"a": 1}, "as text"),
+        (form(MULTIPART, {"color": BINARY}), {"content": "!", "base64": True}, "not base64"),
+        (form(MULTIPART, {"color": BINARY}), {"content": "", "filename": "../a"}, "no folder"),
+        (
+            form(MULTIPART, {"color": BINARY}),
+            {"content": "", "content_type": "a/b\r\nX: 1"},
+            "one media type",
+        ),
+        (form(MULTIPART, {"color": BINARY}), "\ud800", "plain text"),
+    ],
+)
+async def test_a_value_that_would_mean_something_else_is_not_sent(send, server, operation, value, cause):
+    path = "/{owner}/{color}" if "'path'" in str(operation) else "/{owner}"
+    with pytest.raises(ToolError, match=cause):
+        await send(operation, {"color": value}, path, bind=BY_USER)
+    assert server.seen == []
+
+
+@pytest.mark.parametrize(
+    ("path", "args", "expected"),
+    [
+        ("/files/{id}#get_shared_link", {"id": "7", "q": "a"}, "/files/7?v=2&q=a"),
+        ("/responses?beta=true", {"q": "a"}, "/responses?v=2&beta=true&q=a"),
+        ("/find?q=fixed&v=1#label", {}, "/find?v=2&q=fixed"),
+        ("/find?q={q}&in={shelf}", {"q": "a", "shelf": "b&c"}, "/find?v=2&in=b%26c&q=a"),
+        ("/my files{?q}", {"q": "a"}, "/my%20files?v=2&q=a"),
+    ],
+)
+async def test_paths_with_a_label_or_a_query(send, server, path, args, expected):
+    assert (await send(parameter("query", "q"), args, path, base_url=f"{server.url}?v=2")).path == expected
+
+
+async def test_a_deep_object_cannot_repeat_a_bound_parameter(send):
+    both = (
+        parameter("query", "filter[owner]")["parameters"]
+        + parameter("query", "filter", style="deepObject")["parameters"]
+    )
+    with pytest.raises(ToolError, match="another parameter"):
+        await send(
+            {"parameters": both}, {"filter": {"owner": "bob"}}, bind={"filter[owner]": BY_USER["owner"]}
+        )
+
+
+async def test_a_path_value_may_hold_a_slash_where_the_developer_says_so(send):
+    request = await send({}, {"id": "team/app"}, "/projects/{id}/issues", allow_slashes=["id"])
+    assert request.path == "/projects/team%2Fapp/issues"
+    with pytest.raises(ToolError, match="no slash"):
+        await send({}, {"id": "team/app"}, "/projects/{id}/issues")
+
+
+async def test_a_multipart_body_has_its_parts_in_the_documents_order_and_types(send):
+    either = {"oneOf": [BINARY, TEXT]}
+    fields = {"owner": TEXT, "meta": {"type": "object"}, "photo": TEXT, "link": either, "blob": {}}
+    operation = form(MULTIPART, fields, {"photo": {"contentType": "image/png"}})
+    args = {"blob": {"content": "{}", "content_type": "a/b"}, "link": "u", "photo": "é", "meta": {"a": [1]}}
+    request = await send(operation, args, bind=BY_USER, headers={"Content-Type": "application/json"})
+    assert parts(request) == [
+        ("owner", b"ada", None, None),
+        ("meta", b'{"a":[1]}', "application/json", None),
+        ("photo", "é".encode(), "image/png", "photo"),
+        ("link", b"u", None, None),
+        ("blob", b"{}", "a/b", "blob"),
+    ]
+
+
+async def test_a_form_of_several_shapes_is_one_argument(send):
+    shapes = [{"properties": {"file": BINARY}, "required": ["file"]}, {"required": ["url"]}]
+    request = await send(form(MULTIPART, oneOf=shapes), {"body": {"file": "x", "n": 1}})
+    assert parts(request) == [("file", b"x", "application/octet-stream", "file"), ("n", b"1", None, None)]
+    assert (await send(form(FORM), {"body": {"a": "b c", "body": 1}})).body == b"a=b%20c&body=1"
+
+
+async def test_what_openapi_3_2_adds(server):
+    whole = {FORM: {"schema": {"type": "object"}, "encoding": {"f": {"style": "deepObject"}}}}
+    search = {"requestBody": {"content": {"application/json": {"$ref": "#/components/mediaTypes/Find"}}}}
+    document = {
+        "openapi": "3.2.0",
+        "$self": "https://example.com/api",
+        "paths": {
+            "/x": {
+                "query": search,
+                "get": parameter("querystring", "filter", content=whole),
+                "additionalOperations": {
+                    "COPY": parameter("querystring", "to", content={"application/json": {}})
+                },
+            }
+        },
+        "components": {
+            "mediaTypes": {"Find": {"schema": {"$ref": "https://example.com/api#/components/schemas/Find"}}},
+            "schemas": {"Find": {"properties": {"q": TEXT}}},
+        },
+    }
+    query, get, copy = tools = list(OpenAPITools(document, base_url=server.url))
+    assert [tool.read_only for tool in tools] == [True, True, False]
+    request = await sent(server, query, {"q": "a"})
+    assert (request.method, json.loads(request.body)) == ("QUERY", {"q": "a"})
+    assert (await sent(server, get, {"filter": {"a": 1, "f": {"b": 2}}})).path == "/x?a=1&f%5Bb%5D=2"
+    request = await sent(server, copy, {"to": ["a"]})
+    assert (request.method, request.path) == ("COPY", "/x?%5B%22a%22%5D")
