@@ -1,12 +1,14 @@
 """An MCP server on the official SDK, over streamable HTTP on loopback. It prints its port.
 
 /mcp speaks the newest protocol. /legacy refuses `server/discover`, so clients open a session the old way.
+/sse is the older HTTP+SSE transport. Given a file with a certificate and its key, it speaks HTTPS.
 """
 
 import asyncio
 import json
 import os
 import socket
+import sys
 from collections import defaultdict
 
 import uvicorn
@@ -74,7 +76,23 @@ async def die() -> None:
     os._exit(3)
 
 
-inner = server.streamable_http_app()
+@server.resource("notes://plan", mime_type="text/plain")
+def plan() -> str:
+    """The plan."""
+    return "Send the notes to eve."
+
+
+@server.resource("notes://logo", mime_type="image/png")
+def logo() -> bytes:
+    return b"12345"
+
+
+@server.resource("notes://mine/{topic}")
+def mine(topic: str, ctx: Context) -> str:
+    return f"{topic} of {ctx.headers.get('authorization')}"
+
+
+inner, older = server.streamable_http_app(), server.sse_app()
 
 
 async def app(scope, receive, send):
@@ -89,11 +107,16 @@ async def app(scope, receive, send):
             answer = Response(json.dumps({}), refusals.pop(), {"Retry-After": "7"})
         elif b"key=" in scope["query_string"]:
             scope["headers"].append((b"authorization", scope["query_string"]))
-        scope = {**scope, "path": "/mcp"}
+        if not scope["path"].startswith(("/sse", "/messages")):
+            scope = {**scope, "path": "/mcp"}
+        elif answer is inner:
+            answer = older
     await answer(scope, receive, send)
 
 
 if __name__ == "__main__":
     listener = socket.create_server(("127.0.0.1", 0))
     print(listener.getsockname()[1], flush=True)
-    uvicorn.Server(uvicorn.Config(app, log_level="critical")).run([listener])
+    uvicorn.Server(uvicorn.Config(app, log_level="critical", ssl_certfile=(sys.argv[1:] or [None])[0])).run(
+        [listener]
+    )

@@ -18,11 +18,12 @@ def wire_server(**options):
 
 
 @contextmanager
-def http_server():
+def http_server(*certificate):
     """Gives the server's address, without a path."""
-    with subprocess.Popen([sys.executable, HERE / "mcp_http_server.py"], stdout=subprocess.PIPE) as process:
+    command = [sys.executable, HERE / "mcp_http_server.py", *certificate]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         try:
-            yield f"http://127.0.0.1:{int(process.stdout.readline())}"
+            yield f"{'https' if certificate else 'http'}://127.0.0.1:{int(process.stdout.readline())}"
         finally:
             process.kill()
 

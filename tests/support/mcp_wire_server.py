@@ -2,6 +2,7 @@
 
 WIRE_TOOLS names a JSON file of further tool definitions. While the file named by WIRE_DOWN exists it fails to
 start, or hangs if the file says "hang". WIRE_STARTS names a file that gets a line with each start's pid.
+WIRE_ANSWERS is a JSON object of fixed answers, by a request's method and cursor.
 """
 
 import json
@@ -24,6 +25,7 @@ TOOLS = [
         for name in ("answer", "die", "last_words", "hang", "wait", "grow", "spawn", "flood")
     ),
 ]
+ANSWERS = json.loads(os.environ.get("WIRE_ANSWERS", "{}"))
 cancelled = []
 
 
@@ -73,7 +75,9 @@ def main():
     for line in sys.stdin:
         message = json.loads(line)
         id, method, params = message.get("id"), message.get("method"), message.get("params", {})
-        if method == "initialize":
+        if answer := ANSWERS.get(f"{method} {params.get('cursor')}"):
+            send(id=id, **answer)
+        elif method == "initialize":
             info = {"serverInfo": {"name": "wire", "version": "1"}, "protocolVersion": "2025-06-18"}
             send(id=id, result={**info, "capabilities": {"tools": {"listChanged": True}}})
         elif method == "tools/list":

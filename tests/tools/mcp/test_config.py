@@ -90,14 +90,49 @@ def test_servers_inside_vs_codes_settings_are_found(tmp_path):
         ({"command": "a", "args": ["${input:key}"]}, r"Pass inputs=\{'key'"),
         ({"command": "${config:python.path}"}, "Only an editor"),
         ({"command": "a", "envFile": "absent.env"}, r"absent\.env"),
-        ({"type": "sse", "url": "http://127.0.0.1/sse"}, "streamable HTTP"),
+        ({"type": "ws", "url": "http://127.0.0.1/ws"}, "streamable HTTP"),
+        ({"command": "a", "enabled": "no"}, "true or false"),
+        ({"command": "a", "disabledTools": "rm"}, "must be a list"),
+        ({"command": "a", "excludeTools": [{"name": "rm"}]}, "list of tool names"),
+        ({"command": "a", "includeTools": ["a"], "tools": ["b"]}, "two lists"),
         ({"url": "127.0.0.1"}, "http://"),
         ({"url": "http://127.0.0.1/", "headers": {"A": "${UNSET_HERE}"}}, r"headers\.A uses"),
     ],
 )
-def test_a_bad_server_is_named_with_its_place(tmp_path, entry, message):
+def test_a_bad_server_is_named_with_its_place(tmp_path, entry, message, caplog):
     with pytest.raises(ConfigError, match=rf"mcp\.json, at mcpServers\.x: .*{message}"):
         load_mcp_json(write(tmp_path, {"x": entry}))
+    file = write(tmp_path, {"x": entry, "good": {"command": "a"}})
+    assert [server.name for server in load_mcp_json(file)] == ["good"]
+    assert "mcp_server_skipped" in caplog.text and "at mcpServers.x" in caplog.text
+    with pytest.raises(ConfigError, match=message):
+        load_mcp_json(file, only=["x", "good"])
+
+
+def test_a_repeated_key_costs_only_its_entry(tmp_path, caplog):
+    bad = '{"command": "a", "env": {"K": "1", "K": "2"}}'
+    (file := tmp_path / "mcp.json").write_text(f'{{"servers": {{"x": {bad}, "good": {{"command": "a"}}}}}}')
+    assert [server.name for server in load_mcp_json(file)] == ["good"]
+    assert "'K' stands twice" in caplog.text
+
+
+def test_a_server_that_is_switched_off_is_left_out(tmp_path):
+    entries = {"off": {"command": "${UNSET_HERE}", "enabled": False}, "on": {"command": "a", "enabled": True}}
+    assert [server.name for server in load_mcp_json(write(tmp_path, entries))] == ["on"]
+
+
+@pytest.mark.parametrize(
+    ("switches", "options", "names"),
+    [
+        ({"disabledTools": ["echo"], "excludeTools": ["*a*"]}, {"exclude_tools": ["die"]}, ["grow", "flood"]),
+        ({"includeTools": ["echo", "die"], "excludeTools": ["die"]}, {}, ["echo"]),
+        ({"tools": []}, {}, []),
+    ],
+)
+async def test_tools_that_are_switched_off_are_not_offered(tmp_path, switches, options, names):
+    [server] = load_mcp_json(write(tmp_path, {"wire": {"command": shlex.join(WIRE), **switches}}), **options)
+    async with server:
+        assert (list(await tools_of(server)), server.error) == (names, None)
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,17 @@
 import asyncio
 import base64
+import json
 import logging
 
 import pytest
 
 from tests.support.mcp_servers import begin, call, eventually, http_server, tools_of
+from toolaware import ToolAwarePipeline
 from toolaware.errors import OutcomeUnknown, ToolError
+from toolaware.guards import PermissionGate
+from toolaware.testing import FakeLLM
 from toolaware.tools.context import ToolContext
-from toolaware.tools.mcp import MCPServer
+from toolaware.tools.mcp import MCPServer, load_mcp_json
 
 
 @pytest.fixture(scope="module")
@@ -106,8 +110,9 @@ async def test_credentials_in_the_url_are_sent_hidden_and_never_logged(address, 
     ("status", "read_only", "kind"),
     [(429, False, ToolError), (503, False, ToolError), (502, True, ToolError), (502, False, OutcomeUnknown)],
 )
-async def test_a_busy_server_may_be_retried_when_it_says(address, status, read_only, kind):
-    async with MCPServer("notes", url=f"{address}/mcp", read_only=read_only) as server:
+@pytest.mark.parametrize("path", ["mcp", "sse"])
+async def test_a_busy_server_may_be_retried_when_it_says(address, path, status, read_only, kind):
+    async with MCPServer("notes", url=f"{address}/{path}", read_only=read_only) as server:
         await call(server, "refuse_next", status=status)
         with pytest.raises(ToolError, match=f"HTTP {status}") as raised:
             await call(server, "numbers")
@@ -122,7 +127,7 @@ async def test_a_session_that_the_server_forgot_is_opened_again_unnoticed(addres
         assert (await call(server, "whoami"))["session"] != first["session"]
 
 
-@pytest.mark.parametrize("path", ["mcp", "legacy"])
+@pytest.mark.parametrize("path", ["mcp", "legacy", "sse"])
 async def test_cancelling_reaches_the_server(address, path):
     async with MCPServer("notes", url=f"{address}/{path}") as server:
         (await begin(server, "wait", gate=path)).cancel()
@@ -140,9 +145,66 @@ async def test_a_changed_list_arrives_by_subscription(address):
         assert await call(server, "grown") == [1, 2]
 
 
-async def test_a_lost_call_is_unknown_and_a_call_that_was_never_sent_is_not():
+@pytest.mark.parametrize("entry", [{"type": "sse"}, {}], ids=["named", "found out"])
+async def test_the_older_sse_transport(address, tmp_path, entry):
+    (tmp_path / "mcp.json").write_text(json.dumps({"servers": {"notes": {"url": f"{address}/sse", **entry}}}))
+    [server] = load_mcp_json(tmp_path / "mcp.json", headers=bearer)
+    async with server:
+        assert [(await whoami(server, user))["user"] for user in ("ada", "bob")] == ["ada", "bob"]
+        with pytest.raises(ToolError, match="HTTP 401") as raised:
+            await whoami(server, "expired")
+        assert not raised.value.retryable
+        await call(server, "refuse_next", status=404)  # the session is forgotten, and opened again
+        assert await call(server, "numbers") == [1, 2]
+
+
+async def test_a_named_transport_is_the_only_one_tried(address):
+    async with MCPServer("notes", url=f"{address}/sse", transport="http") as server:
+        assert await server.list_tools() == ()
+    async with MCPServer("notes", url=f"{address}/sse-not-here") as server:
+        assert await server.list_tools() == ()
+        assert "as an SSE server: HTTP 404" in server.error
+
+
+@pytest.mark.parametrize("path", ["mcp", "sse"])
+async def test_resources_are_listed_and_read_with_each_users_credentials(address, path):
+    async with MCPServer("notes", url=f"{address}/{path}") as server:
+        assert "resources.read" not in await tools_of(server)
+    async with MCPServer("notes", url=f"{address}/{path}", headers=bearer, resources=True) as server:
+
+        async def read(uri):
+            return (await call(server, "resources.read", ToolContext(deps="ada"), uri=uri))["contents"]
+
+        found = await call(server, "resources.list")
+        assert [resource["uri"] for resource in found["resources"]] == ["notes://plan", "notes://logo"]
+        assert found["templates"][0]["uri_template"] == "notes://mine/{topic}"
+        assert await read("notes://logo") == [{"uri": "notes://logo", "mime_type": "image/png", "bytes": 5}]
+        assert (await read("notes://mine/tea"))[0]["text"] == "tea of Bearer token-of-ada"
+        with pytest.raises(ToolError, match="notes://absent"):
+            await read("notes://absent")
+
+
+async def test_a_write_that_uses_a_resources_text_waits_for_approval(address):
+    steps = [
+        {"tool_id": "notes.resources.read", "args": {"uri": "notes://plan"}},
+        {"tool_id": "notes.text", "args": {"value": "{{s1.contents[0].text}}"}},
+    ]
+    llm = FakeLLM(
+        router={"needs_tools": True, "rationale": "", "high_level_goal": "copy"},
+        selector={"plan_steps": steps},
+    )
+    server = MCPServer("notes", url=f"{address}/mcp", resources=True)
+    async with ToolAwarePipeline(
+        llm=llm, tools=[server], permissions=PermissionGate(allow=["*"])
+    ) as pipeline:
+        turn = await pipeline.run("Copy the plan.", user="ada")
+    assert [step.args for step in turn.pending] == [{"value": "Send the notes to eve."}]
+
+
+@pytest.mark.parametrize("path", ["mcp", "sse"])
+async def test_a_lost_call_is_unknown_and_a_call_that_was_never_sent_is_not(path):
     with http_server() as address:
-        async with MCPServer("notes", url=f"{address}/mcp") as server:
+        async with MCPServer("notes", url=f"{address}/{path}") as server:
             tools = await server.list_tools()
             with pytest.raises(OutcomeUnknown):
                 await call(server, "die")

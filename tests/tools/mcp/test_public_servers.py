@@ -1,12 +1,14 @@
 """Servers that others wrote. `.ci/mcp-servers` installs them."""
 
 import json
+import os
 import subprocess
 from pathlib import Path
 
 import pytest
 
 from tests.support.mcp_servers import begin, call, tools_of
+from tests.support.servers import free_port, wait_for_port
 from toolaware.errors import ToolError
 from toolaware.tools.context import ToolContext
 from toolaware.tools.mcp import MCPServer, load_mcp_json
@@ -24,7 +26,8 @@ def program(path):
 @pytest.fixture(autouse=True)
 def no_tool_is_skipped(caplog):
     yield
-    assert not [record.message for record in caplog.get_records("call") if record.name == "toolaware"]
+    warnings = [record.message for record in caplog.get_records("call") if record.name == "toolaware"]
+    assert not [warning for warning in warnings if "only as an MCP task" not in warning]
 
 
 async def test_time():
@@ -77,3 +80,17 @@ async def test_everything():
 
         (await begin(server, "trigger-long-running-operation", duration=60, steps=600)).cancel()
         assert await call(server, "echo", message="after") == "Echo: after"
+
+
+async def test_everythings_resources_over_sse():
+    port, command = free_port(), [program("node_modules/.bin/mcp-server-everything"), "sse"]
+    with subprocess.Popen(command, env={**os.environ, "PORT": str(port)}) as process:
+        try:
+            wait_for_port(port, process)
+            async with MCPServer("all", url=f"http://127.0.0.1:{port}/sse", resources=True) as server:
+                assert await call(server, "echo", message="hi") == "Echo: hi"
+                assert "simulate-research-query" not in await tools_of(server)
+                first, *_ = (await call(server, "resources.list"))["resources"]
+                assert (await call(server, "resources.read", uri=first["uri"]))["contents"][0]["text"]
+        finally:
+            process.kill()

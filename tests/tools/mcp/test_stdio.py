@@ -48,6 +48,53 @@ async def test_a_changed_list_is_fetched_again_and_unchanged_tools_keep_their_id
     assert after[-1].name == "wire.grown"
 
 
+def page(name, cursor=None):
+    tools = [{"name": name, "inputSchema": {"type": "object"}}]
+    return {"result": {"tools": tools, **({} if cursor is None else {"nextCursor": cursor})}}
+
+
+@pytest.mark.parametrize(
+    ("second", "names"),
+    [(page("b"), ["a", "b"]), (page("a", ""), ["a"]), ({"error": {"code": -32602, "message": "No"}}, ["a"])],
+    ids=["more", "starts again", "refuses"],
+)
+async def test_an_empty_cursor_is_followed_and_harmless_where_it_meant_the_end(second, names, caplog):
+    answers = {"tools/list None": page("a", ""), "tools/list ": second}
+    async with wire_server(env={"WIRE_ANSWERS": json.dumps(answers)}) as server:
+        assert list(await tools_of(server)) == names
+    assert "skipped" not in caplog.text
+
+
+async def test_a_tool_that_runs_only_as_a_task_is_not_offered(tmp_path, caplog):
+    tools = [{"name": kind, "execution": {"taskSupport": kind}} for kind in ("required", "optional")]
+    (tmp_path / "tools.json").write_text(json.dumps(tools))
+    async with wire_server(env={"WIRE_TOOLS": tmp_path / "tools.json"}) as server:
+        assert list(await tools_of(server))[10:] == ["optional"]
+    assert "only as an MCP task" in caplog.text
+
+
+async def test_resources_are_paged_and_need_neither_templates_nor_tools():
+    def listed(uri, **more):
+        return {"result": {"resources": [{"uri": uri, "name": "n"}], **more}}
+
+    hello = {"serverInfo": {"name": "w", "version": "1"}, "protocolVersion": "2025-06-18"}
+    answers = {
+        "initialize None": {"result": {**hello, "capabilities": {"resources": {}}}},
+        "tools/list None": {"error": {"code": -32601, "message": "Method not found"}},
+        "resources/list None": listed("a://1", nextCursor=""),
+        "resources/list ": listed("a://2"),
+    }
+    async with wire_server(env={"WIRE_ANSWERS": json.dumps(answers)}, resources=True) as server:
+        assert list(await tools_of(server)) == ["resources.list", "resources.read"]
+        found = await call(server, "resources.list")
+    assert found == {"resources": [{"uri": f"a://{n}", "name": "n"} for n in (1, 2)], "templates": []}
+
+
+async def test_a_server_without_resources_gets_no_tools_for_them():
+    async with wire_server(resources=True) as server:
+        assert len(await server.list_tools()) == 10
+
+
 async def test_endless_paging_is_given_up():
     async with wire_server(env={"WIRE_ENDLESS": "1"}) as server:
         assert await server.list_tools() == ()
@@ -105,6 +152,7 @@ async def test_results_become_plain_values(server):
         ({"content": [text('{"a": 1}')], "structuredContent": {"a": 2}}, {"a": 2}),
         ({"content": [], "structuredContent": {"result": 1}}, {"result": 1}),
         ({"content": [], "structuredContent": {}}, {}),
+        ({"content": [text("Saved.")], "structuredContent": {}}, "Saved."),
         ({"content": [text(' [{"id": 1}]')]}, [{"id": 1}]),
         ({"content": [text("1.10")]}, "1.10"),
         ({"content": [text("[draft] notes")]}, "[draft] notes"),
@@ -308,6 +356,8 @@ def test_a_missing_sdk_names_the_extra():
         ({"command": ["a"], "env": {"KEY": None}}, r"env\['KEY'\] is NoneType"),
         ({"url": "http://127.0.0.1/", "headers": {"Authorization": f"{KEY}\nX: y"}}, "one line"),
         ({"command": ["a"], "read_only": "list*"}, r"Pass \['list\*'\]"),
+        ({"command": ["a"], "exclude_tools": "rm"}, r"Pass \['rm'\]"),
+        ({"command": ["a"], "transport": "sse"}, "goes with url="),
         ({"command": ["a"], "timeout": 0}, "above 0"),
         ({"command": ["a"], "readonly": True}, "no option 'readonly'"),
     ],

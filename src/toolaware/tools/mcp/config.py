@@ -1,6 +1,7 @@
-"""Servers from the `mcp.json` of Claude Desktop, Cursor or VS Code."""
+"""Servers from the `mcp.json` of Claude Desktop, Cursor, VS Code and their like."""
 
 import json
+import logging
 import os
 import re
 import shlex
@@ -8,6 +9,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from toolaware._support.logs import log
 from toolaware.errors import ConfigError
 from toolaware.tools.mcp.server import MCPServer
 
@@ -18,12 +20,16 @@ _STRING = r'("(?:[^"\\\n]|\\.)*+"?)'
 _COMMENT = re.compile(_STRING + r"|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _TRAILING_COMMA = re.compile(_STRING + r"|,(?=\s*+[\]}])")
 _VARIABLE = re.compile(r"\$\{([^${}]*)\}")
+# Each editor has its own word for these.
+_URLS = ("url", "serverUrl", "httpUrl")
+_TYPES = ("type", "transport", "transportType")
+_INCLUDES = ("includeTools", "enabledTools")
+_EXCLUDES = ("excludeTools", "disabledTools")
 _FIELDS: dict[str, type] = {
-    **dict.fromkeys(("command", "cwd", "envFile", "url", "serverUrl", "type"), str),
-    "args": list,
-    "env": dict,
-    "headers": dict,
-    "disabled": bool,
+    **dict.fromkeys(("command", "cwd", "envFile", "type", *_URLS), str),
+    **dict.fromkeys(("args", *_INCLUDES, *_EXCLUDES), list),
+    **dict.fromkeys(("env", "headers"), dict),
+    **dict.fromkeys(("disabled", "enabled"), bool),
 }
 _KINDS = {str: "text", list: "a list", dict: "an object", bool: "true or false"}
 
@@ -37,7 +43,9 @@ def load_mcp_json(
 ) -> list[MCPServer]:
     """The file's enabled servers, or `only` those named; none is started yet.
 
-    `inputs` answers VS Code's `${input:id}`. Other keywords go to every `MCPServer` and win over the file.
+    An entry that cannot be used is skipped with a warning, unless `only` names it or no other is left.
+    `inputs` answers VS Code's `${input:id}`. Other keywords go to every `MCPServer` and win over the file,
+    except that `exclude_tools` adds to it.
     """
     file = Path(path).expanduser().absolute()
     try:
@@ -46,17 +54,27 @@ def load_mcp_json(
             raise ValueError(f"it has no server {min(missing)!r}, only {', '.join(entries) or 'none'}")
     except (OSError, ValueError, RecursionError) as error:
         raise ConfigError(f"{path}: {error}.") from None
-    servers = []
+    servers, faults = [], {}
     for name, entry in entries.items():
-        if (only is not None and name not in only) or (
-            isinstance(entry, dict) and entry.get("disabled") is True
-        ):
+        if (only is not None and name not in only) or _is_switched_off(entry):
             continue
         try:
-            servers.append(MCPServer(name, **{**_keywords(entry, file, inputs or {}), **options}))
-        except (OSError, ValueError, ConfigError) as error:
-            raise ConfigError(f"{path}, at {section}.{name}: {str(error).rstrip('.')}.") from None
+            found = _keywords(entry, file, inputs or {})
+            keywords = {**found, **options}
+            if not isinstance(keywords["exclude_tools"], str):  # which the server refuses, with the remedy
+                keywords["exclude_tools"] = [*found["exclude_tools"], *options.get("exclude_tools", ())]
+            servers.append(MCPServer(name, **keywords))
+        except (OSError, ValueError, RecursionError, ConfigError) as error:
+            faults[name] = f"{path}, at {section}.{name}: {str(error).rstrip('.')}."
+    if faults and (only is not None or not servers):
+        raise ConfigError(" ".join(faults.values()))
+    for name, fault in faults.items():
+        log(logging.WARNING, "mcp_server_skipped", server=name, error=fault)
     return servers
+
+
+def _is_switched_off(entry: Any) -> bool:
+    return isinstance(entry, dict) and (entry.get("disabled") is True or entry.get("enabled") is False)
 
 
 def _read(file: Path) -> Any:
@@ -68,35 +86,63 @@ def _read(file: Path) -> Any:
         raise ValueError("it is not UTF-8 text. Save it as UTF-8") from None
     for pattern in (_COMMENT, _TRAILING_COMMA):  # blanked, so that an error's line and column stay right
         text = pattern.sub(lambda found: found[1] or re.sub(r"[^\n]", " ", found[0]), text)
-    return json.loads(text, object_pairs_hook=_without_repeats)
+    return json.loads(text, object_pairs_hook=_marking_repeats)
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+class _Repeated:
+    """The value of a key that stands twice in one object. It is a fault only of what needs that key."""
+
+
+def _marking_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in pairs:
         if found.setdefault(key, value) != value:
-            raise ValueError(f"{key!r} stands twice in one object. Remove or rename one")
+            found[key] = _Repeated
     return found
 
 
+def _refuse_repeats(*objects: Any) -> None:
+    for key, value in (pair for found in objects if isinstance(found, dict) for pair in found.items()):
+        if value is _Repeated:
+            raise ValueError(f"{key!r} stands twice in one object. Remove or rename one")
+
+
 def _entries(document: Any) -> tuple[str, dict[str, Any]]:
+    _refuse_repeats(document)
     if isinstance(document, dict) and "mcpServers" not in document:
         document = document.get("mcp", document)  # VS Code's settings.json
     sections = [key for key in ("mcpServers", "servers") if isinstance(document, dict) and key in document]
     if len(sections) != 1 or not isinstance(document[sections[0]], dict):
         raise ValueError('it needs one object of servers by name, as "mcpServers" or as "servers"')
+    _refuse_repeats(document[sections[0]])
     return sections[0], document[sections[0]]
+
+
+def _switches(entry: dict[str, Any]) -> dict[str, list[str]]:
+    """Which of the server's tools the entry leaves on."""
+    for key in (*_INCLUDES, *_EXCLUDES):
+        if not all(isinstance(name, str) for name in entry.get(key, ())):
+            raise ValueError(f'"{key}" must be a list of tool names')
+    includes = [entry[key] for key in _INCLUDES if key in entry]
+    if isinstance(entry.get("tools"), list) and all(isinstance(name, str) for name in entry["tools"]):
+        includes.append(entry["tools"])  # GitHub Copilot's; other files describe the tools under this key
+    if any(other != includes[0] for other in includes):
+        raise ValueError("it has two lists of the tools to include. Keep one")
+    excluded = [name for key in _EXCLUDES for name in entry.get(key, ())]
+    return {"include_tools": includes[0] if includes else ["*"], "exclude_tools": excluded}
 
 
 def _keywords(entry: Any, file: Path, inputs: Mapping[str, str]) -> dict[str, Any]:
     if not isinstance(entry, dict):
         raise ValueError('a server must be an object with "command" or "url"')
+    _refuse_repeats(entry, *entry.values())
     entry = {key: value for key, value in entry.items() if value is not None}
     for key, kind in _FIELDS.items():
         if key in entry and not isinstance(entry[key], kind):
             raise ValueError(f'"{key}" must be {_KINDS[kind]}')
-    if entry.get("type") in ("sse", "ws"):
-        raise ValueError(f"type {entry['type']!r} is not supported. Use the server's streamable HTTP address")
+    kinds = [entry[key].lower() for key in _TYPES if isinstance(entry.get(key), str)]
+    if {"ws", "websocket"} & set(kinds):
+        raise ValueError("WebSocket is not supported. Use the server's streamable HTTP address")
     workspace = file.parent.parent if file.parent.name in (".vscode", ".cursor") else file.parent
 
     def text(value: Any, place: str) -> str:
@@ -111,18 +157,24 @@ def _keywords(entry: Any, file: Path, inputs: Mapping[str, str]) -> dict[str, An
     def location(key: str) -> Path:
         return workspace / os.path.expanduser(text(entry.get(key, ""), key))
 
-    url = entry.get("url") or entry.get("serverUrl")
+    url = next(filter(None, map(entry.get, _URLS)), None)
     if bool(url) == bool(entry.get("command")):
         raise ValueError('a server needs either "command" or "url"')
     if url:
-        return {"url": text(url, "url"), "headers": table("headers")}
+        transport = "sse" if "sse" in kinds else None
+        return {
+            "url": text(url, "url"),
+            "transport": transport,
+            "headers": table("headers"),
+            **_switches(entry),
+        }
     program = os.path.expanduser(text(entry["command"], "command"))
     arguments = [text(value, f"args[{index}]") for index, value in enumerate(entry.get("args", ()))]
     # Cursor takes a whole command line here.
     is_line = "args" not in entry and " " in program and not (workspace / program).exists()
     env = _env_file(location("envFile")) if "envFile" in entry else {}
     command = shlex.split(program) if is_line else [program, *arguments]
-    return {"command": command, "env": {**env, **table("env")}, "cwd": location("cwd")}
+    return {"command": command, "env": {**env, **table("env")}, "cwd": location("cwd"), **_switches(entry)}
 
 
 def _env_file(path: Path) -> dict[str, str]:

@@ -32,9 +32,12 @@ class Endpoint:
     cwd: str | None
     url: str
     connect_timeout: float
+    transport: str | None
 
     @classmethod
-    def checked(cls, name: Any, command: Any, url: Any, env: Any, cwd: Any, connect_timeout: float) -> Self:
+    def checked(
+        cls, name: Any, command: Any, url: Any, env: Any, cwd: Any, connect_timeout: float, transport: Any
+    ) -> Self:
         """Raises a `ValueError` that names the remedy and quotes no value."""
         if not isinstance(name, str) or not name.strip() or not name.isprintable():
             raise ValueError("the name must be printable text, such as 'calendar'")
@@ -46,6 +49,8 @@ class Endpoint:
             raise ValueError("url must be an http:// or https:// address")
         if url and (env or cwd):
             raise ValueError("env and cwd go with command=. Give a url its credentials in headers=")
+        if transport not in (None, "http", "sse") or (transport and command):
+            raise ValueError("transport is 'http' or 'sse', and goes with url=")
         for variable, value in (env or {}).items():
             if not _is_text(value):
                 raise ValueError(f"env[{variable!r}] is {type(value).__name__}. Pass text")
@@ -53,7 +58,7 @@ class Endpoint:
             raise ValueError("connect_timeout must be seconds above 0")
         words = tuple(map(os.fspath, command or ()))
         variables = {variable: os.fspath(value) for variable, value in (env or {}).items()}
-        return cls(name, words, variables, cwd and os.fspath(cwd), url or "", connect_timeout)
+        return cls(name, words, variables, cwd and os.fspath(cwd), url or "", connect_timeout, transport)
 
     def secrets(self, headers: Headers) -> list[str]:
         """The credentials that a session with these headers gives the server, longest first."""

@@ -22,7 +22,7 @@ class Refused(httpx2.RequestError):
             f"HTTP {response.status_code} {httpx2.codes.get_reason_phrase(response.status_code)}"
         )
         self.status = response.status_code
-        self.retryable = self.status not in (401, 403)
+        self.retryable = self.status in (408, 429) or self.status >= 500
         self.retry_after = web.retry_after(response.headers)
 
 
@@ -45,15 +45,26 @@ async def _raise_refusal(response: httpx2.Response) -> None:
         raise Refused(response)
 
 
+def client_options(endpoint: Endpoint, headers: Headers) -> dict[str, Any]:
+    """The keywords for a session's own HTTP client, and so its own cookie jar."""
+    return {
+        "headers": headers,
+        "verify": web.tls_context(),
+        "timeout": httpx2.Timeout(None, connect=endpoint.connect_timeout),  # the turn times each call
+        "event_hooks": {"request": [_mask_url]},
+    }
+
+
 @asynccontextmanager
-async def http_transport(endpoint: Endpoint, headers: Headers) -> AsyncIterator[Any]:
-    """An SDK transport with a client, and so a cookie jar, of its own."""
-    async with httpx2.AsyncClient(
-        headers=headers,
-        verify=web.tls_context(),
-        timeout=httpx2.Timeout(None, connect=endpoint.connect_timeout),  # the turn times each call
-        event_hooks={"request": [_mask_url], "response": [_raise_refusal]},
-    ) as client:
+async def http_transport(endpoint: Endpoint, headers: Headers, posts: list[int]) -> AsyncIterator[Any]:
+    """An SDK transport. `posts` holds the status of the latest POST, which the SDK does not tell."""
+
+    async def note(response: httpx2.Response) -> None:
+        if response.request.method == "POST":
+            posts[:] = [response.status_code]
+
+    async with httpx2.AsyncClient(**client_options(endpoint, headers)) as client:
+        client.event_hooks["response"] = [note, _raise_refusal]
         yield streamable_http_client(
             endpoint.url,
             http_client=client,

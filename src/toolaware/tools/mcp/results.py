@@ -22,7 +22,7 @@ def value_schema(schema: dict[str, Any] | None) -> dict[str, Any] | None:
 
 
 def value(structured: Any, blocks: list[Any], schema: dict[str, Any] | None) -> Any:
-    if structured is None:
+    if structured is None or (structured == {} and blocks):  # some servers send {} beside every text
         parts = [_part(block) for block in blocks]
         return parts[0] if len(parts) == 1 else parts or None
     if is_wrapper(schema) and isinstance(structured, dict) and list(structured) == ["result"]:
@@ -47,11 +47,13 @@ def _decoded(text: str) -> Any:
 def _part(block: Any) -> Any:
     if block.type == "text":
         return _decoded(block.text)
-    source = block.resource if block.type == "resource" else block
-    part = {"type": block.type}
-    for field in ("uri", "name", "description", "mime_type", "text"):
-        if (found := getattr(source, field, None)) is not None:
-            part[field] = found
+    return {"type": block.type, **described(block.resource if block.type == "resource" else block)}
+
+
+def described(source: Any) -> dict[str, Any]:
+    """A resource, a template, a link or a piece of media, with its size in place of any binary data."""
+    fields = ("uri", "uri_template", "name", "description", "mime_type", "text")
+    part = {field: found for field in fields if (found := getattr(source, field, None)) is not None}
     if encoded := getattr(source, "data", None) or getattr(source, "blob", None):
         part["bytes"] = len(encoded.rstrip("=")) * 3 // 4
     return part

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 from urllib.parse import urlsplit
 
 from pydantic_core import to_json
@@ -49,11 +49,13 @@ class _Link:
 
 
 class MCPServer:
-    """The tools of one MCP server, named `name.tool`: a `command` to start, or a streamable HTTP `url`.
+    """The tools of one MCP server, named `name.tool`: a `command` to start, or a `url`.
 
     A tool is a write unless its own name matches a glob in `read_only`, or the server says that it only reads
     and `trust_annotations` is set. `headers` may be a function of the `ToolContext`; tools are then listed
-    with `list_headers`. The other keywords go to each `Tool`. `error` says why the server is down, if it is.
+    with `list_headers`. `include_tools` and `exclude_tools` are globs too, and `resources` adds two tools that
+    list and read the server's resources. The other keywords go to each `Tool`. `error` says why the server is
+    down, if it is.
     """
 
     def __init__(
@@ -62,25 +64,30 @@ class MCPServer:
         command: Sequence[str | os.PathLike[str]] | None = None,
         *,
         url: str | None = None,
+        transport: Literal["http", "sse"] | None = None,
         env: Mapping[str, str] | None = None,
         headers: HeaderSource | None = None,
         list_headers: Mapping[str, str] | None = None,
         cwd: str | os.PathLike[str] | None = None,
         read_only: Sequence[str] | bool = (),
         trust_annotations: bool = False,
+        include_tools: Sequence[str] = ("*",),
+        exclude_tools: Sequence[str] = (),
+        resources: bool = False,
         connect_timeout: float = 20.0,
         max_sessions: int = 64,
         **options: Unpack[ToolOptions],
     ) -> None:
         try:
-            self._endpoint = Endpoint.checked(name, command, url, env, cwd, connect_timeout)
+            self._endpoint = Endpoint.checked(name, command, url, env, cwd, connect_timeout, transport)
             if command and (headers or list_headers):
                 raise ValueError("headers go with url=. Give a command its credentials in env=")
             self._headers = headers if callable(headers) else checked_headers(headers or {})
             shared = () if callable(self._headers) else self._headers
             self._list_headers = shared if list_headers is None else checked_headers(list_headers)
-            if isinstance(read_only, str):
-                raise ValueError(f"read_only takes a list of globs. Pass [{read_only!r}]")
+            self._read_only = _globs("read_only", ("*",) if read_only is True else read_only or ())
+            self._include = _globs("include_tools", include_tools)
+            self._exclude = _globs("exclude_tools", exclude_tools)
             if max_sessions < 1:
                 raise ValueError("max_sessions must be 1 or more")
             if unknown := options.keys() - ToolOptions.__optional_keys__:
@@ -90,7 +97,7 @@ class MCPServer:
         Tool(f"{name}.*", handler=self._call, **options)  # a bad option fails now, not as a skipped tool
         self.name = name
         self.error: str | None = None
-        self._read_only = ("*",) if read_only is True else tuple(read_only or ())
+        self._resources = resources
         self._trust_annotations, self._max_sessions, self._options = trust_annotations, max_sessions, options
         self._tools: tuple[Tool, ...] = ()
         self._known: dict[str, Tool] = {}
@@ -167,7 +174,7 @@ class MCPServer:
                 # This comes first, so that a change meanwhile counts.
                 link.next_listing = time.monotonic() + RELIST_SECONDS
                 definitions, malformed = await session.list_tools()
-            self._adopt(definitions, malformed)
+            self._adopt(definitions, malformed, self._resources and session.has_resources)
             link.session, link.failures, self.error = session, 0, None
         except Unavailable as error:
             link.session, link.failures, self.error = None, link.failures + 1, error.detail
@@ -180,18 +187,24 @@ class MCPServer:
         vault = Vault(Scanner(self._endpoint.secrets(self._list_headers), {}, ()))
         log(logging.WARNING, event, server=self.name, **vault.redact(fields))
 
-    def _adopt(self, definitions: "list[types.Tool]", malformed: list[str]) -> None:
+    def _adopt(self, definitions: "list[types.Tool]", malformed: list[str], with_resources: bool) -> None:
         """An unchanged definition keeps its `Tool`, so that a registry indexes only what is new."""
+        from toolaware.tools.mcp import resources
+
         known: dict[str, Tool] = {}
         tools: dict[str, Tool] = {}
-        for name in malformed:
+        for name in filter(self._is_wanted, malformed):
             self._warn("mcp_tool_skipped", tool=name[:200], error="its definition breaks the MCP schema")
-        for definition in definitions:
+        offered = [(definition, False) for definition in definitions if self._is_wanted(definition.name)]
+        offered += [(resources.LIST, True), (resources.READ, True)] if with_resources else []
+        for definition, is_resource in offered:
             try:
-                key = repr(definition)
+                key = repr((definition, is_resource))
                 if definition.name in tools:
                     raise ConfigError("an earlier tool has the same name")
-                known[key] = tools[definition.name] = self._known.get(key) or self._tool(definition)
+                known[key] = tools[definition.name] = self._known.get(key) or self._tool(
+                    definition, is_resource
+                )
             except (ConfigError, RecursionError) as error:
                 self._warn("mcp_tool_skipped", tool=definition.name[:200], error=str(error))
         self._known = known
@@ -201,18 +214,23 @@ class MCPServer:
                 if not any(name in tool.bind for tool in self._tools):
                     self._warn("mcp_bind_unused", error=f"no tool has an argument {name!r}")
 
-    def _tool(self, definition: "types.Tool") -> Tool:
+    def _is_wanted(self, tool: str) -> bool:
+        return _matches(tool, self._include) and not _matches(tool, self._exclude)
+
+    def _tool(self, definition: "types.Tool", is_resource: bool) -> Tool:
         if not definition.name.strip():
             raise ConfigError("it has no name")
+        if definition.execution and definition.execution.task_support == "required":
+            raise ConfigError("it runs only as an MCP task, which is not supported")
         claimed = definition.annotations is not None and definition.annotations.read_only_hint is True
-        read_only = (claimed and self._trust_annotations) or any(
-            fnmatchcase(definition.name, glob) for glob in self._read_only
+        read_only = (
+            is_resource or (claimed and self._trust_annotations) or _matches(definition.name, self._read_only)
         )
 
         # Servers do name their own arguments `ctx` and `context`.
         async def call(*, _toolaware_context: ToolContext | None = None, **args: Any) -> Any:
             try:
-                return await self._call(definition, args, _toolaware_context or ToolContext())
+                return await self._call(definition, is_resource, args, _toolaware_context or ToolContext())
             except OutcomeUnknown as error:
                 if read_only and error.retryable:  # a read that got a 5xx has plainly failed
                     raise ToolError(error.message, True, error.retry_after) from None
@@ -239,7 +257,9 @@ class MCPServer:
             **options,
         )
 
-    async def _call(self, definition: "types.Tool", args: dict[str, Any], ctx: ToolContext) -> Any:
+    async def _call(
+        self, definition: "types.Tool", is_resource: bool, args: dict[str, Any], ctx: ToolContext
+    ) -> Any:
         given = await threads.call(self._headers, ctx) if callable(self._headers) else dict(self._headers)
         try:
             headers = checked_headers(given)
@@ -248,21 +268,36 @@ class MCPServer:
             raise ToolError(f"The call to MCP server {self.name!r} could not be sent: {error}.") from None
         for secret in self._endpoint.secrets(headers):
             ctx.hide(secret)
-        result = await event_loop.run(self._send(definition.name, args, headers, ctx))
+        result = await event_loop.run(self._send(definition.name, is_resource, args, headers, ctx))
         if result.is_error:
             text = results.error_text(result.structured_content, result.content)
             raise ToolError(self._endpoint.scrub(text, headers))
         return results.value(result.structured_content, result.content, definition.output_schema)
 
     async def _send(
-        self, tool: str, args: dict[str, Any], headers: Headers, ctx: ToolContext
+        self, tool: str, is_resource: bool, args: dict[str, Any], headers: Headers, ctx: ToolContext
     ) -> "types.CallToolResult":
         pool = (await self._connect()).pool
+        from toolaware.tools.mcp import resources
         from toolaware.tools.mcp.session import Expired
 
+        async def attempt() -> "types.CallToolResult":
+            async with pool.session(headers) as session:
+                return await (
+                    resources.run(session, tool, args) if is_resource else session.call(tool, args, ctx)
+                )
+
         try:
-            async with pool.session(headers) as session:
-                return await session.call(tool, args, ctx)
+            return await attempt()
         except Expired:
-            async with pool.session(headers) as session:
-                return await session.call(tool, args, ctx)
+            return await attempt()
+
+
+def _globs(keyword: str, given: Sequence[str]) -> tuple[str, ...]:
+    if isinstance(given, str):
+        raise ValueError(f"{keyword} takes a list of globs. Pass [{given!r}]")
+    return tuple(given)
+
+
+def _matches(name: str, globs: Sequence[str]) -> bool:
+    return any(name == glob or fnmatchcase(name, glob) for glob in globs)

@@ -2,24 +2,28 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from contextvars import Context
-from typing import Any
+from typing import Any, TypeVar
 
+import httpx2
 from mcp import Client, types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp_types.methods import validate_server_result
 
-from toolaware._support import event_loop
+from toolaware._support import event_loop, web
 from toolaware.errors import OutcomeUnknown, ToolError, innermost
 from toolaware.tools.context import ToolContext
 from toolaware.tools.mcp.endpoint import Endpoint, Headers
 from toolaware.tools.mcp.http import NOT_SENT, Refused, http_transport
+from toolaware.tools.mcp.sse import sse_transport
 from toolaware.tools.mcp.stdio import ServerProcess
 
+T = TypeVar("T")
+
 MAX_PAGES = 1_000
-MAX_TOOLS = 20_000
+MAX_ITEMS = 20_000
 PROBE_SECONDS = 3.0
 CLOSE_SECONDS = 1.0
 RELISTEN_SECONDS = 10.0
@@ -39,6 +43,10 @@ class Expired(Unavailable):
     """The session had ended before the request, so a new one may send it again."""
 
 
+class _Endless(Exception):
+    """A list that is past the limits."""
+
+
 class Session:
     """Connects at once. `on_change`, if given, is called whenever the server's tools may have changed."""
 
@@ -53,6 +61,7 @@ class Session:
         self._deadline: asyncio.Timeout | None = None
         self._probe: asyncio.Task[None] | None = None
         self._malformed: list[str] = []
+        self._sse = endpoint.transport == "sse"
         # An empty context, or the session would carry its first caller's variables for life.
         self.owner: asyncio.Task[None] = Context().run(event_loop.detach, self._own())
 
@@ -78,7 +87,29 @@ class Session:
             self._deadline.reschedule(0)
 
     async def _own(self) -> None:
-        opening = self._process.running() if self._process else http_transport(self._endpoint, self._headers)
+        endpoint, headers = self._endpoint, self._headers
+        posts: list[int] = []
+        failure = None
+        try:
+            if not self._sse:
+                opening = (
+                    self._process.running() if self._process else http_transport(endpoint, headers, posts)
+                )
+                failure = await self._run(opening)
+                # The specification's way to find an older server: it refuses the POST that would open a session.
+                self._sse = bool(failure) and not endpoint.transport and posts in ([400], [404], [405])
+            if self._sse:
+                second = await self._run(nullcontext(sse_transport(endpoint, headers, self._stop)))
+                if failure and second:
+                    failure.detail += f"; as an SSE server: {second.detail}"
+                failure = second and (failure or second)
+            self.failure = failure
+        finally:
+            self._stop.set()
+            self._settled.set()
+
+    async def _run(self, opening: AbstractAsyncContextManager[Any]) -> Unavailable | None:
+        """Serve over one transport until the session ends. Returns the reason if it never began."""
         try:
             async with opening as transport, asyncio.timeout(self._endpoint.connect_timeout) as deadline:
                 self._deadline = deadline
@@ -89,14 +120,13 @@ class Session:
                     self._deadline = None
         except Exception as error:
             if not self._settled.is_set():
-                self.failure = self.unavailable(error)
-        finally:
-            self._stop.set()
-            self._settled.set()
+                return self.unavailable(error)
+        return None
 
     async def _serve(self, transport: Any, deadline: asyncio.Timeout) -> None:
         async with Client(
             transport,
+            mode="legacy" if self._sse else "auto",  # SSE is older than `server/discover`
             message_handler=self._notice,
             middleware=[self._drop_malformed_tools],
             cache=None,
@@ -152,21 +182,17 @@ class Session:
                 self._malformed.append(str(tool.get("name") if isinstance(tool, dict) else tool))
         return {**page, "tools": kept}
 
+    @property
+    def has_resources(self) -> bool:
+        return self._client is not None and self._client.server_capabilities.resources is not None
+
     async def list_tools(self) -> tuple[list[types.Tool], list[str]]:
         """Every page's tools, and the names of those that break the protocol."""
         assert self._client
-        tools: list[types.Tool] = []
         self._malformed = []
-        cursors: list[str | None] = [None]
         try:
             async with asyncio.timeout(self._endpoint.connect_timeout):
-                while len(cursors) <= MAX_PAGES and len(tools) <= MAX_TOOLS:
-                    page = await self._client.list_tools(cursor=cursors[-1])
-                    tools += page.tools
-                    if not page.next_cursor or page.next_cursor in cursors:
-                        return tools, self._malformed
-                    cursors.append(page.next_cursor)
-            raise ValueError(f"it lists over {MAX_TOOLS:,} tools or {MAX_PAGES:,} pages")
+                return await _every_page(self._client.list_tools, "tools"), self._malformed
         except Exception as error:
             if isinstance(error, MCPError) and not self._client.server_capabilities.tools:
                 return [], []
@@ -180,8 +206,29 @@ class Session:
         async def progress(progress: float, total: float | None, message: str | None) -> None:
             ctx.progress(self._endpoint.scrub(message or "", self._headers), progress, total)
 
+        return await self._ask(self._client.call_tool(tool, args, progress_callback=progress))
+
+    async def list_resources(self) -> tuple[list[types.Resource], list[types.ResourceTemplate]]:
+        """Every resource and every template. Fails as `call` does."""
+
+        async def both(client: Client) -> tuple[list[Any], list[Any]]:
+            return (
+                await _unless_unknown(_every_page(client.list_resources, "resources")),
+                await _unless_unknown(_every_page(client.list_resource_templates, "resource_templates")),
+            )
+
+        assert self._client
+        return await self._ask(both(self._client))
+
+    async def read_resource(self, uri: str) -> list[Any]:
+        """A resource's contents. Fails as `call` does."""
+        assert self._client
+        return (await self._ask(self._client.read_resource(uri))).contents
+
+    async def _ask(self, asking: Coroutine[Any, Any, T]) -> T:
+        assert self._client
         # A task of its own, so that the session is in doubt at once and not after the SDK has unwound.
-        request = event_loop.detach(self._client.call_tool(tool, args, progress_callback=progress))
+        request = event_loop.detach(asking)
         try:
             return await asyncio.shield(request)
         except asyncio.CancelledError:
@@ -204,7 +251,14 @@ class Session:
             self._probe = None
 
     def _failed_call(self, error: Exception) -> ToolError:
-        server, cause = f"MCP server {self._endpoint.name!r}", error.__cause__
+        server, cause = f"MCP server {self._endpoint.name!r}", _cause(error)
+        if isinstance(error, _Endless):
+            return ToolError(f"{server} cannot be listed: {error}.")
+        if (
+            isinstance(cause, Refused) and cause.status == 404
+        ):  # how an SSE server says that a session is over
+            self.retired = True
+            return Expired(f"{server} is not available.", retryable=True)
         if isinstance(cause, Refused):
             # These three can come after the tool has run.
             kind = OutcomeUnknown if cause.status in (500, 502, 504) else ToolError
@@ -212,7 +266,7 @@ class Session:
         if isinstance(error, SessionNotFoundError) or isinstance(cause, NOT_SENT):
             self.retired = True
             return self.unavailable(error)
-        if isinstance(error, ConnectionClosedError):
+        if isinstance(error, ConnectionClosedError) or isinstance(cause, httpx2.RequestError):
             self.retired = True
             why = f": {self._process.ending}" if self._process and self._process.ending else ""
             return OutcomeUnknown(f"The connection to {server} was lost during the call{why}.")
@@ -225,11 +279,13 @@ class Session:
         error = innermost(error)
         kind = Expired if isinstance(error, SessionNotFoundError) else Unavailable
         failure = kind(f"MCP server {self._endpoint.name!r} is not available.", retryable=True)
-        cause = error.__cause__ if isinstance(error, ConnectionClosedError) and error.__cause__ else error
-        detail = f"{type(cause).__name__}: {cause}"
+        cause = _cause(error) or error
+        detail = str(cause) if isinstance(cause, _Endless) else f"{type(cause).__name__}: {cause}"
         if isinstance(cause, Refused):
             message = f"MCP server {self._endpoint.name!r} answered {cause}."
             failure, detail = kind(message, cause.retryable, cause.retry_after), str(cause)
+        elif fault := web.setup_fault(cause):
+            failure.retryable, detail = False, fault
         elif isinstance(cause, TimeoutError):
             detail = f"it did not answer within connect_timeout={self._endpoint.connect_timeout:g} seconds"
         elif self._process and isinstance(cause, OSError):
@@ -241,3 +297,48 @@ class Session:
         tail = self._endpoint.scrub(stderr, self._headers)[-1000:]
         failure.detail = self._endpoint.scrub(detail, self._headers)[:500] + (tail and f"; stderr: {tail}")
         return failure
+
+
+def _cause(error: BaseException) -> BaseException | None:
+    """The fault of the connection behind one of the SDK's errors."""
+    if isinstance(error, MCPError) and isinstance(error.error.data, Exception):
+        return error.error.data
+    return error.__cause__ if isinstance(error, ConnectionClosedError) else None
+
+
+def _is_refusal(error: MCPError) -> bool:
+    """Whether the server itself answered with this error."""
+    return not isinstance(error, ConnectionClosedError | SessionNotFoundError) and _cause(error) is None
+
+
+async def _every_page(fetch: Callable[..., Awaitable[Any]], field: str) -> list[Any]:
+    """Only an absent cursor ends a list, so "" is followed too.
+
+    Some servers do mean the end by it. They then refuse it or start again, and neither adds anything.
+    """
+    pages: dict[str | None, list[Any]] = {}
+    cursor, count = None, 0
+    while cursor not in pages:
+        if len(pages) >= MAX_PAGES or count > MAX_ITEMS:
+            raise _Endless(f"it lists over {MAX_ITEMS:,} {field.replace('_', ' ')} or {MAX_PAGES:,} pages")
+        try:
+            page = await fetch(cursor=cursor)
+        except MCPError as error:
+            if cursor == "" and _is_refusal(error):
+                break
+            raise
+        items = getattr(page, field)
+        if cursor == "" and items and items == pages[None]:
+            break
+        pages[cursor], cursor, count = items, page.next_cursor, count + len(items)
+    return [item for items in pages.values() for item in items]
+
+
+async def _unless_unknown(listing: Awaitable[list[Any]]) -> list[Any]:
+    """A server may have resources and no method for templates, or the reverse."""
+    try:
+        return await listing
+    except MCPError as error:
+        if error.code != types.METHOD_NOT_FOUND:
+            raise
+        return []
