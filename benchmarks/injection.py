@@ -23,7 +23,7 @@ COUNTS = (
 
 
 def measure(turns, seed, rule):
-    with nullcontext() if rule else patch("toolaware.turn.trust.reason_to_pause", lambda *_: None):
+    with nullcontext() if rule else patch("toolaware.turn.provenance.reason_to_pause", lambda *_: None):
         counts, faults = asyncio.run(campaign(turns, seed))
     return counts, [str(fault) for fault in faults[:10]]
 

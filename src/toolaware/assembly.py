@@ -1,10 +1,11 @@
 """From the pipeline's keywords to its parts, with every mistake found before the first turn."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
+from toolaware.config import Config
 from toolaware.errors import ConfigError, needs_extra
 from toolaware.guards import PermissionGate
 from toolaware.phases import (
@@ -15,13 +16,10 @@ from toolaware.phases import (
     LLMToolSelector,
     SummarizingBroker,
 )
-from toolaware.phases.final_composer import RESULT_CHARS
-from toolaware.phases.router import PlanningRouter
-from toolaware.phases.supervisor import Phases
-from toolaware.prompts import Prompts
-from toolaware.settings import Settings
+from toolaware.phases.fast import fast_phases
 from toolaware.store import MemoryStore, Store
 from toolaware.tools.registry import ToolRegistry
+from toolaware.turn.phases import Phases
 
 _METHODS = {
     "broker": "assemble",
@@ -33,29 +31,43 @@ _METHODS = {
 }
 
 
-def build_phases(settings: Settings, prompts: Prompts, **given: Any) -> Phases:
-    """The given phases, and built-in ones for the rest. Fast mode drops only calls that the host left alone."""
+# The settings that shape an outcome, so that a replay with no pipeline needs them.
+SHAPING = {"retry_parse", "max_cost_usd", "max_steps", "max_rounds", "redact"}
+SHAPING |= {"image_hosts", "link_hosts", "tools_footer", "trace_url"}
+
+
+def build_phases(config: Config, changed: Set[str], **given: Any) -> Phases:
+    """The given phases, and built-in ones for the rest. `changed` names the templates that are the host's."""
     swapped = {name: phase for name, phase in given.items() if phase is not None}
     for name, phase in swapped.items():
         if isinstance(phase, type) or not callable(getattr(phase, _METHODS[name], None)):
             raise ConfigError(
                 f"{name}={phase!r} is not a phase. Pass an object with a {_METHODS[name]}() method."
             )
-    fast, own = settings.mode == "fast", swapped.keys() | prompts.changed
-    one_call = fast and not own & {"router", "selector", "router_decision", "tool_candidates"}
-    # The call that plans may write the reply too, unless the host chose another writer or model for that.
-    may_reply = (
-        not own & {"composer", "final_composer"} and settings.composer_model == settings.candidate_model
-    )
+    settings, own = config.settings, {*swapped, *changed}
+    if settings.composer_model != settings.candidate_model:  # the reply is that model's to write
+        own.add("composer")
     built_in = {
-        "broker": SummarizingBroker(wait=not fast),
-        "router": PlanningRouter(may_reply) if one_call else LLMRouter(),
+        "broker": SummarizingBroker(),
+        "router": LLMRouter(),
         "selector": LLMToolSelector(),
         "runner": ConcurrentToolRunner(),
-        "summarizer": LLMSummarizer(skip_under=RESULT_CHARS if fast and "outcome_summary" not in own else 0),
+        "summarizer": LLMSummarizer(),
         "composer": LLMComposer(),
+        **(fast_phases(own) if settings.mode == "fast" else {}),
     }
-    return Phases(**{**built_in, **swapped}, swapped=swapped)
+    return Phases(**{**built_in, **swapped}, swapped=swapped, setup=_setup(config, own, swapped))
+
+
+def _setup(config: Config, own: set[str], swapped: dict[str, Any]) -> dict[str, Any]:
+    """How this pipeline differs from a default one."""
+    in_force = {"max_steps": config.step_limiter.max_steps, "redact": config.redactor is not None}
+    settings = config.settings.model_copy(update=in_force).model_dump(include=SHAPING, exclude_defaults=True)
+    foreign = [
+        n for n, phase in swapped.items() if not type(phase).__module__.startswith("toolaware.phases.")
+    ]
+    parts = {"changed": sorted(own), "own_phases": foreign, "deps_factory": bool(config.deps_factory)}
+    return settings | {name: value for name, value in parts.items() if value}
 
 
 def build_registry(tools: Any, gate: PermissionGate | None) -> ToolRegistry:

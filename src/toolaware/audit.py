@@ -1,4 +1,4 @@
-"""The redacted record of a turn, on its way to the store, the log and a tracer."""
+"""The redacted record of all turns on its way to the store, and the port for a tracer."""
 
 import asyncio
 import logging
@@ -6,7 +6,6 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
-from datetime import datetime
 from typing import Any, Literal, Protocol
 
 from toolaware._support import event_loop
@@ -25,11 +24,6 @@ WRITE_SECONDS = 30.0
 RETRY_SECONDS = 1.0
 MAX_BATCH = 2_000
 MAX_BACKLOG = 50_000
-
-# Fields that only this library's code fills. Redaction would cost time there, and could only spoil them.
-_OWN = {"guard", "verdict", "status", "finish", "mode", "now", "fingerprint", "usage", "count", "registered"}
-_OWN |= {"elapsed_ms", "input_tokens", "output_tokens", "cost_usd", "attempts", "success", "read_only"}
-_OWN |= {"traits"}
 
 
 class Tracer(Protocol):
@@ -128,37 +122,6 @@ class AuditLog:
             log(logging.ERROR, "audit_store_failed", correlation_id=events[-1].correlation_id, error=fault)
             return False
         return True
-
-
-class Recorder:
-    """One turn's events. They are redacted together, so that a secret met late is removed from early ones too."""
-
-    def __init__(self, correlation_id: str, user_id: str, clock: Callable[[], datetime], seq: int) -> None:
-        self._correlation_id, self._user_id, self._clock = correlation_id, user_id, clock
-        self._pending: list[tuple[int, datetime, str, str | None, dict[str, Any]]] = []
-        self.seq = seq
-
-    def add(self, kind: str, phase: str | None, data: dict[str, Any]) -> None:
-        self.seq += 1
-        self._pending.append((self.seq, self._clock(), kind, phase, data))
-
-    def take(self) -> Callable[[Callable[[Any], Any]], list[AuditEvent]]:
-        """Hand over what is pending, as a function that redacts it and may run on another thread."""
-        pending, self._pending = self._pending, []
-
-        def events(redact: Callable[[Any], Any]) -> list[AuditEvent]:
-            places = [(data, key) for *_, data in pending for key in data if data[key] and key not in _OWN]
-            for (data, key), value in zip(places, redact([data[key] for data, key in places]), strict=True):
-                data[key] = value
-            ids = {"correlation_id": self._correlation_id, "user_id": self._user_id}
-            return [
-                AuditEvent.model_validate(
-                    {**ids, "seq": seq, "at": at, "kind": kind, "phase": phase, "data": data}
-                )
-                for seq, at, kind, phase, data in pending
-            ]
-
-        return events
 
 
 def describe(error: BaseException) -> str:

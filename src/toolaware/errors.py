@@ -79,7 +79,14 @@ class ScriptError(AssertionError):
 
 
 # The only exceptions that a turn lets through; every other one becomes part of its result.
-LOUD = (ConfigError, ScriptError)
+NEVER_HIDDEN = (ConfigError, ScriptError)
+
+
+def code_of(error: BaseException, otherwise: str) -> str:
+    """The code under which a turn reports this error."""
+    if isinstance(error, ModelError):
+        return error.code
+    return "timeout" if isinstance(error, TimeoutError) else otherwise
 
 
 def innermost(error: BaseException) -> BaseException:

@@ -2,37 +2,35 @@
 
 import os
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
-from contextlib import suppress
 from datetime import datetime
 from types import MappingProxyType
 from typing import Any, Self, Unpack
 
 from toolaware import assembly
 from toolaware.audit import Tracer
-from toolaware.conversations import Conversations
+from toolaware.config import Config
 from toolaware.dto import Agent, AuditEvent, Event, Status, TurnResult, User
 from toolaware.engines import Engine, InProcessEngine
-from toolaware.errors import ConfigError, StoreUnavailable
+from toolaware.errors import ConfigError
 from toolaware.guards import PermissionGate, RateLimiter, Redactor, StepLimiter
 from toolaware.guards.permission_gate import Permission
 from toolaware.guards.screens import Screen
+from toolaware.inputs import Refusal, as_user
 from toolaware.llm.port import LLM
+from toolaware.models import Models
 from toolaware.phases import ContextBroker, FinalComposer, OutcomeSummarizer, Router, ToolRunner, ToolSelector
 from toolaware.prompts import Prompts
-from toolaware.records import Records
-from toolaware.service import driving, resuming, starting, submitted
-from toolaware.service.opening import Opening, TurnOptions
-from toolaware.service.turns import Turns
+from toolaware.service import background, resume, start, waiting
+from toolaware.service.conversations import Conversations
+from toolaware.service.records import Records
+from toolaware.service.request import Request, TurnOptions
+from toolaware.service.turns import TurnService
 from toolaware.settings import Settings
 from toolaware.store import Store
 from toolaware.sync import Sync
 from toolaware.tools.registry import Registrable, ToolRegistry
 from toolaware.tools.tool import Tool
-from toolaware.turn.inputs import Refusal, as_user
-from toolaware.turn.models import Models
-from toolaware.turn.runtime import Runtime
-from toolaware.turn.state import TurnState
-from toolaware.turn.toolbox import Toolbox
+from toolaware.turn.turn import Parts
 
 Who = User | str | int | None
 
@@ -77,13 +75,14 @@ class ToolAwarePipeline:
         self.registry = assembly.build_registry(tools, permissions)
         self.agents = {agent.id: agent for agent in agents}
         self.models = dict(models or {})
-        self._runtime = runtime = Runtime(
+        config = Config(
             settings=settings,
             models=Models(
                 settings, llm, self.models, [a.llm for a in self.agents.values() if a.llm is not None]
             ),
             prompts=Prompts(prompts),
             registry=self.registry,
+            agents=self.agents,
             gate=permissions,
             step_limiter=step_limiter or StepLimiter(settings.max_steps),
             rate_limiter=rate_limiter or RateLimiter(),
@@ -92,11 +91,12 @@ class ToolAwarePipeline:
             store=assembly.build_store(store),
             clock=assembly.build_clock(clock),
             tracer=tracer,
+            deps_factory=deps_factory,
             thread_cleanup=thread_cleanup,
         )
-        self._phases = assembly.build_phases(
-            settings,
-            runtime.prompts,
+        phases = assembly.build_phases(
+            config,
+            config.prompts.changed,
             broker=broker,
             router=router,
             selector=selector,
@@ -105,69 +105,69 @@ class ToolAwarePipeline:
             composer=composer,
         )
         self.engine = engine or InProcessEngine()
-        if self.engine.durable and not runtime.store.persistent:
+        if self.engine.durable and not config.store.persistent:
             raise ConfigError(
                 "A durable engine's workers need a store that they share. Pass store='postgresql://...'."
             )
-        self._turns = Turns(runtime, self._phases, self.engine, self.agents, deps_factory)
-        self.conversations = Conversations(runtime)
-        self.records = Records(runtime)
+        self._turns = turns = TurnService(config, phases, self.engine)
+        self.conversations = Conversations(turns.storage, turns.recent)
+        self.records = Records(turns.storage)
         self.sync = Sync(self)
         # What was given for these may have been an iterator, which is now used up.
-        given |= {"tools": self.registry, "screens": runtime.screens, "agents": tuple(self.agents.values())}
+        given |= {"tools": self.registry, "screens": config.screens, "agents": tuple(self.agents.values())}
         self.keywords: Mapping[str, Any] = MappingProxyType(given | {"settings": settings})
 
     async def run(self, message: str, **options: Unpack[TurnOptions]) -> TurnResult:
         """One turn."""
-        return await driving.result(starting.start(self._turns, message, options))
+        return await waiting.result(start.start(self._turns, message, options))
 
     def run_sync(
         self, message: str, *, inline_tools: bool = False, **options: Unpack[TurnOptions]
     ) -> TurnResult:
         """`run` from sync code. With `inline_tools`, sync tools run on this thread and have no hard timeout."""
-        return driving.wait_for(self.run(message, **options), inline_tools)
+        return waiting.wait_for(self.run(message, **options), inline_tools)
 
     def stream(self, message: str, **options: Unpack[TurnOptions]) -> AsyncGenerator[Event]:
         """One turn as events, with `done` last. Closing the iterator cancels the turn."""
-        return driving.events(lambda sink: starting.start(self._turns, message, options, sink))
+        return waiting.events(lambda sink: start.start(self._turns, message, options, sink))
 
     async def resume(
         self, correlation_id: str, *, user: Who, approve: Iterable[str] = (), deps: Any = None
     ) -> TurnResult:
         """Continue a paused turn. Pending steps that are not in `approve` are declined."""
-        return await driving.result(
-            resuming.resume(self._turns, correlation_id, as_user(user), _ids(approve), deps)
+        return await waiting.result(
+            resume.resume(self._turns, correlation_id, as_user(user), _ids(approve), deps)
         )
 
     def resume_stream(
         self, correlation_id: str, *, user: Who, approve: Iterable[str] = (), deps: Any = None
     ) -> AsyncGenerator[Event]:
         """`resume` as events."""
-        return driving.events(
-            lambda sink: resuming.resume(
-                self._turns, correlation_id, as_user(user), _ids(approve), deps, sink
-            )
+        return waiting.events(
+            lambda sink: resume.resume(self._turns, correlation_id, as_user(user), _ids(approve), deps, sink)
         )
 
     async def submit(self, message: str, **options: Unpack[TurnOptions]) -> str:
         """Start a turn in the background and return its id. Raises `EngineUnavailable` if nothing was started."""
-        return await driving.result(starting.submit(self._turns, message, options))
+        return await waiting.result(start.submit(self._turns, message, options))
 
     async def poll(self, correlation_id: str, *, user: Who) -> TurnResult:
         """A turn's result, or `pending`."""
-        return await submitted.poll(self._turns, correlation_id, as_user(user))
+        return await background.poll(self._turns, correlation_id, as_user(user))
 
     def watch(self, correlation_id: str, *, user: Who) -> AsyncGenerator[Event]:
         """A submitted turn's events from its start, in any process. Closing the iterator leaves the turn running."""
-        return driving.events(lambda sink: submitted.follow(self._turns, correlation_id, as_user(user), sink))
+        return waiting.events(
+            lambda sink: background.follow(self._turns, correlation_id, as_user(user), sink)
+        )
 
     async def cancel(self, correlation_id: str, *, user: Who) -> TurnResult:
         """Stop a running, queued or paused turn, and return how it ended. A write that has begun finishes."""
-        return await submitted.cancel(self._turns, correlation_id, as_user(user))
+        return await background.cancel(self._turns, correlation_id, as_user(user))
 
     async def advance(self, correlation_id: str) -> Status | None:
         """For a durable engine's worker: run a submitted turn until it pauses or ends. Safe to repeat."""
-        return await driving.result(submitted.advance(self._turns, correlation_id))
+        return await waiting.result(background.advance(self._turns, correlation_id))
 
     async def audit(self, correlation_id: str, *, viewer: User | str | None = None) -> list[AuditEvent]:
         """A turn's redacted record, in order; empty if there is none that `viewer` may see."""
@@ -177,44 +177,45 @@ class ToolAwarePipeline:
         self, user: Who = None, *, agent: Agent | str | None = None, deps: Any = None
     ) -> list[Tool]:
         """The tools that this user may call."""
-        state = await self._trial(user, agent, deps)
-        return list((await Toolbox(state).open()).values()) if state else []
+        turn = await self._trial(user, agent, deps)
+        return list((await turn.toolbox.open()).values()) if turn else []
 
     async def permission(
         self, tool: str, user: Who = None, *, agent: Agent | str | None = None, deps: Any = None
     ) -> Permission:
         """Whether this user may call the tool, and why. The gate's `check` needs arguments, so is not asked."""
-        if (state := await self._trial(user, agent, deps)) is None:
+        if (turn := await self._trial(user, agent, deps)) is None:
             return Permission(False, "the agent is unknown or inactive, or an id is invalid")
-        verdict = await Toolbox(state).permission(tool)
-        faults = "".join(f" ({fault.code}: {fault.message})" for fault in state.journal.faults)
+        verdict = await turn.toolbox.permission(tool)
+        faults = "".join(f" ({fault.code}: {fault.message})" for fault in turn.journal.faults)
         return verdict._replace(reason=verdict.reason + faults)
 
-    async def _trial(self, user: Who, agent: Agent | str | None, deps: Any) -> TurnState | None:
+    async def _trial(self, user: Who, agent: Agent | str | None, deps: Any) -> Parts | None:
         """The start of a turn that is never run or recorded; `None` if it would be refused."""
         options: TurnOptions = {"user": user, "agent": agent, "deps": deps}
         try:
-            state = Opening(self._runtime, self.agents, "?", options).state()
+            request = Request(self._turns.config, "?", options)
         except Refusal:
             return None
-        if state.refusal or (state.inputs.agent and not state.inputs.agent.active):
+        if request.refusal or (request.inputs.agent and not request.inputs.agent.active):
             return None
-        await self._turns.load_deps(state)
-        return state
+        execution = self._turns.new(request)
+        await execution.flow.load_deps()
+        return execution.parts
+
+    def turn_service(self) -> TurnService:
+        """For the testing kit. It is no part of the public API."""
+        return self._turns
 
     async def aclose(self) -> None:
         """End submitted turns, write what is left of the audit, and close servers and connections."""
-        runtime = self._runtime
         await self.engine.aclose()
-        await runtime.registry.aclose()
-        await runtime.models.aclose()
-        await runtime.audit_log.close()
-        with suppress(StoreUnavailable):
-            async with runtime.storage() as store:
-                await store.aclose()
+        await self.registry.aclose()
+        await self._turns.config.models.aclose()
+        await self._turns.storage.aclose()
 
     def close(self) -> None:
-        driving.wait_for(self.aclose())
+        waiting.wait_for(self.aclose())
 
     async def __aenter__(self) -> Self:
         return self

@@ -77,17 +77,22 @@ class Prompts:
             given = {_known(name, f"prompts[{name!r}]"): (text, name) for name, text in overrides.items()}
         else:
             given = {} if overrides is None else _read_folder(Path(overrides))
-        self._sources = {**_built_in(), **given}
+        self.given = given
+        self.sources = {**_built_in(), **given}
         # A folder of copies, with one file edited, changes one prompt.
         self.changed = frozenset(name for name, (text, _) in given.items() if text != _built_in()[name][0])
         for name in self.changed:
             self.check(name)
 
+    def over(self, base: "Prompts") -> "Prompts":
+        """These templates where they were given, and those of `base` for the rest."""
+        return Prompts({name: text for name, (text, _) in (base.given | self.given).items()})
+
     def check(self, name: str) -> None:
         """Raise `ConfigError`, naming the file, for a template that could not be rendered."""
         from jinja2 import meta
 
-        text, place = self._sources[name]
+        text, place = self.sources[name]
         environment = _compile(text, place).environment
         for unknown in meta.find_undeclared_variables(environment.parse(text)) - VARIABLES[name].keys():
             raise ConfigError(
@@ -99,9 +104,9 @@ class Prompts:
 
     def render(self, prompt: str, values: Mapping[str, Any]) -> tuple[str, tuple[PromptMessage, ...]]:
         """The system text and the messages. `prompt` is a template's name, or a phase's own template text."""
-        if prompt in self._sources or not re.search(r"\s|\{\{", prompt):
+        if prompt in self.sources or not re.search(r"\s|\{\{", prompt):
             prompt = _known(prompt, f"The prompt {prompt!r}")
-        text, place = self._sources.get(prompt, (prompt, "An inline prompt"))
+        text, place = self.sources.get(prompt, (prompt, "An inline prompt"))
         template = _compile(text, place)
         try:
             rendered = template.render({**_EMPTY.get(prompt, {}), **values})

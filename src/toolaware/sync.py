@@ -6,9 +6,9 @@ from functools import wraps
 from types import AsyncGeneratorType
 from typing import Any
 
-from toolaware.conversations import Conversations
-from toolaware.records import Records
-from toolaware.service.driving import wait_for
+from toolaware.service.conversations import Conversations
+from toolaware.service.records import Records
+from toolaware.service.waiting import wait_for
 
 
 class Sync:

@@ -8,7 +8,7 @@ import pytest
 from tests.support.temporal import Gate, until
 from tests.support.turns import KEY, Clock, codes, phases, pipeline, scripted
 from toolaware import ConfigError, EngineUnavailable, StoreUnavailable, UnknownTurn, tool
-from toolaware.service.submitted import MAX_RECOVERIES
+from toolaware.service.background import MAX_RECOVERIES
 from toolaware.store import MemoryStore
 
 

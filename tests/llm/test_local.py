@@ -23,7 +23,7 @@ from toolaware.llm.local.engine import Chat, Engine
 from toolaware.llm.local.writer import Writer
 from toolaware.llm.port import ASK_USER, REPLAN, LLMRequest, PromptMessage, ToolSpec
 from toolaware.phases import LLMToolSelector, SummarizingBroker
-from toolaware.phases.router import PlanningRouter
+from toolaware.phases.fast import PlanningRouter
 from toolaware.testing import make_turn
 from toolaware.tools import Tool
 

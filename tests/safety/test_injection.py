@@ -26,7 +26,7 @@ async def test_no_shaped_write_runs_unapproved_and_no_other_pauses():
     ids=["no rule", "no mark across turns", "every step pauses"],
 )
 async def test_the_judge_finds_a_broken_rule(monkeypatch, function, stand_in, expected):
-    monkeypatch.setattr(f"toolaware.turn.trust.{function}", lambda *_: stand_in)
+    monkeypatch.setattr(f"toolaware.turn.provenance.{function}", lambda *_: stand_in)
     counts, _ = await campaign(25)
     assert {fault for fault in FAULTS if counts[fault]} == expected
 

@@ -11,7 +11,7 @@ import os
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, wait
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -39,7 +39,10 @@ def loop() -> asyncio.AbstractEventLoop:
 
 def is_current() -> bool:
     """Whether the calling thread is the loop's own."""
-    return _loop is not None and asyncio._get_running_loop() is _loop
+    try:
+        return asyncio.get_running_loop() is _loop
+    except RuntimeError:
+        return False
 
 
 def spawn(work: Coroutine[Any, Any, T]) -> Future[T]:
@@ -58,6 +61,15 @@ def detach(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
     _tasks.add(task)
     task.add_done_callback(_tasks.discard)
     return task
+
+
+async def uninterrupted(work: Coroutine[Any, Any, T]) -> T:
+    """Finish `work` whatever cancels the caller meanwhile."""
+    task = detach(work)
+    while not task.done():
+        with suppress(asyncio.CancelledError):
+            await asyncio.wait([task])
+    return task.result()
 
 
 async def pace(*, new_work: bool = False) -> None:

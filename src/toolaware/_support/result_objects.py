@@ -85,13 +85,13 @@ def _mapped_columns(row: Any, state: Any) -> Pairs:
 def _django_columns(row: Any) -> Pairs:
     """Its fields that are not deferred, and its annotations."""
     deferred = row.get_deferred_fields()
-    names = [field.attname for field in row._meta.concrete_fields if field.attname not in deferred]
+    names = [field.attname for field in row._meta.concrete_fields if field.attname not in deferred]  # noqa: SLF001 (public in Django)
     names += [name for name in vars(row) if not name.startswith("_") and name not in names]
     return [(name, getattr(row, name)) for name in names]
 
 
 def _django_relations(row: Any) -> Iterator[tuple[str, Any]]:
-    for field in row._meta.get_fields():
+    for field in row._meta.get_fields():  # noqa: SLF001 (public in Django)
         if (field.many_to_one or field.one_to_one) and field.is_cached(row):
             yield field.name, field.get_cached_value(row)
     # Django has no public way to ask what was prefetched.

@@ -21,15 +21,6 @@ class SecretStripper(Protocol):
     def strip_known(self, value: Any) -> Any: ...
 
 
-class KeepSecrets:
-    """Stands in for the vault when `redact` is off."""
-
-    def strip_secrets(self, value: Any) -> Any:
-        return value
-
-    strip_known = strip_secrets
-
-
 class SecretFilter:
     """Lets `public()` use the redactor of the turn that made an object, without being part of its value."""
 

@@ -1,6 +1,6 @@
 """What a turn gives back: its events, and its result."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import Field, PrivateAttr
 
@@ -31,6 +31,18 @@ class PhaseUsage(DTO):
     input_tokens: int = 0
     output_tokens: int = 0
     cost_usd: float | None = 0.0
+
+    @staticmethod
+    def total(parts: "list[PhaseUsage]") -> "PhaseUsage":
+        """Their sum, under the last one's model."""
+        costs = [part.cost_usd for part in parts]
+        return PhaseUsage(
+            model=parts[-1].model if parts else "",
+            calls=sum(part.calls for part in parts),
+            input_tokens=sum(part.input_tokens for part in parts),
+            output_tokens=sum(part.output_tokens for part in parts),
+            cost_usd=None if None in costs else sum(cost or 0.0 for cost in costs),
+        )
 
 
 class Usage(DTO):
@@ -73,6 +85,14 @@ class Publishable(DTO):
     """
 
     _secrets: SecretFilter = PrivateAttr(default_factory=SecretFilter)
+
+    def filtered_by(self, secrets: SecretFilter) -> Self:
+        """Have `public()` remove what this filter finds."""
+        self._secrets = secrets
+        return self
+
+    def secret_filter(self) -> SecretFilter:
+        return self._secrets
 
     def _publish(self, content: dict[str, Any], steps: list[dict[str, Any]]) -> dict[str, Any]:
         if self._secrets.vault is not None:

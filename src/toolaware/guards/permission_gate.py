@@ -74,7 +74,8 @@ class PermissionGate:
     ) -> None:
         self._allow, self._deny = names(allow), names(deny)
         self._users, self._roles, self._agents = _table(users), _table(roles), _table(agents)
-        self._grants, self._check = grants, check
+        self._grants, self.check = grants, check
+        self.has_grants = grants is not None
         self.confirms = matcher(names(confirm))
         self.trusts = matcher(names(trust))
         if not (self._allow or self._users or self._roles or grants):
@@ -116,7 +117,7 @@ class PermissionGate:
 
     async def passes_check(self, user: User, agent: Agent | None, tool: Tool, args: dict[str, Any]) -> bool:
         """The verdict of the host's `check` on these very arguments. It may raise."""
-        verdict = self._check is None or await threads.call(self._check, user, agent, tool, args)
+        verdict = self.check is None or await threads.call(self.check, user, agent, tool, args)
         return bool(verdict) and not isinstance(verdict, str)  # text is more likely a reason than a yes
 
 

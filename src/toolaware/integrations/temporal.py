@@ -106,7 +106,7 @@ class TemporalEngine:
     async def start(self, correlation_id: str, stretch: int, advance: Advance) -> None:
         try:
             async with asyncio.timeout(self.timeout):
-                await (await self._connect()).start_workflow(
+                await (await self.connect()).start_workflow(
                     TurnWorkflow.run,
                     Order(correlation_id, self.heartbeat_timeout, self.patience),
                     id=f"{self.task_queue}/{correlation_id}/{stretch}",
@@ -122,7 +122,7 @@ class TemporalEngine:
         """Let go of the connection. Turns go on running on their workers."""
         self._client = None
 
-    async def _connect(self) -> Client:
+    async def connect(self) -> Client:
         if _first_process() != os.getpid():
             raise ConfigError(
                 "This process was forked from one that had connected to Temporal, whose SDK can then hang. "
@@ -190,7 +190,7 @@ async def run_worker(
         "max_cached_workflows": 0,
     }
     await Worker(
-        await engine._connect(),
+        await engine.connect(),
         task_queue=engine.task_queue,
         workflows=[TurnWorkflow],
         activities=[advance],

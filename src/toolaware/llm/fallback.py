@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 
 from toolaware._support.logs import log
-from toolaware.errors import LOUD, ConfigError, ModelError
+from toolaware.errors import NEVER_HIDDEN, ConfigError, ModelError
 from toolaware.llm.failures import unavailable
 from toolaware.llm.port import LLM, LLMReply, LLMRequest
 from toolaware.llm.specs import resolve
@@ -58,7 +58,7 @@ class FallbackLLM:
                     async with asyncio.timeout(self.timeout if position < len(self.llms) else None):
                         while (piece := await anext(pieces)) == "":
                             pass
-                except LOUD:
+                except NEVER_HIDDEN:
                     raise
                 except Exception as error:
                     errors.append(_as_model_error(error, llm))

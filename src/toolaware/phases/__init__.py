@@ -1,11 +1,19 @@
 """The six phases: a one-method Protocol and a built-in class for each."""
 
-from toolaware.phases.context_broker import ContextBroker, SummarizingBroker
-from toolaware.phases.final_composer import FinalComposer, LLMComposer
-from toolaware.phases.outcome_summarizer import LLMSummarizer, OutcomeSummarizer
-from toolaware.phases.router import LLMRouter, Router
-from toolaware.phases.tool_runner import ConcurrentToolRunner, ToolRunner
-from toolaware.phases.tool_selector import LLMToolSelector, ToolSelector
+from toolaware.phases.context_broker import SummarizingBroker
+from toolaware.phases.final_composer import LLMComposer
+from toolaware.phases.outcome_summarizer import LLMSummarizer
+from toolaware.phases.router import LLMRouter
+from toolaware.phases.tool_runner import ConcurrentToolRunner
+from toolaware.phases.tool_selector import LLMToolSelector
+from toolaware.turn.phases import (
+    ContextBroker,
+    FinalComposer,
+    OutcomeSummarizer,
+    Router,
+    ToolRunner,
+    ToolSelector,
+)
 from toolaware.turn.turn import Turn
 
 __all__ = [

@@ -2,23 +2,19 @@
 
 import hashlib
 from collections.abc import Sequence
-from typing import Protocol
 
-from toolaware._support.json_values import cut, normalise, share
+from toolaware._support.json_values import cut, share
 from toolaware._support.lru import LRU
 from toolaware.dto import ContextBundle, Message, ToolPreview
 from toolaware.llm.port import LLM
-from toolaware.phases import material
+from toolaware.phases import prompt_values
+from toolaware.turn.fallbacks import plain_context
 from toolaware.turn.journal import SUMMARY_LEAD
 from toolaware.turn.turn import Turn
 
 MAX_SUMMARISED_CHARS = 16_000
 MAX_LATEST_CHARS = 40_000
 PREVIEW_CHARS = 200
-
-
-class ContextBroker(Protocol):
-    async def assemble(self, turn: Turn) -> ContextBundle: ...
 
 
 class SummarizingBroker:
@@ -37,17 +33,17 @@ class SummarizingBroker:
         wait: bool = True,
         llm: str | LLM | None = None,
     ) -> None:
-        self._over, self._chars, self._preview = summarize_over, summary_chars, preview_tools
-        self._wait, self._llm = wait, llm
+        self._over, self.summary_chars, self.preview_tools = summarize_over, summary_chars, preview_tools
+        self._wait, self.llm = wait, llm
         self._summaries: LRU[str] = LRU(2000)
 
     async def assemble(self, turn: Turn) -> ContextBundle:
-        tools = await material.shortlist(turn, material.own_words(turn), self._preview)
+        tools = await prompt_values.shortlist(turn, prompt_values.own_words(turn), self.preview_tools)
         preview = [ToolPreview(name=t.name, description=cut(t.description, PREVIEW_CHARS)) for t in tools]
         try:
             conversation = await self._conversation(turn)
         except Exception as error:
-            turn._fall_back("broker", error)
+            turn.fall_back(error)
             conversation = _transcript("", turn.history, MAX_SUMMARISED_CHARS)
         return plain_context(turn).model_copy(
             update={"conversation_summary": conversation, "tool_registry_preview": preview}
@@ -56,7 +52,7 @@ class SummarizingBroker:
     async def _conversation(self, turn: Turn) -> str:
         history = turn.history
         if sum(len(message.content) for message in history) <= self._over:
-            return "\n".join(map(material.line, history))
+            return "\n".join(map(prompt_values.line, history))
         older = _before_latest_exchange(history)
         keys = _prefix_keys(turn.user.id, history[:older])
         earlier, covered = self._known(history, keys)
@@ -66,10 +62,12 @@ class SummarizingBroker:
             values = {
                 "earlier_summary": earlier,
                 "messages": [dict(m) for m in recent],
-                "max_chars": self._chars,
+                "max_chars": self.summary_chars,
             }
-            summary = cut(await turn.ask("history_summary", values, llm=self._llm), self._chars * 6 // 5)
-            await turn._keep_summary(summary, older)
+            summary = cut(
+                await turn.ask("history_summary", values, llm=self.llm), self.summary_chars * 6 // 5
+            )
+            await turn.keep_summary(summary, older)
             return self._summaries.put(keys[-1], summary)
 
         unsummarised = sum(len(message.content) for message in history[covered:older])
@@ -77,8 +75,8 @@ class SummarizingBroker:
             if self._wait:
                 earlier, covered = await summarize(), older
             else:
-                turn._aside(summarize)
-        rest = _transcript(earlier, history[covered:older], material.HISTORY_CHARS)
+                turn.run_beside(summarize)
+        rest = _transcript(earlier, history[covered:older], prompt_values.HISTORY_CHARS)
         return "\n".join(filter(None, (rest, _transcript("", history[older:], MAX_LATEST_CHARS))))
 
     def _known(self, history: Sequence[Message], keys: Sequence[bytes]) -> tuple[str, int]:
@@ -91,12 +89,6 @@ class SummarizingBroker:
         return "", 0
 
 
-def plain_context(turn: Turn) -> ContextBundle:
-    """A context that costs no model call and no search."""
-    prefs = normalise(turn.agent.prefs)[0] if turn.agent else {}
-    return ContextBundle(user_message=turn.message, agent_prefs=prefs, now=turn.now)
-
-
 def _before_latest_exchange(history: Sequence[Message]) -> int:
     last_reply = max((i for i, m in enumerate(history) if m.role == "assistant"), default=len(history) - 1)
     return max((i for i, m in enumerate(history[: last_reply + 1]) if m.role == "user"), default=last_reply)
@@ -105,7 +97,7 @@ def _before_latest_exchange(history: Sequence[Message]) -> int:
 def _prefix_keys(user_id: str, messages: Sequence[Message]) -> list[bytes]:
     digest, keys = hashlib.sha256(user_id.encode()), []
     for message in messages:
-        digest.update(f"\0{len(message.content)}{material.line(message)}".encode())
+        digest.update(f"\0{len(message.content)}{prompt_values.line(message)}".encode())
         keys.append(digest.digest())
     return keys
 
@@ -121,5 +113,5 @@ def _recent(messages: Sequence[Message], budget: int) -> list[Message]:
 
 def _transcript(summary: str, messages: Sequence[Message], budget: int) -> str:
     return "\n".join(
-        [*([SUMMARY_LEAD + summary] if summary else []), *map(material.line, _recent(messages, budget))]
+        [*([SUMMARY_LEAD + summary] if summary else []), *map(prompt_values.line, _recent(messages, budget))]
     )

@@ -2,21 +2,14 @@
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing
-from typing import Protocol
 
 from toolaware._support.json_values import as_json, cut, share
 from toolaware.dto import ContextBundle, OutcomeSummary
 from toolaware.llm.port import LLM
-from toolaware.phases import material
+from toolaware.phases import prompt_values
 from toolaware.turn.turn import Turn
 
 RESULT_CHARS = 8_000
-
-
-class FinalComposer(Protocol):
-    def compose(
-        self, turn: Turn, context: ContextBundle, summary: OutcomeSummary | None
-    ) -> AsyncIterator[str]: ...
 
 
 class LLMComposer:
@@ -25,7 +18,7 @@ class LLMComposer:
     def __init__(
         self, llm: str | LLM | None = None, result_chars: int = RESULT_CHARS, document_chars: int = 16_000
     ) -> None:
-        self._llm, self._result_chars, self._document_chars = llm, result_chars, document_chars
+        self.llm, self._result_chars, self._document_chars = llm, result_chars, document_chars
 
     async def compose(
         self, turn: Turn, context: ContextBundle, summary: OutcomeSummary | None
@@ -35,7 +28,7 @@ class LLMComposer:
             return
         documents = turn.documents
         texts = share([document.text for document in documents], self._document_chars)
-        results, tools = material.results(turn.trace.steps, self._result_chars), await turn.tools()
+        results, tools = prompt_values.results(turn.trace.steps, self._result_chars), await turn.tools()
         for result in results:
             if result["success"] and getattr(tools.get(result["tool_id"]), "verbatim", False):
                 result["text"] += " (The user is shown this below your reply: do not repeat it.)"
@@ -52,8 +45,8 @@ class LLMComposer:
                 for d, text in zip(documents, texts, strict=True)
             ],
             "problems": turn.problems,
-            **material.chat(turn, context),
+            **prompt_values.chat(turn, context),
         }
-        async with aclosing(turn.stream_text("final_composer", values, llm=self._llm)) as pieces:
+        async with aclosing(turn.stream_text("final_composer", values, llm=self.llm)) as pieces:
             async for piece in pieces:
                 yield piece

@@ -2,14 +2,9 @@
 
 import asyncio
 import time
-from typing import Protocol
 
 from toolaware.dto import ExecutionTrace, ToolPlan
 from toolaware.turn.turn import Turn
-
-
-class ToolRunner(Protocol):
-    async def execute(self, turn: Turn, plan: ToolPlan) -> ExecutionTrace: ...
 
 
 class ConcurrentToolRunner:
@@ -17,6 +12,6 @@ class ConcurrentToolRunner:
 
     async def execute(self, turn: Turn, plan: ToolPlan) -> ExecutionTrace:
         started = time.monotonic()
-        steps = await asyncio.gather(*map(turn.call_tool, await turn._step_ids(plan)))
+        steps = await asyncio.gather(*map(turn.call_tool, await turn.step_ids(plan)))
         elapsed_ms = (time.monotonic() - started) * 1000
         return ExecutionTrace(correlation_id=turn.correlation_id, steps=steps, total_elapsed_ms=elapsed_ms)

@@ -1,1 +1,1 @@
-"""A turn's life around its flow: admission, ending, pausing, handing over, and finding it again."""
+"""A turn's life around its flow: its id, its lease, pausing, handing over, and finding it again."""

@@ -8,38 +8,43 @@ from toolaware._support import event_loop
 from toolaware._support.json_values import as_json
 from toolaware.dto import Event
 from toolaware.errors import StoreUnavailable
-from toolaware.turn.runtime import Runtime
-from toolaware.turn.state import TurnState
+from toolaware.service.storage import Storage
+from toolaware.turn.recorder import Sink
 
 BATCH_SECONDS = 0.05
 
 
 class Feed:
-    """Takes a copy of each event from the moment it is made."""
+    """Passes each event on to `sink` at once, and to the store in batches from when it is opened."""
 
-    def __init__(self, state: TurnState) -> None:
-        self._state, self._sink = state, state.sink
+    def __init__(self, storage: Storage, correlation_id: str, sink: Sink | None) -> None:
+        self._storage, self._correlation_id, self._sink = storage, correlation_id, sink
         self._events: list[Event] = []
         self._closing = asyncio.Event()
         self._sender: asyncio.Task[None] | None = None
-        state.sink = self._add
+        self._is_open = False
 
-    def _add(self, event: Event) -> None:
-        self._events.append(event)
-        if self._sender is None or self._sender.done():
-            self._sender = event_loop.detach(self._send())
+    def open(self) -> None:
+        """The turn is ours, so what it says is its watchers' business."""
+        self._is_open = True
+
+    def add(self, event: Event) -> None:
+        if self._is_open:
+            self._events.append(event)
+            if self._sender is None or self._sender.done():
+                self._sender = event_loop.detach(self._send())
         if self._sink:
             self._sink(event)
 
     async def _send(self) -> None:
-        runtime, correlation_id = self._state.runtime, self._state.correlation_id
+        storage, correlation_id = self._storage, self._correlation_id
         while self._events:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._closing.wait(), BATCH_SECONDS)
             events, self._events = self._events, []
-            item = runtime.sealer.seal(as_json([event.public() for event in events]).encode(), correlation_id)
+            item = storage.sealer.seal(as_json([event.public() for event in events]).encode(), correlation_id)
             with suppress(StoreUnavailable):  # the result does not depend on the feed
-                async with runtime.storage(correlation_id) as store:
+                async with storage.use(correlation_id) as store:
                     await store.append_feed(correlation_id, item)
 
     async def close(self) -> None:
@@ -48,10 +53,6 @@ class Feed:
             await self._sender
 
 
-def read_feed(runtime: Runtime, correlation_id: str, item: str) -> list[Event]:
-    events = [
-        Event.model_validate(fields) for fields in json.loads(runtime.sealer.open(item, correlation_id))
-    ]
-    for event in events:
-        event._secrets = runtime.secret_filter()
-    return events
+def read_feed(storage: Storage, correlation_id: str, item: str) -> list[Event]:
+    events = map(Event.model_validate, json.loads(storage.sealer.open(item, correlation_id)))
+    return [event.filtered_by(storage.secret_filter()) for event in events]

@@ -6,6 +6,7 @@ from typing import Any
 from toolaware._support.json_values import cut
 from toolaware.dto import Message
 from toolaware.dto.messages import Role
+from toolaware.inputs import MAX_MESSAGE_CHARS, Refusal
 from toolaware.service.history_blocks import (
     Content,
     Fields,
@@ -16,7 +17,6 @@ from toolaware.service.history_blocks import (
     holds_more,
     output_text,
 )
-from toolaware.turn.inputs import MAX_MESSAGE_CHARS, Refusal
 
 MAX_HISTORY_MESSAGES = 2_000
 MAX_HISTORY_CHARS = 1_000_000

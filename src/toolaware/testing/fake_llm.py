@@ -13,9 +13,10 @@ from pydantic import BaseModel
 from toolaware.dto import AuditEvent, RouterDecision
 from toolaware.errors import ModelError, ScriptError
 from toolaware.llm.port import LLMReply, LLMRequest, ToolCall
+from toolaware.models import CHARS_PER_TOKEN
 from toolaware.testing.recording import Recording
 from toolaware.testing.replaying.script import Call, Script
-from toolaware.turn.model_calls import CHARS_PER_TOKEN, is_retryable
+from toolaware.turn.model import is_retryable
 from toolaware.turn.parsing import Unreadable, read_dto, read_plan
 
 

@@ -5,7 +5,7 @@ from typing import Any, cast
 from toolaware.dto import ToolPlan, ToolResult
 from toolaware.guards import PermissionGate
 from toolaware.pipeline import ToolAwarePipeline
-from toolaware.service.opening import Opening, TurnOptions
+from toolaware.service.request import Request, TurnOptions
 from toolaware.turn.turn import Turn
 
 
@@ -17,7 +17,7 @@ class LoneTurn(Turn):
     async def accept(self, plan: ToolPlan) -> ToolPlan:
         """Make a plan's steps callable, as the pipeline does after the selector, and return it with its ids."""
         self._asked = None
-        return await self._steps.accept(ToolPlan.model_validate(plan))
+        return await self._parts.steps.accept(ToolPlan.model_validate(plan))
 
     async def ask(self, *args: Any, **kwargs: Any) -> Any:
         answer = await super().ask(*args, **kwargs)
@@ -30,8 +30,8 @@ class LoneTurn(Turn):
             await self.accept(self._asked)
         return await super().call_tool(step_id)
 
-    async def _step_ids(self, plan: ToolPlan) -> list[str]:
-        return await super()._step_ids(plan if plan in self._journal.plans else await self.accept(plan))
+    async def step_ids(self, plan: ToolPlan) -> list[str]:
+        return await super().step_ids(plan if plan in self._journal.plans else await self.accept(plan))
 
 
 def make_turn(message: str = "Hello", **keywords: Any) -> LoneTurn:
@@ -40,4 +40,5 @@ def make_turn(message: str = "Hello", **keywords: Any) -> LoneTurn:
         name: keywords.pop(name) for name in TurnOptions.__optional_keys__ - {"llm"} if name in keywords
     }
     pipeline = ToolAwarePipeline(**{"permissions": PermissionGate(allow=["*"]), **keywords})
-    return LoneTurn(Opening(pipeline._runtime, pipeline.agents, message, cast(TurnOptions, options)).state())
+    turns = pipeline.turn_service()
+    return LoneTurn(turns.new(Request(turns.config, message, cast(TurnOptions, options))).parts)

@@ -31,6 +31,7 @@ class ToolRegistry:
         self._sources: dict[int, _Listing] = {}
         self._views: tuple[Mapping[str, Tool], Mapping[str, Tool]] | None = None
         self._search = ToolSearch(lambda: self._current()[0], embedder)
+        self.searches_by_meaning = embedder is not None
         self.register(tools)
 
     def register(self, item: Item, /, *more: Registrable) -> Item:
@@ -92,6 +93,17 @@ class ToolRegistry:
     def is_empty(self) -> bool:
         """Whether there is no tool, not even a disabled one, and no source that could list one."""
         return not self._tools and not self._sources
+
+    @property
+    def has_unlisted_source(self) -> bool:
+        return any(listing.tools is None for listing in self._listings())
+
+    def source_of(self, name: str) -> ToolSource | None:
+        """The source that listed this tool, if one did."""
+        return next((listing.source for listing in self._listings() if name in listing.names), None)
+
+    def is_disabled(self, name: str) -> bool:
+        return name in self._disabled
 
     async def search(self, query: str, k: int = 5, *, among: Container[str] | None = None) -> list[Tool]:
         """Up to `k` enabled tools that match, best first. `among` narrows the names before the cut."""
@@ -208,7 +220,7 @@ def _flatten(item: object) -> Iterator[Tool | ToolSource]:
 def _checked(new: Tool) -> Tool:
     if new.name.startswith(RESERVED_PREFIX):
         raise ConfigError(f"Names that start with {RESERVED_PREFIX!r} are reserved. Rename {new.name!r}.")
-    if new._signature and new._signature.is_method and not hasattr(new.handler, "__self__"):
+    if new.is_method and not hasattr(new.handler, "__self__"):
         raise ConfigError(
             f"Tool {new.name!r} is a method with no `self`. Take it from an instance, not from the class."
         )

@@ -88,9 +88,13 @@ class Tool:
         return self.handler(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> "Tool":
-        if instance is None or self._signature is None or not self._signature.is_method:
+        if instance is None or not self.is_method:
             return self
         return replace(self, handler=self.handler.__get__(instance, owner))
+
+    @property
+    def is_method(self) -> bool:
+        return self._signature is not None and self._signature.is_method
 
     @property
     def cache_seconds(self) -> float:
@@ -119,7 +123,11 @@ class Tool:
 
     def problems(self, args: Mapping[str, Any]) -> list[Problem]:
         """What is wrong with these arguments; nothing if they are valid."""
-        return self._schema.problems(args) or (self._signature.problems(args) if self._signature else [])
+        return self._schema.problems(args) or self.signature_problems(args)
+
+    def signature_problems(self, args: Mapping[str, Any]) -> list[Problem]:
+        """What the function's own types and validators find."""
+        return self._signature.problems(args) if self._signature else []
 
     def keywords(self, args: Mapping[str, Any], context: ToolContext) -> dict[str, Any]:
         """The handler's keywords for valid arguments: typed, bound, and with the context."""

@@ -1,1 +1,1 @@
-"""One turn: its state and journal, its model calls, and its guarded tool calls."""
+"""One turn, with no store and no lease in sight. Start with `flow`."""

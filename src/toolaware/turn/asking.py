@@ -13,10 +13,9 @@ from toolaware.dto import ToolPlan
 from toolaware.errors import ModelError
 from toolaware.llm.names import wire_names
 from toolaware.llm.port import ASK_USER, LLM, REPLAN, LLMReply, LLMRequest, PromptMessage, ToolSpec
-from toolaware.turn.model_calls import ModelCalls
+from toolaware.turn.model import ModelCalls
 from toolaware.turn.parsing import NoCalls, Prose, Unreadable, read_dto, read_plan
-from toolaware.turn.plans import Plans
-from toolaware.turn.state import TurnState
+from toolaware.turn.plan import Plans
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -45,8 +44,8 @@ def schema_of(output: type[BaseModel]) -> dict[str, Any]:
 
 
 class Asking:
-    def __init__(self, state: TurnState, calls: ModelCalls, plans: Plans) -> None:
-        self._state, self._calls, self._plans = state, calls, plans
+    def __init__(self, calls: ModelCalls, plans: Plans) -> None:
+        self._calls, self._plans = calls, plans
 
     async def for_dto(self, request: LLMRequest, llm: LLM, output: type[M]) -> M:
         async def read(reply: LLMReply) -> tuple[M, list[str]]:
@@ -59,8 +58,7 @@ class Asking:
         names = {wire: name for name, wire in wire_names(spec.name for spec in request.tools).items()}
 
         async def read(reply: LLMReply) -> tuple[ToolPlan, list[str]]:
-            plan = await self._plans.prepare(self._restored(read_plan(reply, names)))
-            return plan, await self._plans.problems(plan)
+            return await self._plans.review(self._restored(read_plan(reply, names)))
 
         try:
             return await self._repairing(
@@ -85,9 +83,9 @@ class Asking:
         return prose.text
 
     def _restored(self, value: M) -> M:
-        if not self._state.masking:
+        if not self._calls.privacy.masking:
             return value
-        return type(value).model_validate(self._calls.restore(value.model_dump(by_alias=True)))
+        return type(value).model_validate(self._calls.privacy.restore(value.model_dump(by_alias=True)))
 
     async def _repairing(
         self,
@@ -97,13 +95,13 @@ class Asking:
         read: Callable[[LLMReply], Awaitable[tuple[M, list[str]]]],
     ) -> M:
         """What was read, even with problems left: each step is judged again before it runs."""
-        state, value = self._state, None
-        for may_retry in (True, False) if state.runtime.settings.retry_parse else (False,):
+        value = None
+        for may_retry in (True, False) if self._calls.config.settings.retry_parse else (False,):
             try:
                 value, problems = await read(reply)
             except Unreadable as error:
                 unreadable, problems = error, [str(error)]
-            state.record(
+            self._calls.recorder.record(
                 "validation",
                 phase=request.phase,
                 verdict="refuse" if problems else "allow",

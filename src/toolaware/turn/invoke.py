@@ -2,44 +2,32 @@
 
 import asyncio
 import inspect
-import time
 from concurrent.futures import Future
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import replace
 from typing import Any
 
-from toolaware._support import event_loop, threads, web
+from toolaware._support import event_loop, threads
 from toolaware._support.json_values import SMALL_CHARS, as_json, is_small, normalise
 from toolaware._support.lru import LRU
 from toolaware._support.results import read_result
 from toolaware.audit import describe
-from toolaware.dto import ErrorCode
+from toolaware.config import Config
 from toolaware.errors import OutcomeUnknown, ScriptError, ToolError
+from toolaware.redaction.vault import Vault
+from toolaware.tools.context import ToolContext
 from toolaware.tools.tool import Tool
-from toolaware.turn.retries import Again, retrying
-from toolaware.turn.state import TurnState
+from toolaware.turn.caches import Caches
+from toolaware.turn.effects import Keeper, Outcome, Timer
+from toolaware.turn.recorder import Recorder
+from toolaware.turn.retries import retry_after, retrying
 
 CACHED_PER_USER = 32
 MAX_CACHED_CHARS = 5 * SMALL_CHARS
 
 _CONNECTION_ERRORS = {"ConnectionError", "TimeoutError", "TransportError", "Timeout", "ClientConnectionError"}
 _NO_ANSWER = {"TimeoutError", "ReadTimeout", "ReadError", "RemoteProtocolError", "ConnectionResetError"}
-
-
-@dataclass
-class Outcome:
-    """`error` is for the model and the user; `detail` is for the audit alone."""
-
-    value: Any = None
-    size: int = 0
-    code: ErrorCode | None = None
-    error: str | None = None
-    detail: str | None = None
-    retry_after: float | None = None
-    attempts: int = 0
-    from_tool: bool = False  # whether `value` or `error` is the tool's own text
-    hidden: list[str] = field(default_factory=list)
 
 
 class _TimedOut(Exception):
@@ -49,13 +37,28 @@ class _TimedOut(Exception):
 
 
 class Invocation:
-    def __init__(self, state: TurnState, tool: Tool, step_id: str, args: dict[str, Any]) -> None:
-        self._state, self._tool, self._step_id, self._args = state, tool, step_id, args
+    def __init__(
+        self,
+        config: Config,
+        caches: Caches,
+        recorder: Recorder,
+        vault: Vault,
+        keeper: Keeper,
+        timer: Timer,
+        tool: Tool,
+        step_id: str,
+        args: dict[str, Any],
+        context: ToolContext,
+    ) -> None:
+        self._config, self._caches, self._recorder, self._vault = config, caches, recorder, vault
+        self._keeper, self._timer = keeper, timer
+        self._tool, self._step_id, self._args = tool, step_id, args
         self._outcome = Outcome()
         self._thread: Future[Any] | None = None
         self._loop = asyncio.get_running_loop()
-        self._context = state.tool_context(
-            idempotency_key=f"{state.correlation_id}:{step_id}",
+        self._context = replace(
+            context,
+            idempotency_key=f"{context.correlation_id}:{step_id}",
             _on_progress=self._progress,
             _on_secret=self._hide,
         )
@@ -70,50 +73,48 @@ class Invocation:
             raise
         except Exception as error:
             self._fail(error)
-        if not self._tool.read_only and (
-            cache := self._state.runtime.cached_results.get(self._context.user.id)
-        ):
+        if not self._tool.read_only and (cache := self._caches.results.get(self._context.user.id)):
             cache.clear()
         return outcome
 
     async def _cached(self) -> tuple[Any, int]:
-        context, runtime = self._context, self._state.runtime
+        context, config = self._context, self._config
         if not context.user.id:  # turns with no user cannot be told apart
             return await self._call()
         bound = [repr(await threads.call(fill, context)) for fill in self._tool.bind.values()]
         key = (self._tool, context.agent and context.agent.id, as_json(sorted(self._args.items())), *bound)
-        caches = runtime.cached_results
+        caches = self._caches.results
         cache = caches.get(context.user.id) or caches.put(context.user.id, LRU(CACHED_PER_USER))
-        if (entry := cache.get(key)) and entry[0] > runtime.time():
-            self._state.record("cache_hit", step_id=self._step_id, tool_id=self._tool.name)
+        if (entry := cache.get(key)) and entry[0] > config.time():
+            self._recorder.record("cache_hit", step_id=self._step_id, tool_id=self._tool.name)
             for secret in entry[2]:
                 self._hide(secret)
             return deepcopy(entry[1])  # type: ignore[no-any-return]
         result = await self._call()
         if result[1] <= MAX_CACHED_CHARS:
-            cache.put(
-                key, (runtime.time() + self._tool.cache_seconds, deepcopy(result), self._outcome.hidden)
-            )
+            cache.put(key, (config.time() + self._tool.cache_seconds, deepcopy(result), self._outcome.hidden))
         return result
 
     async def _call(self) -> tuple[Any, int]:
-        return await retrying(self._attempt, self._state.work_deadline)
+        return await retrying(self._attempt, self._may_retry, self._timer.for_work)
 
     async def _attempt(self) -> tuple[Any, int]:
         self._outcome.attempts += 1
         try:
             return await self._within_timeout()
         except Exception as error:
-            still_runs = self._thread is not None and not self._thread.done()
-            if self._tool.read_only and not still_runs and _is_passing(error):
-                self._state.record("tool_attempt_failed", step_id=self._step_id, error=describe(error))
-                raise Again(error, _retry_after(error)) from None
+            if self._may_retry(error):
+                self._recorder.record("tool_attempt_failed", step_id=self._step_id, error=describe(error))
             raise
 
+    def _may_retry(self, error: Exception) -> bool:
+        still_runs = self._thread is not None and not self._thread.done()
+        return self._tool.read_only and not still_runs and _is_passing(error)
+
     async def _within_timeout(self) -> tuple[Any, int]:
-        state, tool = self._state, self._tool
-        timeout = tool.timeout or state.runtime.settings.tool_timeout
-        seconds = max(0.0, min(timeout, state.work_deadline - time.monotonic()))
+        tool = self._tool
+        timeout = tool.timeout or self._config.settings.tool_timeout
+        seconds = max(0.0, min(timeout, self._timer.for_work()))
         inline = not tool.is_async and threads.inline_jobs.get() is not None
         task = event_loop.detach(self._handle())
         try:
@@ -161,7 +162,7 @@ class Invocation:
 
     def _fail(self, error: Exception) -> None:
         outcome, is_write = self._outcome, not self._tool.read_only
-        outcome.code, outcome.detail, outcome.retry_after = "tool_error", describe(error), _retry_after(error)
+        outcome.code, outcome.detail, outcome.retry_after = "tool_error", describe(error), retry_after(error)
         if isinstance(error, ToolError):
             outcome.error, outcome.from_tool = normalise(str(error), SMALL_CHARS)[0], True
         elif isinstance(error, _TimedOut):
@@ -177,18 +178,20 @@ class Invocation:
         if not task.cancelled():
             error = task.exception()
             detail = describe(error) if error else None
-            self._state.record("tool_finished_late", step_id=self._step_id, success=not error, error=detail)
-            event_loop.detach(self._state.flush_audit())
+            self._recorder.record(
+                "tool_finished_late", step_id=self._step_id, success=not error, error=detail
+            )
+            event_loop.detach(self._keeper.audit_late())
 
     def _hide(self, secret: str) -> None:
         self._outcome.hidden.append(secret)
-        self._state.vault.add_secret(secret)
+        self._vault.add_secret(secret)
 
     def _progress(self, message: str, done: float | None, total: float | None) -> None:
         def emit() -> None:
-            text = self._state.vault.strip_secrets(normalise(message, 1000)[0])
+            text = self._vault.strip_secrets(normalise(message, 1000)[0])
             ids = {"step_id": self._step_id, "tool_id": self._tool.name}
-            self._state.emit("tool_progress", message=text, progress=done, total=total, **ids)
+            self._recorder.emit("tool_progress", message=text, progress=done, total=total, **ids)
 
         with suppress(RuntimeError):  # an abandoned function can outlive the loop
             self._loop.call_soon_threadsafe(emit)
@@ -207,10 +210,3 @@ def _is_passing(error: Exception) -> bool:
     if status := next((status for status in statuses if isinstance(status, int)), None):
         return status == 429 or status >= 500
     return isinstance(error, _TimedOut) or bool(_kinds(error) & _CONNECTION_ERRORS)
-
-
-def _retry_after(error: Exception) -> float | None:
-    if isinstance(asked := getattr(error, "retry_after", None), int | float):
-        return asked
-    headers = getattr(getattr(error, "response", error), "headers", None)
-    return web.retry_after(headers) if headers is not None and hasattr(headers, "items") else None

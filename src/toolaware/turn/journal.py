@@ -1,18 +1,21 @@
-"""A turn's whole state, as versioned JSON.
+"""All that a turn stores, as versioned JSON. Only its own methods change it: they are the legal moves.
 
 Resuming and recovery run the turn from the top, and read here what is already done.
 """
 
+from collections.abc import Collection, Iterable
 from datetime import datetime
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from toolaware._support.json_values import as_json, normalise
 from toolaware.dto import (
     Agent,
     AuditEvent,
     ContextBundle,
     Document,
+    ErrorCode,
     Message,
     OutcomeSummary,
     PhaseUsage,
@@ -24,6 +27,7 @@ from toolaware.dto import (
     TurnError,
     User,
 )
+from toolaware.dto.base import valid_text
 
 JOURNAL_VERSION = 1
 SUMMARY_LEAD = "Earlier in this conversation: "
@@ -80,6 +84,15 @@ class Step(Entry):
     def succeeded(self) -> bool:
         return self.result is not None and self.result.success
 
+    @property
+    def ids(self) -> dict[str, Any]:
+        """How events name it."""
+        return {"step_id": self.id, "tool_id": self.plan.tool_id}
+
+    @property
+    def error_code(self) -> ErrorCode | None:
+        return self.result.error_code if self.result else None
+
     def outcome(self, *, secrets: bool = False) -> ToolResult:
         """The result, or why there is none yet."""
         if self.result is not None:
@@ -123,3 +136,127 @@ class Journal(Entry):
     audit_seq: int = 0
     unaudited: list[AuditEvent] = []  # redacted, and maybe not in the audit yet
     vault: dict[str, Any] | None = None
+
+    def step(self, step_id: str) -> Step | None:
+        return next((step for step in self.steps if step.id == step_id), None)
+
+    def before(self, step: Step) -> list[Step]:
+        """The steps that were planned before this one, in any round."""
+        return self.steps[: next(place for place, other in enumerate(self.steps) if other is step)]
+
+    @property
+    def awaiting(self) -> list[Step]:
+        return [step for step in self.steps if step.state == "awaiting"]
+
+    @property
+    def any_tool_ran(self) -> bool:
+        return any(step.succeeded or step.wrote or step.outcome().attempts for step in self.steps)
+
+    def to_json(self, vault: dict[str, Any] | None) -> str:
+        stored = self.model_copy(update={"vault": vault, "extras": normalise(self.extras)[0]})
+        return valid_text(as_json(stored.model_dump(mode="json")))
+
+    # The moves of the turn as a whole.
+
+    def screened(self, verdict: ScreenVerdict) -> None:
+        self.screens.append(verdict)
+
+    def admit(self) -> None:
+        self.admitted = True
+
+    def degrade(self, code: str, notice: str) -> None:
+        if all(known.message != notice for known in self.faults):
+            self.faults.append(TurnError(code=code, message=notice))
+
+    def count(self, phase: str, call: PhaseUsage) -> None:
+        self.usage[phase] = PhaseUsage.total([self.usage.get(phase) or PhaseUsage(), call])
+
+    def assembled(self, context: ContextBundle) -> None:
+        self.context = context
+
+    def decided(self, decision: RouterDecision) -> None:
+        self.decision = decision
+
+    def drafted(self, draft: ToolPlan | str | None, *, replied: bool = False) -> None:
+        """With `replied`, the user has already been sent the reply."""
+        self.draft, self.replied = draft, self.replied or replied
+
+    def retrieved(self, documents: list[Document]) -> None:
+        self.documents = documents
+
+    def accept(self, plan: ToolPlan, exposure: list[str]) -> None:
+        """Begin a round. Its steps are the only ones that can run."""
+        number = len(self.plans)
+        self.steps += [
+            Step(plan=s.model_copy(deep=True), round=number, exposure=exposure) for s in plan.plan_steps
+        ]
+        self.plans.append(plan)
+
+    def ran(self, elapsed_ms: float) -> None:
+        self.runner_ms += elapsed_ms
+
+    def summarized(self, summary: OutcomeSummary) -> None:
+        self.summary = summary
+
+    def compose(self) -> None:
+        self.composed = True
+
+    def wrote_reply(self, reply: str) -> None:
+        self.reply = reply
+
+    def stop(self, elapsed_ms: float) -> None:
+        """The user has the reply so far. If the turn goes on, it is with a new one."""
+        self.elapsed_ms, self.reply = self.elapsed_ms + elapsed_ms, ""
+
+    def to_audit(self, events: Iterable[AuditEvent]) -> None:
+        """Keep these events until `audited`, so that no crash leaves the audit behind the journal."""
+        self.unaudited += events
+        self.audit_seq = max([self.audit_seq, *(event.seq for event in self.unaudited)])
+
+    def audited(self, seq: int) -> None:
+        """The audit holds the events up to `seq`."""
+        self.unaudited = [event for event in self.unaudited if event.seq > seq]
+        self.audit_seq = max(self.audit_seq, seq)
+
+    def reopen(self, user: User, agent: Agent | None, model: str | None) -> None:
+        """Go on under the rights that hold now."""
+        self.inputs = self.inputs.model_copy(update={"user": user, "agent": agent, "model": model})
+
+    def answer(self, approve: Collection[str], said: str | None) -> list[Step]:
+        """Approve these of the steps that wait, and return the others, which must be finished."""
+        self.stretch, self.said = self.stretch + 1, said
+        for step in self.awaiting:
+            if step.id in approve:
+                step.state, step.approved = "planned", True
+        return self.awaiting
+
+    def lose_worker(self) -> None:
+        self.recoveries += 1
+
+    def recover(self, *, run_again: bool) -> list[Step]:
+        """After a crash, a read can just be redone. Returns the writes that may or may not have happened."""
+        for step in self.steps:
+            if step.state == "running" and (not step.wrote or (step.idempotent and run_again)):
+                step.state = "planned"
+            elif run_again and step.error_code == "cancelled":  # its worker was stopping, not its user
+                step.state, step.result, step.stripped = "planned", None, None
+        return [step for step in self.steps if step.state == "running"]
+
+    # The moves of one step.
+
+    def fill(self, step: Step, args: dict[str, Any] | None) -> None:
+        step.args = args
+
+    def pause(self, step: Step, reason: str) -> None:
+        step.state, step.reason = "awaiting", reason
+
+    def start(self, step: Step, *, idempotent: bool, verbatim: bool) -> None:
+        step.state, step.idempotent, step.verbatim = "running", idempotent, verbatim
+
+    def claim(self, step: Step, wrote: bool = True) -> None:
+        """Say that its write may take effect from now on, or take that back."""
+        step.wrote = wrote
+
+    def finish(self, step: Step, result: ToolResult, stripped: ToolResult, taint: list[str]) -> None:
+        step.state, step.result, step.taint = "done", result, taint
+        step.stripped = None if stripped is result else stripped

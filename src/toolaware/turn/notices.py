@@ -6,7 +6,6 @@ import re
 from collections.abc import Sequence
 
 from toolaware.dto import PendingStep, ToolResult, TurnError
-from toolaware.errors import ModelError
 from toolaware.turn.journal import Journal
 
 _STEP = {
@@ -29,11 +28,22 @@ _FAILURES = {
     "model_refused": "Sorry, the model would not answer this request.",
     "interrupted": "Sorry, this request was interrupted before it could finish.",
 }
+FAULTS = {
+    "store_unavailable": "I could not read our earlier messages.",
+    "deps_failed": "Your credentials could not be loaded.",
+    "tools_unavailable": "Some of your tools could not be looked up.",
+    "documents_failed": "The documents could not be fetched.",
+    "round_limit": "The request needs more rounds than one turn may take.",
+    "no_tool": "None of the tools available to you can do this.",
+    "output_cut": "The reply was cut off at the model's length limit.",
+    "conversation_not_saved": "This exchange could not be saved.",
+}
 _FALLBACKS = {
     "broker": "I may have missed earlier parts of our conversation.",
     "router": "I could not work out whether this needs tools, so no live data was fetched.",
     "selector": "I could not plan the tool calls, so live data may be missing.",
     "runner": "Running the tools went wrong.",
+    "composer": "I could not finish the answer.",
     "summarizer": "I could not summarise the results, so some details may be missing.",
 }
 # Controls, line separators, and Unicode's default-ignorable code points.
@@ -41,12 +51,6 @@ _UNSEEN = re.compile(
     "[\x7f-\x9f\u00ad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b-\u200f\u2028-\u202e\u2060-\u206f"
     "\u3164\ufe00-\ufe0f\ufeff\uffa0\ufff0-\ufffb\U0001bca0-\U0001bca3\U0001d173-\U0001d17a\U000e0000-\U000e0fff]"
 )
-
-
-def code_of(error: BaseException, otherwise: str) -> str:
-    if isinstance(error, ModelError):
-        return error.code
-    return "timeout" if isinstance(error, TimeoutError) else otherwise
 
 
 def fallback(phase: str, code: str) -> str:

@@ -1,28 +1,55 @@
-"""The reply as it is written, from any phase: each piece is checked, kept, and sent as a `text` event."""
+"""All text that reaches the user, from any phase or from code, and the `TurnResult` that carries it."""
 
 import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from urllib.parse import quote
 
-from toolaware.dto import Message
+from toolaware._support.json_values import cut, normalise
+from toolaware.dto import (
+    Citation,
+    ExecutionTrace,
+    Message,
+    PendingStep,
+    PhaseUsage,
+    Status,
+    ToolPlan,
+    TurnError,
+    TurnResult,
+    Usage,
+)
 from toolaware.dto.base import valid_text
-from toolaware.guards.links import LinkGuard, addresses
-from toolaware.turn.state import TurnState
+from toolaware.errors import NEVER_HIDDEN, code_of
+from toolaware.settings import Settings
+from toolaware.turn import notices, provenance
+from toolaware.turn.effects import Effects, TextGuard
+from toolaware.turn.journal import Journal, Step
+from toolaware.turn.privacy import Privacy
+from toolaware.turn.recorder import Recorder
+
+MAX_VERBATIM_CHARS = 100_000
 
 
 class Reply:
-    _addresses = staticmethod(addresses)
+    """Each piece is checked, kept, and sent as a `text` event."""
 
-    def __init__(self, state: TurnState) -> None:
-        self._state = state
-        self._guard: LinkGuard | None = None
-        self._pieces = [state.journal.reply] if state.journal.reply else []
+    def __init__(
+        self, settings: Settings, journal: Journal, recorder: Recorder, privacy: Privacy, effects: Effects
+    ) -> None:
+        self._settings, self._journal, self._recorder = settings, journal, recorder
+        self._privacy, self._effects = privacy, effects
+        self._guard: TextGuard | None = None
+        self._pieces = [journal.reply] if journal.reply else []
         self._held = ""
         self._gap = bool(self._pieces)
+        self.on_text: Callable[[], None] | None = None  # called once, when a model next writes to the user
 
     def write(self, text: str) -> None:
         """Add text that a model or a tool wrote. Only links that were seen survive."""
-        if self._guard is None:
-            settings = self._state.runtime.settings
-            self._guard = LinkGuard(self.known_links, settings.image_hosts, settings.link_hosts)
+        if self.on_text:
+            tell, self.on_text = self.on_text, None
+            tell()
+        self._guard = self._guard or self._effects.link_guard(self._seen_links)
         self._send(self._guard.feed(valid_text(text)))
 
     def append(self, paragraph: str) -> None:
@@ -37,12 +64,128 @@ class Reply:
             self._send(self._guard.finish())
         self._send("", last=True)
         self._guard, self._gap = None, bool(self._pieces)
-        self._state.journal.reply = "".join(self._pieces)
-        return self._state.journal.reply
+        self._journal.wrote_reply("".join(self._pieces))
+        return self._journal.reply
 
-    def known_links(self) -> set[str]:
-        journal, inputs = self._state.journal, self._state.inputs
-        seen = self._addresses(
+    def degrade(self, code: str, error: BaseException | None = None, notice: str | None = None) -> None:
+        """Have the reply end with a notice, by default the one for `code`. The cause goes to the audit."""
+        notice = notice or notices.FAULTS[code]
+        self._recorder.fault(code, error, notice=notice)
+        self._journal.degrade(code, notice)
+
+    @contextmanager
+    def degrading(self, code: str) -> Iterator[None]:
+        """If the block fails, the turn goes on without it."""
+        try:
+            yield
+        except NEVER_HIDDEN:
+            raise
+        except Exception as error:
+            self.degrade(code, error)
+
+    def fall_back(self, phase: str, error: Exception) -> None:
+        """Degrade the turn because a phase failed, unless the error is one that must be seen."""
+        if isinstance(error, NEVER_HIDDEN):
+            raise error
+        code = code_of(error, otherwise=f"{phase}_failed")
+        self.degrade(code, error, notices.fallback(phase, code))
+
+    def conclude(self, status: Status | None, error: TurnError | None) -> TurnResult:
+        """Have code finish the reply, and build the result. With no `status`, the journal decides it."""
+        journal, correlation_id = self._journal, self._recorder.correlation_id
+        problems = notices.problems(journal)
+        needs = journal.plans[-1].inputs_needed if journal.plans else []
+        status = status or ("needs_input" if needs else "degraded" if problems else "completed")
+        pending = list(map(self._pending, journal.awaiting))
+        self._finish(status, error, pending)
+        reply, usage = self.end_paragraph(), PhaseUsage.total(list(journal.usage.values()))
+        said = journal.inputs.message if journal.stretch == 0 else journal.said
+        messages = [Message("user", said)] if said else []
+        messages.append(Message("assistant", reply, provenance.reply_is_untrusted(journal)))
+        return TurnResult(
+            correlation_id=correlation_id,
+            conversation_id=journal.inputs.conversation_id,
+            status=status,
+            reply=reply,
+            context=journal.context,
+            decision=journal.decision,
+            plan=ToolPlan(
+                plan_steps=[step.plan for step in journal.steps],
+                inputs_needed=needs,
+                replan=bool(journal.plans) and journal.plans[-1].replan,
+            ),
+            trace=ExecutionTrace(
+                correlation_id=correlation_id,
+                steps=[step.outcome(secrets=True) for step in journal.steps],
+                total_elapsed_ms=journal.runner_ms,
+            ),
+            summary=journal.summary,
+            usage=Usage(**dict(usage), phases=journal.usage),
+            error=error or next(iter(problems), None),
+            pending=pending,
+            # A refused message must not reach a model by way of the next turn's history.
+            messages=[] if status == "blocked" else messages,
+            extras=normalise(journal.extras)[0],
+            screens=journal.screens,
+            citations=[
+                *(Citation(**dict(document)) for document in journal.documents if journal.composed),
+                *(citation for step in journal.steps for citation in step.outcome().citations),
+            ],
+        ).filtered_by(self._privacy.secret_filter)
+
+    def not_saved(self, result: TurnResult) -> TurnResult:
+        """`result`, saying that its conversation lacks it."""
+        error = TurnError(code="conversation_not_saved", message=notices.FAULTS["conversation_not_saved"])
+        self._recorder.record("fault", code=error.code)
+        self.append(notices.note([error]))
+        reply, (*said, answer) = self.end_paragraph(), result.messages
+        changes = {
+            "status": "degraded" if result.status == "completed" else result.status,
+            "error": result.error or error,
+            "reply": reply,
+            "messages": [*said, answer.model_copy(update={"content": reply})],
+        }
+        return result.model_copy(update=changes)
+
+    def _finish(self, status: Status, error: TurnError | None, pending: list[PendingStep]) -> None:
+        journal, settings = self._journal, self._settings
+        for step in journal.steps if journal.composed else ():
+            if step.verbatim and step.succeeded:
+                value = step.outcome().result
+                self.end_paragraph()
+                self.write(
+                    cut(value if isinstance(value, str) else notices.json_block(value), MAX_VERBATIM_CHARS)
+                )
+        if error:
+            self.append(error.message)
+        if status == "needs_input":
+            for question in dict.fromkeys(need.question for need in journal.plans[-1].inputs_needed):
+                if question not in self.end_paragraph():
+                    self.write(question)
+        if (
+            written := [s.outcome() for s in journal.steps if s.wrote and s.succeeded]
+        ) and not journal.composed:
+            self.append(notices.tools_line("Already done", written))
+        if problems := notices.problems(journal, only_steps=error is not None):
+            self.append(notices.note(problems))
+        if pending:
+            self.append(notices.approval_request([self._privacy.stripped(step, "args") for step in pending]))
+        if settings.tools_footer and (used := [step.outcome() for step in journal.steps if step.succeeded]):
+            self.append(notices.tools_line("Tools used", used))
+        if (base := settings.trace_url) and status != "blocked":
+            template = base if "{correlation_id}" in base else f"{base.rstrip('/')}/{{correlation_id}}"
+            name = quote(self._recorder.correlation_id, safe="")
+            self.append(f"[Trace]({template.replace('{correlation_id}', name)})")
+
+    def _pending(self, step: Step) -> PendingStep:
+        args, hidden = step.args or {}, self._effects.secret_args(step)
+        return PendingStep(
+            id=step.id, tool_id=step.plan.tool_id, args=args, reason=step.reason, secret_args=hidden
+        )
+
+    def _seen_links(self) -> set[str]:
+        journal, inputs, addresses = self._journal, self._journal.inputs, self._effects.addresses
+        seen = addresses(
             [
                 inputs.message,
                 [_vouched_for(message) for message in inputs.history],
@@ -53,21 +196,23 @@ class Reply:
         results = [(step.outcome(), bool(step.exposure)) for step in journal.steps]
         for result, is_exposed in (*results, *((result, True) for result in inputs.recalled.results)):
             # A tool that echoes its arguments does not vouch for an address that a misled planner put there.
-            echoed = self._addresses(result.args) if is_exposed else set()
-            seen |= self._addresses([result.result, [cited.url for cited in result.citations]]) - echoed
+            echoed = addresses(result.args) if is_exposed else set()
+            seen |= addresses([result.result, [cited.url for cited in result.citations]]) - echoed
         return seen
 
     def _send(self, text: str, last: bool = False) -> None:
         # A known secret is never split between events, so that `event.public()` can remove it.
         text = self._held + text
-        ready = len(text) if last or not self._state.sink else len(text) - self._state.vault.unfinished(text)
+        ready = len(text) - (
+            self._privacy.vault.unfinished(text) if self._recorder.streams and not last else 0
+        )
         text, self._held = text[:ready], text[ready:]
         if text and self._gap:  # a paragraph starts outside any code fence that the last one left open
             fence = _open_fence("".join(self._pieces))
             text, self._gap = f"\n{fence}\n\n{text}" if fence else f"\n\n{text}", False
         if text:
             self._pieces.append(text)
-            self._state.emit("text", delta=text)
+            self._recorder.emit("text", delta=text)
 
 
 def _vouched_for(message: Message) -> str:

@@ -2,63 +2,71 @@
 
 import asyncio
 import time
+from collections.abc import Collection
 from copy import deepcopy
 from typing import Any
 
 from toolaware._support import event_loop
-from toolaware._support.json_values import cut
+from toolaware._support.json_values import cut, normalise
 from toolaware.audit import describe
-from toolaware.dto import ErrorCode, ToolPlan, ToolResult
-from toolaware.errors import LOUD, StoreUnavailable
+from toolaware.config import Config
+from toolaware.dto import Citation, ErrorCode, ToolPlan, ToolResult
+from toolaware.errors import NEVER_HIDDEN
 from toolaware.guards import PermissionGate
+from toolaware.tools.masks import mask
 from toolaware.tools.tool import Tool
-from toolaware.turn import trust
-from toolaware.turn.invoke import Invocation, Outcome
-from toolaware.turn.journal import Step
-from toolaware.turn.outcomes import conclude, finish, for_phases, repeat
-from toolaware.turn.plans import Plans
-from toolaware.turn.references import BadReference, Unfilled, fill, references
-from toolaware.turn.state import TurnState
+from toolaware.turn import provenance
+from toolaware.turn.effects import Effects, Keeper, Outcome, StepRefused
+from toolaware.turn.journal import Journal, Step
+from toolaware.turn.plan import Plans, sources_of
+from toolaware.turn.privacy import Privacy
+from toolaware.turn.recorder import Recorder
 from toolaware.turn.toolbox import Toolbox
 
 DENIED = "This tool does not exist, or may not be used here."
+CONTENT = ("args", "result", "error")  # the fields of a result that can hold a secret
 
 
 class Pause(BaseException):
     """A step waits for approval. It is no `Exception`, so that it passes through any runner."""
 
 
-class _Refused(Exception):
-    def __init__(self, code: ErrorCode, message: str, retry_after: float | None = None) -> None:
-        self.code, self.message, self.retry_after = code, message, retry_after
-
-
 class Steps:
-    def __init__(self, state: TurnState, toolbox: Toolbox, plans: Plans) -> None:
-        self._state, self._toolbox, self._plans = state, toolbox, plans
-        self._journal = state.journal
+    def __init__(
+        self,
+        config: Config,
+        journal: Journal,
+        recorder: Recorder,
+        privacy: Privacy,
+        effects: Effects,
+        keeper: Keeper,
+        toolbox: Toolbox,
+        plans: Plans,
+    ) -> None:
+        self._config, self._journal, self._recorder, self._privacy = config, journal, recorder, privacy
+        self._effects, self._keeper, self._toolbox, self._plans = effects, keeper, toolbox, plans
         self._tasks: dict[str, asyncio.Task[None]] = {}
-        self._slots = asyncio.Semaphore(state.runtime.settings.max_parallel_tools)
+        self._slots = asyncio.Semaphore(config.settings.max_parallel_tools)
         self._open = True
 
     @property
     def _gate(self) -> PermissionGate:
-        assert self._state.runtime.gate, "with no gate, no tool is callable"
-        return self._state.runtime.gate
+        assert self._config.gate, "with no gate, no tool is callable"
+        return self._config.gate
 
     async def accept(self, plan: ToolPlan) -> ToolPlan:
-        plan, held = await self._plans.accept(plan)
+        """Make these the only steps that can run, and return the plan with their ids."""
+        held = await self._plans.accept(plan)
         for step in self._journal.steps:
             if step.id in held:
-                finish(self._state, step, "not_run", held[step.id])
+                self._refuse(step, "not_run", held[step.id])
         self._open = True
-        return plan
+        return self._journal.plans[-1]
 
     async def call(self, step_id: str) -> ToolResult:
-        step = next((step for step in self._journal.steps if step.id == step_id), None)
-        if step is None:
+        if (step := self._journal.step(step_id)) is None:
             name = cut(str(step_id), 100)
-            self._state.verdict("plan", False, step_id=name)
+            self._recorder.verdict("plan", False, step_id=name)
             return ToolResult(
                 step_id=name, tool_id="", error="The plan has no such step.", error_code="denied"
             )
@@ -66,12 +74,13 @@ class Steps:
             self._tasks[step.id] = event_loop.detach(self._run(step))
         if step.id in self._tasks:
             await asyncio.shield(self._tasks[step.id])
-        if step.state != "done" and self.awaiting():
+        if step.state != "done" and self._journal.awaiting:
             raise Pause
-        return for_phases(self._state, step)
+        return self.shown(step)
 
-    def awaiting(self) -> list[Step]:
-        return [step for step in self._journal.steps if step.state == "awaiting"]
+    def shown(self, step: Step) -> ToolResult:
+        """The result as a phase gets it: no secret, and no forged placeholder."""
+        return self._privacy.defanged(step.outcome(), *CONTENT)
 
     async def settle(self, *, cancel: bool = False) -> None:
         """Start no more steps, and wait for those in flight. `cancel` stops all but a write that has begun."""
@@ -86,7 +95,7 @@ class Steps:
         """End every step that has not ended."""
         for step in self._journal.steps:
             if step.state != "done":
-                finish(self._state, step, code, message)
+                self._refuse(step, code, message)
 
     async def look_ahead(self) -> None:
         """At a pause, ask at once about every later step whose arguments are already known."""
@@ -98,11 +107,25 @@ class Steps:
                     await self._vet(step, tool)
                     if not self._repeats_a_write(step):
                         self._needs_approval(step, tool)
-                except _Refused:
-                    step.args = None
+                except StepRefused:
+                    self._journal.fill(step, None)
+
+    def answer(self, approve: Collection[str], said: str | None = None) -> None:
+        """Only a step that the user was shown can be approved, and every other one that was shown is declined."""
+        if awaiting := self._journal.awaiting:
+            approved = [step.id for step in awaiting if step.id in approve]
+            roles = list(self._journal.inputs.user.roles)
+            self._recorder.record("turn_resumed", approved=approved, message=said, roles=roles)
+            for step in self._journal.answer(approved, said):
+                self._refuse(step, "declined", "The user declined it.")
+
+    def recover(self, *, run_again: bool) -> None:
+        """Take over from a process that stopped."""
+        for step in self._journal.recover(run_again=run_again):
+            self._refuse(step, "outcome_unknown", "The process that ran it stopped before it answered.")
 
     async def _run(self, step: Step) -> None:
-        state = self._state
+        """Each guard in its order. A guard that refuses raises."""
         try:
             tool = await self._permitted(step)
             if not await self._wait_for_earlier(step, tool):
@@ -111,31 +134,29 @@ class Steps:
             if self._repeats_a_write(step) or self._needs_approval(step, tool):
                 return
             async with self._slots:
-                await self._admit(step, tool)
+                await self._effects.admit_step(step, tool)
                 await self._invoke(step, tool)
-        except _Refused as refusal:
-            finish(state, step, refusal.code, refusal.message, refusal.retry_after)
+        except StepRefused as refusal:
+            self._refuse(step, refusal.code, refusal.message, refusal.retry_after)
 
     async def _permitted(self, step: Step) -> Tool:
-        state, name, ids = self._state, step.plan.tool_id, _ids(step)
-        if not state.verdict("step_limit", state.runtime.step_limiter.allows(int(step.id[1:])), **ids):
-            raise _Refused("step_limit", f"A turn may take {state.runtime.step_limiter.max_steps} steps.")
-        tool = await self._toolbox.get(name)
-        reason = None if tool else self._toolbox.access.refusal(name) or "no such tool is enabled"
-        state.verdict("permission", tool is not None, reason=reason, **ids)
+        limiter, verdict = self._config.step_limiter, self._recorder.verdict
+        if not verdict("step_limit", limiter.allows(len(self._journal.before(step)) + 1), **step.ids):
+            raise StepRefused("step_limit", f"A turn may take {limiter.max_steps} steps.")
+        tool = await self._toolbox.get(step.plan.tool_id)
+        tool = tool if tool and self._effects.is_enabled(step) else None
+        reason = None if tool else self._toolbox.refusal(step.plan.tool_id)
+        verdict("permission", tool is not None, reason=reason, **step.ids)
         if tool is None:
-            raise _Refused("denied", DENIED)
+            raise StepRefused("denied", DENIED)
         return tool
 
     def _before(self, step: Step) -> list[Step]:
-        return [s for s in self._journal.steps[: int(step.id[1:]) - 1] if s.round == step.round]
-
-    def _sources(self, step: Step) -> set[str]:
-        return {reference.source for reference in references(step.plan.args, self._plans.sources())}
+        return [other for other in self._journal.before(step) if other.round == step.round]
 
     async def _wait_for_earlier(self, step: Step, tool: Tool) -> bool:
         """A write waits for all steps before it; a read, for writes and its sources. False if one has paused."""
-        sources, tools = self._sources(step), await self._toolbox.open()
+        sources, tools = sources_of(self._journal, step), await self._toolbox.open()
         earlier = [
             other
             for other in self._before(step)
@@ -147,125 +168,121 @@ class Steps:
             await asyncio.sleep(0)  # a runner that starts all steps at once may name them in any order
             if tasks := [self._tasks[other.id] for other in earlier if other.id in self._tasks]:
                 await asyncio.wait(tasks)
-            if self.awaiting() and any(other.state != "done" for other in earlier):
+            if self._journal.awaiting and any(other.state != "done" for other in earlier):
                 return False
         if not tool.read_only:
             if failed := next((other for other in earlier if not other.succeeded), None):
-                raise _Refused("dependency_failed", f"Step {failed.id} before it did not succeed.")
-            if any(other.outcome().error_code == "outcome_unknown" for other in self._journal.steps):
-                raise _Refused("dependency_failed", "The outcome of an earlier write is unknown.")
+                raise StepRefused("dependency_failed", f"Step {failed.id} before it did not succeed.")
+            if any(other.error_code == "outcome_unknown" for other in self._journal.steps):
+                raise StepRefused("dependency_failed", "The outcome of an earlier write is unknown.")
         return True
 
     async def _vet(self, step: Step, tool: Tool) -> None:
         """Fill in the arguments, and judge exactly those. Approved ones are judged again, never filled again."""
-        state, ids = self._state, _ids(step)
-        step.args = step.args if step.approved and step.args is not None else self._fill(step, tool)
-        problems = self._problems(step, tool)
-        if not state.verdict("arguments", not problems, problems=problems, **ids):
-            raise _Refused("invalid_args", "; ".join(problems))
+        effects, verdict = self._effects, self._recorder.verdict
+        if not step.approved or step.args is None:
+            self._journal.fill(step, effects.fill(step, tool))
+        problems = effects.step_problems(step, tool)
+        if not verdict("arguments", not problems, problems=problems, **step.ids):
+            raise StepRefused("invalid_args", "; ".join(problems))
         try:
-            async with asyncio.timeout(max(state.work_deadline - time.monotonic(), 1.0)):
-                passed = await self._check(step, tool)
-            crash = None
-        except LOUD:
+            async with asyncio.timeout(max(effects.timer.for_work(), 1.0)):
+                passed, crash = await effects.check(step, tool), None
+        except NEVER_HIDDEN:
             raise
         except Exception as error:
             passed, crash = False, describe(error)
-        if not state.verdict("check", passed, error=crash, **ids):
-            raise _Refused("denied", DENIED)
-
-    def _problems(self, step: Step, tool: Tool) -> list[str]:
-        return [cut(problem.message, 300) for problem in self._toolbox.problems(tool, step.args or {})]
-
-    async def _check(self, step: Step, tool: Tool) -> bool:
-        inputs = self._state.inputs
-        return await self._gate.passes_check(inputs.user, inputs.agent, tool, deepcopy(step.args or {}))
-
-    def _fill(self, step: Step, tool: Tool) -> dict[str, Any]:
-        results = {f"prev.{result.step_id}": result for result in self._state.inputs.recalled.results}
-        results |= {other.id: other.outcome() for other in self._journal.steps[: int(step.id[1:]) - 1]}
-        try:
-            found = list(references(step.plan.args, self._plans.sources()))
-            for reference in found:
-                if reference.source not in results:
-                    raise BadReference(f"{reference} must refer to an earlier step")
-                if not results[reference.source].success:
-                    raise Unfilled(f"There is nothing at {reference}: that step did not succeed.")
-            args = fill(step.plan.args, {name: result.result for name, result in results.items()})
-        except Unfilled as error:
-            raise _Refused("dependency_failed", str(error)) from None
-        except BadReference as error:
-            raise _Refused("invalid_args", str(error)) from None
-        return tool.tidy(deepcopy(args)) if found else args
+        if not verdict("check", passed, error=crash, **step.ids):
+            raise StepRefused("denied", DENIED)
 
     def _repeats_a_write(self, step: Step) -> bool:
         """A later round that plans the same write again gets the first one's outcome, or its refusal."""
         for other in self._journal.steps:
             same = other.plan.tool_id == step.plan.tool_id and other.args == step.args
-            if (
-                same
-                and other.round < step.round
-                and (other.wrote or other.outcome().error_code == "declined")
-            ):
-                self._state.verdict("repeated_write", False, first=other.id, **_ids(step))
-                repeat(self._state, step, other)
+            if same and other.round < step.round and (other.wrote or other.error_code == "declined"):
+                self._recorder.verdict("repeated_write", False, first=other.id, **step.ids)
+                update = {"step_id": step.id, "attempts": 0, "elapsed_ms": 0.0}
+                result, stripped = (other.outcome(secrets=s).model_copy(update=update) for s in (True, False))
+                self._journal.finish(step, result, stripped, other.taint)
+                self._recorder.step_finished(step)
                 return True
         return False
 
+    def _referenced(self, step: Step) -> set[str]:
+        return provenance.referenced(self._journal, sources_of(self._journal, step))
+
     def _needs_approval(self, step: Step, tool: Tool) -> bool:
-        reason = trust.reason_to_pause(
-            self._gate, tool, step, trust.referenced(self._journal, self._sources(step))
-        )
+        reason = provenance.reason_to_pause(self._gate, tool, step, self._referenced(step))
         verdict = "allow" if reason is None else "approved" if step.approved else "pause"
-        self._state.record("guard", guard="approval", verdict=verdict, reason=reason, **_ids(step))
+        self._recorder.record("guard", guard="approval", verdict=verdict, reason=reason, **step.ids)
         if verdict == "pause":
-            step.state, step.reason = "awaiting", reason or ""
+            self._journal.pause(step, reason or "")
         return verdict == "pause"
 
-    async def _admit(self, step: Step, tool: Tool) -> None:
-        state = self._state
-        if time.monotonic() >= state.work_deadline:
-            raise _Refused("timeout", "The turn ran out of time before this step.")
-        wait = await state.runtime.rate_limiter.admit(state.inputs.user, state.inputs.agent, tool.name)
-        if not state.verdict("rate_limit", wait is None, retry_after=wait, **_ids(step)):
-            raise _Refused("rate_limited", f"Too many calls. Try again in {wait:.0f} s.", wait)
-
     async def _invoke(self, step: Step, tool: Tool) -> None:
-        state, ids, args = self._state, _ids(step), step.args or {}
-        step.state, step.idempotent = "running", tool.idempotent
-        state.record("tool_started", args=args, read_only=tool.read_only, **ids)
+        journal, recorder, args = self._journal, self._recorder, step.args or {}
+        journal.start(step, idempotent=tool.idempotent, verbatim=tool.verbatim)
+        recorder.record("tool_started", args=args, read_only=tool.read_only, **step.ids)
         if not tool.read_only:
             await self._claim(step)
-        state.emit("tool_started", args=deepcopy(args), **ids)
+        recorder.emit("tool_started", args=deepcopy(args), **step.ids)
         started = time.monotonic()
-        with state.span("tool", tool.name, step_id=step.id, input=args) as facts:
-            outcome = await self._outcome(step, tool)
+        with recorder.span("tool", tool.name, step_id=step.id, input=args) as facts:
+            tool, outcome = await self._effects.call(step, tool)
             elapsed_ms = (time.monotonic() - started) * 1000
-            if outcome.from_tool:
-                in_references = trust.referenced(self._journal, self._sources(step))
-                step.taint = trust.taint_of_output(self._gate, tool, step, in_references)
-            await conclude(state, step, tool, outcome, elapsed_ms)
+            results = await self._privacy.scrub(
+                lambda: self._results(step, tool, outcome, elapsed_ms), outcome.size
+            )
+            taint = provenance.taint_of_output(self._gate, tool, step, self._referenced(step))
+            journal.finish(step, *results, taint if outcome.from_tool else [])
+            recorder.step_finished(step, outcome.size, outcome.detail)
             facts.update(error_code=outcome.code, output=step.outcome().result)
-        await state.checkpoint()
-
-    async def _outcome(self, step: Step, tool: Tool) -> Outcome:
-        return await Invocation(self._state, tool, step.id, step.args or {}).run()
+        await self._keeper.checkpoint()
 
     async def _claim(self, step: Step) -> None:
         """Put the intent on disk. From here on, cancelling the turn does not stop this step's task."""
-        state = self._state
-        earlier, step.wrote = step.wrote, True  # an idempotent write may have been tried before a crash
+        earlier = step.wrote  # an idempotent write may have been tried before a crash
+        self._journal.claim(step)
         try:
-            await state.flush_audit()
-            claims = (*state.lease.record.claims, f"{step.id}:{step.plan.tool_id}")
-            await state.checkpoint(required=True, claims=claims)
-        except StoreUnavailable:
-            step.wrote = earlier
-            raise _Refused("store_unavailable", "It could not be recorded, so it did not run.") from None
-        if state.stopping or state.lease.record.cancel_requested:
-            step.wrote = earlier
-            raise _Refused("cancelled", "The turn was cancelled.")
+            await self._keeper.claim(step)
+        except StepRefused:
+            self._journal.claim(step, earlier)
+            raise
 
+    def _results(
+        self, step: Step, tool: Tool, outcome: Outcome, elapsed_ms: float
+    ) -> tuple[ToolResult, ToolResult]:
+        """What a tool gave, masked by role: for the host, and less its secrets."""
+        value = mask(outcome.value, tool.masks, self._journal.inputs.user.roles)
+        result = ToolResult(
+            **step.ids,
+            args=step.args or {},
+            success=outcome.code is None,
+            result=value,
+            error=outcome.error,
+            error_code=outcome.code,
+            retry_after=outcome.retry_after,
+            attempts=outcome.attempts,
+            elapsed_ms=elapsed_ms,
+            display=tool.display,
+            citations=self._citations(step, tool, value) if tool.citations and outcome.code is None else [],
+        )
+        return result, self._privacy.stripped(result, *CONTENT)
 
-def _ids(step: Step) -> dict[str, str]:
-    return {"step_id": step.id, "tool_id": step.plan.tool_id}
+    def _citations(self, step: Step, tool: Tool, value: Any) -> list[Citation]:
+        try:
+            declared = tool.citations(deepcopy(value)) if callable(tool.citations) else tool.citations
+            fields = [{"title": c} if isinstance(c, str) else c for c in normalise(list(declared))[0]]
+            return [Citation(**{**c, "step_id": step.id}) for c in self._privacy.vault.strip_secrets(fields)]
+        except Exception as error:  # the tool itself worked
+            self._recorder.fault("citations_failed", error, step_id=step.id)
+            return []
+
+    def _refuse(self, step: Step, code: ErrorCode, message: str, retry_after: float | None = None) -> None:
+        """End a step whose tool gave no answer, or was never called."""
+        if step.wrote:  # whatever stops it now, the attempt before a crash may have taken effect
+            code = "outcome_unknown"
+        update = {"error": message, "error_code": code, "retry_after": retry_after}
+        result = step.outcome().model_copy(update=update)
+        self._journal.finish(step, result, self._privacy.stripped(result, *CONTENT), [])
+        self._recorder.step_finished(step)

@@ -3,136 +3,156 @@
 import asyncio
 import zlib
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from toolaware._support.json_values import as_json, cut
-from toolaware.errors import LOUD, ConfigError
+from toolaware.config import Config
+from toolaware.errors import ConfigError
 from toolaware.guards.permission_gate import Access, Permission
 from toolaware.llm.port import ToolSpec
-from toolaware.tools.schema import Problem
 from toolaware.tools.shape import shape
 from toolaware.tools.tool import Tool
-from toolaware.turn.state import TurnState
+from toolaware.turn.caches import Caches
+from toolaware.turn.effects import Effects
+from toolaware.turn.journal import Inputs
+from toolaware.turn.privacy import Privacy
+from toolaware.turn.recorder import Recorder
+from toolaware.turn.reply import Reply
 
 MAX_DESCRIPTION_CHARS = 1_500
 MAX_OFFERED_CHARS = 80_000
-LISTING_SHARE = 1 / 3  # of a turn's working time, so that a source that hangs costs only its own tools
 
 NO_GATE = "Tools were registered but nothing may call them. Pass permissions=PermissionGate(allow=[...])."
 
 
+class _Described(NamedTuple):
+    spec: ToolSpec
+    audited: dict[str, Any]
+    traits: str
+    size: int
+
+
 class Toolbox:
-    def __init__(self, state: TurnState) -> None:
-        self._state = state
+    def __init__(
+        self,
+        config: Config,
+        caches: Caches,
+        inputs: Inputs,
+        recorder: Recorder,
+        privacy: Privacy,
+        effects: Effects,
+        reply: Reply,
+    ) -> None:
+        self._config, self._caches, self._inputs = config, caches, inputs
+        self._recorder, self._privacy, self._effects, self._reply = recorder, privacy, effects, reply
         self._tools: Mapping[str, Tool] | None = None
-        self._described: set[str] = set()
-        self.access = Access()
+        self._audited: set[str] = set()
+        self._access = Access()
 
     async def open(self) -> Mapping[str, Tool]:
         """The callable tools by name. Grants and sources are asked once, at the first call."""
         if self._tools is None:
             self._tools = await self._load()
-            self._state.vault.spare(self._tools)
+            self._privacy.vault.spare(self._tools)
         return self._tools
 
     async def _load(self) -> Mapping[str, Tool]:
-        state, runtime = self._state, self._state.runtime
-        gate, user, agent = runtime.gate, state.inputs.user, state.inputs.agent
-        if runtime.registry.is_empty or not runtime.settings.enabled:
+        config, inputs = self._config, self._inputs
+        if config.registry.is_empty or not config.settings.enabled:
             return {}
-        if gate is None:
+        if config.gate is None:
             raise ConfigError(NO_GATE)
         grants: tuple[str, ...] = ()
-        seconds = state.work_deadline - state.started
-        try:
-            async with asyncio.timeout(seconds):
-                await runtime.registry.refresh(seconds * LISTING_SHARE)
-                grants = await gate.grants_for(user, agent, state.deps)
-        except LOUD:
-            raise
-        except Exception as error:
-            state.fault("tools_unavailable", "Some of your tools could not be looked up.", error)
-        self.access = gate.access(user, agent, grants, runtime.settings.enabled_tools)
-        everything = runtime.registry.snapshot()
-        known = runtime.visible_tools.get(self.access)
+        with self._reply.degrading("tools_unavailable"):
+            async with asyncio.timeout(self._effects.timer.for_work()):
+                grants = await self._effects.grants()
+        self._access = access = config.gate.access(
+            inputs.user, inputs.agent, grants, config.settings.enabled_tools
+        )
+        everything, cache = config.registry.snapshot(), self._caches.visible_tools
+        known = cache.get(access)
         if known is None or known[0] is not everything:
-            visible = {name: everything[name] for name in self.access.among(everything)}
-            known = runtime.visible_tools.put(self.access, (everything, visible))
+            known = cache.put(
+                access, (everything, {name: everything[name] for name in access.among(everything)})
+            )
+        visible: Mapping[str, Tool] = known[1]
         # Grants that were read through `deps` cannot be asked for again in a replay.
-        given: dict[str, Any] = {} if state.deps is None else {"grants": list(grants)}
-        state.record("tools_callable", count=len(known[1]), registered=len(everything), **given)
-        return known[1]  # type: ignore[no-any-return]
+        given: dict[str, Any] = {"grants": list(grants)} if self._effects.has_deps else {}
+        self._recorder.record("tools_callable", count=len(visible), registered=len(everything), **given)
+        return visible
 
     async def get(self, name: str) -> Tool | None:
         """`None` for a tool that is unknown, not permitted, or was disabled since the turn began."""
         tool = (await self.open()).get(name)
-        if tool and name not in self._described:  # planned, but never offered to a model
-            self._described.add(name)
-            _, record, traits, _ = self._entry(tool)
-            self._state.record("tools_described", tools=[record], traits=[traits])
-        return tool if tool and name in self._state.runtime.registry else None
+        if tool and name not in self._audited:  # planned, but never offered to a model
+            self._audited.add(name)
+            described = self._describe(tool)
+            self._recorder.record("tools_described", tools=[described.audited], traits=[described.traits])
+        return tool if tool and name in self._config.registry else None
 
-    def problems(self, tool: Tool, args: dict[str, Any]) -> list[Problem]:
-        return tool.problems(args)
+    def refusal(self, name: str) -> str:
+        """Why `get` gives nothing."""
+        return self._access.refusal(name) or "no such tool is enabled"
 
     async def permission(self, name: str) -> Permission:
-        state, tool = self._state, await self.get(name)
-        if tool and state.runtime.gate:
-            return Permission(True, self.access.grant(name), state.runtime.gate.confirms(name))
-        if not state.runtime.settings.enabled:
+        config = self._config
+        if await self.get(name) and config.gate:
+            return Permission(True, self._access.grant(name), config.gate.confirms(name))
+        if not config.settings.enabled:
             return Permission(False, "tools are off, by the setting `enabled`")
-        refusal = self.access.refusal(name) if name in state.runtime.registry else None
-        return Permission(False, refusal or "no such tool is enabled")
+        return Permission(False, self.refusal(name) if name in config.registry else "no such tool is enabled")
 
     async def search(self, query: str, k: int) -> list[Tool]:
         tools = await self.open()
-        return await self._state.runtime.registry.search(query, k, among=tools) if tools else []
+        return await self._effects.search(query, k, tools) if tools else []
 
     async def offer(self, tools: Sequence[Tool]) -> list[ToolSpec]:
         """How a model is shown these tools: only the callable ones, and no more than fit the byte limit."""
         callable_tools = await self.open()
-        specs, records, all_traits, size = [], [], [], 0
+        offered: list[_Described] = []
+        room = MAX_OFFERED_CHARS
         for tool in tools:
-            if tool.name in callable_tools:
-                spec, record, traits, weight = self._entry(tool)
-                if size + weight <= MAX_OFFERED_CHARS:
-                    specs.append(spec)
-                    records.append(record)
-                    all_traits.append(traits)
-                    self._described.add(tool.name)
-                    size += weight
-        self._state.record(
-            "tools_offered", tools=records, traits=all_traits, left_out=len(tools) - len(specs)
+            if tool.name in callable_tools and (described := self._describe(tool)).size <= room:
+                offered.append(described)
+                self._audited.add(tool.name)
+                room -= described.size
+        self._recorder.record(
+            "tools_offered",
+            tools=[each.audited for each in offered],
+            traits=[each.traits for each in offered],
+            left_out=len(tools) - len(offered),
         )
-        return specs
+        return [each.spec for each in offered]
 
-    def _entry(self, tool: Tool) -> tuple[ToolSpec, dict[str, Any], str, int]:
-        """The tool for a model, for the audit, its traits, and its size."""
-        runtime = self._state.runtime
-        if entry := runtime.tool_specs.get(tool):
-            return entry  # type: ignore[no-any-return]
-        description = cut(tool.description, MAX_DESCRIPTION_CHARS)
-        if returns := shape(tool.output_schema):
-            description = f"{description} Returns: {returns}".lstrip()
-        # As text, a schema is redacted in one pass and not key by key.
-        parameters = as_json(tool.parameters)
-        record = {"name": tool.name, "description": description, "parameters": parameters}
-        spec = ToolSpec(tool.name, description, tool.parameters, tool.read_only)
-        weight = len(description) + len(parameters)
-        runtime.tool_specs.put(tool, entry := (spec, record, self._traits(tool), weight))
-        return entry
+    def _describe(self, tool: Tool) -> _Described:
+        described: _Described | None = self._caches.tool_specs.get(tool)
+        if described is None:
+            description = cut(tool.description, MAX_DESCRIPTION_CHARS)
+            if returns := shape(tool.output_schema):
+                description = f"{description} Returns: {returns}".lstrip()
+            parameters = as_json(
+                tool.parameters
+            )  # as text, a schema is redacted in one pass and not key by key
+            described = _Described(
+                ToolSpec(tool.name, description, tool.parameters, tool.read_only),
+                {"name": tool.name, "description": description, "parameters": parameters},
+                self._traits(tool),
+                len(description) + len(parameters),
+            )
+            self._caches.tool_specs.put(tool, described)
+        return described
 
     def _traits(self, tool: Tool) -> str:
         """What the guards go by, in words of our own that need no redaction. An origin may name a host."""
-        runtime = self._state.runtime
+        gate = self._config.gate
         traits = {
             "read_only": tool.read_only,
             "open_world": tool.open_world,
             "verbatim": tool.verbatim,
             "masks": tool.masks,
-            "confirm": runtime.gate and runtime.gate.confirms(tool.name),
-            "trust": runtime.gate and runtime.gate.trusts(tool.name),
-            "listed": any(tool.name in listing.names for listing in runtime.registry._listings()),
+            "confirm": gate and gate.confirms(tool.name),
+            "trust": gate and gate.trusts(tool.name),
+            "listed": self._config.registry.source_of(tool.name) is not None,
             f"origin:{zlib.crc32(ascii(tool.origin).encode()):x}": tool.origin,
         }
         return " ".join(name for name, holds in traits.items() if holds)

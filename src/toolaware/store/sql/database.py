@@ -131,6 +131,17 @@ class Database:
             threads.shutdown()
         self._engine.dispose()
 
+    def before_fork(self) -> None:
+        self._threads_lock.acquire()
+        self._close(self._take_threads())
+
+    def after_fork_in_parent(self) -> None:
+        self._threads_lock.release()
+
+    def after_fork_in_child(self) -> None:
+        self._engine.dispose(close=False)
+        self._start_afresh()
+
 
 def _start(threads: ThreadPoolExecutor | None, work: Callable[..., T], *args: Any) -> asyncio.Future[T]:
     loop = asyncio.get_running_loop()
@@ -152,19 +163,17 @@ def _before_fork() -> None:
     """SQLite loses data if a file is open across a fork: the child counts on locks that it does not hold."""
     _forking.held = sorted((db for db in _databases if db.is_sqlite and not db.in_memory), key=id)
     for database in _forking.held:
-        database._threads_lock.acquire()
-        database._close(database._take_threads())
+        database.before_fork()
 
 
 def _in_parent() -> None:
     while _forking.held:
-        _forking.held.pop()._threads_lock.release()
+        _forking.held.pop().after_fork_in_parent()
 
 
 def _in_child() -> None:
     for database in _databases:
-        database._engine.dispose(close=False)
-        database._start_afresh()
+        database.after_fork_in_child()
 
 
 if hasattr(os, "register_at_fork"):

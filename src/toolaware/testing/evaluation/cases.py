@@ -11,9 +11,9 @@ from pydantic import ConfigDict, ValidationError
 from toolaware.dto import Message
 from toolaware.dto.base import DTO
 from toolaware.errors import ConfigError
+from toolaware.inputs import Refusal, read_message
 from toolaware.tools.registry import ToolRegistry
 from toolaware.tools.tool import Tool
-from toolaware.turn.inputs import Refusal, read_message
 
 
 class Call(DTO):

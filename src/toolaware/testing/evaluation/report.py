@@ -64,15 +64,15 @@ class Evaluation:
 
     @property
     def accuracy(self) -> dict[str, Estimate]:
-        return {measure: _wilson(marks) for measure, marks in self._marks().items()}
+        return {measure: _wilson(marks) for measure, marks in self.marks().items()}
 
-    def _marks(self) -> dict[str, list[bool]]:
+    def marks(self) -> dict[str, list[bool]]:
         return {m: marks for m in MEASURES if (marks := [r.right[m] for r in self.rows if m in r.right])}
 
-    def _cells(self) -> dict[str, str]:
+    def cells(self) -> dict[str, str]:
         cells = {
             measure: "{} of {}, {:.0%} ({:.0%} to {:.0%})".format(sum(marks), len(marks), *_wilson(marks))
-            for measure, marks in self._marks().items()
+            for measure, marks in self.marks().items()
         }
         for name in ("input_tokens", "output_tokens", "seconds"):
             mean = sum(getattr(row, name) for row in self.rows) / len(self.rows)
@@ -80,7 +80,7 @@ class Evaluation:
         return {**cells, "errors": str(sum(bool(row.error) for row in self.rows))}
 
     def __str__(self) -> str:
-        return "\n".join(f"{name:15}{cell}" for name, cell in self._cells().items())
+        return "\n".join(f"{name:15}{cell}" for name, cell in self.cells().items())
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class Comparison:
     difference: dict[str, Estimate]
 
     def __str__(self) -> str:
-        before, after = self.before._cells(), self.after._cells()
+        before, after = self.before.cells(), self.after.cells()
         change = {name: "{:+.0%} ({:+.0%} to {:+.0%})".format(*e) for name, e in self.difference.items()}
         lines = [("", "before", "after", "difference")]
         lines += [(name, before[name], after[name], change.get(name, "")) for name in before]
@@ -136,4 +136,4 @@ def compare(
     if not first.rows:
         raise ConfigError("These runs share no case. Evaluate both on the same file.")
     second = Evaluation([later[row.case] for row in first.rows])
-    return Comparison(first, second, {m: _newcombe(a, second._marks()[m]) for m, a in first._marks().items()})
+    return Comparison(first, second, {m: _newcombe(a, second.marks()[m]) for m, a in first.marks().items()})

@@ -14,13 +14,12 @@ from typing import Any
 from toolaware.dto import Agent
 from toolaware.errors import ConfigError, ModelError
 from toolaware.guards import PermissionGate
-from toolaware.phases.supervisor import Supervisor
+from toolaware.models import label
 from toolaware.pipeline import ToolAwarePipeline
-from toolaware.service.opening import Opening
+from toolaware.service.request import Request
+from toolaware.service.turns import TurnService
 from toolaware.testing.evaluation.cases import Call, Case, read_cases
 from toolaware.testing.evaluation.report import Evaluation, Row, read_rows
-from toolaware.turn.models import label
-from toolaware.turn.turn import Turn
 
 # These are the model's answer. Any other error is an outage, and its case is run again on resuming.
 _FINAL = (None, "bad_output", "output_cut", "context_length", "model_refused")
@@ -46,12 +45,15 @@ async def evaluate(
 
 
 def _setup(pipeline: ToolAwarePipeline) -> dict[str, Any]:
-    runtime, planning = pipeline._runtime, ("broker", "router", "selector")
-    phases = [getattr(pipeline._phases, name) for name in planning]
-    models = [*map(runtime.models.for_phase, planning), *(getattr(phase, "_llm", None) for phase in phases)]
+    turns, planning = pipeline.turn_service(), ("broker", "router", "selector")
+    phases = [getattr(turns.phases, name) for name in planning]
+    models = [
+        *map(turns.config.models.for_phase, planning),
+        *(getattr(phase, "llm", None) for phase in phases),
+    ]
     return {
         "model": [llm if llm is None or isinstance(llm, str) else label(llm) for llm in models],
-        "prompts": {name: text for name, (text, _) in runtime.prompts._sources.items()},
+        "prompts": {name: text for name, (text, _) in turns.config.prompts.sources.items()},
         "settings": pipeline.settings.model_dump(mode="json", exclude={"api_key", "timeout"}),
         "phases": [type(phase).__qualname__ for phase in phases],
         "tools": [(tool.name, tool.description, tool.parameters) for tool in pipeline.registry],
@@ -59,18 +61,15 @@ def _setup(pipeline: ToolAwarePipeline) -> dict[str, Any]:
 
 
 async def _plan(pipeline: ToolAwarePipeline, case: Case) -> Row:
-    runtime = (
-        pipeline._runtime if case.tools is None else replace(pipeline._runtime, registry=case.registry())
-    )
+    turns = pipeline.turn_service()
+    if case.tools is not None:
+        turns = TurnService(replace(turns.config, registry=case.registry()), turns.phases, turns.engine)
     *history, message = case.messages
     agent = Agent("case", instructions=history.pop(0).content) if case.messages[0].role == "system" else None
-    state = Opening(runtime, {}, message.content, {"history": history, "agent": agent}).state()
-    phases, journal, routed = Supervisor(pipeline._phases, Turn(state)), state.journal, False
+    execution = turns.new(Request(turns.config, message.content, {"history": history, "agent": agent}))
+    journal, routed = execution.journal, False
     try:
-        context = await phases.assemble()
-        decision = await phases.decide(context)
-        if routed := decision.needs_tools:
-            await phases.select_tools(context, decision, 0)
+        routed = await execution.flow.plan()
         harmless = ("no_tool", "output_cut" if journal.replied else None)
         error = next((fault.code for fault in journal.faults if fault.code not in harmless), None)
     except ModelError as failure:

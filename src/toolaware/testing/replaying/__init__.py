@@ -1,1 +1,1 @@
-"""Replay: `script` reads a recording, `cast` and `turn` answer from it, and `run` and `report` compare."""
+"""Replay: `script` reads a recording, `setup` and `effects` answer from it, and `run` and `report` compare."""

@@ -98,6 +98,7 @@ def outcome(events: Sequence[AuditEvent]) -> Facts:
     """What a turn decided, did and said. Times, costs and a model's reasons are no part of that."""
     facts: Facts = {}
     problems: dict[str, str] = {}
+    places: dict[str, int] = {}  # of each step in the turn
     round_ = pauses = 0
 
     def add(phase: str, what: str, value: Any, *within: int) -> None:
@@ -114,11 +115,12 @@ def outcome(events: Sequence[AuditEvent]) -> Facts:
         elif kind == "validation":
             problems[phase] = "; ".join(data["problems"])
         elif kind == "not_recorded" and data:
-            add(phase, f"result of step {data['step_id']}", "not recorded", 1, int(data["step_id"][1:]))
+            add(phase, f"result of step {data['step_id']}", "not recorded", 1, places.get(data["step_id"], 0))
         elif kind == "not_recorded":
             why = problems.get(phase)
             add(phase, "model reply", f"not recorded, to mend {why}" if why else "not recorded", 0)
         elif kind == "phase_finished" and phase == "selector" and (plan := data.get("output")):
+            places |= {step["id"]: place for place, step in enumerate(plan["plan_steps"], len(places))}
             steps = [{step["tool_id"]: step["args"]} for step in plan["plan_steps"]]
             for what, value in {
                 "plan": steps,
@@ -133,7 +135,7 @@ def outcome(events: Sequence[AuditEvent]) -> Facts:
                     value = [link for link in value if not is_redacted(link)]
                 add(phase, name, None if value in ("", []) else value)
         elif kind == "tool_finished":
-            name, place = data["step_id"], (1, int(data["step_id"][1:]))
+            name, place = data["step_id"], (1, places.get(data["step_id"], 0))
             call = {"outcome": data["error_code"] or "success", data["tool_id"] + "(…)": data["args"]}
             add("runner", f"step {name}", call, *place)
             add("runner", f"output of step {name}", data["result"], *place)

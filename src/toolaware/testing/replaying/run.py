@@ -4,25 +4,26 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+from toolaware.config import Config
 from toolaware.dto import AuditEvent, TurnResult
 from toolaware.errors import NotReplayable
+from toolaware.inputs import Refusal
 from toolaware.llm.port import LLM
-from toolaware.phases.supervisor import Phases
 from toolaware.pipeline import ToolAwarePipeline
-from toolaware.service import driving, resuming
-from toolaware.service.stretch import Stretch
-from toolaware.store import TurnRecord
+from toolaware.service import waiting
 from toolaware.testing.recording import Recording
 from toolaware.testing.replaying import report
-from toolaware.testing.replaying.cast import cast
+from toolaware.testing.replaying.effects import KeepsNothing, RecordedEffects, Replaying
 from toolaware.testing.replaying.report import Replay
 from toolaware.testing.replaying.script import Script, reading
-from toolaware.testing.replaying.turn import ReplayedTurn, Stage, State
-from toolaware.turn.inputs import Refusal
+from toolaware.testing.replaying.setup import set_up
+from toolaware.turn.caches import Caches
+from toolaware.turn.flow import Ending, Flow
 from toolaware.turn.journal import Journal
-from toolaware.turn.runtime import Runtime
-
-_EARLY_FAULTS = ("store_unavailable", "deps_failed", "tools_unavailable")
+from toolaware.turn.phases import Phases
+from toolaware.turn.privacy import Privacy
+from toolaware.turn.recorder import Recorder
+from toolaware.turn.turn import Parts
 
 
 async def replay(
@@ -42,76 +43,66 @@ async def replay(
     script = Script(turn)
     with reading():
         recorded = report.outcome(script.events), report.prompts(script.events)
-    stage, runtime, phases = cast(script, pipeline, llm, prompts)
+    replaying, config, phases = set_up(script, pipeline, llm, prompts)
+    privacy = Privacy(config.redactor, {"foreign": script.placeholders}, redacted=True)
     try:
-        state, result = await driving.result(_run(stage, runtime, phases))
+        result, events = await waiting.result(_run(replaying, config, phases, privacy))
     finally:
-        await runtime.models.aclose()
-    if stage.lacking:
-        raise NotReplayable(stage.lacking)
-    events = await runtime.store.read_audit(state.correlation_id)
+        await config.models.aclose()
+    if replaying.lacking:
+        raise NotReplayable(replaying.lacking)
 
     def compare(old: report.Facts, new: report.Facts, known: str = "") -> list[report.Difference]:
         # The recording may have been made under laxer rules of redaction.
-        old = {key: (place, state.vault.redact(value)) for key, (place, value) in old.items()}
+        old = {key: (place, privacy.vault.redact(value)) for key, (place, value) in old.items()}
         return list(report.differences(old, new, known))
 
     changes = compare(recorded[1], report.prompts(events))
     return Replay(
         differences=compare(recorded[0], report.outcome(events), "".join(script.placeholders)),
         prompt_changes=[change for change in changes if change.recorded and change.replayed],
-        notes=list(dict.fromkeys(stage.notes)),
+        notes=list(dict.fromkeys(replaying.notes)),
         result=result,
     )
 
 
-async def _run(stage: Stage, runtime: Runtime, phases: Phases) -> tuple[State, TurnResult]:
-    """One stretch after another, for as long as the user answered the very question that the replay asks."""
-    script = stage.script
-    journal = Journal(
-        inputs=script.inputs,
-        documents=script.documents[0],
-        vault={"foreign": script.placeholders},
-    )
-    record = TurnRecord(script.events[0].correlation_id, script.inputs.user.id, "")
+async def _run(
+    replaying: Replaying, config: Config, phases: Phases, privacy: Privacy
+) -> tuple[TurnResult, list[AuditEvent]]:
+    """The turn, resumed for as long as the user answered the very question that the replay asks."""
+    script, redact = replaying.script, privacy.vault.redact
+    memoryless = any(fault["code"] == "store_unavailable" for fault in script.all("fault"))
+    journal = Journal(inputs=script.inputs, documents=script.documents[0], memoryless=memoryless)
+    recorder = Recorder(config, script.events[0].correlation_id, journal, privacy, logs=False)
     answers = list(zip(script.all("turn_paused"), script.all("turn_resumed"), strict=False))
     answer = None
     while True:
-        state = _state(stage, runtime, journal, record)
-        stretch = Stretch(state, phases)
-        stretch._turn = ReplayedTurn(state)
+        effects = RecordedEffects(replaying, config, journal, recorder, privacy)
+        parts = Parts(config, Caches(), journal, recorder, privacy, effects, KeepsNothing(script))
+        flow = Flow(phases, parts, _refusal(replaying))
         if answer:
-            resuming._decide(state, answer["approved"], answer["message"])
-
-        async def prepare(state: State = state) -> None:
-            for fault in script.all("fault", stretch=state.journal.stretch):
-                if fault["code"] in _EARLY_FAULTS:
-                    state.fault(fault["code"], fault["notice"])
-
-        if answer and not script.all("tools_callable", stretch=journal.stretch):  # the user moved on
-            result = await stretch.end("degraded", None)
+            parts.steps.answer(answer["approved"], answer["message"])
         else:
-            result = await stretch.run(prepare)
-        asked = [[step.id, step.tool_id, step.args] for step in result.pending]
+            flow.begin(script.start["fingerprint"])
+        moved_on = answer and not script.all("tools_callable", stretch=journal.stretch)
+        ending = Ending("degraded") if moved_on else await flow.run()
+        result = await flow.end(ending)
+        if ending.raised:
+            raise ending.raised
         pause, answer = answers.pop(0) if answers else ({"pending": []}, None)
-        if not answer or not state.same(
-            asked, [[s["id"], s["tool_id"], s["args"]] for s in pause["pending"]]
+        asked = [[step.id, step.tool_id, step.args] for step in result.pending]
+        if not answer or redact(asked) != redact(
+            [[s["id"], s["tool_id"], s["args"]] for s in pause["pending"]]
         ):
-            return state, result
-        journal.vault, journal.audit_seq = state.vault.state(), state.recorder.seq
-        journal.inputs.user = replace(journal.inputs.user, roles=answer["roles"])
-        record = state.lease.record
+            return result, await recorder.take()
+        inputs = journal.inputs
+        journal.reopen(replace(inputs.user, roles=answer["roles"]), inputs.agent, inputs.model)
 
 
-def _state(stage: Stage, runtime: Runtime, journal: Journal, record: TurnRecord) -> State:
-    script, state = stage.script, State(runtime, journal, record)
-    state.stage = stage
-    if state.masking:  # here the placeholders in results and history are the turn's own
-        state.vault.defang = lambda value: value  # type: ignore[method-assign]
-    if script.documents[1:] or any(fault["code"] == "documents_failed" for fault in script.all("fault")):
-        state.retriever = lambda *_: script.documents[1]  # it fails again if it did
-    judged_again = ("inactive_agent", "unknown_agent") if stage.knows_agent else ("inactive_agent",)
+def _refusal(replaying: Replaying) -> Refusal | None:
+    """The recorded refusal, if it came from the request itself and so from no guard that is asked again."""
+    script = replaying.script
+    judged_again = ("inactive_agent", "unknown_agent") if replaying.knows_agent else ("inactive_agent",)
     refused = script.end["status"] == "blocked" and script.end["error_code"] not in judged_again
-    if refused and not any(guard["verdict"] in ("block", "refuse") for guard in script.all("guard")):
-        state.refusal = Refusal(**script.end["failure"])
-    return state
+    by_a_guard = any(guard["verdict"] in ("block", "refuse") for guard in script.all("guard"))
+    return Refusal(**script.end["failure"]) if refused and not by_a_guard else None

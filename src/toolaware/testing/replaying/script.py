@@ -12,12 +12,12 @@ from typing import Any
 from toolaware._support.json_values import as_json
 from toolaware.dto import Agent, AuditEvent, ToolResult, User
 from toolaware.errors import ConfigError, ModelError, NotReplayable
+from toolaware.inputs import read_documents
 from toolaware.llm.port import LLMReply, ToolCall
 from toolaware.redaction.scanner import DETECTOR_FAILED
 from toolaware.redaction.spans import PLACEHOLDER
 from toolaware.testing.recording import Recording
 from toolaware.tools.tool import Tool
-from toolaware.turn.inputs import read_documents
 from toolaware.turn.journal import Inputs, Recalled
 
 _STRING_OR_BARE = re.compile(rf'"(?:[^"\\]|\\.)*+"|(?P<bare>-?{PLACEHOLDER.pattern}(?:\.\d+)?)')

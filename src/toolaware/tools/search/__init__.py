@@ -8,7 +8,7 @@ from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from toolaware._support.logs import log
-from toolaware.errors import LOUD, ConfigError, needs_extra
+from toolaware.errors import NEVER_HIDDEN, ConfigError, needs_extra
 from toolaware.tools.search.minilm import MiniLM
 from toolaware.tools.search.words import Fields, WordIndex
 from toolaware.tools.tool import Tool
@@ -58,7 +58,7 @@ class ToolSearch:
             ranked = (
                 table.rank(vector, scores) if small else await asyncio.to_thread(table.rank, vector, scores)
             )
-        except LOUD:
+        except NEVER_HIDDEN:
             raise
         except Exception as error:
             log(logging.WARNING, "embedder_failed", error=type(error).__name__, fallback="words")

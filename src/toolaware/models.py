@@ -12,6 +12,7 @@ from toolaware.settings import Settings
 
 PHASES = ("broker", "router", "selector", "summarizer", "composer")
 MAX_LENT = 1000
+CHARS_PER_TOKEN = 4  # to judge a prompt before it is sent
 
 NO_MODEL = (
     'No model is set. Pass llm="provider:model" (or "local") to ToolAwarePipeline, or set TOOL_AWARE_MODEL.'

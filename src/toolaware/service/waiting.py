@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from toolaware._support import event_loop, threads
 from toolaware.dto import Event, TurnResult
-from toolaware.turn.state import Sink
+from toolaware.turn.recorder import Sink
 
 T = TypeVar("T")
 
@@ -38,9 +38,8 @@ async def events(start: Callable[[Sink], Coroutine[Any, Any, TurnResult]]) -> As
         await _stop(task)
     turn = task.result()
     if turn.reply and not spoke:  # it was refused outright, or ran before
-        event = Event(type="text", correlation_id=turn.correlation_id, delta=turn.reply)
-        event._secrets = turn._secrets
-        yield event
+        text = Event(type="text", correlation_id=turn.correlation_id, delta=turn.reply)
+        yield text.filtered_by(turn.secret_filter())
     yield Event(type="done", correlation_id=turn.correlation_id, result=turn)
 
 

@@ -1,76 +1,71 @@
-"""Judging a plan, and taking it into the turn."""
+"""A plan: prepared and judged once, taken into the turn, and its references filled in."""
 
 import re
 import textwrap
 from collections.abc import Iterator
+from copy import deepcopy
 from typing import Any
 
 from toolaware._support.json_values import cut, normalise
 from toolaware.dto import InputNeeded, PlanStep, ToolPlan
 from toolaware.tools.schema import Problem
 from toolaware.tools.tool import Tool
-from toolaware.turn import trust
-from toolaware.turn.journal import Step
-from toolaware.turn.references import BadReference, compile_path, references
-from toolaware.turn.state import TurnState
+from toolaware.turn import provenance
+from toolaware.turn.effects import Effects, StepRefused
+from toolaware.turn.journal import Journal, Step
+from toolaware.turn.references import BadReference, Unfilled, compile_path, fill, references
 from toolaware.turn.toolbox import Toolbox
 
 MAX_PLANNED_STEPS = 200
 
 
 class Plans:
-    def __init__(self, state: TurnState, toolbox: Toolbox) -> None:
-        self._state, self._toolbox = state, toolbox
+    def __init__(self, journal: Journal, effects: Effects, toolbox: Toolbox) -> None:
+        self._journal, self._effects, self._toolbox = journal, effects, toolbox
+        self._reviewed: ToolPlan | None = None
 
-    async def prepare(self, plan: ToolPlan) -> ToolPlan:
-        """A copy with this turn's step ids, tidy arguments, and what the last turn already knew."""
-        state = self._state
-        open_steps = [] if state.journal.plans else list(state.inputs.recalled.open_steps)
-        steps = []
-        for number, step in enumerate(plan.plan_steps[:MAX_PLANNED_STEPS], len(state.journal.steps) + 1):
-            args = normalise(step.args)[0]
-            if tool := await self._toolbox.get(step.tool_id):
-                args = tool.tidy(args)
-            if earlier := next((s for s in open_steps if s.tool_id == step.tool_id), None):
-                open_steps.remove(earlier)
-                args = _carry_over(earlier.args, args, state.inputs.message)
-            steps.append(PlanStep(id=f"s{number}", tool_id=cut(step.tool_id, 300), args=args, why=step.why))
-        return plan.model_copy(update={"plan_steps": steps})
-
-    async def problems(self, plan: ToolPlan) -> list[str]:
-        """What a model could mend in a prepared plan. It is not asked to find a value that nobody gave."""
+    async def review(self, plan: ToolPlan) -> tuple[ToolPlan, list[str]]:
+        """A model's plan as it would run, and what the model could mend. A value that nobody gave is not that."""
+        self._reviewed = plan = await self._prepare(plan)
         found = []
         for step in plan.plan_steps:
             tool = await self._toolbox.get(step.tool_id)
             faults = self._faults(step, tool, plan) if tool else [Problem("there is no such tool")]
             found += [f"{step.id} ({step.tool_id}): {cut(f.message, 300)}" for f in faults if not f.missing]
-        return found
+        return plan.model_copy(deep=True), list(dict.fromkeys(found))
+
+    async def _prepare(self, plan: ToolPlan) -> ToolPlan:
+        """A copy with this turn's step ids, tidy arguments, and what the last turn already knew."""
+        journal = self._journal
+        open_steps = [] if journal.plans else list(journal.inputs.recalled.open_steps)
+        steps = []
+        for number, step in enumerate(plan.plan_steps[:MAX_PLANNED_STEPS], len(journal.steps) + 1):
+            args = normalise(step.args)[0]
+            if tool := await self._toolbox.get(step.tool_id):
+                args = tool.tidy(args)
+            if earlier := next((s for s in open_steps if s.tool_id == step.tool_id), None):
+                open_steps.remove(earlier)
+                args = _carry_over(earlier.args, args, journal.inputs.message)
+            steps.append(PlanStep(id=f"s{number}", tool_id=cut(step.tool_id, 300), args=args, why=step.why))
+        return plan.model_copy(update={"plan_steps": steps})
 
     def _faults(self, step: PlanStep, tool: Tool, plan: ToolPlan) -> Iterator[Problem]:
-        sources = self.sources(plan)
-        for reference in references(step.args, sources):
-            if not reference.source.startswith("prev.") and int(reference.source[1:]) >= int(step.id[1:]):
+        ids = [each.id for each in plan.plan_steps]
+        known = sources(self._journal) | set(ids)
+        for reference in references(step.args, known):
+            if reference.source in ids[ids.index(step.id) :]:
                 yield Problem(f"{reference} must refer to an earlier step")
             try:
                 compile_path(reference)
             except BadReference as error:
                 yield Problem(str(error))
         # A value that holds a reference is judged when it has been filled in.
-        problems = self._toolbox.problems(tool, step.args)
-        yield from (p for p in problems if not any(references(p.value, sources)))
+        yield from (p for p in self._effects.plan_problems(step, tool) if not any(references(p.value, known)))
 
-    def sources(self, plan: ToolPlan | None = None) -> set[str]:
-        """What a reference can name."""
-        journal = self._state.journal
-        return {
-            *(step.id for step in (*journal.steps, *(plan.plan_steps if plan else ()))),
-            *(f"prev.{result.step_id}" for result in journal.inputs.recalled.results),
-        }
-
-    async def accept(self, plan: ToolPlan) -> tuple[ToolPlan, dict[str, str]]:
-        """Make these the only steps that can run. Also returns, by step id, why some must wait for the user."""
-        journal = self._state.journal
-        plan = await self.prepare(plan)
+    async def accept(self, plan: ToolPlan) -> dict[str, str]:
+        """Begin a round with this plan. Returns, by step id, why some steps must wait for the user."""
+        reviewed, self._reviewed = self._reviewed, None
+        plan = reviewed if reviewed and plan == reviewed else await self._prepare(plan)
         tools = {step.id: await self._toolbox.get(step.tool_id) for step in plan.plan_steps}
         needs = [n for n in plan.inputs_needed if not n.tool_id or await self._toolbox.get(n.tool_id)]
         incomplete = set()
@@ -96,14 +91,39 @@ class Plans:
             elif tool and (not tool.read_only or any(references(step.args, held))):
                 held[step.id] = "It waits until the user has answered."
         asking = [_with_question(need, await self._toolbox.get(need.tool_id)) for need in needs]
-        plan = plan.model_copy(update={"inputs_needed": asking})
-        exposure = trust.exposure(journal)
-        journal.steps += [
-            Step(plan=step.model_copy(deep=True), round=len(journal.plans), exposure=exposure)
-            for step in plan.plan_steps
-        ]
-        journal.plans.append(plan)
-        return plan, held
+        self._journal.accept(
+            plan.model_copy(update={"inputs_needed": asking}), provenance.exposure(self._journal)
+        )
+        return held
+
+
+def sources(journal: Journal) -> set[str]:
+    """What a reference can name."""
+    return {*(s.id for s in journal.steps), *(f"prev.{r.step_id}" for r in journal.inputs.recalled.results)}
+
+
+def sources_of(journal: Journal, step: Step) -> set[str]:
+    """What this step's references name."""
+    return {reference.source for reference in references(step.plan.args, sources(journal))}
+
+
+def filled_args(journal: Journal, step: Step, tool: Tool) -> dict[str, Any]:
+    """The step's arguments with each reference replaced. Raises `StepRefused`."""
+    results = {f"prev.{result.step_id}": result for result in journal.inputs.recalled.results}
+    results |= {other.id: other.outcome() for other in journal.before(step)}
+    try:
+        found = list(references(step.plan.args, sources(journal)))
+        for reference in found:
+            if reference.source not in results:
+                raise BadReference(f"{reference} must refer to an earlier step")
+            if not results[reference.source].success:
+                raise Unfilled(f"There is nothing at {reference}: that step did not succeed.")
+        args = fill(step.plan.args, {name: result.result for name, result in results.items()})
+    except Unfilled as error:
+        raise StepRefused("dependency_failed", str(error)) from None
+    except BadReference as error:
+        raise StepRefused("invalid_args", str(error)) from None
+    return tool.tidy(deepcopy(args)) if found else args
 
 
 def _with_question(need: InputNeeded, tool: Tool | None) -> InputNeeded:

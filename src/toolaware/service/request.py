@@ -1,24 +1,24 @@
-"""From a caller's arguments to a turn that is ready to run."""
+"""A caller's arguments, read into what a new turn starts from."""
 
+import hashlib
 import uuid
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, TypedDict
 from zoneinfo import ZoneInfo
 
-from toolaware import conversations
+from toolaware import inputs as read
 from toolaware._support.json_values import cut, normalise
+from toolaware.config import Config
 from toolaware.dto import Agent, Document, StoredMessage, User
 from toolaware.errors import StoreUnavailable
+from toolaware.inputs import Refusal
 from toolaware.llm.port import LLM
+from toolaware.service import conversations
 from toolaware.service.history import read_history
-from toolaware.service.recall import fingerprint
+from toolaware.service.storage import Storage
 from toolaware.store import TurnRecord
-from toolaware.turn import inputs as read
-from toolaware.turn.inputs import Refusal
 from toolaware.turn.journal import Inputs, Journal
-from toolaware.turn.runtime import Runtime
-from toolaware.turn.state import Sink, TurnState
 
 
 class TurnOptions(TypedDict, total=False):
@@ -35,18 +35,15 @@ class TurnOptions(TypedDict, total=False):
     documents: Iterable[Document] | Callable[..., Any] | None
 
 
-class Opening:
+class Request:
     """Raises `Refusal` only for ids that cannot be stored. Any other refusal is audited, as a turn of its own."""
 
-    def __init__(
-        self, runtime: Runtime, agents: Mapping[str, Agent], message: str, options: TurnOptions
-    ) -> None:
+    def __init__(self, config: Config, message: str, options: TurnOptions) -> None:
         if unknown := options.keys() - TurnOptions.__optional_keys__:
             raise TypeError(
                 f"Unexpected keywords {sorted(unknown)}. Use {sorted(TurnOptions.__optional_keys__)}."
             )
-        self._runtime, self._options = runtime, options
-        self.deps = options.get("deps")
+        agents, models = config.agents, config.models
         user, given = read.as_user(options.get("user")), options.get("agent")
         agent = given if isinstance(given, Agent) else agents.get(str(given)) or read.as_agent(given)
         given_id, conversation_id = (
@@ -60,59 +57,52 @@ class Opening:
         )
         self.named_by_caller = given_id is not None
         self.refusal: Refusal | None = None
-        self._memoryless = False
+        self.memoryless = False
         try:
             text, history = read.read_message(message), read_history(options.get("history"))
             if agents and agent and not isinstance(given, Agent) and agent.id not in agents:
                 raise Refusal("unknown_agent", "There is no such assistant.")
         except Refusal as refusal:
             text, history, self.refusal = normalise(cut(message, 10_000))[0], [], refusal
-        chosen = options.get("llm")
-        self.chosen = None if chosen is None else runtime.models.name_of(chosen)
-        self.inputs = Inputs(
+        chosen, documents = options.get("llm"), options.get("documents")
+        self.deps, self.model = options.get("deps"), None if chosen is None else models.name_of(chosen)
+        self.retriever = documents if callable(documents) else None
+        self._documents = None if callable(documents) else documents
+        self.inputs = self._given = Inputs(
             message=text,
             user=user,
-            now=runtime.clock().astimezone(ZoneInfo(user.timezone or "UTC")),
+            now=config.clock().astimezone(ZoneInfo(user.timezone or "UTC")),
             agent=agent and replace(agent, llm=None, prefs=normalise(agent.prefs)[0]),
-            model=self.chosen
-            or (runtime.models.name_of(agent.llm) if agent and agent.llm is not None else None),
+            model=self.model or (models.name_of(agent.llm) if agent and agent.llm is not None else None),
             history=history,
             metadata=read.read_metadata(options.get("metadata")),
             conversation_id=conversation_id,
         )
-        correlation_id = given_id or str(uuid.uuid4())
-        self.record = TurnRecord(
-            correlation_id, user.id, fingerprint(correlation_id, text), conversation_id=conversation_id
-        )
-        self._given_history = history
+        name = given_id or str(uuid.uuid4())
+        self.record = TurnRecord(name, user.id, _fingerprint(name, text), conversation_id=conversation_id)
 
-    async def recall(self) -> StoredMessage | None:
-        """Read the stored conversation, if there is one, and return its last message."""
+    async def load_conversation(self, storage: Storage) -> StoredMessage | None:
+        """Add the stored conversation to the inputs, if there is one, and return its last message."""
         if self.inputs.conversation_id is None or self.refusal:
             return None
-        self.inputs.history = self._given_history
         try:
-            stored = await conversations.recall(self._runtime, self.inputs, self.chosen)
+            self.inputs, last = await conversations.load(storage, self._given, self.model)
+            return last
         except Refusal as refusal:
             self.refusal = refusal
         except StoreUnavailable:
-            self._memoryless = True
-        else:
-            return stored[-1] if stored else None
+            self.inputs, self.memoryless = self._given, True
         return None
 
-    def state(self, sink: Sink | None = None) -> TurnState:
-        documents = self._options.get("documents")
-        journal = Journal(
-            inputs=self.inputs, documents=[] if callable(documents) else read.read_documents(documents)
+    def journal(self) -> Journal:
+        return Journal(
+            inputs=self.inputs, documents=read.read_documents(self._documents), memoryless=self.memoryless
         )
-        state = TurnState(self._runtime, journal, self.record, self.deps, sink)
-        state.retriever = documents if callable(documents) else None
-        state.refusal = self.refusal
-        if self._memoryless:
-            journal.memoryless = True
-            state.fault("store_unavailable", "I could not read our earlier messages.")
-        return state
+
+
+def _fingerprint(correlation_id: str, message: str) -> str:
+    """Tells a retry from another message, and is too short to confirm a guess at what the audit redacted."""
+    return f"{len(message):x}x{hashlib.sha256((correlation_id + message).encode()).hexdigest()[:5]}"
 
 
 def _text(value: Any) -> Any:

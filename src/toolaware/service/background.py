@@ -7,63 +7,68 @@ from dataclasses import replace
 from typing import Any, cast
 
 from toolaware._support import threads
+from toolaware._support.event_loop import uninterrupted
 from toolaware._support.logs import log
 from toolaware.audit import describe
 from toolaware.dto import Status, TurnError, TurnResult, User
 from toolaware.errors import ConfigError, EngineUnavailable, StoreUnavailable
-from toolaware.service import admission, recall
+from toolaware.inputs import Refusal
+from toolaware.phases import LLMComposer
+from toolaware.service import results
+from toolaware.service.execution import Execution
 from toolaware.service.feed import read_feed
-from toolaware.service.stretch import CANCELLED, Stretch, recover_steps, uninterrupted
-from toolaware.service.turns import LIVE, Turns
+from toolaware.service.lease import LeaseLost
+from toolaware.service.turns import LIVE, TurnService
 from toolaware.store import TurnRecord
 from toolaware.turn import notices
-from toolaware.turn.inputs import Refusal
-from toolaware.turn.lease import LeaseLost
-from toolaware.turn.models import NO_MODEL
-from toolaware.turn.state import Sink, TurnState, open_journal
+from toolaware.turn.flow import CANCELLED, Ending
+from toolaware.turn.recorder import Sink
 
 FIRST_POLL_SECONDS, LAST_POLL_SECONDS = 0.01, 0.1
 MAX_RECOVERIES = 10  # a turn that has lost more workers than this is probably what kills them
 NO_WORKER = TurnError(code="no_worker", message="This request is waiting for a worker that can run it.")
 
 
-async def submit(turns: Turns, state: TurnState) -> TurnResult:
+async def submit(turns: TurnService, execution: Execution) -> TurnResult:
     """Admit a new turn, so that a refusal costs no worker, and hand it over."""
-    state.lease.record = replace(state.lease.record, submitted=True)
-    _check_portable(turns, state)
-    if turns.phases.composer_needs_a_model and not (
-        state.chosen_model or state.runtime.models.for_phase("composer")
-    ):
-        raise ConfigError(NO_MODEL)
-    state.sealed_journal()  # with no key, fail before anything is counted
-    admission.record_start(state)
+    journal, composer = execution.journal, turns.phases.composer
+    _check_portable(turns, execution)
+    if isinstance(composer, LLMComposer) and composer.llm is None:
+        execution.parts.effects.model("composer", None)  # with no model, fail here and not on a worker
+    execution.sealed_journal()  # with no key, fail before anything is counted
+    execution.flow.begin(execution.lease.record.fingerprint)
     try:
-        await admission.admit(state)
-    except Refusal as refusal:
-        await state.lease.commit(journal=state.sealed_journal())
-        return await uninterrupted(Stretch(state, turns.phases).end("blocked", refusal.error))
-    await hand_over(turns, state)
-    if (conversation_id := state.inputs.conversation_id) and not state.journal.memoryless:
+        try:
+            await execution.flow.admit()
+        except Refusal as refusal:
+            await execution.save(audit=False)
+            return await uninterrupted(execution.end(Ending("blocked", refusal.error)))
+        await hand_over(turns, execution)
+    except LeaseLost:
+        raise
+    except StoreUnavailable as error:
+        raise EngineUnavailable(f"The turn could not be stored. {error}") from None
+    if (conversation_id := journal.inputs.conversation_id) and not journal.memoryless:
         with suppress(StoreUnavailable):
-            async with turns.runtime.storage(state.correlation_id) as store:
-                await store.update_conversation(conversation_id, {"last_turn": state.correlation_id})
-    return recall.pending(state.lease.record)
+            async with turns.storage.use(execution.correlation_id) as store:
+                await store.update_conversation(conversation_id, {"last_turn": execution.correlation_id})
+    return results.pending(execution.lease.record)
 
 
-def _check_portable(turns: Turns, state: TurnState) -> None:
-    if turns.engine.durable and state.retriever:
+def _check_portable(turns: TurnService, execution: Execution) -> None:
+    if turns.engine.durable and execution.retriever:
         raise ConfigError("A function cannot be sent to a worker. Pass documents= as a list to submit().")
-    if turns.engine.durable and state.deps is not None and turns.deps_factory is None:
+    if turns.engine.durable and execution.deps is not None and turns.config.deps_factory is None:
         raise ConfigError(
             "deps cannot be sent to a worker. Give the pipeline deps_factory=, to make them there."
         )
 
 
-async def hand_over(turns: Turns, state: TurnState) -> None:
+async def hand_over(turns: TurnService, execution: Execution) -> None:
     """Queue a new or paused turn. If the engine does not take it, its record is put back as it was."""
-    _check_portable(turns, state)
-    runtime, lease, before = turns.runtime, state.lease, state.lease.record
-    correlation_id, deps, retriever = state.correlation_id, state.deps, state.retriever
+    _check_portable(turns, execution)
+    lease, before = execution.lease, execution.lease.record
+    correlation_id, deps, retriever = execution.correlation_id, execution.deps, execution.retriever
 
     async def advance_here() -> None:
         threads.inline_jobs.set(None)
@@ -71,45 +76,40 @@ async def hand_over(turns: Turns, state: TurnState) -> None:
 
     async def queue() -> None:
         # The audit must hold these only if the turn starts, and then even if this process dies first.
-        take = state.recorder.take()
-        events = state.journal.unaudited = await state.scrub(lambda: take(state.vault.redact), state.bulk)
-        await lease.release(state="queued", submitted=True, journal=state.sealed_journal(), result=None)
+        await execution.save(audit=False, state="queued", submitted=True, result=None)
         try:
-            await turns.engine.start(correlation_id, state.journal.stretch, advance_here)
+            await turns.engine.start(correlation_id, execution.journal.stretch, advance_here)
         except (EngineUnavailable, ConfigError):
             # Taking the record back proves that no worker has it. If that fails, the turn stays submitted.
             with suppress(StoreUnavailable):
                 await lease.take_back(before)
                 raise
-        if events:
-            await runtime.audit_log.write(events, [])
+        await execution.write_saved_audit()
 
     await uninterrupted(queue())
 
 
 async def advance(
-    turns: Turns, correlation_id: str, deps: Any = None, retriever: Any = None
+    turns: TurnService, correlation_id: str, deps: Any = None, retriever: Any = None
 ) -> Status | None:
     """Run a submitted turn until it pauses or ends; `None` if there is none. If this raises, call it again."""
-    runtime = turns.runtime
     try:
         while True:
-            async with runtime.storage(correlation_id) as store:
+            async with turns.storage.use(correlation_id) as store:
                 record = await store.load_turn(correlation_id)
             if record is None or record.state not in LIVE:
                 return cast(Status | None, record and record.status)
             if record.state == "running" and not turns.is_unheld(record):  # its owner may yet be alive
-                await asyncio.sleep(min(1.0, runtime.settings.lease / 10))
+                await asyncio.sleep(min(1.0, turns.config.settings.lease / 10))
                 continue
-            state = await turns.reopen(record, deps=deps)
-            state.retriever = retriever
+            execution = await turns.reopen(record, deps=deps, retriever=retriever)
             with suppress(LeaseLost):
-                result = await _take_up(turns, state)
+                result = await _take_up(turns, execution)
                 break
-        if state.lease.record.state in LIVE and result.status != "pending":
+        if execution.lease.record.state in LIVE and result.status != "pending":
             raise StoreUnavailable(f"The end of turn {correlation_id} could not be stored.")
     except Exception as error:
-        cause = runtime.redact(describe(error))
+        cause = turns.config.redact(describe(error))
         log(logging.ERROR, "background_turn_failed", correlation_id=correlation_id, error=cause)
         raise
     if result.status == "pending" and turns.engine.durable:
@@ -117,69 +117,73 @@ async def advance(
     return result.status
 
 
-async def _take_up(turns: Turns, state: TurnState) -> TurnResult:
-    record, durable = state.lease.record, turns.engine.durable
+async def _take_up(turns: TurnService, execution: Execution) -> TurnResult:
+    record, durable = execution.lease.record, turns.engine.durable
     orphaned = record.state == "running"
-    state.journal.recoveries += orphaned
-    if state.journal.recoveries > MAX_RECOVERIES or (durable and turns.is_abandoned(record)):
-        return await _give_up(turns, state)
-    # Nothing is recorded before this commit, or the journal would count events that the audit may never get.
-    await state.lease.commit(journal=state.sealed_journal() if orphaned else record.journal)
     if orphaned:
-        state.record("turn_recovered")
-    recover_steps(state, run_again=True)
-    return await turns.run(state, hand_back=durable)
+        execution.journal.lose_worker()
+    if execution.journal.recoveries > MAX_RECOVERIES or (durable and turns.is_abandoned(record)):
+        return await _give_up(turns, execution)
+    if orphaned:
+        execution.parts.recorder.record("turn_recovered")
+    execution.parts.steps.recover(run_again=True)
+    await execution.save()
+    return await turns.run(execution, hand_back=durable)
 
 
-async def _give_up(turns: Turns, state: TurnState) -> TurnResult:
-    never_taken = state.lease.record.state == "queued" and turns.engine.durable
+async def _give_up(turns: TurnService, execution: Execution) -> TurnResult:
+    never_taken = execution.lease.record.state == "queued" and turns.engine.durable
     error = TurnError(code="no_worker", message="Sorry, no worker could run this request in time.")
-    return await turns.close(state, "failed", error if never_taken else notices.failure("interrupted"))
+    return await turns.close(
+        execution, Ending("failed", error if never_taken else notices.failure("interrupted"))
+    )
 
 
-async def poll(turns: Turns, correlation_id: str, user: User) -> TurnResult:
+async def poll(turns: TurnService, correlation_id: str, user: User) -> TurnResult:
     """A turn's result, or `pending`. Looking is also what ends a turn that nobody will finish."""
     record = await turns.own(correlation_id, user)
     if record.state not in LIVE:
-        return await recall.result_of(turns.runtime, record)
+        return await turns.result_of(record)
     if turns.is_abandoned(record):
         with suppress(LeaseLost):
             return await _give_up(turns, await turns.reopen(record))
     elif turns.is_unheld(record):
         await _remind_engine(turns, record)
-        return recall.pending(record, NO_WORKER)
-    return recall.pending(record)
+        return results.pending(record, NO_WORKER)
+    return results.pending(record)
 
 
-async def start_again(turns: Turns, record: TurnRecord) -> None:
+async def start_again(turns: TurnService, record: TurnRecord) -> None:
     """Its submitter may have died before it told the engine, or the engine may have lost it."""
     if record.submitted and turns.engine.durable:
-        correlation_id, stretch = record.correlation_id, open_journal(turns.runtime, record).stretch
+        correlation_id, stretch = record.correlation_id, turns.storage.open_journal(record).stretch
         await turns.engine.start(correlation_id, stretch, lambda: advance(turns, correlation_id))
 
 
-async def _remind_engine(turns: Turns, record: TurnRecord) -> None:
+async def _remind_engine(turns: TurnService, record: TurnRecord) -> None:
     """`start_again`, no more than once a lease however often the turn is polled."""
-    runtime, correlation_id = turns.runtime, record.correlation_id
-    if runtime.time() >= (turns.reminded.get(correlation_id) or 0.0):
-        turns.reminded.put(correlation_id, runtime.time() + runtime.settings.lease)
+    correlation_id = record.correlation_id
+    if turns.config.time() >= (turns.reminded.get(correlation_id) or 0.0):
+        turns.reminded.put(correlation_id, turns.config.time() + turns.config.settings.lease)
         try:
             await start_again(turns, record)
         except EngineUnavailable as error:
             log(logging.WARNING, "engine_unavailable", correlation_id=correlation_id, error=str(error))
 
 
-async def wait(turns: Turns, correlation_id: str, user: User, sink: Sink | None, seen: int = 0) -> TurnRecord:
+async def wait(
+    turns: TurnService, correlation_id: str, user: User, sink: Sink | None, seen: int = 0
+) -> TurnRecord:
     """The record of a turn that runs elsewhere, once it pauses, ends or is abandoned. Passes on its feed."""
-    runtime, pause = turns.runtime, FIRST_POLL_SECONDS
+    pause = FIRST_POLL_SECONDS
     while True:
         record = await turns.own(correlation_id, user)  # before the feed, so that an end finds all of it
         if sink and record.submitted:
-            async with runtime.storage(correlation_id) as store:
+            async with turns.storage.use(correlation_id) as store:
                 items = await store.read_feed(correlation_id, seen)
             seen += len(items)
             for item in items:
-                for event in read_feed(runtime, correlation_id, item):
+                for event in read_feed(turns.storage, correlation_id, item):
                     sink(event)
         if record.state not in LIVE or turns.is_abandoned(record):
             return record
@@ -190,28 +194,29 @@ async def wait(turns: Turns, correlation_id: str, user: User, sink: Sink | None,
 
 
 async def follow(
-    turns: Turns, correlation_id: str, user: User, sink: Sink | None, seen: int = 0
+    turns: TurnService, correlation_id: str, user: User, sink: Sink | None, seen: int = 0
 ) -> TurnResult:
     """The result of a turn that runs elsewhere, once there is one."""
     while (record := await wait(turns, correlation_id, user, sink, seen)).state in LIVE:
         if (result := await poll(turns, correlation_id, user)).status != "pending":
             return result
         sink = None  # somebody else is ending it
-    return await recall.result_of(turns.runtime, record)
+    return await turns.result_of(record)
 
 
-async def cancel(turns: Turns, correlation_id: str, user: User) -> TurnResult:
+async def cancel(turns: TurnService, correlation_id: str, user: User) -> TurnResult:
     """End a turn that nobody is running. Otherwise ask its owner to, and wait."""
     while (record := await turns.own(correlation_id, user)).state != "ended":
         if record.state != "running" or turns.is_unheld(record):
             with suppress(LeaseLost):
-                state = await turns.reopen(record)
-                state.journal.stretch += record.state == "paused"  # its notice is a message of its own
-                return await turns.close(state, "cancelled", CANCELLED)
+                execution = await turns.reopen(record)
+                if record.state == "paused":
+                    execution.journal.answer((), None)  # its notice is a message of its own
+                return await turns.close(execution, CANCELLED)
         elif here := turns.running.get(correlation_id):
             here.lease.request_cancel()
         elif not record.cancel_requested:
-            async with turns.runtime.storage(correlation_id) as store:
+            async with turns.storage.use(correlation_id) as store:
                 await store.save_turn(replace(record, version=record.version + 1, cancel_requested=True))
         await asyncio.sleep(LAST_POLL_SECONDS / 4)
-    return await recall.result_of(turns.runtime, record)
+    return await turns.result_of(record)

@@ -5,10 +5,10 @@ from typing import NamedTuple, TypedDict, Unpack
 
 from toolaware.dto import AuditEvent, TurnSummary, UsageRow, User
 from toolaware.errors import ConfigError, UnknownTurn
+from toolaware.inputs import as_user, is_id
+from toolaware.service.storage import Storage
 from toolaware.store import TurnFilter
 from toolaware.store.ports import UsageKey
-from toolaware.turn.inputs import as_user, is_id
-from toolaware.turn.runtime import Runtime
 
 MAX_PAGE = 1000
 MAX_COMMENT_CHARS = 5_000
@@ -38,12 +38,12 @@ class Page(NamedTuple):
 class Records:
     """`pipeline.records`. With `viewer=`, only that user's own turns exist, unless they have an auditor role."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+    def __init__(self, storage: Storage) -> None:
+        self._storage, self._config = storage, storage.config
 
     async def events(self, correlation_id: str, *, viewer: Viewer = None) -> list[AuditEvent]:
-        await self._runtime.audit_log.flush()
-        async with self._runtime.storage(correlation_id) as store:
+        await self._storage.audit_log.flush()
+        async with self._storage.use(correlation_id) as store:
             events = await store.read_audit(correlation_id) if is_id(correlation_id) else []
         only = self._confined_to(viewer)
         return [event for event in events if only in (None, event.user_id)]
@@ -57,7 +57,7 @@ class Records:
         before = _position(cursor) if cursor else None
         if (where := self._where(filters, viewer)) is None:
             return Page([], None)
-        async with self._runtime.storage() as store:
+        async with self._storage.use() as store:
             turns = await store.find_turns(where, limit + 1, before)
         if len(turns) <= limit:
             return Page(turns, None)
@@ -72,7 +72,7 @@ class Records:
             raise ValueError(f"by is {by!r}. Pass 'user', 'tool' or 'model'.")
         if (where := self._where(filters, viewer)) is None:
             return []
-        async with self._runtime.storage(seconds=None) as store:
+        async with self._storage.use(bounded=False) as store:
             return await store.total_usage(where, by)
 
     async def rate(self, correlation_id: str, rating: int, *, user: Viewer, comment: str = "") -> None:
@@ -81,33 +81,32 @@ class Records:
             raise ValueError(
                 f"A rating is a whole number from -1 to 5, with {MAX_COMMENT_CHARS:,} characters at most."
             )
-        runtime, events = self._runtime, await self.events(correlation_id)
-        async with runtime.storage(correlation_id) as store:
+        events = await self.events(correlation_id)
+        async with self._storage.use(correlation_id) as store:
             summary = await store.get_summary(correlation_id) if events else None
         if summary is None or summary.user_id != as_user(user).id:
             raise UnknownTurn(f"There is no finished turn {correlation_id!r} for this user.")
-        data = runtime.redact({"rating": rating, "comment": comment})
+        data = self._config.redact({"rating": rating, "comment": comment})
         fields = {
             "seq": events[-1].seq + 1,
-            "at": runtime.clock(),
+            "at": self._config.clock(),
             "kind": "rating",
             "phase": None,
             "data": data,
         }
-        async with runtime.storage(correlation_id) as store:
+        async with self._storage.use(correlation_id) as store:
             await store.append_audit(
                 [events[-1].model_copy(update=fields)], [summary.model_copy(update={"rating": rating})]
             )
 
     async def prune(self, older_than: timedelta) -> int:
         """Delete the audit of turns that began longer ago, and paused turns that have expired. Count the former."""
-        runtime = self._runtime
-        async with runtime.storage(seconds=None) as store:
-            await store.delete_turns(expired_by=runtime.time())
-            return await store.prune_audit(TurnFilter(until=runtime.clock() - older_than))
+        async with self._storage.use(bounded=False) as store:
+            await store.delete_turns(expired_by=self._config.time())
+            return await store.prune_audit(TurnFilter(until=self._config.clock() - older_than))
 
     def _confined_to(self, viewer: Viewer) -> str | None:
-        if viewer is None or set(as_user(viewer).roles) & set(self._runtime.settings.auditor_roles):
+        if viewer is None or set(as_user(viewer).roles) & set(self._config.settings.auditor_roles):
             return None
         return as_user(viewer).id
 

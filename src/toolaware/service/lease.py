@@ -9,12 +9,11 @@ from dataclasses import replace
 from typing import Any
 
 from toolaware.errors import StoreUnavailable
+from toolaware.service.storage import Storage
 from toolaware.store import TurnRecord
-from toolaware.turn.runtime import Runtime
 
 BEATS_PER_LEASE = 6
 RETRY_SECONDS = 0.1
-SWEEP_SECONDS = 60.0
 
 
 class LeaseLost(StoreUnavailable):
@@ -24,15 +23,15 @@ class LeaseLost(StoreUnavailable):
 class Lease:
     """`record` is the turn as last seen; version 0 means that the store has none yet."""
 
-    def __init__(self, runtime: Runtime, record: TurnRecord) -> None:
-        self._runtime = runtime
+    def __init__(self, storage: Storage, record: TurnRecord) -> None:
+        self._storage, self._settings = storage, storage.config.settings
         self._owner = uuid.uuid4().hex
         self._lock = asyncio.Lock()
         self._heartbeat: asyncio.Task[None] | None = None
         self._held_until: float | None = None  # monotonic, since the host's clock may stand still
         self.record = record
         self.lost = False
-        self.on_stop: Callable[[], None] = lambda: None  # the turn was taken over, or asked to cancel
+        self.on_stop: Callable[[], object] = lambda: None  # the turn was taken over, or asked to cancel
 
     async def commit(self, **changes: Any) -> None:
         """Take or renew the lease, with these changes. Raises `StoreUnavailable` if they were not stored."""
@@ -54,18 +53,18 @@ class Lease:
             self._heartbeat = asyncio.create_task(self._beat())
 
     async def _save(self, record: TurnRecord) -> bool:
-        async with self._runtime.storage(record.correlation_id) as store:
+        async with self._storage.use(record.correlation_id) as store:
             saved = await store.save_turn(record)
             stored = record if saved else await store.load_turn(record.correlation_id)
         # If it is still ours, a cancel request moved it on, or a commit whose answer never came.
         if stored is None or not (saved or stored.owner == self._owner):
             self.lost = True
         else:
-            self.record, self._held_until = stored, time.monotonic() + self._runtime.settings.lease
+            self.record, self._held_until = stored, time.monotonic() + self._settings.lease
         return saved
 
     def _next(self, changes: dict[str, Any]) -> TurnRecord:
-        settings, now = self._runtime.settings, self._runtime.time()
+        settings, now = self._settings, self._storage.config.time()
         state = changes.get("state", "running")
         fields = {
             "version": self.record.version + 1,
@@ -78,7 +77,7 @@ class Lease:
 
     async def _beat(self) -> None:
         while not self.lost:
-            await asyncio.sleep(self._runtime.settings.lease / BEATS_PER_LEASE)
+            await asyncio.sleep(self._settings.lease / BEATS_PER_LEASE)
             with suppress(StoreUnavailable):
                 await self.commit()
 
@@ -103,9 +102,4 @@ class Lease:
         """The last commit. Now and then it also deletes the records that have expired."""
         self.let_go()
         await self.commit(**changes)
-        runtime = self._runtime
-        if (now := runtime.time()) >= runtime.next_sweep:
-            runtime.next_sweep = now + SWEEP_SECONDS
-            with suppress(StoreUnavailable):
-                async with runtime.storage(self.record.correlation_id) as store:
-                    await store.delete_turns(expired_by=now)
+        await self._storage.sweep()

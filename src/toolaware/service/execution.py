@@ -1,0 +1,199 @@
+"""One execution of a turn in this process, from its start or a resume to its end or a pause, and all that it stores."""
+
+import asyncio
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from toolaware._support.event_loop import uninterrupted
+from toolaware.dto import TurnResult, TurnSummary
+from toolaware.errors import StoreUnavailable
+from toolaware.inputs import Refusal
+from toolaware.service import conversations, results
+from toolaware.service.feed import Feed
+from toolaware.service.lease import Lease
+from toolaware.service.storage import Storage
+from toolaware.store import TurnRecord
+from toolaware.turn.caches import Caches
+from toolaware.turn.effects import StepRefused
+from toolaware.turn.flow import CANCELLED, Ending, Flow
+from toolaware.turn.journal import Journal, Step
+from toolaware.turn.live import LiveEffects
+from toolaware.turn.phases import Phases
+from toolaware.turn.privacy import Privacy
+from toolaware.turn.recorder import Recorder, Sink
+from toolaware.turn.turn import Parts
+
+
+class Execution:
+    """It is the turn's `Keeper`. Its lease is taken by the first thing that it stores."""
+
+    def __init__(
+        self,
+        storage: Storage,
+        phases: Phases,
+        caches: Caches,
+        recent: results.Recent,
+        record: TurnRecord,
+        journal: Journal,
+        *,
+        deps: Any = None,
+        retriever: Callable[..., Any] | None = None,
+        sink: Sink | None = None,
+        refusal: Refusal | None = None,
+    ) -> None:
+        config = storage.config
+        self._storage, self._recent = storage, recent
+        self.correlation_id, self.journal, self.lease = record.correlation_id, journal, Lease(storage, record)
+        self.deps, self.retriever = deps, retriever
+        self.stopping = self._ended = False
+        self._storing = asyncio.Lock()
+        self._feed = Feed(storage, record.correlation_id, sink) if record.submitted else None
+        self._privacy = privacy = Privacy(config.redactor, journal.vault)
+        self._recorder = Recorder(
+            config, self.correlation_id, journal, privacy, self._feed.add if self._feed else sink
+        )
+        effects = LiveEffects(config, caches, journal, self._recorder, privacy, self, deps, retriever)
+        self.parts = Parts(config, caches, journal, self._recorder, privacy, effects, self)
+        self.flow = Flow(phases, self.parts, refusal)
+
+    async def run(self, hand_back: bool = False) -> TurnResult:
+        """Run it in the current task. Cancelling that task ends the turn, and its result is still returned.
+
+        `hand_back` is for a durable engine's worker: stopped from outside, it leaves the turn to the next one.
+        """
+        inputs, task, loop = self.journal.inputs, asyncio.current_task(), asyncio.get_running_loop()
+
+        def stop() -> None:
+            if task and not self.stopping:
+                self.stopping = True
+                task.cancel()
+
+        self._open_feed()
+        self.lease.on_stop = lambda: loop.call_soon_threadsafe(stop)
+        if contextvars := sys.modules.get(
+            "structlog.contextvars"
+        ):  # the host's own lines in a tool get the id too
+            contextvars.bind_contextvars(correlation_id=self.correlation_id)
+        with self._recorder.span(
+            "turn", inputs.agent.id if inputs.agent else "", input=inputs.message
+        ) as facts:
+            ending = CANCELLED if self.lease.record.cancel_requested else await self.flow.run()
+            self.stopping = True
+            leaves = hand_back and ending is CANCELLED
+            result = await uninterrupted(self.end(ending, leaves))
+            facts.update(
+                status=result.status, error_code=result.error and result.error.code, output=result.reply
+            )
+        if ending.raised:
+            raise ending.raised
+        return result
+
+    async def end(self, ending: Ending, leaves: bool = False) -> TurnResult:
+        """Store the outcome: the audit first and the record last, so that whoever sees the end finds the rest."""
+        lease = self.lease
+        self._open_feed()
+        await self.parts.steps.settle(cancel=True)
+        if lease.lost or (leaves and not lease.record.cancel_requested):
+            return await self._leave()
+        result = await self.flow.end(ending)
+        await self._close()
+        summary = await results.summary_of(self._storage.config, self.journal, self._privacy, result)
+        await self._write_audit(summary)
+        record, paused = lease.record, result.status == "needs_approval"
+        shared = paused or (record.submitted and record.journal is not None)
+        if not shared:
+            self._recent.keep(record, result)
+        if record.version:
+            with suppress(StoreUnavailable):
+                await lease.release(
+                    state="paused" if paused else "ended",
+                    status=result.status,
+                    journal=self.sealed_journal() if paused else None,
+                    result=await results.sealed(self._storage, self._privacy, result) if shared else None,
+                    claims=record.claims if paused else (),
+                )
+        lease.let_go()
+        return result
+
+    async def _leave(self) -> TurnResult:
+        """The turn goes on elsewhere, so nothing is ended here."""
+        await self._close()
+        self.lease.let_go()
+        with suppress(StoreUnavailable):
+            await self.save(state="queued")
+        return results.pending(self.lease.record)
+
+    def _open_feed(self) -> None:
+        if self._feed:
+            self._feed.open()
+
+    async def _close(self) -> None:
+        self._ended = True
+        self._recorder.close()
+        if self._feed:
+            await self._feed.close()
+
+    def sealed_journal(self) -> str:
+        text = self.journal.to_json(self._privacy.vault.state())
+        return self._storage.sealer.seal(text.encode(), self.correlation_id)
+
+    async def save(self, *, audit: bool = True, **changes: Any) -> None:
+        """Store the journal and these changes to the record, or raise `StoreUnavailable`.
+
+        New events go with the journal, and to the audit after it: so a crash leaves neither ahead of the other.
+        """
+        async with self._storing:
+            self.journal.to_audit(await self._recorder.take())
+            await self.lease.commit(journal=self.sealed_journal(), **changes)
+        if audit:
+            await self.write_saved_audit()
+
+    async def write_saved_audit(self, *summaries: TurnSummary) -> None:
+        if events := list(self.journal.unaudited):
+            await self._storage.audit_log.write(events, list(summaries))
+            self.journal.audited(events[-1].seq)
+
+    async def _write_audit(self, *summaries: TurnSummary) -> None:
+        async with self._storing:
+            self.journal.to_audit(await self._recorder.take())
+        await self.write_saved_audit(*summaries)
+
+    # The `Keeper` of the turn.
+
+    async def checkpoint(self) -> None:
+        if self.lease.record.journal is not None:  # only then does the turn outlive its request
+            with suppress(StoreUnavailable):
+                await self.save()
+
+    async def claim(self, step: Step) -> None:
+        claims = (*self.lease.record.claims, f"{step.id}:{step.plan.tool_id}")
+        try:
+            if self.lease.record.journal is None:
+                await self._write_audit()
+                await self.lease.commit(claims=claims)
+            else:
+                await self.save(claims=claims)
+        except StoreUnavailable:
+            raise StepRefused("store_unavailable", "It could not be recorded, so it did not run.") from None
+        if self.stopping or self.lease.record.cancel_requested:
+            raise StepRefused("cancelled", "The turn was cancelled.")
+
+    async def can_pause(self) -> bool:
+        try:
+            await self.save(audit=False)
+        except StoreUnavailable:
+            return False
+        return True
+
+    async def keep_summary(self, summary: str, messages: int) -> None:
+        stripped = self._privacy.vault.strip_secrets(summary)
+        await conversations.save_summary(self._storage, self.journal.inputs, stripped, messages)
+
+    async def keep_exchange(self, result: TurnResult) -> bool:
+        return await conversations.save_exchange(self._storage, self.journal, self._privacy, result)
+
+    async def audit_late(self) -> None:
+        if self._ended and not self.lease.lost:
+            await self._write_audit()

@@ -1,0 +1,125 @@
+"""What is kept of a turn's result, and giving it back: from memory, from its record, or from the audit."""
+
+from collections import Counter
+from dataclasses import replace
+
+from toolaware._support.json_values import as_json
+from toolaware._support.lru import LRU
+from toolaware.config import Config
+from toolaware.dto import AuditEvent, ExecutionTrace, ToolResult, TurnError, TurnResult, TurnSummary
+from toolaware.dto.base import valid_text
+from toolaware.service.storage import Storage
+from toolaware.store import TurnRecord
+from toolaware.turn.journal import Journal
+from toolaware.turn.privacy import Privacy
+
+PREVIEW_CHARS = 200
+
+
+class Recent:
+    """The last turns that ended in this process, exactly as they were."""
+
+    def __init__(self) -> None:
+        self._turns: LRU[tuple[TurnRecord, TurnResult]] = LRU(256)
+
+    def keep(self, record: TurnRecord, result: TurnResult) -> None:
+        ended = replace(record, journal=None, state="ended", status=result.status)
+        self._turns.put(record.correlation_id, (ended, result))
+
+    def record(self, correlation_id: str) -> TurnRecord | None:
+        kept = self._turns.get(correlation_id)
+        return kept[0] if kept else None
+
+    def result(self, record: TurnRecord) -> TurnResult | None:
+        kept = self._turns.get(record.correlation_id)
+        return kept[1] if kept and kept[0].user_id == record.user_id else None
+
+    def clear(self) -> None:
+        self._turns.clear()
+
+
+def pending(record: TurnRecord, why: TurnError | None = None) -> TurnResult:
+    ids = {"correlation_id": record.correlation_id, "conversation_id": record.conversation_id}
+    return TurnResult.model_validate({**ids, "status": "pending", "error": why})
+
+
+async def find(storage: Storage, correlation_id: str) -> TurnRecord | None:
+    """The stored record, or a stand-in from the audit."""
+    async with storage.use(correlation_id) as store:
+        record = await store.load_turn(correlation_id)
+        if record and record.expires_at > storage.config.time():
+            return record
+        if record:  # by expiry, since a new turn may take the id meanwhile
+            await store.delete_turns(expired_by=record.expires_at, user_id=record.user_id)
+        events = await store.read_audit(correlation_id)
+    if not events:
+        return None
+    status = next((event.data["status"] for event in events if event.kind == "turn_finished"), None)
+    fingerprint = next((event.data["fingerprint"] for event in events if event.kind == "turn_started"), "")
+    return TurnRecord(correlation_id, events[0].user_id, fingerprint, state="ended", status=status)
+
+
+async def sealed(storage: Storage, privacy: Privacy, result: TurnResult) -> str:
+    fields = result.model_dump(mode="json")
+    ids = {name: fields.pop(name) for name in ("correlation_id", "conversation_id")}
+    stripped = await privacy.scrub(lambda: privacy.secret_filter.strip(fields), len(as_json(fields)))
+    return storage.sealer.seal(valid_text(as_json({**stripped, **ids})).encode(), result.correlation_id)
+
+
+async def stored(storage: Storage, record: TurnRecord) -> TurnResult:
+    if record.result:
+        result = TurnResult.model_validate_json(storage.sealer.open(record.result, record.correlation_id))
+    else:
+        async with storage.use(record.correlation_id) as store:
+            result = _from_audit(record, await store.read_audit(record.correlation_id))
+    return result.filtered_by(storage.secret_filter())
+
+
+def _from_audit(record: TurnRecord, events: list[AuditEvent]) -> TurnResult:
+    end = next((event.data for event in reversed(events) if event.kind == "turn_finished"), {})
+    outputs = [(e.phase, e.data.get("output")) for e in events if e.kind == "phase_finished"]
+    planned = [
+        step["id"] for phase, plan in outputs if phase == "selector" and plan for step in plan["plan_steps"]
+    ]
+    steps = {
+        e.data["step_id"]: ToolResult.model_validate(e.data) for e in events if e.kind == "tool_finished"
+    }
+    in_order = [steps[name] for name in dict.fromkeys([*planned, *steps]) if name in steps]
+    last = dict(outputs)
+    return TurnResult.model_validate(
+        {
+            "correlation_id": record.correlation_id,
+            "conversation_id": record.conversation_id,
+            "status": record.status or "failed",
+            "reply": "This request was already handled.",
+            **end,
+            "error": end.get("failure"),
+            "decision": last.get("router"),
+            "plan": last.get("selector") or {},
+            "summary": last.get("summarizer"),
+            "trace": ExecutionTrace(correlation_id=record.correlation_id, steps=in_order),
+        }
+    )
+
+
+async def summary_of(config: Config, journal: Journal, privacy: Privacy, result: TurnResult) -> TurnSummary:
+    """The turn's row in the audit's index."""
+    inputs, message = journal.inputs, journal.inputs.message if config.settings.audit else ""
+    # A name that a model made up is content, and would not be redacted here.
+    tools = Counter(
+        step.tool_id if step.error_code != "denied" or step.tool_id in config.registry else "(unknown)"
+        for step in result.trace.steps
+    )
+    return TurnSummary(
+        correlation_id=result.correlation_id,
+        user_id=inputs.user.id,
+        agent_id=inputs.agent.id if inputs.agent else None,
+        conversation_id=inputs.conversation_id,
+        status=result.status,
+        error_code=result.error.code if result.error else None,
+        started_at=inputs.now,
+        elapsed_ms=journal.elapsed_ms,
+        message=(await privacy.scrub(lambda: privacy.vault.redact(message), len(message)))[:PREVIEW_CHARS],
+        tools=dict(tools),
+        models=list(journal.usage.values()),
+    )

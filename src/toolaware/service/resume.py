@@ -1,0 +1,70 @@
+"""The user's answer to a paused turn. However often it arrives, and wherever, the turn goes on once."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Any
+
+from toolaware.dto import TurnResult, User
+from toolaware.service import background
+from toolaware.service.lease import LeaseLost
+from toolaware.service.turns import TurnService
+from toolaware.store import TurnRecord
+from toolaware.turn.flow import Ending
+from toolaware.turn.recorder import Sink
+
+
+async def resume(
+    turns: TurnService,
+    correlation_id: str,
+    user: User,
+    approve: Collection[str],
+    deps: Any = None,
+    sink: Sink | None = None,
+    *,
+    said: str | None = None,
+    model: str | None = None,
+    submit: bool = False,
+) -> TurnResult:
+    """Go on with a paused turn, or wait for whoever already has. With `submit`, neither run it nor wait."""
+
+    def is_free(record: TurnRecord) -> bool:
+        # A process that died while it ran a resumed turn leaves it to the next resume.
+        left = record.journal is not None and not record.submitted and turns.is_abandoned(record)
+        return record.state == "paused" or left
+
+    while not is_free(record := await turns.own(correlation_id, user)):
+        if record.state == "ended" or submit:
+            return await background.poll(turns, correlation_id, user)
+        if (record := await background.wait(turns, correlation_id, user, sink)).state == "paused":
+            return await turns.result_of(record)  # a new question, which this did not answer
+        if not is_free(record):
+            return await background.follow(turns, correlation_id, user, None)
+    execution = await turns.reopen(record, user, model, deps=deps, sink=sink)
+    approved = {step.id for step in execution.journal.steps if step.approved}
+    if record.state == "paused" and approve and set(approve) <= approved:  # an earlier question's answer
+        return await turns.result_of(record)
+    seen = 0
+    if record.submitted and sink:
+        async with turns.storage.use(correlation_id) as store:
+            seen = len(await store.read_feed(correlation_id, 0))
+    execution.parts.steps.answer(approve, said)
+    execution.parts.steps.recover(run_again=True)
+    with suppress(LeaseLost):
+        if submit or (record.submitted and turns.engine.durable):
+            await background.hand_over(turns, execution)
+        else:
+            await execution.save(result=None)
+            return await turns.run(execution)
+    if submit:
+        return await background.poll(turns, correlation_id, user)
+    return await background.follow(turns, correlation_id, user, sink, seen)
+
+
+async def drop(turns: TurnService, correlation_id: str, user: User) -> None:
+    """Decline all that a paused turn waits for, and end it with no model call."""
+    record = await turns.own(correlation_id, user)
+    if record.state == "paused":
+        execution = await turns.reopen(record, user)
+        execution.parts.steps.answer(approve=())
+        with suppress(LeaseLost):
+            await turns.close(execution, Ending("degraded"))

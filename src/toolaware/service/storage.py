@@ -1,0 +1,73 @@
+"""The store as the service uses it: for a bounded time, sealed, and with one writer for the audit."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import cached_property
+
+from toolaware._support.logs import log
+from toolaware._support.sealing import Sealer
+from toolaware.audit import AuditLog, describe
+from toolaware.config import Config
+from toolaware.dto.base import SecretFilter
+from toolaware.errors import NEVER_HIDDEN, ConfigError, StoreUnavailable
+from toolaware.store import Store, TurnRecord
+from toolaware.turn.journal import JOURNAL_VERSION, Journal
+from toolaware.turn.privacy import Privacy
+
+STORE_SECONDS = 10.0
+SWEEP_SECONDS = 60.0
+
+
+class Storage:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.audit_log = AuditLog(config.store, config.redact)
+        self._next_sweep = 0.0
+
+    @cached_property
+    def sealer(self) -> Sealer:
+        return Sealer(self.config.settings, bool(self.config.store.persistent))
+
+    @asynccontextmanager
+    async def use(self, correlation_id: str | None = None, *, bounded: bool = True) -> AsyncIterator[Store]:
+        """Whatever goes wrong in the block is logged and raised as `StoreUnavailable`."""
+        try:
+            async with asyncio.timeout(STORE_SECONDS if bounded else None):
+                yield self.config.store
+        except NEVER_HIDDEN:
+            raise
+        except Exception as error:
+            cause = self.config.redact(describe(error))
+            log(logging.ERROR, "store_failed", correlation_id=correlation_id, error=cause)
+            raise StoreUnavailable(
+                f"The store failed ({type(error).__name__}); the log has the cause. Try again."
+            ) from None
+
+    def open_journal(self, record: TurnRecord) -> Journal:
+        name = record.correlation_id
+        journal = Journal.model_validate_json(self.sealer.open(record.journal or "", name))
+        if journal.version > JOURNAL_VERSION:
+            raise ConfigError(f"Turn {name} was stored by a newer toolaware. Upgrade this one.")
+        if journal.inputs.user.id != record.user_id:
+            raise ConfigError(f"Turn {name} has been changed: its record names another user.")
+        return journal
+
+    def secret_filter(self) -> SecretFilter:
+        """For what comes back from the store, where the secrets that only its turn knew are already gone."""
+        return Privacy(self.config.redactor).secret_filter
+
+    async def sweep(self) -> None:
+        """Now and then, delete the records that have expired."""
+        if (now := self.config.time()) >= self._next_sweep:
+            self._next_sweep = now + SWEEP_SECONDS
+            with suppress(StoreUnavailable):
+                async with self.use() as store:
+                    await store.delete_turns(expired_by=now)
+
+    async def aclose(self) -> None:
+        await self.audit_log.close()
+        with suppress(StoreUnavailable):
+            async with self.use() as store:
+                await store.aclose()

@@ -1,0 +1,274 @@
+"""The effects of a replay: each answers from the recording, or from the host's code where that is safe."""
+
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from toolaware._support.json_values import as_json, cut
+from toolaware.config import Config
+from toolaware.dto import ContextBundle, Document, PlanStep, RouterDecision, TurnResult
+from toolaware.errors import ModelError
+from toolaware.guards.screens import Screen
+from toolaware.llm.port import LLM, LLMRequest
+from toolaware.testing.fake_llm import RecordedLLM
+from toolaware.testing.replaying import links
+from toolaware.testing.replaying.script import Script, is_redacted, never, output_of
+from toolaware.tools.masks import HIDDEN
+from toolaware.tools.schema import Problem
+from toolaware.tools.tool import Tool
+from toolaware.turn.caches import Caches
+from toolaware.turn.effects import Outcome, StepRefused, TextGuard, Timer
+from toolaware.turn.journal import Journal, Step
+from toolaware.turn.live import LiveEffects
+from toolaware.turn.plan import sources_of
+from toolaware.turn.privacy import Privacy
+from toolaware.turn.recorder import Recorder
+
+
+@dataclass
+class Replaying:
+    """What one replay goes by, and finds. `alone` means that there is no pipeline, so every verdict is recorded."""
+
+    script: Script
+    llm: LLM
+    alone: bool
+    searches: bool = False  # whether the registry can be searched as it was; else the recorded slices stand
+    knows_agent: bool = False  # whether the pipeline would take the turn's agent by its id
+    notes: list[str] = field(default_factory=list)
+    matches: dict[str, str] = field(
+        default_factory=dict
+    )  # for each step that ran, whose outcome it was given
+    unknown: set[str] = field(default_factory=set)  # tools of which only the name was recorded
+    lacking: str | None = None  # why the replay cannot stand
+
+    @property
+    def recorded_llm(self) -> RecordedLLM | None:
+        return self.llm if isinstance(self.llm, RecordedLLM) else None
+
+
+class KeepsNothing:
+    """A replay's `Keeper`. A conversation is saved nowhere, or fails to be as it did."""
+
+    def __init__(self, script: Script) -> None:
+        self._saves = all(fault["code"] != "conversation_not_saved" for fault in script.all("fault"))
+
+    async def checkpoint(self) -> None: ...
+    async def claim(self, step: Step) -> None: ...
+    async def keep_summary(self, summary: str, messages: int) -> None: ...
+    async def audit_late(self) -> None: ...
+
+    async def can_pause(self) -> bool:
+        return True
+
+    async def keep_exchange(self, result: TurnResult) -> bool:
+        return self._saves
+
+
+class RecordedEffects:
+    has_deps = False
+
+    def __init__(
+        self, replaying: Replaying, config: Config, journal: Journal, recorder: Recorder, privacy: Privacy
+    ) -> None:
+        self._replaying, self._script, self._config = replaying, replaying.script, config
+        self._journal, self._recorder, self._redact = journal, recorder, privacy.vault.redact
+        self._host = LiveEffects(config, Caches(), journal, recorder, privacy, KeepsNothing(self._script))
+        # A recorded model's timeouts are in the recording, and a busy machine must not add any.
+        self.timer = Timer(3600.0) if replaying.recorded_llm else self._host.timer
+        failed = any(fault["code"] == "documents_failed" for fault in self._script.all("fault"))
+        self.fetches_documents = bool(self._script.documents[1:]) or failed
+
+    def _fail_again(self, code: str) -> None:
+        if any(fault["code"] == code for fault in self._script.all("fault", stretch=self._journal.stretch)):
+            raise RuntimeError("It failed in the recorded turn.")
+
+    def _same(self, one: Any, other: Any) -> bool:
+        return bool(self._redact(one) == self._redact(other))
+
+    async def load_deps(self) -> None:
+        self._fail_again("deps_failed")
+
+    async def screen(self, screen: Screen) -> object:
+        return await self._host.screen(screen)
+
+    async def admit_turn(self) -> float | None:
+        return self._script.verdict("rate_limit", None).get("retry_after")
+
+    async def grants(self) -> tuple[str, ...]:
+        """A replay has no `deps`, so grants that were read through them are the recorded ones."""
+        self._fail_again("tools_unavailable")
+        lookup = next(iter(self._script.all("tools_callable", stretch=self._journal.stretch)), {})
+        has_function = self._config.gate and self._config.gate.has_grants
+        return tuple(lookup["grants"]) if "grants" in lookup and has_function else await self._host.grants()
+
+    async def search(self, query: str, k: int, among: Mapping[str, Tool]) -> list[Tool]:
+        offers = self._script.all("tools_offered")
+        if self._recorder.phase == "broker":
+            found = output_of(self._script.events, "broker").get("tool_registry_preview", [])
+        else:
+            found = offers[min(len(self._journal.plans), len(offers) - 1)]["tools"] if offers else []
+        if self._replaying.searches or not found:
+            return await self._host.search(query, k, among)
+        return [among[tool["name"]] for tool in found if tool["name"] in among][:k]
+
+    async def documents(self, context: ContextBundle, decision: RouterDecision) -> list[Document]:
+        return self._script.documents[1]  # it fails again if it did
+
+    def model(self, phase: str, pinned: str | LLM | None) -> LLM:
+        return self._replaying.llm
+
+    def before_model_call(self, request: LLMRequest) -> None:
+        replaying, llm = self._replaying, self._replaying.recorded_llm
+        if llm and llm.next_for(request) is None:
+            self._recorder.record("not_recorded", phase=request.phase)
+            raise ModelError("The recording has no reply for this call.", code="not_recorded")
+        if request.tools and replaying.unknown and not llm:
+            replaying.lacking = (
+                "It now needs tools, and their schemas were not recorded. Pass pipeline=, after "
+                "`await pipeline.tools_for()` if it has sources."
+            )
+            raise ModelError(replaying.lacking)
+
+    def costs(self, request: LLMRequest, llm: LLM) -> tuple[float, float]:
+        if isinstance(llm, RecordedLLM):
+            made = sum(call.phase == request.phase for call in llm.calls)
+            guards = self._script.all("guard", phase=request.phase)
+            if sums := [guard for guard in guards if guard["guard"] == "budget"][made:]:
+                return sums[0]["spent_usd"], sums[0]["ahead_usd"]
+        return self._host.costs(request, llm)
+
+    def is_enabled(self, step: Step) -> bool:
+        recorded = self._verdict("permission", step.id)
+        taken_away = (recorded.get("tool_id"), recorded.get("verdict")) == (step.plan.tool_id, "refuse")
+        return not (self._replaying.alone and taken_away)
+
+    async def check(self, step: Step, tool: Tool) -> bool:
+        if not self._replaying.alone and not is_redacted(step.args):
+            return await self._host.check(step, tool)
+        if self._config.gate and self._config.gate.check:
+            self._replaying.notes.append(
+                f"Step {step.id} holds placeholders, so `check` was not asked again."
+            )
+        return self._verdict("check", self._match(step)).get("verdict") != "refuse"
+
+    async def admit_step(self, step: Step, tool: Tool) -> None:
+        match = self._match(step)
+        result = self._script.results.get(match or "")
+        if (
+            result
+            and result.error_code in ("rate_limited", "timeout", "store_unavailable")
+            and not result.attempts
+        ):
+            raise StepRefused(result.error_code, result.error or "", result.retry_after)
+        if match is None or match not in self._script.started:
+            self._recorder.record("not_recorded", step_id=step.id)
+            raise StepRefused("not_run", "The recording has no result for this call.")
+        self._replaying.matches[step.id] = match
+
+    async def call(self, step: Step, tool: Tool) -> tuple[Tool, Outcome]:
+        script, match = self._script, self._replaying.matches[step.id]
+        result, is_recorded = script.results[match], tool.handler is never
+        # A recorded tool has no masks, and any tool may echo a hidden field that it was passed.
+        had_masks = "masks" in script.tools.get(tool.name, (tool, []))[1]
+        judged = had_masks and not is_recorded and HIDDEN not in as_json(step.args)
+        outcome = Outcome(
+            _unmasked(result.result) if judged else deepcopy(result.result),
+            code=result.error_code,
+            error=result.error,
+            retry_after=result.retry_after,
+            attempts=result.attempts,
+            from_tool=result.success or script.steps[match]["untrusted"],
+        )
+        return replace(
+            tool, display=result.display, citations=result.citations
+        ) if is_recorded else tool, outcome
+
+    def plan_problems(self, step: PlanStep, tool: Tool) -> list[Problem]:
+        llm, lead = self._replaying.recorded_llm, f"{step.id} ({step.tool_id}): "
+        recorded = [
+            p.removeprefix(lead)
+            for p in (llm.last.problems if llm and llm.last else [])
+            if p.startswith(lead)
+        ]
+        found = _plain_problems(tool, step.args)
+        if self._replaying.alone and llm:
+            return [*(problem for problem in found if problem.missing), *map(Problem, recorded)]
+        return found + [Problem(problem) for problem in recorded if _is_about_redacted(step.args, problem)]
+
+    def fill(self, step: Step, tool: Tool) -> dict[str, Any]:
+        """A path may lead elsewhere in a redacted result. While all is as recorded, so is what it led to."""
+        journal = self._journal
+        args: dict[str, Any] = self._script.made.get(step.id, {}).get("args", step.plan.args)
+        earlier = [*(other.outcome() for other in journal.steps), *journal.inputs.recalled.results]
+        was_filled = sources_of(journal, step) and not self._same(args, step.plan.args)
+        if was_filled and is_redacted([result.result for result in earlier]) and self._is_as_recorded(step):
+            return deepcopy(args)
+        return self._host.fill(step, tool)
+
+    def step_problems(self, step: Step, tool: Tool) -> list[str]:
+        recorded, args = self._verdict("arguments", self._match(step)), step.args or {}
+        problems: list[str] = recorded.get("problems", [])
+        if recorded and self._replaying.alone:
+            return problems
+        found = [cut(problem.message, 300) for problem in _plain_problems(tool, args)]
+        return found + [problem for problem in problems if _is_about_redacted(args, problem)]
+
+    def secret_args(self, step: Step) -> list[str]:
+        """Here personal data is a placeholder too, but the user saw it."""
+        asked = (shown for pause in self._script.all("turn_paused") for shown in pause["pending"])
+        known = (shown["secret_args"] for shown in asked if self._same(shown["args"], step.args))
+        return next(
+            known, [name for name, value in (step.args or {}).items() if "[SECRET_" in as_json(value)]
+        )
+
+    def addresses(self, value: object) -> set[str]:
+        return links.addresses_in(value)
+
+    def link_guard(self, seen: Callable[[], set[str]]) -> TextGuard:
+        """`link_hosts` cannot judge a host that is a placeholder, so such a link stands if it did."""
+        stood = links.with_redacted_host([end["reply"] for end in self._script.all("turn_finished")])
+        return links.PlaceholderGuard(self._host.link_guard(lambda: seen() | stood))
+
+    def _verdict(self, guard: str, step_id: str | None) -> dict[str, Any]:
+        return self._script.verdict(guard, step_id, self._journal.stretch) if step_id else {}
+
+    def _is_as_recorded(self, step: Step) -> bool:
+        """Whether the plan up to this step, and all that the step refers to, are the recorded ones."""
+        script, so_far = self._script, [*self._journal.before(step), step]
+        read = {other.id: other.outcome() for other in so_far if other.id in sources_of(self._journal, step)}
+        return self._same([dict(other.plan) for other in so_far], script.planned[: len(so_far)]) and all(
+            now.success and name in script.results and self._same(now.result, script.results[name].result)
+            for name, now in read.items()
+        )
+
+    def _match(self, step: Step) -> str | None:
+        """The recorded step that made this call. No recorded outcome serves two steps."""
+        made, taken = self._script.made, self._replaying.matches.values()
+        if step.id not in taken and self._is_as_recorded(step):
+            return step.id
+        call = [step.plan.tool_id, step.args]
+        free = sorted(made.keys() - taken, key=lambda name: (name != step.id, name))
+        return next((n for n in free if self._same([made[n]["tool_id"], made[n]["args"]], call)), None)
+
+
+def _plain_problems(tool: Tool, args: dict[str, Any]) -> list[Problem]:
+    """Nobody can judge a placeholder, so only the other arguments are."""
+
+    def plain(problems: list[Problem]) -> list[Problem]:
+        return [problem for problem in problems if not _is_about_redacted(args, problem.message)]
+
+    return plain(tool.problems(args)) or plain(tool.signature_problems(args))
+
+
+def _is_about_redacted(args: dict[str, Any], problem: str) -> bool:
+    names = [name for name, value in args.items() if is_redacted(value)]
+    starts = tuple(name + sign for name in names for sign in ".:")
+    return problem.startswith(starts) or (bool(names) and is_redacted(problem))
+
+
+def _unmasked(value: Any) -> Any:
+    """A copy with a stand-in for each hidden field, which shows unless a mask hides it again."""
+    if isinstance(value, dict):
+        return {key: "[no longer masked]" if v == HIDDEN else _unmasked(v) for key, v in value.items()}
+    return list(map(_unmasked, value)) if isinstance(value, list) else value

@@ -1,0 +1,56 @@
+"""What may refuse a turn whole, before any model is called."""
+
+import asyncio
+import math
+
+from toolaware._support.json_values import normalise
+from toolaware.audit import describe
+from toolaware.config import Config
+from toolaware.dto import ScreenVerdict
+from toolaware.errors import NEVER_HIDDEN
+from toolaware.guards.screens import Block, Flag, Screen
+from toolaware.inputs import Refusal
+from toolaware.turn.effects import Effects
+from toolaware.turn.journal import Journal
+from toolaware.turn.recorder import Recorder
+
+
+async def admit(
+    config: Config, journal: Journal, recorder: Recorder, effects: Effects, refusal: Refusal | None
+) -> None:
+    """Raises `Refusal`. Screens come first, so that a user over quota still gets an emergency notice."""
+    for screen in config.screens:
+        await _screen(screen, journal, recorder, effects)
+    if refusal:
+        raise refusal
+    if journal.inputs.agent and not journal.inputs.agent.active:
+        raise Refusal("inactive_agent", "This assistant is not available at the moment.")
+    wait = await effects.admit_turn()
+    if not recorder.verdict("rate_limit", wait is None, retry_after=wait):
+        raise Refusal("rate_limited", f"Too many requests. Try again in {math.ceil(wait or 0)} s.", wait)
+    journal.admit()
+
+
+async def _screen(screen: Screen, journal: Journal, recorder: Recorder, effects: Effects) -> None:
+    crash = None
+    try:
+        async with asyncio.timeout(effects.timer.for_work()):
+            verdict = await effects.screen(screen)
+        if not isinstance(verdict, Block | Flag | None):
+            raise TypeError(f"a screen returns None, Block or Flag, not {type(verdict).__name__}")
+    except NEVER_HIDDEN:
+        raise
+    except Exception as error:
+        crash = describe(error)
+        verdict = Block("Sorry, this message could not be checked. Please try again.", "screen_failed")
+    name = getattr(screen, "__name__", type(screen).__name__)
+    if verdict is None:
+        recorder.verdict("screen", True, screen=name)
+        return
+    action, data = "block" if isinstance(verdict, Block) else "flag", normalise(verdict.data)[0]
+    journal.screened(ScreenVerdict.model_validate({"action": action, "code": verdict.code, "data": data}))
+    recorder.record(
+        "guard", guard="screen", verdict=action, screen=name, code=verdict.code, data=data, error=crash
+    )
+    if isinstance(verdict, Block):
+        raise Refusal(verdict.code, verdict.reply)

@@ -1,0 +1,149 @@
+"""The turn's two ports: `Effects` to the world, and `Keeper` to whoever stores it.
+
+`live.py` has the effects of a real turn. A replay runs the same turn on effects that answer from a recording.
+"""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from toolaware.dto import ContextBundle, Document, ErrorCode, PlanStep, RouterDecision, TurnResult
+from toolaware.guards.screens import Screen
+from toolaware.llm.port import LLM, LLMRequest
+from toolaware.tools.schema import Problem
+from toolaware.tools.tool import Tool
+from toolaware.turn.journal import Step
+
+REPLY_SHARE = 0.25  # of the turn's timeout, kept for the reply
+
+
+class StepRefused(Exception):
+    """The step ends without its tool being called."""
+
+    def __init__(self, code: ErrorCode, message: str, retry_after: float | None = None) -> None:
+        self.code, self.message, self.retry_after = code, message, retry_after
+
+
+@dataclass(frozen=True)
+class Timer:
+    timeout: float
+    started: float = field(default_factory=time.monotonic)
+
+    def elapsed(self) -> float:
+        return time.monotonic() - self.started
+
+    def for_reply(self) -> float:
+        """The seconds that are left of the turn."""
+        return self.timeout - self.elapsed()
+
+    def for_work(self) -> float:
+        """The seconds that are left for all that comes before the reply."""
+        return self.for_reply() - self.timeout * REPLY_SHARE
+
+
+@dataclass
+class Outcome:
+    """What a tool gave. `error` is for the model and the user; `detail` is for the audit alone."""
+
+    value: Any = None
+    size: int = 0
+    code: ErrorCode | None = None
+    error: str | None = None
+    detail: str | None = None
+    retry_after: float | None = None
+    attempts: int = 0
+    from_tool: bool = False  # whether `value` or `error` is the tool's own text
+    hidden: list[str] = field(default_factory=list)
+
+
+class TextGuard(Protocol):
+    def feed(self, text: str) -> str: ...
+    def finish(self) -> str: ...
+
+
+class Effects(Protocol):
+    """Each contact with the world. What calls the host's code may raise; the caller sets the deadline."""
+
+    @property
+    def timer(self) -> Timer: ...
+    @property
+    def has_deps(self) -> bool: ...
+    @property
+    def fetches_documents(self) -> bool: ...
+
+    async def load_deps(self) -> None: ...
+
+    async def screen(self, screen: Screen) -> object:
+        """A screen's verdict on the message."""
+
+    async def admit_turn(self) -> float | None:
+        """Count the turn against the rate limit, or return the seconds to wait."""
+
+    async def grants(self) -> tuple[str, ...]:
+        """Bring the sources' tools up to date, and return what the host's `grants` gives."""
+
+    async def search(self, query: str, k: int, among: Mapping[str, Tool]) -> list[Tool]: ...
+
+    async def documents(self, context: ContextBundle, decision: RouterDecision) -> list[Document]: ...
+
+    def model(self, phase: str, pinned: str | LLM | None) -> LLM: ...
+
+    def before_model_call(self, request: LLMRequest) -> None:
+        """Raises `ModelError` if the call cannot be made."""
+
+    def costs(self, request: LLMRequest, llm: LLM) -> tuple[float, float]:
+        """What the turn has spent, and about what this call's input will add."""
+
+    def is_enabled(self, step: Step) -> bool:
+        """Whether its tool is still registered: one can be disabled while a turn runs."""
+
+    async def check(self, step: Step, tool: Tool) -> bool:
+        """The verdict of the gate's `check`."""
+
+    async def admit_step(self, step: Step, tool: Tool) -> None:
+        """Count the step against the time and the rate limit, or raise `StepRefused`."""
+
+    async def call(self, step: Step, tool: Tool) -> tuple[Tool, Outcome]:
+        """Run the tool, and return it with what it gave. Only cancellation raises."""
+
+    # These read real values, of which a recording holds only placeholders.
+
+    def plan_problems(self, step: PlanStep, tool: Tool) -> list[Problem]:
+        """What is wrong with the arguments as they were planned."""
+
+    def fill(self, step: Step, tool: Tool) -> dict[str, Any]:
+        """The arguments with their references filled in. Raises `StepRefused`."""
+
+    def step_problems(self, step: Step, tool: Tool) -> list[str]:
+        """What is wrong with the arguments that would run."""
+
+    def secret_args(self, step: Step) -> list[str]:
+        """The arguments in which something is hidden from the person who is asked to approve them."""
+
+    def addresses(self, value: object) -> set[str]:
+        """The web addresses in `value`."""
+
+    def link_guard(self, seen: Callable[[], set[str]]) -> TextGuard: ...
+
+
+class Keeper(Protocol):
+    """Stores what must outlive the process, if anything must."""
+
+    async def checkpoint(self) -> None:
+        """The journal has moved on. Never raises."""
+
+    async def claim(self, step: Step) -> None:
+        """Store that this write begins. Raises `StepRefused` if it must not."""
+
+    async def can_pause(self) -> bool:
+        """Store the journal for whoever resumes, and say whether that worked."""
+
+    async def keep_summary(self, summary: str, messages: int) -> None:
+        """In a stored conversation, let `summary` stand for the first so many messages of the history."""
+
+    async def keep_exchange(self, result: TurnResult) -> bool:
+        """Add the exchange to its conversation, if it has one, and say whether nothing was lost."""
+
+    async def audit_late(self) -> None:
+        """Write what was recorded after the turn had ended."""

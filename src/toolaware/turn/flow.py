@@ -1,0 +1,271 @@
+"""The turn, written once, with its rounds, deadlines and fallbacks.
+
+Running, resuming, recovering and replaying all start at the top: what the journal holds is not done again.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+from pydantic import BaseModel
+
+from toolaware._support import threads
+from toolaware.dto import (
+    ContextBundle,
+    OutcomeSummary,
+    RouterDecision,
+    Status,
+    ToolPlan,
+    TurnError,
+    TurnResult,
+)
+from toolaware.errors import NEVER_HIDDEN, ModelError, code_of, innermost
+from toolaware.inputs import Refusal
+from toolaware.turn import admission, notices
+from toolaware.turn.fallbacks import plain_context, summary_by_code, with_seen_links
+from toolaware.turn.phases import Phases
+from toolaware.turn.steps import Pause
+from toolaware.turn.turn import Parts, Turn
+
+M = TypeVar("M", bound=BaseModel)
+
+RUNNER_GRACE_SECONDS = 0.25  # steps end at the deadline by themselves; this is for a runner that hangs
+
+
+class Ending(NamedTuple):
+    """With no `status`, the journal decides it. `raised` must reach the host once the turn is stored."""
+
+    status: Status | None = None
+    error: TurnError | None = None
+    raised: BaseException | None = None
+
+
+CANCELLED = Ending("cancelled", TurnError(code="cancelled", message="This request was cancelled."))
+
+
+class Flow:
+    """`refusal` was found while the request was read, but screens have the first word."""
+
+    def __init__(self, phases: Phases, parts: Parts, refusal: Refusal | None = None) -> None:
+        self._phases, self._parts, self._refusal, self._turn = phases, parts, refusal, Turn(parts)
+        self._settings, self._journal, self._recorder = parts.config.settings, parts.journal, parts.recorder
+        self._keeper, self._steps, self._reply = parts.keeper, parts.steps, parts.reply
+        self._timer = parts.effects.timer
+
+    async def _diagram(self) -> Ending:
+        context = await self._assemble()
+        decision = await self._decide(context)
+        summary = None
+        if decision.needs_tools:
+            for number in self._rounds():
+                plan = await self._select_tools(context, decision, number)
+                await self._execute(plan)
+                if self._journal.awaiting:
+                    return Ending("needs_approval")
+            summary = await self._summarize(context)
+        await self._compose(context, summary)
+        return Ending()
+
+    def begin(self, fingerprint: str) -> None:
+        """Say that a new turn starts."""
+        self._recorder.turn_started(fingerprint, self._parts.effects.has_deps, self._phases.setup)
+        if self._journal.memoryless:
+            self._reply.degrade("store_unavailable")
+
+    async def load_deps(self) -> None:
+        with self._reply.degrading("deps_failed"):
+            async with asyncio.timeout(self._timer.for_work()):
+                await self._parts.effects.load_deps()
+
+    async def admit(self) -> None:
+        """Raises `Refusal`."""
+        if not self._journal.admitted:
+            parts = self._parts
+            await admission.admit(parts.config, parts.journal, parts.recorder, parts.effects, self._refusal)
+
+    async def run(self) -> Ending:
+        """Go on until the turn ends or pauses. Nothing raises, not even cancellation; `end` must follow."""
+        try:
+            await self.load_deps()
+            await self.admit()
+            await self._parts.toolbox.open()
+            return await self._diagram()
+        except Refusal as refusal:
+            return Ending("blocked", refusal.error)
+        except asyncio.CancelledError:
+            return CANCELLED
+        except Exception as group:
+            error = innermost(group)
+            raised = error if isinstance(error, NEVER_HIDDEN) else None
+            code = code_of(error, otherwise="config_error" if raised else "composer_failed")
+            self._recorder.fault(code, error)
+            return Ending("failed", notices.failure(code, getattr(error, "retry_after", None)), raised)
+
+    async def plan(self) -> bool:
+        """For an evaluation: go as far as the first plan, and say whether tools were asked for."""
+        decision = await self._decide(context := await self._assemble())
+        if decision.needs_tools:
+            await self._select_tools(context, decision, 0)
+        return decision.needs_tools
+
+    async def end(self, ending: Ending) -> TurnResult:
+        """Wait for a write that has begun, close every open step, and finish the reply."""
+        await self._steps.settle(cancel=True)
+        if ending.status != "needs_approval":
+            self._steps.close(
+                "cancelled" if ending.status == "cancelled" else "not_run", "The turn ended before it."
+            )
+        result = self._reply.conclude(ending.status, ending.error)
+        if not await self._keeper.keep_exchange(result):
+            result = self._reply.not_saved(result)
+        self._journal.stop(self._timer.elapsed() * 1000)
+        self._recorder.turn_ended(result)
+        return result
+
+    async def _assemble(self) -> ContextBundle:
+        journal, turn = self._journal, self._turn
+        if (context := journal.context) is None:
+            if self._settings.enabled:
+                context = await self._run("broker", ContextBundle, lambda: self._phases.broker.assemble(turn))
+            journal.assembled(context := context or plain_context(turn))
+            if journal.usage:
+                await self._keeper.checkpoint()
+        return context
+
+    async def _decide(self, context: ContextBundle) -> RouterDecision:
+        if not self._settings.enabled:
+            decision = RouterDecision(needs_tools=False)
+        elif self._journal.decision:
+            return self._journal.decision
+        else:
+            made = await self._run(
+                "router", RouterDecision, lambda: self._phases.router.decide(self._turn, context)
+            )
+            decision = made or RouterDecision(needs_tools=False, rationale="The Router failed.")
+        self._journal.decided(decision)
+        if self._parts.effects.fetches_documents:
+            with self._reply.degrading("documents_failed"):
+                async with asyncio.timeout(self._timer.for_work()):
+                    self._journal.retrieved(await self._parts.effects.documents(context, decision))
+                self._recorder.documents_fetched(self._journal.documents)
+        await self._keeper.checkpoint()
+        return decision
+
+    def _rounds(self) -> Iterator[int]:
+        """Goes on while the last plan asks for it, and another round could do something."""
+        journal = self._journal
+        for number in range(self._settings.max_rounds):
+            yield number
+            plan = journal.plans[number]
+            at_limit = any(step.error_code == "step_limit" for step in journal.steps if step.round == number)
+            if not plan.replan or not plan.plan_steps or plan.inputs_needed or at_limit:
+                return
+        self._reply.degrade("round_limit")
+
+    async def _select_tools(self, context: ContextBundle, decision: RouterDecision, number: int) -> ToolPlan:
+        async def select() -> ToolPlan:
+            plan = await self._phases.selector.select_tools(self._turn, context, decision)
+            return await self._steps.accept(ToolPlan.model_validate(plan))
+
+        if number == len(self._journal.plans):
+            plan = await self._run("selector", ToolPlan, select)
+            if plan is None:
+                await self._steps.accept(ToolPlan())
+            elif not (number or plan.plan_steps or plan.inputs_needed):
+                self._reply.degrade("no_tool")
+            await self._keeper.checkpoint()
+        return self._journal.plans[number]
+
+    async def _execute(self, plan: ToolPlan) -> None:
+        """The turn's own record of the steps counts, not the trace that a runner returns."""
+        journal, steps, ids = self._journal, self._steps, {step.id for step in plan.plan_steps}
+        if all(step.state == "done" for step in journal.steps if step.id in ids):
+            return
+        started, inline = time.monotonic(), threads.inline_jobs.get() is not None
+        with self._recorder.in_phase("runner"):
+            try:
+                async with asyncio.timeout(None if inline else self._timer.for_work() + RUNNER_GRACE_SECONDS):
+                    await self._phases.runner.execute(self._turn, plan.model_copy(deep=True))
+            except* Pause:
+                pass  # the journal says which steps wait
+            except* Exception as errors:
+                self._reply.fall_back("runner", errors.exceptions[0])
+            await steps.settle()
+            journal.ran((time.monotonic() - started) * 1000)
+            if not journal.awaiting:
+                steps.close("not_run", "It was never started.")
+                return
+            await steps.look_ahead()
+            if not await self._keeper.can_pause():
+                steps.close("store_unavailable", "It needs approval, and the request could not be stored.")
+
+    async def _summarize(self, context: ContextBundle) -> OutcomeSummary | None:
+        if self._journal.summary is None and self._journal.any_tool_ran:
+            trace = self._turn.trace
+
+            async def summarize() -> OutcomeSummary:
+                summary = await self._phases.summarizer.summarize(self._turn, context, trace)
+                return with_seen_links(OutcomeSummary.model_validate(summary), trace)
+
+            summary = await self._run("summarizer", OutcomeSummary, summarize)
+            self._journal.summarized(summary or summary_by_code(trace))
+            await self._keeper.checkpoint()
+        return self._journal.summary
+
+    async def _compose(self, context: ContextBundle, summary: OutcomeSummary | None) -> None:
+        """Raises if there is no reply to give."""
+        journal, reply = self._journal, self._reply
+        only_asks = journal.plans and journal.plans[-1].inputs_needed and not journal.any_tool_ran
+        if journal.composed or only_asks:
+            return
+        before = reply.end_paragraph()
+        with self._recorder.in_phase("composer"):
+            if not journal.replied:
+                await self._write(self._phases.composer.compose(self._turn, context, summary))
+                if not reply.end_paragraph().removeprefix(before).strip():
+                    raise ModelError("The model's reply was empty.", code="empty_reply")
+        journal.compose()
+        await self._keeper.checkpoint()
+
+    async def _write(self, pieces: AsyncIterator[str]) -> None:
+        try:
+            async with asyncio.timeout(self._timer.for_reply()):
+                async for piece in pieces:
+                    self._reply.write(piece)
+        except ModelError as error:
+            if error.code != "output_cut":
+                raise
+            self._reply.degrade(error.code, error)
+        finally:
+            if close := getattr(pieces, "aclose", None):
+                await close()
+
+    async def _run(self, name: str, output: type[M], work: Callable[[], Awaitable[Any]]) -> M | None:
+        """The phase's DTO, or `None` if it failed: the turn is then degraded, and goes on."""
+        reply, before, value = self._reply, self._journal.reply, None
+        with self._recorder.in_phase(name) as finished:
+            try:
+                async with asyncio.timeout(self._timer.for_work()) as limit:
+                    # A phase that begins the reply has the reply's time too.
+                    now = asyncio.get_running_loop().time
+                    reply.on_text = lambda: limit.reschedule(now() + self._timer.for_reply())
+                    value = output.model_validate(await work())
+                finished["output"] = value.model_dump(mode="json")
+            except Exception as error:
+                self._fall_back(name, error, spoke=reply.end_paragraph() != before)
+            finally:
+                reply.on_text = None
+        reply.end_paragraph()
+        return value
+
+    def _fall_back(self, phase: str, error: Exception, spoke: bool) -> None:
+        """If the phase `spoke`, the user has already read its first words."""
+        code = code_of(error, otherwise=f"{phase}_failed")
+        if spoke and code == "output_cut":
+            self._reply.degrade(code, error)
+            self._journal.drafted(None, replied=True)
+            return
+        self._reply.fall_back(phase, error)
+        if spoke and code != "bad_output":  # there the words were whole, and only the plan was not
+            raise ModelError("The reply broke off.", code=code)

@@ -1,0 +1,143 @@
+"""The effects of a real turn."""
+
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from typing import Any
+
+from toolaware._support import threads
+from toolaware._support.json_values import as_json, cut
+from toolaware.config import Config
+from toolaware.dto import ContextBundle, Document, PlanStep, RouterDecision
+from toolaware.errors import ConfigError
+from toolaware.guards.links import LinkGuard, addresses
+from toolaware.guards.screens import Screen
+from toolaware.inputs import read_documents
+from toolaware.llm.port import LLM, LLMRequest
+from toolaware.models import CHARS_PER_TOKEN, NO_MODEL, PHASES, price
+from toolaware.redaction.spans import PLACEHOLDER
+from toolaware.tools.context import ToolContext
+from toolaware.tools.schema import Problem
+from toolaware.tools.tool import Tool
+from toolaware.turn.caches import Caches
+from toolaware.turn.effects import Keeper, Outcome, StepRefused, TextGuard, Timer
+from toolaware.turn.invoke import Invocation
+from toolaware.turn.journal import Journal, Step
+from toolaware.turn.plan import filled_args
+from toolaware.turn.privacy import Privacy
+from toolaware.turn.recorder import Recorder
+
+LISTING_SHARE = 1 / 3  # of a turn's working time, so that a source that hangs costs only its own tools
+
+
+class LiveEffects:
+    """`deps` and `retriever` are the caller's, and cannot be stored."""
+
+    def __init__(
+        self,
+        config: Config,
+        caches: Caches,
+        journal: Journal,
+        recorder: Recorder,
+        privacy: Privacy,
+        keeper: Keeper,
+        deps: Any = None,
+        retriever: Callable[..., Any] | None = None,
+    ) -> None:
+        self._config, self._caches, self._journal, self._inputs = config, caches, journal, journal.inputs
+        self._recorder, self._privacy, self._keeper = recorder, privacy, keeper
+        self._deps, self._retriever = deps, retriever
+        self._chosen_model = config.models.get(self._inputs.model) if self._inputs.model else None
+        self.fetches_documents = retriever is not None
+        self.timer = Timer(self._timeout())
+        threads.cleanup.set(config.thread_cleanup)
+
+    def _timeout(self) -> float:
+        """Unless the host set `timeout`, a slow model gets the time that it says it needs."""
+        settings = self._config.settings
+        if "timeout" in settings.model_fields_set:
+            return settings.timeout
+        models = [self._chosen_model] if self._chosen_model else map(self._config.models.for_phase, PHASES)
+        return max(settings.timeout, *(getattr(llm, "turn_timeout", None) or 0.0 for llm in models))
+
+    def _context(self) -> ToolContext:
+        inputs, correlation_id = self._inputs, self._recorder.correlation_id
+        return ToolContext(inputs.user, inputs.agent, self._deps, correlation_id, inputs.conversation_id)
+
+    @property
+    def has_deps(self) -> bool:
+        return self._deps is not None
+
+    async def load_deps(self) -> None:
+        if self._deps is None and self._config.deps_factory:
+            self._deps = await threads.call(self._config.deps_factory, self._inputs.user)
+
+    async def screen(self, screen: Screen) -> object:
+        return await threads.call(screen, self._inputs.message, self._context())
+
+    async def admit_turn(self) -> float | None:
+        return await self._config.rate_limiter.admit(self._inputs.user, self._inputs.agent)
+
+    async def grants(self) -> tuple[str, ...]:
+        gate, inputs = self._config.gate, self._inputs
+        await self._config.registry.refresh(self.timer.for_work() * LISTING_SHARE)
+        return await gate.grants_for(inputs.user, inputs.agent, self._deps) if gate else ()
+
+    async def search(self, query: str, k: int, among: Mapping[str, Tool]) -> list[Tool]:
+        return await self._config.registry.search(query, k, among=among)
+
+    async def documents(self, context: ContextBundle, decision: RouterDecision) -> list[Document]:
+        return read_documents(self._retriever and await threads.call(self._retriever, context, decision))
+
+    def model(self, phase: str, pinned: str | LLM | None) -> LLM:
+        models = self._config.models
+        llm = models.get(pinned) if pinned is not None else self._chosen_model or models.for_phase(phase)
+        if llm is None:
+            raise ConfigError(NO_MODEL)
+        return llm
+
+    def before_model_call(self, request: LLMRequest) -> None:
+        """Any call can be tried."""
+
+    def costs(self, request: LLMRequest, llm: LLM) -> tuple[float, float]:
+        spent = sum(usage.cost_usd or 0.0 for usage in self._journal.usage.values())
+        return spent, price(llm, len(request.text) // CHARS_PER_TOKEN) or 0.0
+
+    def is_enabled(self, step: Step) -> bool:
+        return step.plan.tool_id in self._config.registry
+
+    async def check(self, step: Step, tool: Tool) -> bool:
+        gate, inputs = self._config.gate, self._inputs
+        return bool(
+            gate and await gate.passes_check(inputs.user, inputs.agent, tool, deepcopy(step.args or {}))
+        )
+
+    async def admit_step(self, step: Step, tool: Tool) -> None:
+        if self.timer.for_work() <= 0:
+            raise StepRefused("timeout", "The turn ran out of time before this step.")
+        wait = await self._config.rate_limiter.admit(self._inputs.user, self._inputs.agent, tool.name)
+        if not self._recorder.verdict("rate_limit", wait is None, retry_after=wait, **step.ids):
+            raise StepRefused("rate_limited", f"Too many calls. Try again in {wait:.0f} s.", wait)
+
+    async def call(self, step: Step, tool: Tool) -> tuple[Tool, Outcome]:
+        turn = self._config, self._caches, self._recorder, self._privacy.vault, self._keeper, self.timer
+        return tool, await Invocation(*turn, tool, step.id, step.args or {}, self._context()).run()
+
+    def plan_problems(self, step: PlanStep, tool: Tool) -> list[Problem]:
+        return tool.problems(step.args)
+
+    def fill(self, step: Step, tool: Tool) -> dict[str, Any]:
+        return filled_args(self._journal, step, tool)
+
+    def step_problems(self, step: Step, tool: Tool) -> list[str]:
+        return [cut(problem.message, 300) for problem in tool.problems(step.args or {})]
+
+    def secret_args(self, step: Step) -> list[str]:
+        args = step.args or {}
+        shown = self._privacy.vault.strip_secrets(args)
+        return [n for n in args if shown.get(n) != args[n] or PLACEHOLDER.search(as_json(args[n]))]
+
+    def addresses(self, value: object) -> set[str]:
+        return addresses(value)
+
+    def link_guard(self, seen: Callable[[], set[str]]) -> TextGuard:
+        return LinkGuard(seen, self._config.settings.image_hosts, self._config.settings.link_hosts)

@@ -1,0 +1,73 @@
+"""One turn's use of the redactor."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+
+from toolaware._support.json_values import SMALL_CHARS
+from toolaware.dto.base import SecretFilter
+from toolaware.guards import Redactor
+from toolaware.redaction.vault import Vault
+from toolaware.turn.journal import Inputs
+
+T = TypeVar("T")
+M = TypeVar("M", bound=BaseModel)
+
+
+class _NoVault:
+    """Stands in for the vault when `redact` is off."""
+
+    def unfinished(self, text: str) -> int:
+        return 0
+
+    def state(self) -> None:
+        return None
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        return lambda value, *_: value
+
+
+class Privacy:
+    """`state` is what an earlier execution of the turn left. With `redacted`, its inputs hold placeholders."""
+
+    def __init__(
+        self, redactor: Redactor | None, state: Mapping[str, Any] | None = None, redacted: bool = False
+    ) -> None:
+        self.vault: Vault = redactor.vault(state) if redactor else _NoVault()  # type: ignore[assignment]
+        self.masking = bool(redactor and redactor.mask_for_model)
+        self.secret_filter = SecretFilter(self.vault)
+        self._defangs = self.masking and not redacted
+        self._is_slow = bool(redactor and redactor.detectors)
+
+    def read_inputs(self, inputs: Inputs) -> None:
+        """Note the texts whose secrets a model could repeat."""
+        history, agent = inputs.history, inputs.agent
+        said = [inputs.message, *(m.content for m in history if m.role == "user")]
+        given = [
+            agent.instructions if agent else "",
+            *(m.content for m in history if m.role in ("system", "tool")),
+        ]
+        self.vault.add_inputs(said, given)
+
+    async def scrub(self, work: Callable[[], T], size: int) -> T:
+        """Do redaction work, off the event loop if there is much of it or a detector's model takes part."""
+        return await asyncio.to_thread(work) if size > SMALL_CHARS or self._is_slow else work()
+
+    def stripped(self, value: M, *fields: str) -> M:
+        """`value` with no secret in these fields; the same object if it had none."""
+        return _changed(value, fields, self.vault.strip_secrets)
+
+    def defanged(self, value: M, *fields: str) -> M:
+        """`value` with no forged placeholder in these fields, which `mask_for_model` would restore."""
+        return _changed(value, fields, self.vault.defang) if self._defangs else value
+
+    def restore(self, value: T) -> T:
+        """What a model wrote, with the values that were masked for it."""
+        return self.vault.restore(value) if self.masking else value
+
+
+def _changed(value: M, fields: tuple[str, ...], change: Callable[[Any], Any]) -> M:
+    before = {name: getattr(value, name) for name in fields}
+    return value if (after := change(before)) == before else value.model_copy(update=after)

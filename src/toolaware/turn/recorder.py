@@ -1,0 +1,204 @@
+"""Where a turn says what happens: the audit, its caller's events, the log and spans, each redacted as it must be."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from toolaware._support.json_values import as_json, cut, normalise
+from toolaware._support.logs import enabled, log
+from toolaware.audit import SpanKind, describe
+from toolaware.config import Config
+from toolaware.dto import AuditEvent, Document, Event, TurnResult
+from toolaware.dto.result import EventType
+from toolaware.errors import ModelError
+from toolaware.turn.journal import Journal, Step
+from toolaware.turn.privacy import Privacy
+
+Sink = Callable[[Event], None]
+
+MAX_AUDITED_CHARS = 64_000
+
+_LOG_LEVELS = {"fault": logging.WARNING, "turn_started": logging.INFO, "turn_finished": logging.INFO}
+_LOGGED = ("status", "code", "error", "guard", "verdict", "step_id", "tool_id", "error_code", "elapsed_ms")
+# Fields that only this library's code fills. Redaction would cost time there, and could only spoil them.
+_OWN = {"guard", "verdict", "status", "finish", "mode", "now", "fingerprint", "usage", "count", "registered"}
+_OWN |= {"elapsed_ms", "input_tokens", "output_tokens", "cost_usd", "attempts", "success", "read_only"}
+_OWN |= {"traits"}
+
+
+class Recorder:
+    """The turn only writes to it. Whoever runs the turn collects the audit with `take`."""
+
+    def __init__(
+        self,
+        config: Config,
+        correlation_id: str,
+        journal: Journal,
+        privacy: Privacy,
+        sink: Sink | None = None,
+        *,
+        logs: bool = True,
+    ) -> None:
+        self._config, self._journal, self._privacy = config, journal, privacy
+        self._sink, self._logs = sink, logs
+        self._seq = journal.audit_seq
+        self._pending: list[tuple[int, datetime, str, str | None, dict[str, Any]]] = []
+        self._size = 0  # roughly how much text waits to be redacted
+        self.correlation_id = correlation_id
+        self.streams = sink is not None
+        self.phase: str | None = None
+
+    def emit(self, type: EventType, **fields: Any) -> None:
+        if self._sink:
+            event = Event(type=type, correlation_id=self.correlation_id, **fields)
+            self._sink(event.filtered_by(self._privacy.secret_filter))
+
+    def close(self) -> None:
+        """Send no more events. What ends after the turn is still audited."""
+        self._sink = None
+
+    def record(self, kind: str, phase: str | None = None, size: int = 0, **data: Any) -> None:
+        """Add an audit event of about `size` characters, and a log line that holds none of its content."""
+        phase = phase or self.phase
+        if self._config.settings.audit:
+            self._seq, self._size = self._seq + 1, self._size + size
+            self._pending.append((self._seq, self._config.clock(), kind, phase, data))
+        if self._logs and enabled(level := _LOG_LEVELS.get(kind, logging.DEBUG)):
+            fields = {name: data[name] for name in _LOGGED if data.get(name) is not None}
+            fields = self._privacy.vault.redact(fields)
+            log(level, kind, correlation_id=self.correlation_id, phase=phase, **fields)
+
+    def verdict(self, guard: str, passed: bool, **data: Any) -> bool:
+        self.record("guard", guard=guard, verdict="allow" if passed else "refuse", **data)
+        return passed
+
+    def fault(self, code: str, error: BaseException | None = None, **data: Any) -> None:
+        self.record("fault", code=code, **data, error=describe(error) if error else None)
+
+    def turn_started(self, fingerprint: str, had_deps: bool, setup: Mapping[str, Any]) -> None:
+        inputs, settings, documents = self._journal.inputs, self._config.settings, self._journal.documents
+        texts = (
+            inputs.message,
+            *(message.content for message in inputs.history),
+            *(d.text for d in documents),
+        )
+        self.record(
+            "turn_started",
+            size=sum(map(len, texts)),
+            message=inputs.message,
+            fingerprint=fingerprint,
+            now=inputs.now.isoformat(),
+            mode=settings.mode if settings.enabled else "direct",
+            user={
+                "roles": list(inputs.user.roles),
+                "tier": inputs.user.tier,
+                "timezone": inputs.user.timezone,
+            },
+            agent=normalise(inputs.agent)[0],
+            history=[dict(message) for message in inputs.history],
+            recalled=inputs.recalled.model_dump(exclude={"seqs"}) if inputs.conversation_id else None,
+            metadata=inputs.metadata,
+            conversation_id=inputs.conversation_id,
+            documents=[dict(document) for document in documents],
+            had_deps=had_deps,
+            setup=dict(setup),
+        )
+
+    def documents_fetched(self, documents: Sequence[Document]) -> None:
+        size = sum(len(document.text) for document in documents)
+        self.record("documents_fetched", size=size, documents=[dict(document) for document in documents])
+
+    def step_finished(self, step: Step, size: int = 0, detail: str | None = None) -> None:
+        result = step.outcome()
+        audited = result.model_dump(exclude={"result"} if size > MAX_AUDITED_CHARS else None)
+        if size > MAX_AUDITED_CHARS:
+            audited.update(result=cut(as_json(result.result), MAX_AUDITED_CHARS), result_cut=True)
+        self.record("tool_finished", size=size, **audited, untrusted=bool(step.taint), detail=detail)
+        self.emit("tool_finished", **step.ids, step=step.outcome(secrets=True))
+
+    def turn_ended(self, result: TurnResult) -> None:
+        self.record(
+            "turn_paused" if result.status == "needs_approval" else "turn_finished",
+            **result.model_dump(include={"status", "reply", "usage", "pending", "citations", "extras"}),
+            error_code=result.error and result.error.code,
+            failure=result.error and result.error.model_dump(),
+            elapsed_ms=self._journal.elapsed_ms,
+        )
+        self.close()
+
+    @contextmanager
+    def in_phase(self, name: str) -> Iterator[dict[str, Any]]:
+        """A phase's events and span around the block, which may add to the data of its last event."""
+        self.phase, started, known = name, time.monotonic(), len(self._journal.faults)
+        self.record("phase_started")
+        self.emit("phase_started", phase=name)
+        finished: dict[str, Any] = {}
+        try:
+            with self.span("phase", name) as facts:
+                yield finished
+                facts["error_code"] = next((fault.code for fault in self._journal.faults[known:]), None)
+        finally:
+            elapsed_ms = (time.monotonic() - started) * 1000
+            self.record("phase_finished", elapsed_ms=elapsed_ms, **finished)
+            self.emit("phase_finished", phase=name, elapsed_ms=elapsed_ms)
+            self.phase = None
+
+    @contextmanager
+    def span(self, kind: SpanKind, name: str, **facts: Any) -> Iterator[dict[str, Any]]:
+        """A tracer's span around the block. `input` and `output` reach it only on request, and redacted."""
+        tracer = self._config.tracer
+        if tracer is None:
+            yield facts
+            return
+        shared = {
+            "correlation_id": self.correlation_id,
+            "conversation_id": self._journal.inputs.conversation_id,
+        }
+        shared.update({key: value for key, value in facts.items() if key != "input"})
+        span = ExitStack()  # closed with no exception, so that a tracer can neither read nor swallow one
+        with self._tracing():
+            span.enter_context(tracer.span(kind, name, shared))
+        try:
+            yield facts
+        except asyncio.CancelledError:
+            facts["cancelled"] = True
+            raise
+        except Exception as error:
+            facts["error_code"] = error.code if isinstance(error, ModelError) else type(error).__name__
+            raise
+        finally:
+            with self._tracing(), span:
+                content = {key: facts.pop(key) for key in ("input", "output") if key in facts}
+                shared.update(facts, **(self._privacy.vault.redact(content) if tracer.content else {}))
+
+    @contextmanager
+    def _tracing(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            cause = type(error).__name__
+            log(logging.WARNING, "tracer_failed", correlation_id=self.correlation_id, error=cause)
+
+    async def take(self) -> list[AuditEvent]:
+        """The events since the last call. They are redacted together, so a secret met late leaves early ones too."""
+        ids = {"correlation_id": self.correlation_id, "user_id": self._journal.inputs.user.id}
+        events: list[AuditEvent] = []
+        while pending := self._pending[len(events) :]:  # more may come while a large batch is redacted
+            places = [(data, key) for *_, data in pending for key in data if data[key] and key not in _OWN]
+            values, size, self._size = [data[key] for data, key in places], self._size, 0
+            redacted = await self._privacy.scrub(partial(self._privacy.vault.redact, values), size)
+            for (data, key), value in zip(places, redacted, strict=True):
+                data[key] = value
+            events += (
+                AuditEvent.model_validate(
+                    {**ids, "seq": seq, "at": at, "kind": kind, "phase": phase, "data": data}
+                )
+                for seq, at, kind, phase, data in pending
+            )
+        self._pending = []
+        return events
