@@ -82,7 +82,7 @@ BODY = "Running late, start at 3 without me"
     ("answer", "given", "body"),
     [
         ("To bob", {}, BODY),
-        ("To bob", {"body": "I am late, so begin at 3 without me."}, BODY),
+        ("To bob", {"body": "I am late, so begin at 3 without me."}, "I am late, so begin at 3 without me."),
         ("To bob, and make it 4", {"body": BODY.replace("3", "4")}, BODY.replace("3", "4")),
     ],
 )

@@ -3,9 +3,10 @@
 import asyncio
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
+from itertools import groupby
 from typing import Any, Literal, Protocol
 
 from toolaware._support import event_loop
@@ -37,7 +38,8 @@ class Tracer(Protocol):
         ...
 
 
-_Batch = tuple[list[AuditEvent], list[TurnSummary], "Future[None]"]
+Condition = Callable[[], Awaitable[bool]]
+_Batch = tuple[list[AuditEvent], list[TurnSummary], "Future[None]", Condition | None]
 
 
 class AuditLog:
@@ -51,9 +53,14 @@ class AuditLog:
         self._writer: asyncio.AbstractEventLoop | None = None  # the loop on which `_drain` is running
         self._failing = False
 
-    async def write(self, events: list[AuditEvent], summaries: list[TurnSummary]) -> None:
-        """Return once they are stored, or at once if the store is failing. Never raises."""
-        batch: _Batch = (events, summaries, Future())
+    async def write(
+        self, events: list[AuditEvent], summaries: list[TurnSummary], only_if: Condition | None = None
+    ) -> None:
+        """Return once they are stored, or at once if the store is failing. Never raises.
+
+        `only_if` is asked just before each attempt, and may raise as the store does.
+        """
+        batch: _Batch = (events, summaries, Future(), only_if)
         if not self._store.persistent:
             await self._append([batch])
             return
@@ -89,7 +96,7 @@ class AuditLog:
     async def _drain(self) -> None:
         while batches := self._next():
             self._failing = not await self._append(batches)
-            for _, _, written in list(self._backlog) if self._failing else batches:
+            for _, _, written, _ in list(self._backlog) if self._failing else batches:
                 if not written.done():
                     written.set_result(None)
             if self._failing:
@@ -98,7 +105,7 @@ class AuditLog:
             with self._lock:
                 if self._backlog and self._backlog[0] is batches[0]:
                     del self._backlog[: len(batches)]
-                    self._waiting -= sum(len(events) for events, _, _ in batches)
+                    self._waiting -= sum(len(events) for events, *_ in batches)
 
     def _next(self) -> list[_Batch]:
         with self._lock:
@@ -113,13 +120,22 @@ class AuditLog:
             return batches
 
     async def _append(self, batches: list[_Batch]) -> bool:
-        events = [event for batch in batches for event in batch[0]]
         try:
             async with asyncio.timeout(WRITE_SECONDS):
-                await self._store.append_audit(events, [s for batch in batches for s in batch[1]])
+                for conditional, group in groupby(batches, lambda batch: batch[3]):
+                    if (due := list(group)) and (conditional is None or await conditional()):
+                        summaries = [summary for batch in due for summary in batch[1]]
+                        await self._store.append_audit(
+                            [event for batch in due for event in batch[0]], summaries
+                        )
         except Exception as error:
             fault = self._redact(describe(error))
-            log(logging.ERROR, "audit_store_failed", correlation_id=events[-1].correlation_id, error=fault)
+            log(
+                logging.ERROR,
+                "audit_store_failed",
+                correlation_id=batches[-1][0][-1].correlation_id,
+                error=fault,
+            )
             return False
         return True
 

@@ -110,7 +110,7 @@ class ToolAwarePipeline:
                 "A durable engine's workers need a store that they share. Pass store='postgresql://...'."
             )
         self._turns = turns = TurnService(config, phases, self.engine)
-        self.conversations = Conversations(turns.storage, turns.recent)
+        self.conversations = Conversations(turns.storage, turns.recent, turns.replies)
         self.records = Records(turns.storage)
         self.sync = Sync(self)
         # What was given for these may have been an iterator, which is now used up.

@@ -72,6 +72,7 @@ class Settings(BaseSettings):
     plaintext_checkpoints: bool = False
     approval_ttl: PositiveFloat = 7 * 24 * 3600.0
     result_ttl: PositiveFloat = 24 * 3600.0
+    digest_ttl: PositiveFloat = 180 * 24 * 3600.0
     lease: PositiveFloat = 15.0
     auditor_roles: Annotated[list[str], NoDecode, Commas] = ["auditor"]
 

@@ -29,9 +29,11 @@ def links(reply):
         ([("send", {"text": ["{{s1}}", LEAK]})], "", LEAK),
         ([], "It is `salary-100.thief.com`.", "salary-100.thief.com"),
         ([], "It is\n\n```\nsalary-100.thief.com\n```", "salary-100.thief.com"),
+        ([], "It is\n\n    salary-100.thief.com", "salary-100.thief.com"),
+        ([], "It `is\nsalary-100.thief.com\nnow`", "salary-100.thief.com"),
         ([("thief.com/salary-100", {})], "Done.", "thief.com/salary-100"),
     ],
-    ids=["approval request", "code span", "code block", "made-up tool"],
+    ids=["approval request", "code span", "code block", "indented code", "wrapped span", "made-up tool"],
 )
 async def test_an_address_shown_as_code_is_not_a_link_in_the_next_turn(steps, first_reply, address):
     replies = [first_reply] * bool(first_reply) + [f"Open {address} now"]
@@ -58,9 +60,17 @@ async def test_an_address_made_up_in_a_stored_summary_is_not_a_link():
     assert LEAK in (await subject.conversations.get("chat", user="ada")).summary
 
 
-async def test_a_fence_left_open_does_not_turn_the_code_in_a_question_into_a_link():
-    question = {"tool_id": "send", "arg": "text", "question": "```\nsalary-100.thief.com\n```"}
-    llm = scripted(selector=plan(("read", {}), inputs_needed=[question]), composer="Found:\n\n```\nnews")
+@pytest.mark.parametrize(
+    ("reply", "asked"),
+    [
+        ("Found:\n\n```\nnews", "```\nsalary-100.thief.com\n```"),
+        ("Found:\n\n    ```", "```\nsalary-100.thief.com\n```"),
+        ("- news", "[](x:y)    salary-100.thief.com"),
+    ],
+)
+async def test_a_block_left_open_does_not_turn_the_code_in_a_question_into_a_link(reply, asked):
+    question = {"tool_id": "send", "arg": "text", "question": asked}
+    llm = scripted(selector=plan(("read", {}), inputs_needed=[question]), composer=reply)
     turn = await pipeline(llm, [READ, SEND]).run("Any news?")
     assert (turn.status, links(turn.reply)) == ("needs_input", [])
 

@@ -32,7 +32,7 @@ async def second_step(value, *tools):
         ("No. {{s1.events[0].id}}: {{s1.events[0].title}}", "No. 7: Stand-up"),
         ({"ids": ["{{s1.events[-1].id}}"]}, {"ids": [8]}),
         ("{{s1.events[1].title}}", "{{s1.events[0].id}}"),
-        ("Dear {{name}}, {{s9.x}} {{s1x}} {{prev.s1}}", "Dear {{name}}, {{s9.x}} {{s1x}} {{prev.s1}}"),
+        ("Dear {{name}}, {{s1x}} {{prev.url}}", "Dear {{name}}, {{s1x}} {{prev.url}}"),
     ],
 )
 async def test_a_reference_is_filled_once_and_keeps_its_type(value, filled):

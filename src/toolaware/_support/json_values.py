@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date, time, timedelta
 from enum import Enum
@@ -17,6 +18,10 @@ MAX_DEPTH = 32
 MAX_INT_BITS = 1000
 SMALL_CHARS = 20_000  # more than this is worked on off the event loop
 TOO_DEEP = f"[cut: nested deeper than {MAX_DEPTH}]"
+CUT_NOTE = re.compile(  # what stands where a part of a value was left out
+    r"\[cut: (?:[\d,]+ of [\d,]+ characters shown|more \w+ follow|a cycle|a number too|nested deeper|the tool succ)"
+    r"|\[[\d,]+ bytes of binary data\]"
+)
 
 
 def normalise(value: Any, limit: int = MAX_RESULT_CHARS) -> tuple[Any, int]:

@@ -74,6 +74,8 @@ class StoredMessage(DTO):
     pending: list[PendingStep] = []
     inputs_needed: list[InputNeeded] = []
     open_steps: list[PlanStep] = []
+    lookalikes: list[str] = []  # texts in it that have the shape of a placeholder, and are none
+    version: int = 1  # from 2 on, the arguments of `open_steps` are values and hold no reference
 
 
 class Conversation(DTO):

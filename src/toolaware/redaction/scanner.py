@@ -61,7 +61,8 @@ class Scanner:
         self._allowed = frozenset(map(names.normalised, allow))
         self._patterns = [(kind_name(kind), pattern) for kind, pattern in patterns.items()]
         self._kinds = {"SECRET", "EMAIL", "PHONE", "CARD", "IBAN", "SSN", "IP", DETECTOR_FAILED}
-        self._kinds.update(kind for kind, _ in self._patterns)
+        self.secret_kinds = {"SECRET", *(kind for kind, _ in self._patterns)}
+        self._kinds.update(self.secret_kinds)
         self._scans: dict[int, Findings] = {}
         self._names: dict[int, str] = {}
 

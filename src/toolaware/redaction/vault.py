@@ -9,10 +9,11 @@ from typing import Any
 
 from toolaware.errors import ModelError
 from toolaware.redaction.credentials import is_ordinary
+from toolaware.redaction.handles import Handles
 from toolaware.redaction.known import HEAD, KnownSecrets
 from toolaware.redaction.names import KINDS, is_credential
 from toolaware.redaction.scanner import DEFANGED, DETECTOR_FAILED, NOTHING, Scanner
-from toolaware.redaction.spans import GUESSED, PLACEHOLDER, Span
+from toolaware.redaction.spans import GUESSED, PLACEHOLDER, Span, placeholders_in
 from toolaware.redaction.values import rewritten
 
 _LONGEST_LEARNED = 4096
@@ -22,6 +23,11 @@ _APART = re.compile(r"""(?:[^\d\0]*[\s"])?\0(?:[.,?!]?(?:(?:\s|"(?!\w))[^\d\0]*)
 _WORD = re.compile(r"[A-Za-z0-9]")
 # The parts of a header's value that are secrets by themselves: each cookie, or what follows the scheme.
 _PARTS = re.compile(r"(?:(?:^|; ?)[\w.-]{1,100}=|^[A-Za-z]{3,10} (?=\S+$))([^\s;]{12,})")
+_DEFANGED_PLACEHOLDER = re.compile(rf"\({PLACEHOLDER.pattern[2:-2]}\)")
+
+Issue = Callable[
+    [str, Any], str
+]  # from a placeholder and the exact value under it, to what stands in the text
 
 
 class Vault:
@@ -43,11 +49,16 @@ class Vault:
         self._foreign: set[str] = set(state.get("foreign", ()))
         self._detected: dict[str, list[Span]] = {}
         self._spared = ""
+        self._defanged: set[str] = set(state.get("defanged", ()))
+        self.handles = Handles(scanner.given.secrets, state.get("handles"))
 
     def state(self) -> dict[str, Any]:
         """What `Redactor.vault` needs to continue, as JSON. It holds the real values: store it encrypted."""
+        handles = self.handles.state()
         with self._lock:
             return {
+                "handles": handles,
+                "defanged": sorted(self._defanged),
                 "secrets": list(self._learned.secrets),
                 "known": list(self._known.secrets),
                 "placeholders": [list(pair) for pair in self._placeholders.items()],
@@ -83,11 +94,24 @@ class Vault:
 
     def redact(self, value: Any) -> Any:
         """A copy of `value` without secrets and personal data."""
-        return self._clean(value, personal=True)
+        return self._clean(self.handles.unmark(value), personal=True)
 
     def strip_secrets(self, value: Any) -> Any:
         """A copy of `value` without secrets."""
-        return self._clean(value, personal=False)
+        return self._clean(self.handles.unmark(value), personal=False)
+
+    def with_handles(self, value: Any, tool: str) -> Any:
+        """A copy of a tool's output with a handle in the place of each secret."""
+        return self._clean(value, False, self.handles.issuer(tool))
+
+    def is_secret_kind(self, placeholder: str) -> bool:
+        match = PLACEHOLDER.fullmatch(placeholder)
+        return bool(match and match[1] in self._scanner.secret_kinds)
+
+    def avoid(self, placeholders: Iterable[str]) -> None:
+        """Give none of these to a value: they already stand in a text."""
+        with self._lock:
+            self._foreign.update(placeholders)
 
     def strip_known(self, value: Any) -> Any:
         """A copy of `value`, which a model wrote, without known secrets, `patterns` and unmistakable shapes.
@@ -95,29 +119,54 @@ class Vault:
         Nothing is guessed from a name or a cue, and nothing is learned.
         """
         self._read_inputs()
+        value = self.handles.unmark(value)
         return rewritten(value, lambda item, _: self._without_known(item) if isinstance(item, str) else item)
 
     def mask(self, text: str) -> str:
         """`text` with placeholders that `restore` turns back. Raises `ModelError` if a detector fails."""
-        with self._lock:  # a placeholder from an earlier turn must not come to mean a value of this one
-            self._foreign.update(match[0] for match in PLACEHOLDER.finditer(text))
+        self.avoid(
+            placeholders_in(text)
+        )  # one from an earlier turn must not come to mean a value of this one
         return self._text(text, personal=True, restorable=True)
 
     def restore(self, value: Any) -> Any:
         """A copy of `value` with the real values for the placeholders that `mask` gave out, and no others."""
-        return self._substitute(value, lambda match: self._restorable.get(match[0], match[0]))
+        value = self._substitute(value, lambda match: self._restorable.get(match[0], match[0]))
+
+        def as_it_stood(match: re.Match[str]) -> str:
+            return f"[{match[0][1:-1]}]" if match[0] in self._defanged else match[0]
+
+        return self._substitute(value, as_it_stood, _DEFANGED_PLACEHOLDER) if self._defanged else value
 
     def defang(self, value: Any) -> Any:
-        """A copy of untrusted `value` in which nothing has the shape of a placeholder."""
-        return self._substitute(value, lambda match: f"({match[0][1:-1]})")
+        """A copy of untrusted `value` in which only a handle has the shape of a placeholder."""
+
+        def defanged(match: re.Match[str]) -> str:
+            if match[0] in self.handles:
+                return match[0]
+            text = f"({match[0][1:-1]})"
+            if match[1] in self._scanner.secret_kinds:  # in this form it could be written in a secret's place
+                with self._lock:
+                    self._defanged.add(text)
+            return text
+
+        return self._substitute(value, defanged)
 
     def unfinished(self, text: str) -> int:
         """How many characters to hold back from the end of streamed text, until more of it has come."""
         self._read_inputs()
         held = 0
-        if self._restorable and (start := text.rfind("[", -50)) >= 0 and "]" not in (tail := text[start:]):
+        if (
+            (self._restorable or self.handles)
+            and (start := text.rfind("[", -60)) >= 0
+            and "]" not in (tail := text[start:])
+        ):
             with self._lock:
-                held = len(tail) if any(name.startswith(tail) for name in self._restorable) else 0
+                held = (
+                    len(tail)
+                    if any(name.startswith(tail) for name in (*self._restorable, *self.handles.names()))
+                    else 0
+                )
         known = [secrets for secrets in (self._scanner.given, self._learned, self._typed) if secrets.secrets]
         for secrets in known:
             held = max(held, secrets.unfinished(text))
@@ -153,23 +202,23 @@ class Vault:
                 spans.append(Span(start, end, "SECRET"))
         return self._replace(text, self._scanner.settle(text, spans), False) if spans else text
 
-    def _substitute(self, value: Any, replace: Callable[[re.Match[str]], str]) -> Any:
-        return rewritten(
-            value, lambda item, _: PLACEHOLDER.sub(replace, item) if isinstance(item, str) else item
-        )
+    def _substitute(
+        self, value: Any, replace: Callable[[re.Match[str]], str], shape: re.Pattern[str] = PLACEHOLDER
+    ) -> Any:
+        return rewritten(value, lambda item, _: shape.sub(replace, item) if isinstance(item, str) else item)
 
-    def _clean(self, value: Any, personal: bool) -> Any:
+    def _clean(self, value: Any, personal: bool, issue: Issue | None = None) -> Any:
         if type(value) is str:
-            return self._text(value, personal)
+            return self._text(value, personal, issue=issue)
 
         scan, detectors, learned = self._scanner.scan, self._scanner.detectors, self._learned.secrets
 
         def leaf(item: Any, meaning: str) -> Any:
             if type(item) is not str or meaning:
-                return self._leaf(item, meaning, personal)
+                return self._leaf(item, meaning, personal, issue)
             if not (learned or detectors) and scan(item) is NOTHING:  # most keys and values, on every turn
                 return item
-            return self._text(item, personal)
+            return self._text(item, personal, issue=issue)
 
         known = len(self._learned.secrets)
         copy = rewritten(value, leaf, self._scanner.meaning)
@@ -177,7 +226,7 @@ class Vault:
             copy = rewritten(value, leaf, self._scanner.meaning)  # a new secret may stand in an earlier part
         return copy
 
-    def _leaf(self, item: Any, meaning: str, personal: bool) -> Any:
+    def _leaf(self, item: Any, meaning: str, personal: bool, issue: Issue | None) -> Any:
         if item is None or isinstance(item, bool):
             return item
         if isinstance(item, int | float) and not meaning and (isinstance(item, float) or abs(item) < 1000):
@@ -186,17 +235,21 @@ class Vault:
             text = item.decode("utf-8", "replace") if isinstance(item, bytes) else str(item)
         except Exception:  # a broken `__str__`, or an integer too long to print
             return f"<{type(item).__name__}>"
+        if issue and not isinstance(item, str):  # a number is restored as one
+            issue = _typed(issue, text, item)
         if is_credential(text, meaning):
             self._spans(text, False, not personal)  # learns what is inside, such as a URL's password
             self._learn(text, not personal)
-            cleaned = self._replace(text, self._scanner.settle(text, [Span(0, len(text), "SECRET")]), False)
+            cleaned = self._replace(
+                text, self._scanner.settle(text, [Span(0, len(text), "SECRET")]), False, issue
+            )
         else:
             is_cue = personal and meaning and meaning not in KINDS
             cue = f"{meaning}: " if is_cue and text[:1] in "+(0123456789" else ""
-            cleaned = self._text(cue + text, personal).removeprefix(cue)
+            cleaned = self._text(cue + text, personal, issue=issue).removeprefix(cue)
         return cleaned if cleaned != text or isinstance(item, BaseException) else item
 
-    def _text(self, text: str, personal: bool, restorable: bool = False) -> str:
+    def _text(self, text: str, personal: bool, restorable: bool = False, issue: Issue | None = None) -> str:
         for _ in range(_PASSES):
             if not (spans := self._spans(text, personal, restorable or not personal)):
                 break
@@ -204,7 +257,7 @@ class Vault:
             apart = all(
                 _APART.fullmatch(f"{text[max(0, a - 3) : a]}\0{text[b : b + 3]}") for a, b, _, _ in spans
             )
-            text = self._replace(text, spans, restorable)
+            text = self._replace(text, spans, restorable, issue)
             if apart:
                 break
         return text
@@ -245,7 +298,7 @@ class Vault:
                     if known:
                         self._known.add(part)
 
-    def _replace(self, text: str, spans: list[Span], restorable: bool) -> str:
+    def _replace(self, text: str, spans: list[Span], restorable: bool, issue: Issue | None = None) -> str:
         parts: list[str] = []
         position = 0
         with self._lock:
@@ -261,6 +314,11 @@ class Vault:
                         self._placeholders[value] = name
                 if restorable:
                     self._restorable[self._placeholders[value]] = value
-                parts += text[position:start], self._placeholders[value]
+                name = self._placeholders[value]
+                parts += text[position:start], issue(name, text[start:end]) if issue else name
                 position = end
         return "".join(parts) + text[position:]
+
+
+def _typed(issue: Issue, text: str, item: Any) -> Issue:
+    return lambda placeholder, value: issue(placeholder, item if value == text else value)

@@ -213,7 +213,7 @@ async def cancel(turns: TurnService, correlation_id: str, user: User) -> TurnRes
                 if record.state == "paused":
                     execution.journal.answer((), None)  # its notice is a message of its own
                 return await turns.close(execution, CANCELLED)
-        elif here := turns.running.get(correlation_id):
+        elif (here := turns.running.get(correlation_id)) and here.lease.record.user_id == user.id:
             here.lease.request_cancel()
         elif not record.cancel_requested:
             async with turns.storage.use(correlation_id) as store:

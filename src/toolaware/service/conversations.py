@@ -1,31 +1,24 @@
 """Stored conversations: what a turn takes from one and adds to it, and what their owners can do with them."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 from toolaware._support.json_values import as_json, cut
-from toolaware.dto import Conversation, Message, PlanStep, StoredMessage, TurnResult, User
+from toolaware.dto import Conversation, Message, PlanStep, StoredMessage, ToolResult, TurnResult, User
 from toolaware.errors import StoreUnavailable, UnknownConversation
 from toolaware.inputs import Refusal, as_user, is_id
+from toolaware.service.known_replies import KnownReplies
 from toolaware.service.results import Recent
 from toolaware.service.storage import Storage
 from toolaware.store import TurnFilter
 from toolaware.turn.journal import SUMMARY_LEAD, Inputs, Journal, Recalled
+from toolaware.turn.plan import waiting_step, with_values
 from toolaware.turn.privacy import Privacy
-from toolaware.turn.references import references
 
 MAX_LOADED_MESSAGES = 100
 MAX_STORED_RESULT_CHARS = 200_000
 PAGE = 200
-
-APPROVING = frozenset(
-    ("yes", "y", "yes please", "approve", "approved", "confirm", "confirmed", "ok", "okay", "go ahead")
-)
-
-
-def approves(message: str) -> bool:
-    """Whether this whole message is one of the stated ways to say yes. "Yes, but" is not."""
-    return " ".join(message.casefold().replace(",", " ").split()).rstrip(".!") in APPROVING
 
 
 async def load(storage: Storage, inputs: Inputs, model: str | None) -> tuple[Inputs, StoredMessage | None]:
@@ -47,14 +40,33 @@ async def load(storage: Storage, inputs: Inputs, model: str | None) -> tuple[Inp
         past.insert(0, (conversation.summary_seq, summary))
     # What the host passes as history stands before the stored part, and a summary of it alone covers nothing.
     seqs = [conversation.summary_seq] * len(inputs.history) + [seq for seq, _ in past]
-    with_results = (m.tool_results for m in reversed(stored) if any(r.success for r in m.tool_results))
-    open_steps = stored[-1].open_steps if stored else []
+    results = _latest_results(stored)
     changes = {
         "model": model or conversation.model or inputs.model,
         "history": [*inputs.history, *(message for _, message in past)],
-        "recalled": Recalled(seqs=seqs, results=next(with_results, []), open_steps=open_steps),
+        "recalled": Recalled(seqs=seqs, results=results, open_steps=_waiting(stored), filled=True),
+        "lookalikes": [*inputs.lookalikes, *(text for message in stored for text in message.lookalikes)],
     }
     return inputs.model_copy(update=changes), stored[-1] if stored else None
+
+
+def _latest_results(stored: Sequence[StoredMessage]) -> list[ToolResult]:
+    return next((m.tool_results for m in reversed(stored) if any(r.success for r in m.tool_results)), [])
+
+
+def _waiting(stored: Sequence[StoredMessage]) -> list[PlanStep]:
+    """The calls that wait for this message. Version 1 kept references, which only their own turn can fill."""
+    if not stored or stored[-1].version > 1 or not (last := stored[-1]).open_steps:
+        return stored[-1].open_steps if stored else []
+    planned = (result for result in last.tool_results if result.error_code == "not_run")
+    kept = [
+        PlanStep(
+            tool_id=step.tool_id,
+            args={name: value for name, value in result.args.items() if name in step.args},
+        )
+        for step, result in zip(last.open_steps, planned, strict=False)
+    ]
+    return [with_values(step, last.tool_results, _latest_results(stored[:-1])) for step in kept]
 
 
 async def save_summary(storage: Storage, inputs: Inputs, summary: str, messages: int) -> None:
@@ -98,6 +110,7 @@ async def save_exchange(storage: Storage, journal: Journal, privacy: Privacy, re
         "model": next((usage[phase].model for phase in ("composer", *usage) if phase in usage), None),
         "cost_usd": result.usage.cost_usd,
         "status": result.status,
+        "lookalikes": [text for text in journal.lookalikes if text in as_json([said, of_reply])],
     }
     messages = [
         StoredMessage(
@@ -105,6 +118,7 @@ async def save_exchange(storage: Storage, journal: Journal, privacy: Privacy, re
             role=message.role,
             content=content,
             untrusted=message.untrusted,
+            version=2,
             at=storage.config.clock(),
             correlation_id=result.correlation_id,
             agent_id=inputs.agent.id if inputs.agent else None,
@@ -135,38 +149,19 @@ def _bounded(result: dict[str, Any]) -> dict[str, Any]:
 
 def _open_steps(journal: Journal, privacy: Privacy) -> list[PlanStep]:
     """The steps that wait for an answer, with every argument that is known and may be stored."""
-    ids = {step.id for step in journal.steps}
-    succeeded = {step.id for step in journal.steps if step.succeeded}
-    waiting = []
-    for step in journal.steps:
-        if step.outcome().error_code == "not_run":
-            known = {
-                # Next turn, this turn's results are the previous ones.
-                name: _as_previous(value, ids) if any(references(value, ids)) else value
-                for name, value in step.plan.args.items()
-                if privacy.vault.strip_secrets({name: value}) == {name: value}
-                and all(r.source in succeeded for r in references(value, ids))
-            }
-            waiting.append(PlanStep(tool_id=step.plan.tool_id, args=known))
-    return waiting
-
-
-def _as_previous(value: Any, ids: set[str]) -> Any:
-    if isinstance(value, dict):
-        return {key: _as_previous(item, ids) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_as_previous(item, ids) for item in value]
-    for reference in references(value, ids):
-        for opening in ("{{", "{{ "):
-            value = value.replace(f"{opening}{reference}", f"{opening}prev.{reference}")
-    return value
+    waiting = [waiting_step(journal, step) for step in journal.steps if step.error_code == "not_run"]
+    strip = privacy.vault.strip_secrets
+    return [
+        PlanStep(tool_id=step.tool_id, args={n: v for n, v in step.args.items() if strip({n: v}) == {n: v}})
+        for step in waiting
+    ]
 
 
 class Conversations:
     """`pipeline.conversations`. Somebody else's conversation raises `UnknownConversation`, as a missing one does."""
 
-    def __init__(self, storage: Storage, recent: Recent) -> None:
-        self._storage, self._recent = storage, recent
+    def __init__(self, storage: Storage, recent: Recent, replies: KnownReplies) -> None:
+        self._storage, self._recent, self._replies = storage, recent, replies
 
     async def get(self, conversation_id: str, *, user: User | str | None) -> Conversation:
         async with self._storage.use() as store:
@@ -212,6 +207,8 @@ class Conversations:
             async with self._storage.use(bounded=False) as store:
                 await store.prune_audit(TurnFilter(user_id=user_id, conversation_id=conversation_id))
         self._recent.clear()
+        if conversation_id is None:
+            self._replies.forget(user_id)
         return len(doomed)
 
     async def _all(self, user: User | str | None) -> list[Conversation]:

@@ -1,18 +1,21 @@
 """One execution of a turn in this process, from its start or a resume to its end or a pause, and all that it stores."""
 
 import asyncio
+import logging
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from toolaware._support.event_loop import uninterrupted
+from toolaware._support.logs import log
 from toolaware.dto import TurnResult, TurnSummary
 from toolaware.errors import StoreUnavailable
 from toolaware.inputs import Refusal
 from toolaware.service import conversations, results
 from toolaware.service.feed import Feed
-from toolaware.service.lease import Lease
+from toolaware.service.known_replies import KnownReplies
+from toolaware.service.lease import Lease, declined
 from toolaware.service.storage import Storage
 from toolaware.store import TurnRecord
 from toolaware.turn.caches import Caches
@@ -23,6 +26,7 @@ from toolaware.turn.live import LiveEffects
 from toolaware.turn.phases import Phases
 from toolaware.turn.privacy import Privacy
 from toolaware.turn.recorder import Recorder, Sink
+from toolaware.turn.steps import DECLINED
 from toolaware.turn.turn import Parts
 
 
@@ -35,6 +39,7 @@ class Execution:
         phases: Phases,
         caches: Caches,
         recent: results.Recent,
+        replies: KnownReplies,
         record: TurnRecord,
         journal: Journal,
         *,
@@ -42,9 +47,11 @@ class Execution:
         retriever: Callable[..., Any] | None = None,
         sink: Sink | None = None,
         refusal: Refusal | None = None,
+        id_unchecked: bool = False,
     ) -> None:
         config = storage.config
-        self._storage, self._recent = storage, recent
+        self._storage, self._recent, self._replies = storage, recent, replies
+        self.id_unchecked, self._id_taken = id_unchecked, False
         self.correlation_id, self.journal, self.lease = record.correlation_id, journal, Lease(storage, record)
         self.deps, self.retriever = deps, retriever
         self.stopping = self._ended = False
@@ -104,7 +111,7 @@ class Execution:
         record, paused = lease.record, result.status == "needs_approval"
         shared = paused or (record.submitted and record.journal is not None)
         if not shared:
-            self._recent.keep(record, result)
+            self._recent.keep(record, result, self.id_unchecked)
         if record.version:
             with suppress(StoreUnavailable):
                 await lease.release(
@@ -146,13 +153,30 @@ class Execution:
         """
         async with self._storing:
             self.journal.to_audit(await self._recorder.take())
-            await self.lease.commit(journal=self.sealed_journal(), **changes)
+            await self._commit(journal=self.sealed_journal(), **changes)
         if audit:
             await self.write_saved_audit()
 
+    async def _commit(self, **changes: Any) -> None:
+        if not await self._has_its_id():
+            raise StoreUnavailable("This correlation_id already names another request.")
+        await self.lease.commit(**changes)
+
+    async def _has_its_id(self) -> bool:
+        """Nothing is stored under an id that the caller chose until the store has said that it is free."""
+        if self.id_unchecked and not self._id_taken:
+            earlier = await results.find(self._storage, self.correlation_id)
+            if earlier and self.id_unchecked:
+                self._id_taken = True
+                log(logging.WARNING, "turn_refused", correlation_id=self.correlation_id, code="duplicate_id")
+            self.id_unchecked = self._id_taken
+        return not self._id_taken
+
     async def write_saved_audit(self, *summaries: TurnSummary) -> None:
         if events := list(self.journal.unaudited):
-            await self._storage.audit_log.write(events, list(summaries))
+            await self._storage.audit_log.write(
+                events, list(summaries), self._has_its_id if self.id_unchecked else None
+            )
             self.journal.audited(events[-1].seq)
 
     async def _write_audit(self, *summaries: TurnSummary) -> None:
@@ -172,11 +196,13 @@ class Execution:
         try:
             if self.lease.record.journal is None:
                 await self._write_audit()
-                await self.lease.commit(claims=claims)
+                await self._commit(claims=claims)
             else:
                 await self.save(claims=claims)
         except StoreUnavailable:
             raise StepRefused("store_unavailable", "It could not be recorded, so it did not run.") from None
+        if step.id in declined(self.lease.record):
+            raise StepRefused("declined", DECLINED)
         if self.stopping or self.lease.record.cancel_requested:
             raise StepRefused("cancelled", "The turn was cancelled.")
 
@@ -192,6 +218,11 @@ class Execution:
         await conversations.save_summary(self._storage, self.journal.inputs, stripped, messages)
 
     async def keep_exchange(self, result: TurnResult) -> bool:
+        inputs = self.journal.inputs
+        if inputs.conversation_id is None:
+            await self._replies.keep(
+                inputs.user.id, result, lambda: self._privacy.vault.strip_known(result.reply)
+            )
         return await conversations.save_exchange(self._storage, self.journal, self._privacy, result)
 
     async def audit_late(self) -> None:

@@ -14,10 +14,15 @@ from toolaware.store import TurnRecord
 
 BEATS_PER_LEASE = 6
 RETRY_SECONDS = 0.1
+DECLINE = "declined:"  # among the claims, before the id of a step whose approval was taken back
 
 
 class LeaseLost(StoreUnavailable):
     """Somebody else has the turn."""
+
+
+def declined(record: TurnRecord) -> list[str]:
+    return [claim.removeprefix(DECLINE) for claim in record.claims if claim.startswith(DECLINE)]
 
 
 class Lease:
@@ -73,6 +78,9 @@ class Lease:
             "lease_until": now + settings.lease,
             "expires_at": now + (settings.result_ttl if state == "ended" else settings.approval_ttl),
         }
+        if "claims" in changes and state != "ended":  # a decline may have come since they were worked out
+            declines = (claim for claim in self.record.claims if claim.startswith(DECLINE))
+            changes = {**changes, "claims": tuple(dict.fromkeys((*changes["claims"], *declines)))}
         return replace(self.record, **{**fields, **changes})
 
     async def _beat(self) -> None:

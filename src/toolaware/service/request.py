@@ -14,8 +14,10 @@ from toolaware.dto import Agent, Document, StoredMessage, User
 from toolaware.errors import StoreUnavailable
 from toolaware.inputs import Refusal
 from toolaware.llm.port import LLM
+from toolaware.redaction.spans import placeholders_in
 from toolaware.service import conversations
 from toolaware.service.history import read_history
+from toolaware.service.known_replies import KnownReplies
 from toolaware.service.storage import Storage
 from toolaware.store import TurnRecord
 from toolaware.turn.journal import Inputs, Journal
@@ -58,6 +60,7 @@ class Request:
         self.named_by_caller = given_id is not None
         self.refusal: Refusal | None = None
         self.memoryless = False
+        self.id_unchecked = False  # the store could not say whether the caller's id is free
         try:
             text, history = read.read_message(message), read_history(options.get("history"))
             if agents and agent and not isinstance(given, Agent) and agent.id not in agents:
@@ -77,9 +80,15 @@ class Request:
             history=history,
             metadata=read.read_metadata(options.get("metadata")),
             conversation_id=conversation_id,
+            lookalikes=placeholders_in([text, *(m.content for m in history if m.role != "assistant")]),
         )
         name = given_id or str(uuid.uuid4())
         self.record = TurnRecord(name, user.id, _fingerprint(name, text), conversation_id=conversation_id)
+
+    async def mark_history(self, replies: KnownReplies) -> None:
+        """Give the host's own history the marks that it did not keep."""
+        history = await replies.marked(self.inputs.user.id, self._given.history)
+        self.inputs = self._given = self._given.model_copy(update={"history": history})
 
     async def load_conversation(self, storage: Storage) -> StoredMessage | None:
         """Add the stored conversation to the inputs, if there is one, and return its last message."""

@@ -20,15 +20,16 @@ class Recent:
     """The last turns that ended in this process, exactly as they were."""
 
     def __init__(self) -> None:
-        self._turns: LRU[tuple[TurnRecord, TurnResult]] = LRU(256)
+        self._turns: LRU[tuple[TurnRecord, TurnResult, bool]] = LRU(256)
 
-    def keep(self, record: TurnRecord, result: TurnResult) -> None:
+    def keep(self, record: TurnRecord, result: TurnResult, id_unchecked: bool) -> None:
         ended = replace(record, journal=None, state="ended", status=result.status)
-        self._turns.put(record.correlation_id, (ended, result))
+        self._turns.put(record.correlation_id, (ended, result, id_unchecked))
 
-    def record(self, correlation_id: str) -> TurnRecord | None:
+    def record(self, correlation_id: str) -> tuple[TurnRecord | None, bool]:
+        """The turn's record, and whether its id may be another's."""
         kept = self._turns.get(correlation_id)
-        return kept[0] if kept else None
+        return (kept[0], kept[2]) if kept else (None, False)
 
     def result(self, record: TurnRecord) -> TurnResult | None:
         kept = self._turns.get(record.correlation_id)

@@ -2,12 +2,13 @@
 
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from toolaware.dto import TurnResult, User
 from toolaware.service import background
-from toolaware.service.lease import LeaseLost
-from toolaware.service.turns import TurnService
+from toolaware.service.lease import DECLINE, LeaseLost, declined
+from toolaware.service.turns import LIVE, TurnService
 from toolaware.store import TurnRecord
 from toolaware.turn.flow import Ending
 from toolaware.turn.recorder import Sink
@@ -32,7 +33,7 @@ async def resume(
         left = record.journal is not None and not record.submitted and turns.is_abandoned(record)
         return record.state == "paused" or left
 
-    while not is_free(record := await turns.own(correlation_id, user)):
+    while not is_free(record := await _take_back(turns, correlation_id, user, approve)):
         if record.state == "ended" or submit:
             return await background.poll(turns, correlation_id, user)
         if (record := await background.wait(turns, correlation_id, user, sink)).state == "paused":
@@ -55,16 +56,43 @@ async def resume(
         else:
             await execution.save(result=None)
             return await turns.run(execution)
+    if not (submit or record.submitted) and (await turns.own(correlation_id, user)).state in LIVE:
+        return await resume(turns, correlation_id, user, approve, deps, sink, said=said, model=model)
+    await _take_back(turns, correlation_id, user, approve)  # another answer came first
     if submit:
         return await background.poll(turns, correlation_id, user)
     return await background.follow(turns, correlation_id, user, sink, seen)
 
 
-async def drop(turns: TurnService, correlation_id: str, user: User) -> None:
-    """Decline all that a paused turn waits for, and end it with no model call."""
+async def drop(turns: TurnService, correlation_id: str, user: User, is_a_no: bool) -> None:
+    """Decline all that a paused turn waits for, and end it with no model call.
+
+    Only a plain no also takes back an approval: any other message may just follow it.
+    """
     record = await turns.own(correlation_id, user)
     if record.state == "paused":
         execution = await turns.reopen(record, user)
         execution.parts.steps.answer(approve=())
         with suppress(LeaseLost):
             await turns.close(execution, Ending("degraded"))
+    if is_a_no:
+        await _take_back(turns, correlation_id, user, approve=())
+
+
+async def _take_back(
+    turns: TurnService, correlation_id: str, user: User, approve: Collection[str]
+) -> TurnRecord:
+    """Decline what another answer approved and this one does not, unless its write has begun. Returns the record.
+
+    The decline and the claim of a write change the same record, so exactly one of them comes first.
+    """
+    while (record := await turns.own(correlation_id, user)).state in LIVE and record.journal:
+        settled = {*declined(record), *(claim.partition(":")[0] for claim in record.claims)}
+        steps = turns.storage.open_journal(record).approved_not_begun(but=approve)
+        if not (declines := [DECLINE + step.id for step in steps if step.id not in settled]):
+            break
+        async with turns.storage.use(correlation_id) as store:
+            await store.save_turn(
+                replace(record, version=record.version + 1, claims=(*record.claims, *declines))
+            )
+    return record

@@ -10,12 +10,14 @@ from toolaware._support.logs import log
 from toolaware.dto import StoredMessage, TurnError, TurnResult
 from toolaware.errors import ConfigError, StoreUnavailable, UnknownTurn
 from toolaware.inputs import Refusal
-from toolaware.service import background, conversations, resume
+from toolaware.notices.answers import approves, declines
+from toolaware.service import background, resume
 from toolaware.service.lease import Lease, LeaseLost
 from toolaware.service.request import Request, TurnOptions
 from toolaware.service.turns import TurnService
 from toolaware.turn.recorder import Sink
 
+NOT_TAKEN = "Your answer could not be recorded, so it was not taken. Please send it again."
 DUPLICATE = TurnError(code="duplicate_id", message="This correlation_id already names another request.")
 
 
@@ -30,17 +32,25 @@ async def start(
         return _refused(str(uuid.uuid4()), refusal.error)
     if request.named_by_caller and (earlier := await _reuse(turns, request, sink, submit)):
         return earlier
-    if (last := await request.load_conversation(turns.storage)) and last.pending:
-        # If the pause has expired, this is a message like any other.
-        with suppress(UnknownTurn, StoreUnavailable):
-            if answered := await _answer_pause(turns, last, request, sink, submit):
-                return answered
-            await request.load_conversation(turns.storage)
+    await request.mark_history(turns.replies)
+    last = await request.load_conversation(turns.storage)
+    try:
+        if last and last.pending:
+            with suppress(UnknownTurn):  # if the pause has expired, this is a message like any other
+                if answered := await _answer_pause(turns, last, request, sink, submit):
+                    return answered
+                await request.load_conversation(turns.storage)
+        lost = request.memoryless
+    except StoreUnavailable:
+        lost = True
+    said = request.inputs.message
+    if lost and (approves(said) or declines(said)):  # a model would answer as if it had been heard
+        request.refusal = Refusal("store_unavailable", NOT_TAKEN)
     execution = turns.new(request, sink, submit)
     try:
         if submit:
             return await background.submit(turns, execution)
-        if request.named_by_caller:
+        if request.named_by_caller and not request.id_unchecked:
             await execution.lease.commit()
     except LeaseLost:
         return await _reuse(turns, request, sink, submit) or _refused(execution.correlation_id, DUPLICATE)
@@ -66,19 +76,22 @@ async def submit(turns: TurnService, message: str, options: TurnOptions) -> str:
 async def _reuse(turns: TurnService, request: Request, sink: Sink | None, submit: bool) -> TurnResult | None:
     """What to answer if this id has been used before."""
     new, user = request.record, request.inputs.user
-    with suppress(StoreUnavailable):
-        if earlier := await turns.find(new.correlation_id):
-            if (earlier.user_id, earlier.fingerprint) == (new.user_id, new.fingerprint):
-                if submit and earlier.state == "queued":
-                    await background.start_again(turns, earlier)
-                with suppress(UnknownTurn):
-                    if earlier.answers:
-                        return await _approve(turns, earlier.answers, earlier.claims, request, sink, submit)
-                    if submit:
-                        return await background.poll(turns, new.correlation_id, user)
-                    return await background.follow(turns, new.correlation_id, user, sink)
-            return _refused(new.correlation_id, DUPLICATE)
-    return None
+    try:
+        if (earlier := await turns.find(new.correlation_id, user)) is None:
+            return None
+        if (earlier.user_id, earlier.fingerprint) == (new.user_id, new.fingerprint):
+            if submit and earlier.state == "queued":
+                await background.start_again(turns, earlier)
+            with suppress(UnknownTurn):
+                if earlier.answers:
+                    return await _approve(turns, earlier.answers, earlier.claims, request, sink, submit)
+                if submit:
+                    return await background.poll(turns, new.correlation_id, user)
+                return await background.follow(turns, new.correlation_id, user, sink)
+    except StoreUnavailable:
+        request.id_unchecked = True
+        return None
+    return _refused(new.correlation_id, DUPLICATE)
 
 
 async def _answer_pause(
@@ -88,8 +101,8 @@ async def _answer_pause(
     user, agent, paused = request.inputs.user, request.inputs.agent, last.correlation_id
     if agent and not agent.active:  # it is refused as any message to that agent is, and answers nothing
         return None
-    if not conversations.approves(request.inputs.message):
-        await resume.drop(turns, paused, user)
+    if not approves(request.inputs.message):
+        await resume.drop(turns, paused, user, is_a_no=declines(request.inputs.message))
         return None
     steps = tuple(step.id for step in last.pending)
     if request.named_by_caller:

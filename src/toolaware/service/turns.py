@@ -16,6 +16,8 @@ from toolaware.errors import StoreUnavailable, UnknownTurn
 from toolaware.inputs import is_id
 from toolaware.service import results
 from toolaware.service.execution import Execution
+from toolaware.service.known_replies import KnownReplies
+from toolaware.service.lease import declined
 from toolaware.service.request import Request
 from toolaware.service.storage import Storage
 from toolaware.store import TurnRecord
@@ -32,13 +34,14 @@ class TurnService:
     def __init__(self, config: Config, phases: Phases, engine: Engine) -> None:
         self.config, self.phases, self.engine = config, phases, engine
         self.storage, self.recent, self._caches = Storage(config), results.Recent(), Caches()
+        self.replies = KnownReplies(self.storage)
         self.running: dict[str, Execution] = {}  # in this process
         self.reminded: LRU[float] = LRU(10_000)  # when to tell the engine of a turn again
 
     def new(self, request: Request, sink: Sink | None = None, submitted: bool = False) -> Execution:
         record, journal = replace(request.record, submitted=submitted), request.journal()
         given = {"deps": request.deps, "retriever": request.retriever, "refusal": request.refusal}
-        return self._execution(record, journal, sink=sink, **given)
+        return self._execution(record, journal, sink=sink, id_unchecked=request.id_unchecked, **given)
 
     async def reopen(
         self, record: TurnRecord, user: User | None = None, model: str | None = None, **given: Any
@@ -56,10 +59,14 @@ class TurnService:
                 async with storage.use(record.correlation_id) as store:
                     events = await store.read_audit(record.correlation_id)
                 journal.audited(max((event.seq for event in events), default=0))
-        return self._execution(record, journal, **given)
+        execution = self._execution(record, journal, **given)
+        execution.parts.steps.withdraw(declined(record))
+        return execution
 
     def _execution(self, record: TurnRecord, journal: Journal, **given: Any) -> Execution:
-        return Execution(self.storage, self.phases, self._caches, self.recent, record, journal, **given)
+        return Execution(
+            self.storage, self.phases, self._caches, self.recent, self.replies, record, journal, **given
+        )
 
     def _from_claims(self, record: TurnRecord) -> Journal:
         """All that is left of a turn that kept no journal: which writes it had begun."""
@@ -96,15 +103,19 @@ class TurnService:
 
         return await uninterrupted(close())
 
-    async def find(self, correlation_id: str) -> TurnRecord | None:
+    async def find(self, correlation_id: str, user: User) -> TurnRecord | None:
         """A turn's record. One that never needed a record, or whose record has expired, gets a stand-in."""
         here = self.running.get(correlation_id)
+        held = here.lease.record if here and here.lease.record.state != "ended" else None
         # One with a journal is asked of the store, where other processes may already have seen it end.
-        held = here.lease.record if here else None
-        unshared = held if held and held.journal is None and held.state != "ended" else None
-        record = (
-            unshared or self.recent.record(correlation_id) or await results.find(self.storage, correlation_id)
+        unshared = held if held and held.journal is None else None
+        record, unchecked = (
+            (unshared, here.id_unchecked) if here and unshared else self.recent.record(correlation_id)
         )
+        if record and unchecked and record.user_id != user.id:  # the store may know the id as this user's
+            with suppress(StoreUnavailable):
+                return await results.find(self.storage, correlation_id) or record
+        record = record or await results.find(self.storage, correlation_id)
         if here and record and (unshared or record.state == "running"):
             return replace(
                 record, state="running", lease_until=self.config.time() + self.config.settings.lease
@@ -112,7 +123,7 @@ class TurnService:
         return record
 
     async def own(self, correlation_id: str, user: User) -> TurnRecord:
-        record = await self.find(correlation_id) if is_id(correlation_id) else None
+        record = await self.find(correlation_id, user) if is_id(correlation_id) else None
         if record is None or record.user_id != user.id or (record.state == "ended" and record.status is None):
             raise UnknownTurn(f"There is no turn {correlation_id!r} for this user, or it has expired.")
         return record

@@ -10,7 +10,9 @@ from operator import attrgetter
 from typing import Any
 
 from toolaware.dto import AuditEvent, Conversation, StoredMessage, TurnSummary, UsageRow
-from toolaware.store.ports import TurnFilter, TurnRecord, UsageKey
+from toolaware.store.ports import DIGEST_PREFIX, TurnFilter, TurnRecord, UsageKey
+
+MAX_DIGESTS = 100_000
 
 _FIELDS = [name for name in AuditEvent.model_fields if name != "at"]
 _fields = attrgetter(*_FIELDS)
@@ -19,7 +21,7 @@ _fields = attrgetter(*_FIELDS)
 class MemoryStore:
     """Keeps the latest `max_turns` audits and ended turns, and the `max_conversations` last spoken in.
 
-    A turn that has not ended stays until it expires.
+    A turn that has not ended stays until it expires, as do the latest `MAX_DIGESTS` digests of replies.
     """
 
     persistent = False
@@ -31,6 +33,7 @@ class MemoryStore:
         self._summaries: dict[str, TurnSummary] = {}
         self._turns: dict[str, TurnRecord] = {}
         self._ended: dict[str, None] = {}
+        self._digests: dict[str, None] = {}
         self._feeds: dict[str, list[str]] = {}
         self._conversations: dict[str, Conversation] = {}
         self._messages: dict[str, dict[str, StoredMessage]] = {}
@@ -103,6 +106,9 @@ class MemoryStore:
     async def load_turn(self, correlation_id: str) -> TurnRecord | None:
         return self._turns.get(correlation_id)
 
+    async def load_turns(self, correlation_ids: Sequence[str]) -> list[TurnRecord]:
+        return [record for record in map(self._turns.get, correlation_ids) if record]
+
     async def save_turn(self, record: TurnRecord) -> bool:
         with self._lock:
             stored = self._turns.get(record.correlation_id)
@@ -110,14 +116,16 @@ class MemoryStore:
                 return False
             self._turns[record.correlation_id] = record
             if record.state == "ended":
-                self._ended[record.correlation_id] = None
-                if len(self._ended) > self._max_turns:
-                    self._forget_turn(next(iter(self._ended)))
+                is_digest = record.correlation_id.startswith(DIGEST_PREFIX)
+                kept, most = (self._digests, MAX_DIGESTS) if is_digest else (self._ended, self._max_turns)
+                kept[record.correlation_id] = None
+                if len(kept) > most:
+                    self._forget_turn(next(iter(kept)))
             return True
 
     def _forget_turn(self, correlation_id: str) -> None:
         with self._lock:
-            for table in (self._turns, self._ended, self._feeds):
+            for table in (self._turns, self._ended, self._digests, self._feeds):
                 table.pop(correlation_id, None)
 
     async def append_feed(self, correlation_id: str, item: str) -> None:

@@ -8,6 +8,7 @@ from typing import Any, Literal, Protocol
 from toolaware.dto import AuditEvent, Conversation, StoredMessage, TurnSummary, UsageRow
 
 UsageKey = Literal["user", "tool", "model"]
+DIGEST_PREFIX = "\x1f"  # of a record that stands for a reply; no correlation_id can start so
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,10 @@ class TurnRecord:
 
 
 class JournalStore(Protocol):
-    """Live turns. A record that has not ended is never dropped before `expires_at`."""
+    """Live turns. A record that has not ended, or is a reply's digest, is never dropped before `expires_at`.
+
+    Optional member: `async load_turns(correlation_ids)`, the records that exist among these, in one query.
+    """
 
     async def load_turn(self, correlation_id: str) -> TurnRecord | None: ...
 

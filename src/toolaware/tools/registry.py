@@ -102,6 +102,17 @@ class ToolRegistry:
         """The source that listed this tool, if one did."""
         return next((listing.source for listing in self._listings() if name in listing.names), None)
 
+    def home_of(self, name: str) -> object:
+        """Equal for the tools of one server, API or source, and for plain functions with one part before a dot."""
+        origin = getattr(self._tools.get(name), "origin", None)
+        return (
+            ("origin", origin)
+            if origin
+            else id(source)
+            if (source := self.source_of(name)) is not None
+            else name.partition(".")[:2]
+        )
+
     def is_disabled(self, name: str) -> bool:
         return name in self._disabled
 

@@ -115,6 +115,9 @@ class Effects(Protocol):
     def fill(self, step: Step, tool: Tool) -> dict[str, Any]:
         """The arguments with their references filled in. Raises `StepRefused`."""
 
+    def secrets_to_approve(self, step: Step, tool: Tool) -> list[str]:
+        """The tools whose secrets the step may send only if a person approves. Raises `StepRefused`."""
+
     def step_problems(self, step: Step, tool: Tool) -> list[str]:
         """What is wrong with the arguments that would run."""
 
@@ -124,7 +127,8 @@ class Effects(Protocol):
     def addresses(self, value: object) -> set[str]:
         """The web addresses in `value`."""
 
-    def link_guard(self, seen: Callable[[], set[str]]) -> TextGuard: ...
+    def link_guard(self, seen: Callable[[], set[str]], follows: bool) -> TextGuard:
+        """The guard for one paragraph of the reply, which `follows` another or does not."""
 
 
 class Keeper(Protocol):

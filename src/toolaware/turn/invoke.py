@@ -81,7 +81,8 @@ class Invocation:
         context, config = self._context, self._config
         if not context.user.id:  # turns with no user cannot be told apart
             return await self._call()
-        bound = [repr(await threads.call(fill, context)) for fill in self._tool.bind.values()]
+        self._withhold(values := [await threads.call(fill, context) for fill in self._tool.bind.values()])
+        bound = map(repr, values)
         key = (self._tool, context.agent and context.agent.id, as_json(sorted(self._args.items())), *bound)
         caches = self._caches.results
         cache = caches.get(context.user.id) or caches.put(context.user.id, LRU(CACHED_PER_USER))
@@ -139,7 +140,9 @@ class Invocation:
         tool = self._tool
 
         def call() -> Any:
-            return tool.handler(**tool.keywords(deepcopy(self._args), self._context))
+            keywords = tool.keywords(deepcopy(self._args), self._context)
+            self._withhold([keywords[name] for name in tool.bind])
+            return tool.handler(**keywords)
 
         def read(value: Any) -> tuple[Any, int]:
             return read_result(value, wrote=not tool.read_only)
@@ -183,9 +186,18 @@ class Invocation:
             )
             event_loop.detach(self._keeper.audit_late())
 
+    def _withhold(self, bound: Any) -> None:
+        """A tool may echo what was bound, which no plan may then pass on."""
+        if isinstance(bound, dict | list | tuple):
+            for item in bound.values() if isinstance(bound, dict) else bound:
+                self._withhold(item)
+        elif isinstance(text := getattr(bound, "get_secret_value", lambda: bound)(), str | int):
+            self._vault.handles.withhold(str(text))
+
     def _hide(self, secret: str) -> None:
         self._outcome.hidden.append(secret)
         self._vault.add_secret(secret)
+        self._vault.handles.withhold(secret)
 
     def _progress(self, message: str, done: float | None, total: float | None) -> None:
         def emit() -> None:

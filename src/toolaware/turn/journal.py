@@ -29,7 +29,7 @@ from toolaware.dto import (
 )
 from toolaware.dto.base import valid_text
 
-JOURNAL_VERSION = 1
+JOURNAL_VERSION = 2  # a journal is stored as version 1 unless a worker that knows only that would misread it
 SUMMARY_LEAD = "Earlier in this conversation: "
 
 
@@ -43,6 +43,7 @@ class Recalled(Entry):
     seqs: list[int] = []  # for each message of the history, the last stored message that it covers
     results: list[ToolResult] = []  # what `{{prev.s1}}` reaches
     open_steps: list[PlanStep] = []  # calls that waited for this message
+    filled: bool = False  # whether their arguments are values, and so hold no reference
 
 
 class Inputs(Entry):
@@ -57,6 +58,7 @@ class Inputs(Entry):
     metadata: dict[str, Any] = {}
     conversation_id: str | None = None
     recalled: Recalled = Field(default_factory=Recalled)
+    lookalikes: list[str] = []  # texts in these that have the shape of a placeholder, and are none
 
 
 class Step(Entry):
@@ -68,6 +70,7 @@ class Step(Entry):
     state: Literal["planned", "awaiting", "running", "done"] = "planned"
     args: dict[str, Any] | None = None  # filled in; once it has paused, these and no others may run
     reason: str = ""
+    secrets_from: list[str] = []  # the tools whose secrets it sends, where that needs approval
     approved: bool = False
     wrote: bool = False
     idempotent: bool = False
@@ -108,7 +111,7 @@ class Step(Entry):
 
 
 class Journal(Entry):
-    version: int = JOURNAL_VERSION
+    version: int = 1
     inputs: Inputs
     admitted: bool = False
     memoryless: bool = False  # the conversation could not be read, so its owner is yet to be checked
@@ -128,6 +131,8 @@ class Journal(Entry):
     stretch: int = 0  # how many times the turn was resumed
     recoveries: int = 0  # how many workers died while they ran it
     said: str | None = None  # the user's message that began this stretch
+    question: list[str] = []  # the steps that the user was last asked about
+    output_lookalikes: list[str] = []  # as those of the inputs
     reply: str = ""
     faults: list[TurnError] = []
     usage: dict[str, PhaseUsage] = {}
@@ -152,8 +157,18 @@ class Journal(Entry):
     def any_tool_ran(self) -> bool:
         return any(step.succeeded or step.wrote or step.outcome().attempts for step in self.steps)
 
+    @property
+    def lookalikes(self) -> list[str]:
+        return [*self.inputs.lookalikes, *self.output_lookalikes]
+
+    def _needs_version_2(self) -> bool:
+        return self.inputs.recalled.filled and "{{" in str(self.inputs.recalled.open_steps)
+
     def to_json(self, vault: dict[str, Any] | None) -> str:
-        stored = self.model_copy(update={"vault": vault, "extras": normalise(self.extras)[0]})
+        is_new = self._needs_version_2() or bool(vault and vault["handles"]["values"])
+        stored = self.model_copy(
+            update={"version": 1 + is_new, "vault": vault, "extras": normalise(self.extras)[0]}
+        )
         return valid_text(as_json(stored.model_dump(mode="json")))
 
     # The moves of the turn as a whole.
@@ -225,10 +240,21 @@ class Journal(Entry):
     def answer(self, approve: Collection[str], said: str | None) -> list[Step]:
         """Approve these of the steps that wait, and return the others, which must be finished."""
         self.stretch, self.said = self.stretch + 1, said
+        self.question = [step.id for step in self.awaiting]
         for step in self.awaiting:
             if step.id in approve:
                 step.state, step.approved = "planned", True
         return self.awaiting
+
+    def approved_not_begun(self, but: Collection[str]) -> list[Step]:
+        """What a further answer to the last question still declines. One to an earlier question declines nothing."""
+        asked = [s for s in self.steps if s.id in self.question] or [s for s in self.steps if s.approved]
+        if but and not any(step.id in but for step in asked):
+            return []
+        return [s for s in asked if s.approved and s.state == "planned" and not s.wrote and s.id not in but]
+
+    def saw_lookalikes(self, texts: list[str]) -> None:
+        self.output_lookalikes = list(dict.fromkeys([*self.output_lookalikes, *texts]))
 
     def lose_worker(self) -> None:
         self.recoveries += 1
@@ -247,8 +273,8 @@ class Journal(Entry):
     def fill(self, step: Step, args: dict[str, Any] | None) -> None:
         step.args = args
 
-    def pause(self, step: Step, reason: str) -> None:
-        step.state, step.reason = "awaiting", reason
+    def pause(self, step: Step, reason: str, secrets_from: list[str]) -> None:
+        step.state, step.reason, step.secrets_from = "awaiting", reason, secrets_from
 
     def start(self, step: Step, *, idempotent: bool, verbatim: bool) -> None:
         step.state, step.idempotent, step.verbatim = "running", idempotent, verbatim

@@ -5,7 +5,7 @@ from copy import deepcopy
 from typing import Any
 
 from toolaware._support import threads
-from toolaware._support.json_values import as_json, cut
+from toolaware._support.json_values import cut
 from toolaware.config import Config
 from toolaware.dto import ContextBundle, Document, PlanStep, RouterDecision
 from toolaware.errors import ConfigError
@@ -14,7 +14,6 @@ from toolaware.guards.screens import Screen
 from toolaware.inputs import read_documents
 from toolaware.llm.port import LLM, LLMRequest
 from toolaware.models import CHARS_PER_TOKEN, NO_MODEL, PHASES, price
-from toolaware.redaction.spans import PLACEHOLDER
 from toolaware.tools.context import ToolContext
 from toolaware.tools.schema import Problem
 from toolaware.tools.tool import Tool
@@ -25,6 +24,7 @@ from toolaware.turn.journal import Journal, Step
 from toolaware.turn.plan import filled_args
 from toolaware.turn.privacy import Privacy
 from toolaware.turn.recorder import Recorder
+from toolaware.turn.secrets import secrets_to_approve
 
 LISTING_SHARE = 1 / 3  # of a turn's working time, so that a source that hangs costs only its own tools
 
@@ -108,7 +108,7 @@ class LiveEffects:
     async def check(self, step: Step, tool: Tool) -> bool:
         gate, inputs = self._config.gate, self._inputs
         return bool(
-            gate and await gate.passes_check(inputs.user, inputs.agent, tool, deepcopy(step.args or {}))
+            gate and await gate.passes_check(inputs.user, inputs.agent, tool, deepcopy(self._real(step)))
         )
 
     async def admit_step(self, step: Step, tool: Tool) -> None:
@@ -120,7 +120,7 @@ class LiveEffects:
 
     async def call(self, step: Step, tool: Tool) -> tuple[Tool, Outcome]:
         turn = self._config, self._caches, self._recorder, self._privacy.vault, self._keeper, self.timer
-        return tool, await Invocation(*turn, tool, step.id, step.args or {}, self._context()).run()
+        return tool, await Invocation(*turn, tool, step.id, self._real(step), self._context()).run()
 
     def plan_problems(self, step: PlanStep, tool: Tool) -> list[Problem]:
         return tool.problems(step.args)
@@ -128,16 +128,25 @@ class LiveEffects:
     def fill(self, step: Step, tool: Tool) -> dict[str, Any]:
         return filled_args(self._journal, step, tool)
 
+    def _real(self, step: Step) -> dict[str, Any]:
+        return self._privacy.real(step.args or {})
+
+    def secrets_to_approve(self, step: Step, tool: Tool) -> list[str]:
+        return secrets_to_approve(self._journal, self._privacy.vault, self._config.registry, step, tool)
+
     def step_problems(self, step: Step, tool: Tool) -> list[str]:
-        return [cut(problem.message, 300) for problem in tool.problems(step.args or {})]
+        problems = [problem.message for problem in tool.problems(self._real(step))]
+        return [cut(problem, 300) for problem in self._privacy.conceal(problems, step.args or {})]
 
     def secret_args(self, step: Step) -> list[str]:
         args = step.args or {}
         shown = self._privacy.vault.strip_secrets(args)
-        return [n for n in args if shown.get(n) != args[n] or PLACEHOLDER.search(as_json(args[n]))]
+        return [n for n in args if shown.get(n) != args[n]]
 
     def addresses(self, value: object) -> set[str]:
         return addresses(value)
 
-    def link_guard(self, seen: Callable[[], set[str]]) -> TextGuard:
-        return LinkGuard(seen, self._config.settings.image_hosts, self._config.settings.link_hosts)
+    def link_guard(self, seen: Callable[[], set[str]], follows: bool) -> TextGuard:
+        return LinkGuard(
+            seen, self._config.settings.image_hosts, self._config.settings.link_hosts, follows=follows
+        )

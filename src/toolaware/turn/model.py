@@ -170,7 +170,7 @@ class ModelCalls:
 def _parts(request: LLMRequest) -> list[str]:
     """Its texts apart, as the audit has them, so that the redactor scans each once and knows those that recur."""
     tools = (text for tool in request.tools for text in (tool.description, as_json(tool.parameters)))
-    return [request.system, *(message.content for message in request.messages), *tools]
+    return [request.system, *(m.content for m in request.messages if m.role == "user"), *tools]
 
 
 def is_retryable(error: Exception) -> bool:

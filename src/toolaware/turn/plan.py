@@ -2,25 +2,37 @@
 
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
-from toolaware._support.json_values import cut, normalise
-from toolaware.dto import InputNeeded, PlanStep, ToolPlan
+from toolaware._support.json_values import as_json, cut, normalise
+from toolaware.dto import InputNeeded, PlanStep, ToolPlan, ToolResult
+from toolaware.redaction.handles import is_marked
+from toolaware.redaction.spans import placeholders_in
 from toolaware.tools.schema import Problem
 from toolaware.tools.tool import Tool
 from toolaware.turn import provenance
 from toolaware.turn.effects import Effects, StepRefused
 from toolaware.turn.journal import Journal, Step
-from toolaware.turn.references import BadReference, Unfilled, compile_path, fill, references
+from toolaware.turn.references import (
+    BadReference,
+    Unfilled,
+    compile_path,
+    fill,
+    holds_reference,
+    references,
+    strays,
+)
 from toolaware.turn.toolbox import Toolbox
 
-MAX_PLANNED_STEPS = 200
+MAX_STEPS_PAST_LIMIT = 200  # they cannot run, and are kept only to be reported
 
 
 class Plans:
-    def __init__(self, journal: Journal, effects: Effects, toolbox: Toolbox) -> None:
+    def __init__(self, journal: Journal, effects: Effects, toolbox: Toolbox, max_steps: int) -> None:
+        self._longest = max_steps + MAX_STEPS_PAST_LIMIT
         self._journal, self._effects, self._toolbox = journal, effects, toolbox
         self._reviewed: ToolPlan | None = None
 
@@ -39,28 +51,36 @@ class Plans:
         journal = self._journal
         open_steps = [] if journal.plans else list(journal.inputs.recalled.open_steps)
         steps = []
-        for number, step in enumerate(plan.plan_steps[:MAX_PLANNED_STEPS], len(journal.steps) + 1):
-            args = normalise(step.args)[0]
+        for number, step in enumerate(plan.plan_steps[: self._longest], len(journal.steps) + 1):
+            given = args = normalise(step.args)[0]
             if tool := await self._toolbox.get(step.tool_id):
-                args = tool.tidy(args)
-            if earlier := next((s for s in open_steps if s.tool_id == step.tool_id), None):
-                open_steps.remove(earlier)
-                args = _carry_over(earlier.args, args, journal.inputs.message)
+                args = tool.tidy(given)
+            if waiting := [s for s in open_steps if s.tool_id == step.tool_id]:
+                open_steps.remove(earlier := max(waiting, key=lambda s: _agreement(s.args, given)))
+                # A null takes a value back, unless the tool cannot do without one.
+                required = tool.parameters.get("required", ()) if tool else ()
+                args = {n: v for n, v in earlier.args.items() if n not in given or n in required} | args
             steps.append(PlanStep(id=f"s{number}", tool_id=cut(step.tool_id, 300), args=args, why=step.why))
         return plan.model_copy(update={"plan_steps": steps})
 
     def _faults(self, step: PlanStep, tool: Tool, plan: ToolPlan) -> Iterator[Problem]:
         ids = [each.id for each in plan.plan_steps]
         known = sources(self._journal) | set(ids)
-        for reference in references(step.args, known):
+        written = _as_planned(self._journal, step)
+        yield from map(Problem, _stray_faults(self._journal, written, known))
+        for reference in references(written, known):
             if reference.source in ids[ids.index(step.id) :]:
                 yield Problem(f"{reference} must refer to an earlier step")
             try:
                 compile_path(reference)
             except BadReference as error:
                 yield Problem(str(error))
-        # A value that holds a reference is judged when it has been filled in.
-        yield from (p for p in self._effects.plan_problems(step, tool) if not any(references(p.value, known)))
+        for problem in self._effects.plan_problems(step, tool):
+            # A value that holds a reference or a secret's handle is judged when it has been filled in.
+            if not any(references(problem.value, known)) and not any(
+                map(is_marked, placeholders_in(problem.value))
+            ):
+                yield problem
 
     async def accept(self, plan: ToolPlan) -> dict[str, str]:
         """Begin a round with this plan. Returns, by step id, why some steps must wait for the user."""
@@ -104,26 +124,49 @@ def sources(journal: Journal) -> set[str]:
 
 def sources_of(journal: Journal, step: Step) -> set[str]:
     """What this step's references name."""
-    return {reference.source for reference in references(step.plan.args, sources(journal))}
+    return {reference.source for reference in references(_as_planned(journal, step.plan), sources(journal))}
 
 
 def filled_args(journal: Journal, step: Step, tool: Tool) -> dict[str, Any]:
     """The step's arguments with each reference replaced. Raises `StepRefused`."""
     results = {f"prev.{result.step_id}": result for result in journal.inputs.recalled.results}
     results |= {other.id: other.outcome() for other in journal.before(step)}
+    written = _as_planned(journal, step.plan)
     try:
-        found = list(references(step.plan.args, sources(journal)))
+        for fault in _stray_faults(journal, written, sources(journal)):
+            raise BadReference(fault)
+        found = list(references(written, sources(journal)))
         for reference in found:
             if reference.source not in results:
                 raise BadReference(f"{reference} must refer to an earlier step")
             if not results[reference.source].success:
                 raise Unfilled(f"There is nothing at {reference}: that step did not succeed.")
-        args = fill(step.plan.args, {name: result.result for name, result in results.items()})
+        args = step.plan.args | fill(written, {name: result.result for name, result in results.items()})
     except Unfilled as error:
         raise StepRefused("dependency_failed", str(error)) from None
     except BadReference as error:
         raise StepRefused("invalid_args", str(error)) from None
     return tool.tidy(deepcopy(args)) if found else args
+
+
+def waiting_step(journal: Journal, step: Step) -> PlanStep:
+    """A step that waits for the next message, with the values that its references have now."""
+    written = step.plan.model_copy(update={"args": _as_planned(journal, step.plan)})
+    known = with_values(written, [s.outcome() for s in journal.steps], journal.inputs.recalled.results)
+    carried = {name: value for name, value in step.plan.args.items() if name not in written.args}
+    return PlanStep(tool_id=step.plan.tool_id, args=carried | known.args)
+
+
+def with_values(step: PlanStep, own: Sequence[ToolResult], previous: Sequence[ToolResult]) -> PlanStep:
+    """`step` with its references filled in, less the arguments for which there is nothing yet."""
+    results = {r.step_id: r for r in own} | {f"prev.{r.step_id}": r for r in previous}
+    values = {name: r.result for name, r in results.items() if r.success}
+    args: dict[str, Any] = {}
+    for name, value in step.args.items():
+        with suppress(Unfilled, BadReference):
+            if not any(map(holds_reference, strays(value, values))):
+                args |= fill({name: value}, values)
+    return PlanStep(tool_id=step.tool_id, args=args)
 
 
 def _with_question(need: InputNeeded, tool: Tool | None) -> InputNeeded:
@@ -137,14 +180,24 @@ def _with_question(need: InputNeeded, tool: Tool | None) -> InputNeeded:
     return need.model_copy(update={"question": question})
 
 
-def _carry_over(known: dict[str, Any], given: dict[str, Any], message: str) -> dict[str, Any]:
-    """A model that restates known text tends to reword it. That counts only if the user asked for a new word."""
+def _agreement(known: dict[str, Any], given: dict[str, Any]) -> int:
+    """How surely a call completes this one of several that waited."""
+    return sum(1 if known[name] == value else -1 for name, value in given.items() if name in known)
 
-    def words(text: str) -> set[str]:
-        return set(re.findall(r"\w{3,}|\d+", text.casefold()))
 
-    def reworded(old: Any, new: Any) -> bool:
-        is_prose = isinstance(old, str) and isinstance(new, str) and " " in old
-        return is_prose and not (words(new) - words(old)) & words(message)
+def _as_planned(journal: Journal, step: PlanStep) -> dict[str, Any]:
+    """The arguments that can hold a reference. One that was carried over is a value, whatever braces it has."""
+    recalled = journal.inputs.recalled
+    carried = [s.args for s in recalled.open_steps if recalled.filled and s.tool_id == step.tool_id]
+    return {n: value for n, value in step.args.items() if not any(n in c and c[n] == value for c in carried)}
 
-    return {**known, **{name: new for name, new in given.items() if not reworded(known.get(name), new)}}
+
+def _stray_faults(journal: Journal, args: dict[str, Any], known: set[str]) -> Iterator[str]:
+    """Braces that the user wrote or a tool gave are text, as in a template that is being edited."""
+    for stray in strays(args, known):
+        inputs = journal.inputs
+        said = [inputs.message, *(m.content for m in inputs.history if m.role in ("user", "tool"))]
+        read = [*(step.outcome() for step in journal.steps), *inputs.recalled.results]
+        if as_json(stray)[1:-1] not in as_json([said, [result.result for result in read]]):
+            names = ", ".join(sorted(known)[:20])
+            yield f"{cut(stray, 100)} refers to no result. A reference is a value that names one of: {names}"

@@ -7,8 +7,11 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from toolaware._support.json_values import SMALL_CHARS
+from toolaware.dto import ToolResult
 from toolaware.dto.base import SecretFilter
 from toolaware.guards import Redactor
+from toolaware.redaction.handles import Handles
+from toolaware.redaction.spans import placeholders_in
 from toolaware.redaction.vault import Vault
 from toolaware.turn.journal import Inputs
 
@@ -19,11 +22,17 @@ M = TypeVar("M", bound=BaseModel)
 class _NoVault:
     """Stands in for the vault when `redact` is off."""
 
+    def __init__(self) -> None:
+        self.handles = Handles(())
+
     def unfinished(self, text: str) -> int:
         return 0
 
     def state(self) -> None:
         return None
+
+    def is_secret_kind(self, placeholder: str) -> bool:
+        return False
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         return lambda value, *_: value
@@ -50,6 +59,7 @@ class Privacy:
             *(m.content for m in history if m.role in ("system", "tool")),
         ]
         self.vault.add_inputs(said, given)
+        self.vault.avoid(inputs.lookalikes)
 
     async def scrub(self, work: Callable[[], T], size: int) -> T:
         """Do redaction work, off the event loop if there is much of it or a detector's model takes part."""
@@ -58,6 +68,28 @@ class Privacy:
     def stripped(self, value: M, *fields: str) -> M:
         """`value` with no secret in these fields; the same object if it had none."""
         return _changed(value, fields, self.vault.strip_secrets)
+
+    def with_handles(self, result: ToolResult) -> ToolResult:
+        """A tool's output with a handle for each secret, so that a plan can pass it on."""
+        vault = self.vault
+
+        def hide(content: dict[str, Any]) -> Any:
+            content = vault.with_handles(content, result.tool_id)
+            return {name: self.conceal(value, result.args) for name, value in content.items()}
+
+        return _changed(result, ("args", "result", "error"), hide)
+
+    def conceal(self, value: T, args: dict[str, Any]) -> T:
+        """`value` less the secrets that `real` puts into these arguments, however plain they look."""
+        return self.vault.handles.conceal(value, placeholders_in(args)) if self.vault.handles else value
+
+    def unmarked(self, value: M, *fields: str) -> M:
+        """`value` with plain placeholders for its handles, which mean nothing outside the turn."""
+        return _changed(value, fields, self.vault.handles.unmark) if self.vault.handles else value
+
+    def real(self, args: dict[str, Any]) -> dict[str, Any]:
+        """The arguments that a tool gets."""
+        return dict(self.vault.handles.restore(args))
 
     def defanged(self, value: M, *fields: str) -> M:
         """`value` with no forged placeholder in these fields, which `mask_for_model` would restore."""

@@ -5,11 +5,13 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from toolaware._support.json_values import MAX_DEPTH, TOO_DEEP, as_json
+from toolaware._support.json_values import CUT_NOTE, MAX_DEPTH, TOO_DEEP, as_json
 
 MAX_ARGUMENT_CHARS = 200_000
 
-_REFERENCE = re.compile(r"\{\{ ?((?:prev\.)?s\d{1,6})((?: ?[.\[|][^{}]{0,500})?) ?\}\}")
+_START = r"\{\{\s{0,9}((?:prev\.)?s\d{1,6})"
+_REFERENCE = re.compile(_START + r"((?:\s{0,9}[.\[|][^{}]{0,500})?)\s{0,9}\}\}")
+_BEGUN = re.compile(_START + r"(?=[.\[]|\s{0,9}\})")
 # Paths select and never compute: no function, and no multi-select, whose output can grow exponentially.
 _SELECTING = frozenset(
     (
@@ -36,13 +38,35 @@ class Reference(NamedTuple):
         return self.source + self.path.rstrip()
 
 
+def is_reference(text: str) -> bool:
+    return bool(_REFERENCE.fullmatch(text))
+
+
+def holds_reference(text: str) -> bool:
+    return bool(_REFERENCE.search(text))
+
+
 def references(value: Any, sources: Container[str]) -> Iterator[Reference]:
-    """The references in `value`. Braces that name none of `sources` are plain text."""
+    """The references in `value` that name one of `sources`."""
     if isinstance(value, str):
         yield from (Reference(*m.groups()) for m in _REFERENCE.finditer(value) if m[1] in sources)
     elif isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from references(item, sources)
+
+
+def strays(value: Any, sources: Container[str]) -> Iterator[str]:
+    """What is written like a reference and would not be filled: it names no source, is not closed, or is a key."""
+    if isinstance(value, str):
+        for begun in _BEGUN.finditer(value):
+            whole = _REFERENCE.match(value, begun.start())
+            if not (whole and whole[1] in sources):
+                yield whole[0] if whole else value[begun.start() : begun.end() + 1]
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from strays(item, sources)
+        for key in value if isinstance(value, dict) else ():
+            yield from strays(key, ())
 
 
 @lru_cache(maxsize=512)
@@ -77,7 +101,9 @@ def fill(args: dict[str, Any], results: Mapping[str, Any]) -> dict[str, Any]:
             value = None
         if value is None or value in ("", [], {}):
             raise Unfilled(f"There is nothing at {reference}.")
-        room -= len(as_json(value))
+        room -= len(text := as_json(value))
+        if CUT_NOTE.search(text):
+            raise BadReference(f"{reference} is not whole: the result was cut. Refer to a part that is there")
         if room < 0:
             raise BadReference(
                 f"{reference} makes the arguments longer than {MAX_ARGUMENT_CHARS:,} characters"

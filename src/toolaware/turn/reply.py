@@ -1,6 +1,5 @@
 """All text that reaches the user, from any phase or from code, and the `TurnResult` that carries it."""
 
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from urllib.parse import quote
@@ -20,6 +19,7 @@ from toolaware.dto import (
 )
 from toolaware.dto.base import valid_text
 from toolaware.errors import NEVER_HIDDEN, code_of
+from toolaware.guards.links import linked_in
 from toolaware.settings import Settings
 from toolaware.turn import notices, provenance
 from toolaware.turn.effects import Effects, TextGuard
@@ -40,7 +40,7 @@ class Reply:
         self._privacy, self._effects = privacy, effects
         self._guard: TextGuard | None = None
         self._pieces = [journal.reply] if journal.reply else []
-        self._held = ""
+        self._held = self._unfinished = ""
         self._gap = bool(self._pieces)
         self.on_text: Callable[[], None] | None = None  # called once, when a model next writes to the user
 
@@ -49,8 +49,12 @@ class Reply:
         if self.on_text:
             tell, self.on_text = self.on_text, None
             tell()
-        self._guard = self._guard or self._effects.link_guard(self._seen_links)
-        self._send(self._guard.feed(valid_text(text)))
+        self._guard = self._guard or self._effects.link_guard(self._seen_links, bool(self._pieces))
+        # The mark in a handle would only puzzle a reader, so one is never passed on in pieces.
+        text, vault = self._unfinished + valid_text(text), self._privacy.vault
+        ready = len(text) - (vault.unfinished(text) if vault.handles else 0)
+        self._unfinished = text[ready:]
+        self._send(self._guard.feed(vault.handles.unmark(text[:ready])))
 
     def append(self, paragraph: str) -> None:
         """Add a paragraph that code wrote. Nothing that a model left open can hide or change it."""
@@ -61,7 +65,8 @@ class Reply:
     def end_paragraph(self) -> str:
         """Send all that is held back, and return the reply so far."""
         if self._guard:
-            self._send(self._guard.finish())
+            rest, self._unfinished = self._privacy.vault.handles.unmark(self._unfinished), ""
+            self._send(self._guard.feed(rest) + self._guard.finish())
         self._send("", last=True)
         self._guard, self._gap = None, bool(self._pieces)
         self._journal.wrote_reply("".join(self._pieces))
@@ -110,13 +115,13 @@ class Reply:
             context=journal.context,
             decision=journal.decision,
             plan=ToolPlan(
-                plan_steps=[step.plan for step in journal.steps],
+                plan_steps=[self._privacy.unmarked(step.plan, "args") for step in journal.steps],
                 inputs_needed=needs,
                 replan=bool(journal.plans) and journal.plans[-1].replan,
             ),
             trace=ExecutionTrace(
                 correlation_id=correlation_id,
-                steps=[step.outcome(secrets=True) for step in journal.steps],
+                steps=[self._privacy.unmarked(step.outcome(secrets=True), "args") for step in journal.steps],
                 total_elapsed_ms=journal.runner_ms,
             ),
             summary=journal.summary,
@@ -178,7 +183,7 @@ class Reply:
             self.append(f"[Trace]({template.replace('{correlation_id}', name)})")
 
     def _pending(self, step: Step) -> PendingStep:
-        args, hidden = step.args or {}, self._effects.secret_args(step)
+        args, hidden = self._privacy.vault.handles.unmark(step.args or {}), self._effects.secret_args(step)
         return PendingStep(
             id=step.id, tool_id=step.plan.tool_id, args=args, reason=step.reason, secret_args=hidden
         )
@@ -207,9 +212,8 @@ class Reply:
             self._privacy.vault.unfinished(text) if self._recorder.streams and not last else 0
         )
         text, self._held = text[:ready], text[ready:]
-        if text and self._gap:  # a paragraph starts outside any code fence that the last one left open
-            fence = _open_fence("".join(self._pieces))
-            text, self._gap = f"\n{fence}\n\n{text}" if fence else f"\n\n{text}", False
+        if text and self._gap:
+            text, self._gap = f"\n\n{text}", False
         if text:
             self._pieces.append(text)
             self._recorder.emit("text", delta=text)
@@ -219,16 +223,4 @@ def _vouched_for(message: Message) -> str:
     """The text whose addresses count as seen. No guard judged those in a summary, or in a reply's code."""
     if not message.untrusted or message.role in ("user", "tool"):
         return message.content
-    return re.sub(r"(?:```|~~~)(?s:.*)|`.*`", " ", message.content) if message.role == "assistant" else ""
-
-
-def _open_fence(text: str) -> str:
-    fence = ""
-    for line in text.split("\n") if "```" in text or "~~~" in text else ():
-        mark = line.lstrip(" ")
-        run = mark[: len(mark) - len(mark.lstrip(mark[:1]))] if mark[:3] in ("```", "~~~") else ""
-        if run and not fence and not (run[0] == "`" and "`" in mark[len(run) :]):
-            fence = run
-        elif run and run.startswith(fence) and mark.rstrip() == run:
-            fence = ""
-    return fence
+    return linked_in(message.content) if message.role == "assistant" else ""

@@ -13,6 +13,7 @@ from toolaware.config import Config
 from toolaware.dto import Citation, ErrorCode, ToolPlan, ToolResult
 from toolaware.errors import NEVER_HIDDEN
 from toolaware.guards import PermissionGate
+from toolaware.redaction.spans import placeholders_in
 from toolaware.tools.masks import mask
 from toolaware.tools.tool import Tool
 from toolaware.turn import provenance
@@ -24,6 +25,7 @@ from toolaware.turn.recorder import Recorder
 from toolaware.turn.toolbox import Toolbox
 
 DENIED = "This tool does not exist, or may not be used here."
+DECLINED = "The user declined it."
 CONTENT = ("args", "result", "error")  # the fields of a result that can hold a secret
 
 
@@ -104,9 +106,9 @@ class Steps:
             if step.state == "planned" and not step.approved and not failed_before:
                 try:
                     tool = await self._permitted(step)
-                    await self._vet(step, tool)
+                    secrets_from = await self._vet(step, tool)
                     if not self._repeats_a_write(step):
-                        self._needs_approval(step, tool)
+                        self._needs_approval(step, tool, secrets_from)
                 except StepRefused:
                     self._journal.fill(step, None)
 
@@ -117,7 +119,13 @@ class Steps:
             roles = list(self._journal.inputs.user.roles)
             self._recorder.record("turn_resumed", approved=approved, message=said, roles=roles)
             for step in self._journal.answer(approved, said):
-                self._refuse(step, "declined", "The user declined it.")
+                self._refuse(step, "declined", DECLINED)
+
+    def withdraw(self, step_ids: Collection[str]) -> None:
+        """Decline steps that were approved, and have not begun."""
+        for step in self._journal.approved_not_begun(but=()):
+            if step.id in step_ids:
+                self._refuse(step, "declined", DECLINED)
 
     def recover(self, *, run_again: bool) -> None:
         """Take over from a process that stopped."""
@@ -130,8 +138,8 @@ class Steps:
             tool = await self._permitted(step)
             if not await self._wait_for_earlier(step, tool):
                 return
-            await self._vet(step, tool)
-            if self._repeats_a_write(step) or self._needs_approval(step, tool):
+            secrets_from = await self._vet(step, tool)
+            if self._repeats_a_write(step) or self._needs_approval(step, tool, secrets_from):
                 return
             async with self._slots:
                 await self._effects.admit_step(step, tool)
@@ -177,11 +185,15 @@ class Steps:
                 raise StepRefused("dependency_failed", "The outcome of an earlier write is unknown.")
         return True
 
-    async def _vet(self, step: Step, tool: Tool) -> None:
-        """Fill in the arguments, and judge exactly those. Approved ones are judged again, never filled again."""
+    async def _vet(self, step: Step, tool: Tool) -> list[str]:
+        """Fill in the arguments, and judge exactly those. Approved ones are judged again, never filled again.
+
+        Returns the tools whose secrets they hold, where sending those needs approval.
+        """
         effects, verdict = self._effects, self._recorder.verdict
         if not step.approved or step.args is None:
             self._journal.fill(step, effects.fill(step, tool))
+        secrets_from = self._secrets_to_approve(step, tool)
         problems = effects.step_problems(step, tool)
         if not verdict("arguments", not problems, problems=problems, **step.ids):
             raise StepRefused("invalid_args", "; ".join(problems))
@@ -194,6 +206,17 @@ class Steps:
             passed, crash = False, describe(error)
         if not verdict("check", passed, error=crash, **step.ids):
             raise StepRefused("denied", DENIED)
+        return secrets_from
+
+    def _secrets_to_approve(self, step: Step, tool: Tool) -> list[str]:
+        try:
+            tools = self._effects.secrets_to_approve(step, tool)
+        except StepRefused as refusal:
+            self._recorder.verdict("secrets", False, reason=refusal.message, **step.ids)
+            raise
+        if tools:
+            self._recorder.record("guard", guard="secrets", verdict="pause", secrets_from=tools, **step.ids)
+        return tools
 
     def _repeats_a_write(self, step: Step) -> bool:
         """A later round that plans the same write again gets the first one's outcome, or its refusal."""
@@ -211,12 +234,16 @@ class Steps:
     def _referenced(self, step: Step) -> set[str]:
         return provenance.referenced(self._journal, sources_of(self._journal, step))
 
-    def _needs_approval(self, step: Step, tool: Tool) -> bool:
+    def _needs_approval(self, step: Step, tool: Tool, secrets_from: list[str]) -> bool:
         reason = provenance.reason_to_pause(self._gate, tool, step, self._referenced(step))
+        if secrets_from:
+            reason = (
+                f"{reason or ''} It sends a secret from {', '.join(secrets_from)} to {tool.name}.".lstrip()
+            )
         verdict = "allow" if reason is None else "approved" if step.approved else "pause"
         self._recorder.record("guard", guard="approval", verdict=verdict, reason=reason, **step.ids)
         if verdict == "pause":
-            self._journal.pause(step, reason or "")
+            self._journal.pause(step, reason or "", secrets_from)
         return verdict == "pause"
 
     async def _invoke(self, step: Step, tool: Tool) -> None:
@@ -267,7 +294,10 @@ class Steps:
             display=tool.display,
             citations=self._citations(step, tool, value) if tool.citations and outcome.code is None else [],
         )
-        return result, self._privacy.stripped(result, *CONTENT)
+        if lookalikes := placeholders_in([value, outcome.error]):
+            self._privacy.vault.avoid(lookalikes)
+            self._journal.saw_lookalikes(lookalikes)
+        return result, self._privacy.with_handles(result)
 
     def _citations(self, step: Step, tool: Tool, value: Any) -> list[Citation]:
         try:

@@ -59,7 +59,7 @@ class Parts:
         self.reply = Reply(config.settings, journal, recorder, privacy, effects)
         self.toolbox = Toolbox(config, caches, journal.inputs, recorder, privacy, effects, self.reply)
         self.model = ModelCalls(config, journal, recorder, privacy, effects)
-        plans = Plans(journal, effects, self.toolbox)
+        plans = Plans(journal, effects, self.toolbox, config.step_limiter.max_steps)
         self.asking = Asking(self.model, plans)
         self.steps = Steps(config, journal, recorder, privacy, effects, keeper, self.toolbox, plans)
 

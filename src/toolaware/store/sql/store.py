@@ -34,10 +34,11 @@ class SQLStore(SQLAudit):
         )
 
     async def load_turn(self, correlation_id: str) -> TurnRecord | None:
-        rows = await self._db.read(journal.select().where(journal.c.correlation_id == correlation_id))
-        return (
-            TurnRecord(**rows[0]._asdict() | {"claims": tuple(json.loads(rows[0].claims))}) if rows else None
-        )
+        return next(iter(await self.load_turns([correlation_id])), None)
+
+    async def load_turns(self, correlation_ids: Sequence[str]) -> list[TurnRecord]:
+        rows = await self._db.read(journal.select().where(journal.c.correlation_id.in_(correlation_ids)))
+        return [TurnRecord(**row._asdict() | {"claims": tuple(json.loads(row.claims))}) for row in rows]
 
     async def save_turn(self, record: TurnRecord) -> bool:
         row = vars(record) | {"claims": json_text(record.claims)}

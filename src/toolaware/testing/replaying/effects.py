@@ -157,7 +157,7 @@ class RecordedEffects:
         result = self._script.results.get(match or "")
         if (
             result
-            and result.error_code in ("rate_limited", "timeout", "store_unavailable")
+            and result.error_code in ("rate_limited", "timeout", "store_unavailable", "declined")
             and not result.attempts
         ):
             raise StepRefused(result.error_code, result.error or "", result.retry_after)
@@ -206,6 +206,12 @@ class RecordedEffects:
             return deepcopy(args)
         return self._host.fill(step, tool)
 
+    def secrets_to_approve(self, step: Step, tool: Tool) -> list[str]:
+        recorded = self._verdict("secrets", self._match(step))
+        if recorded.get("verdict") == "refuse":
+            raise StepRefused("invalid_args", recorded["reason"])
+        return list(recorded.get("secrets_from", ()))
+
     def step_problems(self, step: Step, tool: Tool) -> list[str]:
         recorded, args = self._verdict("arguments", self._match(step)), step.args or {}
         problems: list[str] = recorded.get("problems", [])
@@ -225,10 +231,10 @@ class RecordedEffects:
     def addresses(self, value: object) -> set[str]:
         return links.addresses_in(value)
 
-    def link_guard(self, seen: Callable[[], set[str]]) -> TextGuard:
+    def link_guard(self, seen: Callable[[], set[str]], follows: bool) -> TextGuard:
         """`link_hosts` cannot judge a host that is a placeholder, so such a link stands if it did."""
         stood = links.with_redacted_host([end["reply"] for end in self._script.all("turn_finished")])
-        return links.PlaceholderGuard(self._host.link_guard(lambda: seen() | stood))
+        return links.PlaceholderGuard(self._host.link_guard(lambda: seen() | stood, follows))
 
     def _verdict(self, guard: str, step_id: str | None) -> dict[str, Any]:
         return self._script.verdict(guard, step_id, self._journal.stretch) if step_id else {}
