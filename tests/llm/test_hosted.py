@@ -109,6 +109,15 @@ async def test_an_argument_name_that_anthropic_refuses_goes_there_and_back(strea
     assert decoded(reply) == [("quote", {"año": 1, "ano": "a"})]
 
 
+@pytest.mark.parametrize("raw", ['{"ano": 0.12345678901234567890}', '{"ano": 1, "ano": 2}'])
+async def test_giving_arguments_their_names_back_changes_no_value(raw):
+    with Wire(Answer(calls=[("quote", raw)])) as wire:
+        _, reply = await ask(
+            wire.llm("anthropic"), tools=(spec("quote", año={"type": "number"}),), stream=True
+        )
+    assert reply.tool_calls == (ToolCall("quote", raw),)
+
+
 @each_api
 async def test_arguments_cut_at_the_limit_are_passed_on_as_they_came(provider):
     with Wire(Answer(calls=[("send", '{"to": "a')], finish="length")) as wire:

@@ -15,7 +15,7 @@ from contextlib import aclosing, suppress
 from importlib import import_module
 from typing import Any, ClassVar
 
-from toolaware._support import event_loop, web
+from toolaware._support import event_loop, exact_json, web
 from toolaware._support.json_schema import Json
 from toolaware.errors import ConfigError, ModelError
 from toolaware.llm import failures, options, prices
@@ -283,6 +283,6 @@ def _restore(call: DraftCall, originals: Mapping[str, tuple[str, dict[str, str]]
     arguments = call.arguments
     if keys:
         with suppress(ValueError, AttributeError, RecursionError):  # what is no object is the turn's to judge
-            decoded = json.loads(arguments) if isinstance(arguments, str) else arguments
+            decoded = exact_json.loads(arguments, repair=True) if isinstance(arguments, str) else arguments
             arguments = {keys.get(key, key): value for key, value in decoded.items()}
     return ToolCall(name, arguments)
