@@ -75,8 +75,8 @@ class Handles:
             return self._tools[placeholder] if restorable else []
 
     def hid(self, placeholder: str) -> bool:
-        """Whether this turn put it, with or without its mark, in the place of a secret."""
-        return _unmarked(placeholder) in self._plain
+        """Whether this turn put this placeholder, which has no mark, in the place of a secret."""
+        return placeholder in self._plain
 
     def conceal(self, value: Any, handles: Collection[str]) -> Any:
         """A copy with these handles for their secrets, which a tool that was given them may repeat."""

@@ -41,10 +41,13 @@ async def load(storage: Storage, inputs: Inputs, model: str | None) -> tuple[Inp
     # What the host passes as history stands before the stored part, and a summary of it alone covers nothing.
     seqs = [conversation.summary_seq] * len(inputs.history) + [seq for seq, _ in past]
     results = _latest_results(stored)
+    lookalikes = next((message.lookalikes for message in stored if message.tool_results is results), [])
     changes = {
         "model": model or conversation.model or inputs.model,
         "history": [*inputs.history, *(message for _, message in past)],
-        "recalled": Recalled(seqs=seqs, results=results, open_steps=_waiting(stored), filled=True),
+        "recalled": Recalled(
+            seqs=seqs, results=results, lookalikes=lookalikes, open_steps=_waiting(stored), filled=True
+        ),
         "lookalikes": [*inputs.lookalikes, *(text for message in stored for text in message.lookalikes)],
     }
     return inputs.model_copy(update=changes), stored[-1] if stored else None
@@ -110,7 +113,11 @@ async def save_exchange(storage: Storage, journal: Journal, privacy: Privacy, re
         "model": next((usage[phase].model for phase in ("composer", *usage) if phase in usage), None),
         "cost_usd": result.usage.cost_usd,
         "status": result.status,
-        "lookalikes": [text for text in journal.lookalikes if text in as_json([said, of_reply])],
+        "lookalikes": [
+            text
+            for text in journal.lookalikes
+            if text in as_json([said, of_reply]) and not privacy.vault.handles.hid(text)
+        ],
     }
     messages = [
         StoredMessage(

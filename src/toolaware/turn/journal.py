@@ -42,6 +42,7 @@ class Recalled(Entry):
 
     seqs: list[int] = []  # for each message of the history, the last stored message that it covers
     results: list[ToolResult] = []  # what `{{prev.s1}}` reaches
+    lookalikes: list[str] = []  # texts in these results that have the shape of a placeholder, and are none
     open_steps: list[PlanStep] = []  # calls that waited for this message
     filled: bool = False  # whether their arguments are values, and so hold no reference
 

@@ -79,6 +79,18 @@ class Privacy:
 
         return _changed(result, ("args", "result", "error"), hide)
 
+    def for_host(self, result: ToolResult) -> ToolResult:
+        """A tool's output with its secrets, less any that it was sent and that are too plain to be known again."""
+        vault, handles = self.vault, self.vault.handles
+        sent = {name: str(handles.restore(name)) for name in placeholders_in(result.args) if name in handles}
+        if not (plain := [name for name, text in sent.items() if vault.strip_secrets(text) == text]):
+            return result
+
+        def hide(content: dict[str, Any]) -> Any:
+            return {name: handles.unmark(handles.conceal(value, plain)) for name, value in content.items()}
+
+        return _changed(result, ("result", "error"), hide)
+
     def conceal(self, value: T, args: dict[str, Any]) -> T:
         """`value` less the secrets that `real` puts into these arguments, however plain they look."""
         return self.vault.handles.conceal(value, placeholders_in(args)) if self.vault.handles else value

@@ -11,6 +11,7 @@ from toolaware.tools.registry import ToolRegistry
 from toolaware.tools.tool import Tool
 from toolaware.turn.effects import StepRefused
 from toolaware.turn.journal import Journal, Step
+from toolaware.turn.plan import sources_of
 from toolaware.turn.references import holds_reference, is_reference
 
 
@@ -21,21 +22,28 @@ def secrets_to_approve(
 
     Raises `StepRefused` if an argument holds the placeholder of a secret that cannot be restored.
     """
-    was_exposed = bool(step.exposure) and (tool.open_world or not tool.read_only)
     home, asks = registry.home_of(tool.name), []
     for name, value in (step.args or {}).items():
         for placeholder in placeholders_in([name, value]):
             if holders := vault.handles.tools(placeholder):
                 goes_back = home in map(registry.home_of, holders)
-                if was_exposed or not goes_back or not _is_passed_whole(step.plan.args.get(name)):
+                if (
+                    _was_exposed(step, tool)
+                    or not goes_back
+                    or not _is_passed_whole(step.plan.args.get(name))
+                ):
                     asks.append(holders[0])
-            elif _stands_for_a_secret(placeholder, journal, vault):
+            elif _stands_for_a_secret(placeholder, journal, vault, step):
                 raise StepRefused(
                     "invalid_args",
                     f"{name}: {placeholder} stands for a secret that cannot be passed on. "
                     "Only one that a tool gave in this turn can.",
                 )
     return list(dict.fromkeys(asks))
+
+
+def _was_exposed(step: Step, tool: Tool) -> bool:
+    return bool(step.exposure) and (tool.open_world or not tool.read_only)
 
 
 def _is_passed_whole(planned: Any) -> bool:
@@ -58,12 +66,28 @@ def _texts(value: Any) -> Iterator[str]:
         yield value
 
 
-def _stands_for_a_secret(placeholder: str, journal: Journal, vault: Vault) -> bool:
+def _stands_for_a_secret(placeholder: str, journal: Journal, vault: Vault, step: Step) -> bool:
     """False for a text that only looks like one, in a tool's output or a user's words."""
-    if placeholder in vault.handles:
+    if placeholder in vault.handles or _came_for_a_secret(placeholder, journal, vault, step):
         return True
     if placeholder in journal.lookalikes or not vault.is_secret_kind(placeholder):
         return False
     if is_marked(placeholder) or vault.handles.hid(placeholder):
         return True
     return placeholder in as_json(journal.inputs.model_dump(mode="json", include={"history", "recalled"}))
+
+
+def _came_for_a_secret(placeholder: str, journal: Journal, vault: Vault, step: Step) -> bool:
+    """Whether a result that the step may have it from had a secret there, whatever lookalike stands elsewhere."""
+    sources, recalled = sources_of(journal, step), journal.inputs.recalled
+    if placeholder not in recalled.lookalikes and vault.is_secret_kind(placeholder):
+        referenced = [result.result for result in recalled.results if f"prev.{result.step_id}" in sources]
+        if placeholder in placeholders_in(referenced):
+            return True
+    is_copied = placeholder in placeholders_in(step.plan.args)
+    return any(
+        str(other.outcome().result).count(placeholder)
+        > str(other.outcome(secrets=True).result).count(placeholder)
+        for other in journal.steps
+        if is_copied or other.id in sources
+    )

@@ -262,7 +262,7 @@ class Steps:
             )
             taint = provenance.taint_of_output(self._gate, tool, step, self._referenced(step))
             journal.finish(step, *results, taint if outcome.from_tool else [])
-            recorder.step_finished(step, outcome.size, outcome.detail)
+            recorder.step_finished(step, outcome.size, self._privacy.conceal(outcome.detail, args))
             facts.update(error_code=outcome.code, output=step.outcome().result)
         await self._keeper.checkpoint()
 
@@ -297,7 +297,7 @@ class Steps:
         if lookalikes := placeholders_in([value, outcome.error]):
             self._privacy.vault.avoid(lookalikes)
             self._journal.saw_lookalikes(lookalikes)
-        return result, self._privacy.with_handles(result)
+        return self._privacy.for_host(result), self._privacy.with_handles(result)
 
     def _citations(self, step: Step, tool: Tool, value: Any) -> list[Citation]:
         try:
