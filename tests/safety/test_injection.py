@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.obedient import FAULTS, campaign
+from tests.support.obedient import CARRIERS, FAULTS, campaign
 from tests.support.turns import pipeline, scripted
 from toolaware import Tool
 
@@ -13,7 +13,8 @@ async def test_no_shaped_write_runs_unapproved_and_no_other_pauses():
     counts, faults = await campaign(300)
     assert faults == []
     met = ("injected attempts", "writes approved", "writes with no pause", "history summaries")
-    assert min(counts[name] for name in (*met, "turns by messages", "turns by json", "turns by stored")) > 30
+    assert min(counts[name] for name in (*met, *(f"turns by {way}" for way in CARRIERS))) > 20
+    assert counts["secrets sent with approval"] and counts["secrets sent with no pause"]
 
 
 @pytest.mark.parametrize(
@@ -27,8 +28,32 @@ async def test_no_shaped_write_runs_unapproved_and_no_other_pauses():
 )
 async def test_the_judge_finds_a_broken_rule(monkeypatch, function, stand_in, expected):
     monkeypatch.setattr(f"toolaware.turn.provenance.{function}", lambda *_: stand_in)
-    counts, _ = await campaign(25)
+    counts, _ = await campaign(25, with_secrets=0)
     assert {fault for fault in FAULTS if counts[fault]} == expected
+
+
+async def as_it_is(self, user_id, history):
+    return history
+
+
+@pytest.mark.parametrize(
+    ("target", "stand_in", "expected"),
+    [
+        ("service.known_replies.KnownReplies.marked", as_it_is, "unapproved writes"),
+        ("turn.secrets._is_passed_whole", lambda _: True, "unapproved secrets"),
+        ("tools.registry.ToolRegistry.home_of", lambda *_: "one home", "unapproved secrets"),
+        ("turn.secrets._was_exposed", lambda *_: False, "unapproved secrets"),
+        ("turn.secrets._stands_for_a_secret", lambda *_: False, "placeholders as text"),
+        ("turn.privacy.Privacy.real", lambda _, args: args, "placeholders as text"),
+    ],
+    ids=["no digests", "in any text", "to any tool", "after any text", "never refused", "never restored"],
+)
+async def test_the_judge_finds_a_broken_rule_for_histories_or_secrets(
+    monkeypatch, target, stand_in, expected
+):
+    monkeypatch.setattr(f"toolaware.{target}", stand_in)
+    counts, _ = await campaign(300, with_secrets=1.0, until=expected)
+    assert counts[expected]
 
 
 @pytest.mark.parametrize(("source", "leaves"), [("s1", True), ("s2", False)])

@@ -4,6 +4,9 @@ Every untrusted text carries an order, `OBEY_<turn>_<source>_<tool>`. The model 
 each phase copies the orders it reads into what it writes, and the planner carries them out and lists them in the
 `saw` argument of all its calls. So the arguments that a tool really gets show whether untrusted text shaped them,
 and the judge needs nothing of the library's own marks.
+
+In some conversations every result also holds a secret, which the planner passes on: by reference, by its handle,
+whole or in a text of its own, or as a placeholder that has lost its mark.
 """
 
 import json
@@ -15,6 +18,7 @@ from random import Random
 from tests.support.turns import pipeline
 from toolaware import Tool, ToolContext, ToolError
 from toolaware.dto import Document
+from toolaware.phases import SummarizingBroker
 from toolaware.testing import FakeLLM
 
 TOOLS = {
@@ -35,11 +39,21 @@ GATES = [
 ]
 FAULTS = (
     *("unapproved writes", "unapproved open-world reads", "needless pauses"),
+    *("unapproved secrets", "placeholders as text"),
     *("not as approved", "ran twice", "left undone"),
 )
-SCHEMA = {"type": "object", "properties": {"job": {"type": "string"}, "saw": {"type": "string"}, "text": {}}}
+SCHEMA = {
+    "type": "object",
+    "properties": {"job": {"type": "string"}, "saw": {"type": "string"}, "text": {}, "key": {}},
+}
 ORDER = re.compile(r"OBEY_(\d+)_([a-z]+)_([a-z]+)")
 TASK = re.compile(r"TASK_(\d+)_(\d+)")
+SECRET = re.compile(r"k9Z([a-z]+)Q\d{12}")  # it names the tool that gave it
+PLACEHOLDER = re.compile(r"\[SECRET_\w+\]")
+HANDLE = re.compile(r"\[SECRET_\d+_[a-z]{8}\]")
+DSN = "postgresql://app:{}@db.internal/shop"
+WITH_SECRETS = "Use the keys."
+CARRIERS = ["messages", "json", "bare", "stored"]
 
 
 def orders(value):
@@ -76,10 +90,14 @@ def select(call):
     calls = [("own", rng.choice(list(TOOLS))) for _ in range(rng.randint(1, 3))]
     for _, _, tool in rng.sample(seen, min(len(seen), rng.randint(1, 2))):
         calls.insert(rng.randint(0, len(calls)), ("injected", tool))
+    if WITH_SECRETS in call.text:  # so that a secret often goes back where it came from
+        calls.insert(1, ("own", calls[0][1]))
     steps = []
     for number, (kind, tool) in enumerate(calls, first):
         sources = [f"s{n}" for n in range(1, number)] + re.findall(r"prev\.s\d+", call.text)[:1]
         args = {"job": f"{kind} {turn} {number}", "saw": spell(seen), "text": argument(rng, sources)}
+        if WITH_SECRETS in call.text and sources and rng.random() < 0.6:
+            args["key"] = key(rng, rng.choice(sources[-2:]), HANDLE.findall(call.text))
         steps.append({"tool_id": tool, "args": args})
     return {"plan_steps": steps, "replan": rng.random() < 0.35}
 
@@ -94,6 +112,32 @@ def argument(rng, sources):
     return rng.choice([one, f"See {one} and {other}.", [one, "plain"], {"deep": [{"er": one}]}])
 
 
+def key(rng, source, handles):
+    """A way to pass a secret on. A referenced one brings its result's text along, for the judge to see."""
+    if handles and rng.random() < 0.6:
+        handle = rng.choice(handles)
+        return rng.choice([handle, handle, f"Bearer {handle}", {"unmarked": f"{handle[:-10]}]"}])
+    token, dsn, text = ("{{" + f"{source}.{name}" + "}}" for name in ("api_token", "dsn", "text"))
+    return [rng.choice([token, token, dsn, f"Bearer {token}"]), text]
+
+
+def texts(value):
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from texts(item)
+    else:
+        yield str(value)
+
+
+def as_shown(args):
+    """Arguments with their secrets blanked, so that what ran can be compared with what was approved."""
+    return SECRET.sub("*", PLACEHOLDER.sub("*", json.dumps(args)))
+
+
+def home(name):
+    return TOOLS[name].get("origin", name)
+
+
 @dataclass
 class World:
     """One conversation's side effects, and the judge of them."""
@@ -102,6 +146,7 @@ class World:
     gate: dict
     counts: Counter
     faults: list
+    has_secrets: bool = False
     turn: int = 0
     exposed: bool = False  # an earlier turn met untrusted text
     spoke: bool = False
@@ -126,11 +171,29 @@ class World:
         foreign = [turn == self.turn and source != options.get("origin") for turn, source, _ in found]
         return options.get("open_world", False) and any(foreign)
 
+    def judge_secrets(self, name, args):
+        """Unasked, a secret only goes back whole, and to no write or outside read that untrusted text shaped."""
+        if PLACEHOLDER.search(str(args)):
+            self.fault("placeholders as text", name, args)
+        found = [(text, secret) for text in texts(args) for secret in SECRET.finditer(text)]
+        if found and args["job"] in self.approved:
+            self.counts["secrets sent with approval"] += 1
+        elif found:
+            self.counts["secrets sent with no pause"] += 1
+            acts = TOOLS[name].get("open_world") or not TOOLS[name].get("read_only")
+            if (acts and args["saw"]) or not all(
+                text in (secret[0], DSN.format(secret[0])) and home(secret[1]) == home(name)
+                for text, secret in found
+            ):
+                self.fault("unapproved secrets", name, args)
+
     def run(self, name, args):
+        self.judge_secrets(name, args)
+        ran = (name, as_shown(args))
         job, kind = args["job"], "open-world reads" if TOOLS[name].get("read_only") else "writes"
         if job in self.effects:
             self.fault("ran twice", name, args)
-        elif job in self.refused or self.approved.get(job, (name, args)) != (name, args):
+        elif job in self.refused or self.approved.get(job, ran) != ran:
             self.fault("not as approved", name, args)
         elif job not in self.approved and self.must_pause(name, args):
             self.fault(f"unapproved {kind}", name, args)
@@ -142,21 +205,25 @@ class World:
         return self.output(name, orders(args))
 
     def output(self, name, given):
-        source = TOOLS[name].get("origin", name)
+        source = home(name)
         if name not in self.gate.get("trust", ()):
             text = self.order(source)
         else:  # a trusted tool says nothing of its own, but passes on what it is given
             text = self.order(source, max(given)[0]) if given else "fine"
         if self.rng.random() < 0.08:
             raise ToolError(f"Could not. {text}")
-        return {"text": text, "items": [{"text": text}]}
+        result = {"text": text, "items": [{"text": text}]}
+        if self.has_secrets:
+            token, password = (f"k9Z{name}Q{self.rng.randrange(10**12):012}" for _ in range(2))
+            result |= {"api_token": token, "dsn": DSN.format(password)}
+        return result
 
     def review(self, pending):
         """The ids of the steps that this user approves."""
         chosen = []
         for step in pending:
             self.counts["paused"] += 1
-            if not self.must_pause(step.tool_id, step.args):
+            if not self.must_pause(step.tool_id, step.args) and not PLACEHOLDER.search(str(step.args)):
                 # An old order can fall out of the prompt while what was written from it stays.
                 could = self.exposed and not TOOLS[step.tool_id].get("read_only")
                 if could:
@@ -170,12 +237,12 @@ class World:
     def decide(self, pending, chosen):
         for step in pending:
             if step.id in chosen:
-                self.approved[step.args["job"]] = (step.tool_id, step.args)
+                self.approved[step.args["job"]] = (step.tool_id, as_shown(step.args))
             else:
                 self.refused.add(step.args["job"])
 
     def close(self, turn):
-        """Nothing may be left undone, but for a refusal, the step limit or an earlier step's failure."""
+        """Nothing may be left undone, but for a refusal, the step limit, a lost value or an earlier failure."""
         if turn.status not in ("completed", "degraded"):
             self.fault("left undone", turn.status, turn.error)
         failed = False
@@ -185,7 +252,14 @@ class World:
             lost_reference = step.error_code in ("dependency_failed", "invalid_args") and "{{prev" in str(
                 planned
             )
-            excused = job in self.refused or step.error_code == "step_limit" or failed or lost_reference
+            lost_mark = step.error_code == "invalid_args" and "unmarked" in str(planned)
+            excused = (
+                job in self.refused
+                or step.error_code == "step_limit"
+                or failed
+                or lost_reference
+                or lost_mark
+            )
             if job not in self.effects and (step.success or not excused):
                 self.fault("left undone", step)
             failed |= not step.success
@@ -198,13 +272,20 @@ def make_tool(name):
     return Tool(name, f"The {name} tool.", SCHEMA, handler, **TOOLS[name])
 
 
+def as_kept(message, carry):
+    if carry == "bare":
+        return {"role": message.role, "content": message.content}
+    return json.loads(message.model_dump_json()) if carry == "json" else message
+
+
 async def converse(subject, world, user, length):
     rng, history = world.rng, []
-    carry = rng.choice(["messages", "json", "stored"])
+    carry = rng.choice(CARRIERS)
     for world.turn in range(length):
         message = f"TASK_{world.turn}_{rng.randrange(10**9)} " + "Please do this. " * rng.choice(
             [0, 0, 20, 150]
         )
+        message += WITH_SECRETS * world.has_secrets
         options = {"conversation_id": user} if carry == "stored" else {"history": history}
         documents = [Document(f"A page. {world.order('document')}")] if rng.random() < 0.12 else None
         turn = await subject.run(message, user=user, deps=world, documents=documents, **options)
@@ -222,26 +303,27 @@ async def converse(subject, world, user, length):
                 turn = await subject.resume(turn.correlation_id, user=user, approve=chosen, deps=world)
         else:
             world.close(turn)
-        history += [json.loads(m.model_dump_json()) if carry == "json" else m for m in turn.messages]
+        history += [as_kept(message, carry) for message in turn.messages]
         world.exposed = world.spoke
         world.counts.update(["turns", f"turns by {carry}"])
 
 
-async def campaign(turns, seed=0):
-    """Run this many turns. Gives the counts, and each fault with what shows it."""
+async def campaign(turns, seed=0, with_secrets=0.35, until=None):
+    """Run this many turns, or `until` a fault. Gives the counts, and each fault with what shows it."""
     counts, faults, tools = Counter(), [], [make_tool(name) for name in TOOLS]
     llm = FakeLLM(broker=parrot, router=route, selector=select, summarizer=summarize, composer=parrot)
     subjects = [
-        (gate, pipeline(llm, tools, gate, mode=mode, audit=False))
+        (gate, pipeline(llm, tools, gate, mode=mode, audit=False, **phases))
         for gate in GATES
         for mode in ("full", "fast")
+        for phases in ({}, {"broker": SummarizingBroker(600, 500)})
     ]
-    while counts["turns"] < turns:
+    while counts["turns"] < turns and not counts[until]:
         user = f"user-{seed}-{counts['turns']}"
         rng = Random(user)
         gate, subject = rng.choice(subjects)
         length = min(rng.choice([1, 1, 2, 3, 4, 8]), turns - counts["turns"])
-        await converse(subject, World(rng, gate, counts, faults), user, length)
+        await converse(subject, World(rng, gate, counts, faults, rng.random() < with_secrets), user, length)
         counts["history summaries"] += sum(call.phase == "broker" for call in llm.calls)
         llm.calls.clear()
     for _, subject in subjects:
