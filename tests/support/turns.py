@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from toolaware import Settings, ToolAwarePipeline
 from toolaware.guards import PermissionGate
-from toolaware.testing import FakeLLM
+from toolaware.testing import FakeLLM, Recording, replay
 
 KEY = "a key for tests, thirty-two long or more"
 NEEDS_TOOLS = {"needs_tools": True, "rationale": "live data", "high_level_goal": "do as asked"}
@@ -62,3 +62,10 @@ class Clock:
 
     def advance(self, **span):
         self.now += timedelta(**span)
+
+
+async def assert_replays(pipeline, turn):
+    replayed = await replay(
+        Recording.from_audit(await pipeline.audit(turn.correlation_id)), pipeline=pipeline
+    )
+    assert replayed.same, replayed
