@@ -1,6 +1,8 @@
 """A secret in a result can be passed on unseen, and its placeholder never reaches a tool as text."""
 
+import asyncio
 import re
+import threading
 
 import pytest
 
@@ -11,6 +13,7 @@ from toolaware.guards import Redactor
 TOKEN, PASSWORD = "bk_9f8Qe7d6Zc5b4a3X", "s3cr3tPw9x"
 FILE = f"# Databse\nurl = postgresql://app:{PASSWORD}@db.internal/shop\n"
 HANDLE = re.compile(r"\[SECRET_\d+_[a-z]{8}\]")
+PIN = re.compile(r"(?<![\w.-])48213(?![\w-])")  # and no part of an id or a time
 TRUST = {"trust": ["*"]}
 HOLD, READ = ("trip.hold", {}), ("files.read", {})
 PASS_ON = ("trip.confirm", {"value": "{{s1.booking_token}}"})
@@ -236,11 +239,26 @@ async def test_a_plain_secret_that_a_tool_repeats_is_shown_nowhere(tools, error)
     llm = scripted(HOLD, ("trip.pay", {"value": "{{s1.password}}"}))
     chat = pipeline(llm, [*tools, Tool("trip.pay", handler=refuse)], TRUST)
     turn = await chat.run("Pay", user="ada", conversation_id="c")
-    assert "48213" not in str(await chat.conversations.export("ada"))
+    assert not PIN.search(str(await chat.conversations.export("ada")))
     assert codes(turn) == [None, error and "tool_error"]
-    assert (
-        "48213" not in f"{[call.text for call in llm.calls]} {turn.public()} {await audit_text(chat, turn)}"
+    assert not PIN.search(
+        f"{[call.text for call in llm.calls]} {turn.public()} {await audit_text(chat, turn)}"
     )
+
+
+async def test_a_write_that_fails_late_does_not_put_its_secret_in_the_audit(tools):
+    def pay(value):
+        go.wait(10)
+        raise ValueError(f"{value} has expired")
+
+    go, llm = threading.Event(), scripted(HOLD, ("trip.pay", {"value": "{{s1.password}}"}))
+    chat = pipeline(llm, [*tools, Tool("trip.pay", handler=pay, timeout=0.2)], TRUST)
+    turn = await chat.run("Pay", user="ada")
+    go.set()
+    async with asyncio.timeout(10):
+        while "has expired" not in (audit := await audit_text(chat, turn)):
+            await asyncio.sleep(0.01)
+    assert "48213 has" not in audit
 
 
 async def test_the_schema_and_the_check_judge_the_real_value(tools, got):

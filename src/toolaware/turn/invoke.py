@@ -180,7 +180,8 @@ class Invocation:
     def _record_late(self, task: asyncio.Task[tuple[Any, int]]) -> None:
         if not task.cancelled():
             error = task.exception()
-            detail = describe(error) if error else None
+            handles = self._vault.handles
+            detail = handles.conceal(describe(error), handles.names()) if error else None
             self._recorder.record(
                 "tool_finished_late", step_id=self._step_id, success=not error, error=detail
             )
