@@ -17,6 +17,7 @@ from toolaware.dto import (
     UsageRow,
 )
 from toolaware.store import MemoryStore, TurnFilter, TurnRecord
+from toolaware.store.ports import DIGEST_PREFIX
 from toolaware.store.sql import SQLStore, audit
 
 START = datetime(2026, 3, 1, 12, 0, 0, 123456, UTC)
@@ -222,6 +223,14 @@ async def test_a_record_is_stored_only_over_the_version_before_it(store):
         False,
     ]
     assert await store.load_turn("t") == second
+
+
+async def test_the_digests_of_a_long_history_are_loaded_at_once(store):
+    names = [f"{DIGEST_PREFIX}{number}" for number in range(6_000)]
+    digest = record(names[-1], state="ended", status="untrusted")
+    await store.save_turn(digest)
+    await store.save_turn(record("other"))
+    assert await store.load_turns(names) == [digest]
 
 
 async def test_one_of_many_threads_and_loops_wins_each_version(store):
