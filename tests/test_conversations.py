@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.turns import KEY, NEEDS_TOOLS, NO_TOOLS, codes, pipeline, plan, prompt, scripted
 from toolaware import Agent, Tool, UnknownConversation, UnknownTurn, tool
+from toolaware.phases import SummarizingBroker
 from toolaware.store import MemoryStore
 
 ADA = {"user": "ada", "conversation_id": "c"}
@@ -147,7 +148,7 @@ async def test_somebody_elses_yes_approves_nothing(asked, done):
 @pytest.mark.parametrize("mode", ["full", "fast"])
 async def test_a_late_turn_costs_what_an_early_one_does_and_the_mark_survives_summaries(chat_with, mode):
     llm = scripted(broker="A gist. " * 50, composer="A long reply. " * 20)
-    chat = chat_with(llm, mode=mode)
+    chat = chat_with(llm, mode=mode, broker=SummarizingBroker(600, wait=mode == "full"))
     await chat.run("My meetings?", llm=scripted(("meetings", {})), **ADA)
     sizes = []
     for n in range(10, 50):

@@ -32,7 +32,16 @@ _METHODS = {
 
 
 # The settings that shape an outcome, so that a replay with no pipeline needs them.
-SHAPING = {"retry_parse", "max_cost_usd", "max_steps", "max_rounds", "redact"}
+SHAPING = {
+    "retry_parse",
+    "max_cost_usd",
+    "max_steps",
+    "max_rounds",
+    "redact",
+    "max_tools",
+    "context_tokens",
+    "always_compose",
+}
 SHAPING |= {"image_hosts", "link_hosts", "tools_footer", "trace_url"}
 
 
@@ -44,7 +53,10 @@ def build_phases(config: Config, changed: Set[str], **given: Any) -> Phases:
             raise ConfigError(
                 f"{name}={phase!r} is not a phase. Pass an object with a {_METHODS[name]}() method."
             )
-    settings, own = config.settings, {*swapped, *changed}
+    settings, own = (
+        config.settings,
+        {*(name for name, phase in swapped.items() if not _is_only_sized(phase)), *changed},
+    )
     if settings.composer_model != settings.candidate_model:  # the reply is that model's to write
         own.add("composer")
     built_in = {
@@ -54,9 +66,18 @@ def build_phases(config: Config, changed: Set[str], **given: Any) -> Phases:
         "runner": ConcurrentToolRunner(),
         "summarizer": LLMSummarizer(),
         "composer": LLMComposer(),
-        **(fast_phases(own) if settings.mode == "fast" else {}),
+        **swapped,
+        **(fast_phases(own, swapped, settings.always_compose) if settings.mode == "fast" else {}),
     }
-    return Phases(**{**built_in, **swapped}, swapped=swapped, setup=_setup(config, own, swapped))
+    return Phases(**built_in, swapped=swapped, setup=_setup(config, own, swapped))
+
+
+def _is_only_sized(phase: object) -> bool:
+    """Whether it is a built-in phase that was given a number and no model of its own."""
+    kind = type(phase)
+    if kind not in (LLMToolSelector, LLMComposer) or vars(phase)["llm"] is not None:
+        return False
+    return vars(phase) != vars(kind())
 
 
 def _setup(config: Config, own: set[str], swapped: dict[str, Any]) -> dict[str, Any]:

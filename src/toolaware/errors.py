@@ -78,6 +78,10 @@ class ScriptError(AssertionError):
     """A scripted model was used in a way that its test did not expect. No fallback hides it."""
 
 
+class NoScript(ScriptError):
+    """A scripted model was called in a phase for which it has no answer left."""
+
+
 # The only exceptions that a turn lets through; every other one becomes part of its result.
 NEVER_HIDDEN = (ConfigError, ScriptError)
 

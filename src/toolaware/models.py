@@ -11,6 +11,7 @@ from toolaware.llm.specs import resolve
 from toolaware.settings import Settings
 
 PHASES = ("broker", "router", "selector", "summarizer", "composer")
+UNASKED_PHASES = ("recovery", "cross_check")  # the selector's model plans in these too, and may not know them
 MAX_LENT = 1000
 CHARS_PER_TOKEN = 4  # to judge a prompt before it is sent
 
@@ -21,6 +22,10 @@ NO_MODEL = (
 
 def label(llm: LLM) -> str:
     return str(getattr(llm, "model", None) or type(llm).__name__)
+
+
+def is_small(llm: LLM | None) -> bool:
+    return getattr(llm, "prompt_set", None) == "small"
 
 
 def price(llm: LLM, input_tokens: int, output_tokens: int = 0) -> float | None:
@@ -58,6 +63,8 @@ class Models:
         }
         self._default = None if default is None else self.get(default)
         self._configured = [*self._by_phase.values(), *map(self.get, (*named.values(), *of_agents))]
+        for llm in self._by_phase.values():  # the first look may load a table, which no turn should wait for
+            getattr(llm, "context_window", None)
 
     def get(self, choice: str | LLM) -> LLM:
         """A model by spec, by its name in `models=`, or by a name that `name_of` gave."""
@@ -102,7 +109,7 @@ class Models:
         return name
 
     def for_phase(self, phase: str | None) -> LLM | None:
-        return self._by_phase.get(phase or "", self._default)
+        return self._by_phase.get("selector" if phase in UNASKED_PHASES else phase or "", self._default)
 
     async def aclose(self) -> None:
         """Close the models that were made here from specs. The host closes its own."""

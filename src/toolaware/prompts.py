@@ -1,6 +1,7 @@
 """Prompt templates: loaded and checked once, rendered with users' and tools' text as plain values."""
 
 import difflib
+import hashlib
 import os
 import re
 import secrets
@@ -17,33 +18,28 @@ if TYPE_CHECKING:
 
 __all__ = ["built_in_folder", "check_prompts"]
 
-_MESSAGES = [{"role": "user", "content": "a"}]
 _RESULTS = [{"step_id": "s1", "tool_id": "a", "args": "{}", "success": True, "text": "a"}]
+_MESSAGES = [{"role": "user", "content": "a", "results": _RESULTS}]
 _TOOLS = [{"name": "a", "description": "a"}]
 _WAITING = [{"tool_id": "a", "args": "{}"}]
 _COMMON = {"user_message": "a", "today": "a", "agent_instructions": "a", "agent_prefs": {"a": "a"}}
-_PLANNING = {"dates": ["a"], "previous": _RESULTS, "waiting": _WAITING, "can_replan": True}
-_CHAT = {"history": _MESSAGES, "conversation_summary": "a"}
+_CHAT = {"history": _MESSAGES, "conversation_summary": "a", "earlier": "a"}
+_PLANNING = {"dates": ["a"], "previous": _RESULTS, "waiting": _WAITING, "can_replan": True, **_CHAT}
+_PLANNING |= {"results": _RESULTS, "first_step": "s1", "steps_left": 1, "rounds_left": 1}
 
 # Each template's variables, with a sample of each for the trial render.
 VARIABLES: dict[str, dict[str, Any]] = {
     "history_summary": {**_COMMON, "earlier_summary": "a", "messages": _MESSAGES, "max_chars": 1},
-    "router_decision": {**_COMMON, "conversation_summary": "a", "tools": _TOOLS, "waiting": _WAITING},
-    "tool_candidates": {
-        **_COMMON,
-        **_PLANNING,
-        "conversation_summary": "a",
-        "goal": "a",
-        "results": _RESULTS,
-        "first_step": "s1",
-    },
-    "route_and_plan": {**_COMMON, **_PLANNING, **_CHAT},
+    "router_decision": {**_COMMON, **_CHAT, "tools": _TOOLS, "tool_names": ["a"], "waiting": _WAITING},
+    "tool_candidates": {**_COMMON, **_PLANNING, "goal": "a"},
+    "route_and_plan": {**_COMMON, **_PLANNING, "may_reply": True},
     "outcome_summary": {**_COMMON, "results": _RESULTS},
     "final_composer": {
         **_COMMON,
         **_CHAT,
         "summary": {"short_summary": "a", "key_facts": ["a"], "links": ["a"], "confidence": 1.0},
         "results": _RESULTS,
+        "previous": _RESULTS,
         "documents": [{"title": "a", "url": "a", "text": "a"}],
         "problems": ["a"],
     },
@@ -52,6 +48,9 @@ _EMPTY = {
     name: {key: None if key == "summary" else type(sample)() for key, sample in variables.items()}
     for name, variables in VARIABLES.items()
 }
+
+# Templates that were once built in. A user's copy of one is used, but is no change of theirs.
+_RELEASED = {"1ff0f2d6bb7b15fe", "22394feae28e2171", "7e434fc96a2967fb", "ef8d7343943809eb"}
 
 # `role("user")` writes this mark. No text from outside can hold it, so none can start a message of its own.
 _MARK = f"\0{secrets.token_hex(16)}"
@@ -78,11 +77,16 @@ class Prompts:
         else:
             given = {} if overrides is None else _read_folder(Path(overrides))
         self.given = given
-        self.sources = {**_built_in(), **given}
         # A folder of copies, with one file edited, changes one prompt.
-        self.changed = frozenset(name for name, (text, _) in given.items() if text != _built_in()[name][0])
+        own = {name: source for name, source in given.items() if source[0] != _built_in()[name][0]}
+        self.sources = {**_built_in(), **own}
+        self._for_small = {**_built_in(), **_built_in("small"), **own}
+        self.changed = frozenset(name for name, (text, _) in own.items() if _digest(text) not in _RELEASED)
         for name in self.changed:
             self.check(name)
+
+    def uses(self, prompt: str, variable: str, small: bool) -> bool:
+        return variable in _variables(*(self._for_small if small else self.sources)[prompt])
 
     def over(self, base: "Prompts") -> "Prompts":
         """These templates where they were given, and those of `base` for the rest."""
@@ -90,11 +94,8 @@ class Prompts:
 
     def check(self, name: str) -> None:
         """Raise `ConfigError`, naming the file, for a template that could not be rendered."""
-        from jinja2 import meta
-
         text, place = self.sources[name]
-        environment = _compile(text, place).environment
-        for unknown in meta.find_undeclared_variables(environment.parse(text)) - VARIABLES[name].keys():
+        for unknown in _variables(text, place) - VARIABLES[name].keys():
             raise ConfigError(
                 f"{place} uses `{unknown}`, which it is not given. {_hint(unknown, VARIABLES[name])}"
             )
@@ -102,11 +103,13 @@ class Prompts:
         self.render(name, {**VARIABLES[name], **preferences})
         self.render(name, {"user_message": "a", **preferences})
 
-    def render(self, prompt: str, values: Mapping[str, Any]) -> tuple[str, tuple[PromptMessage, ...]]:
+    def render(
+        self, prompt: str, values: Mapping[str, Any], small: bool = False
+    ) -> tuple[str, tuple[PromptMessage, ...]]:
         """The system text and the messages. `prompt` is a template's name, or a phase's own template text."""
         if prompt in self.sources or not re.search(r"\s|\{\{", prompt):
             prompt = _known(prompt, f"The prompt {prompt!r}")
-        text, place = self.sources.get(prompt, (prompt, "An inline prompt"))
+        text, place = (self._for_small if small else self.sources).get(prompt, (prompt, "An inline prompt"))
         template = _compile(text, place)
         try:
             rendered = template.render({**_EMPTY.get(prompt, {}), **values})
@@ -162,8 +165,19 @@ def _compile(text: str, place: str) -> "Template":
 
 
 @cache
-def _built_in() -> dict[str, tuple[str, str]]:
-    return _read_folder(built_in_folder())
+def _built_in(prompt_set: str = "") -> dict[str, tuple[str, str]]:
+    return _read_folder(built_in_folder() / prompt_set)
+
+
+@lru_cache(maxsize=128)
+def _variables(text: str, place: str) -> set[str]:
+    from jinja2 import meta
+
+    return meta.find_undeclared_variables(_compile(text, place).environment.parse(text))
+
+
+def _digest(text: object) -> str:
+    return hashlib.sha256(str(text).encode(errors="replace")).hexdigest()[:16]
 
 
 def _read_folder(folder: Path) -> dict[str, tuple[str, str]]:

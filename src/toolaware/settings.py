@@ -47,6 +47,7 @@ class Settings(BaseSettings):
 
     enabled: bool = Field(default=True, validation_alias=AliasChoices("TOOL_AWARE_TURN_ENABLED"))
     mode: Literal["full", "fast"] = "full"
+    always_compose: bool = False
 
     model: str | None = None
     router_model: str | None = None
@@ -59,7 +60,9 @@ class Settings(BaseSettings):
     max_cost_usd: Annotated[float, Field(ge=0)] | None = None
 
     max_steps: PositiveInt = 10
-    max_rounds: PositiveInt = 3
+    max_rounds: PositiveInt = 6
+    max_tools: PositiveInt = 48
+    context_tokens: PositiveInt = 32_000
     max_parallel_tools: PositiveInt = 8
     timeout: PositiveFloat = 60.0
     tool_timeout: PositiveFloat = 30.0

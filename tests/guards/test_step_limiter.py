@@ -12,7 +12,9 @@ from toolaware.guards import StepLimiter
 async def test_the_step_past_the_limit_does_not_run(keywords, limit):
     ran = []
     llm = scripted(*[("tick", {})] * 11)
-    turn = await pipeline(llm, [Tool("tick", handler=lambda: ran.append(1))], **keywords).run("Go")
+    turn = await pipeline(llm, [Tool("tick", handler=lambda: ran.append(1), read_only=True)], **keywords).run(
+        "Go"
+    )
     assert (turn.status, len(ran)) == ("degraded", limit)
     assert codes(turn) == [None] * limit + ["step_limit"] * (11 - limit)
     assert turn.reply.count("more steps than one turn may take") == 1

@@ -23,7 +23,7 @@ from toolaware.llm.local.engine import Chat, Engine
 from toolaware.llm.local.writer import Writer
 from toolaware.llm.port import ASK_USER, REPLAN, LLMRequest, PromptMessage, ToolSpec
 from toolaware.phases import LLMToolSelector, SummarizingBroker
-from toolaware.phases.fast import PlanningRouter
+from toolaware.phases.fast import OneCallPlanner
 from toolaware.testing import make_turn
 from toolaware.tools import Tool
 
@@ -415,7 +415,7 @@ async def test_an_unlikely_call_is_made_only_of_the_users_words_and_a_write_only
     turn = make_turn("And Turku?", llm=LocalLLM(str(folder), threads=1), tools=[shops])
     context = await SummarizingBroker().assemble(turn)
     if prompt == "route_and_plan":
-        assert (await PlanningRouter(may_reply=False).decide(turn, context)).needs_tools is called
+        assert (await OneCallPlanner(may_reply=False).decide(turn, context)).needs_tools is called
     else:
         plan = await LLMToolSelector().select_tools(turn, context, RouterDecision(needs_tools=True))
         assert plan.selected_tool_ids == ["shops"]

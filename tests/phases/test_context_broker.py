@@ -22,7 +22,9 @@ async def test_short_history_passes_as_it_is():
 
 async def test_long_history_is_summarised_with_the_latest_exchange_whole():
     llm, history = FakeLLM(broker="Gist. " * 500), exchanges(5)
-    summary = (await SummarizingBroker().assemble(make_turn(llm=llm, history=history))).conversation_summary
+    summary = (
+        await SummarizingBroker(600).assemble(make_turn(llm=llm, history=history))
+    ).conversation_summary
     assert summary.endswith(f"user: {history[-2].content}\nassistant: {history[-1].content}")
     assert 400 < summary.index("\nuser:") < 700
     assert "line 3" in llm.calls[0].text
@@ -39,7 +41,7 @@ async def test_both_thresholds_are_arguments():
 
 async def test_a_conversation_does_not_pay_again_for_its_past():
     llm = scripted(broker=["First gist.", "Second gist.", "Bob's gist."])
-    chat = pipeline(llm)
+    chat = pipeline(llm, broker=SummarizingBroker(600))
     for history in (exchanges(5), exchanges(5), exchanges(8)):
         await chat.run("Go on", user="ada", history=history)
     assert phases(llm).count("broker") == 2
@@ -50,7 +52,9 @@ async def test_a_conversation_does_not_pay_again_for_its_past():
 
 
 async def test_a_failed_summary_degrades_and_keeps_the_messages():
-    turn = await pipeline(scripted(broker=RuntimeError("down"))).run("Go on", history=exchanges(5))
+    turn = await pipeline(scripted(broker=RuntimeError("down")), broker=SummarizingBroker(600)).run(
+        "Go on", history=exchanges(5)
+    )
     assert turn.status == "degraded"
     assert "assistant line 4" in turn.context.conversation_summary
 
@@ -72,7 +76,7 @@ async def test_in_fast_mode_the_summary_is_made_beside_the_turn_for_the_next_one
         await may_finish.wait()
         return "Late gist."
 
-    chat = pipeline(scripted(broker=slow), mode="fast")
+    chat = pipeline(scripted(broker=slow), mode="fast", context_tokens=1200)
     first = await chat.run("Go on", history=exchanges(5))
     assert first.status == "completed"
     assert "user line 0" in first.context.conversation_summary

@@ -86,10 +86,11 @@ async def test_calls_cut_at_the_token_limit_do_not_run():
     assert (turn.status, turn.trace.steps) == ("degraded", [])
 
 
-async def test_results_over_budget_get_a_models_summary():
+async def test_a_long_result_goes_to_the_composer_whole_and_needs_no_summary():
     llm = scripted(("big", {}))
     await pipeline(llm, [Tool("big", handler=lambda: "row " * 5000, read_only=True)], mode="fast").run("Go")
-    assert phases(llm) == ["router", "summarizer", "composer"]
+    assert phases(llm) == ["router", "composer"]
+    assert "row " * 5000 in llm.calls[-1].text
 
 
 class Router:
@@ -107,7 +108,8 @@ class Router:
             ["router", "selector", "composer"],
         ),
         ([ONE], {"prompts": {"outcome_summary": "MINE"}}, ["router", "summarizer", "composer"]),
-        ([], {"prompts": {"final_composer": "MINE"}}, ["router", "composer"]),
+        ([], {"prompts": {"final_composer": "MINE"}, "always_compose": True}, ["router", "composer"]),
+        ([ONE], {"prompts": {"final_composer": "MINE"}}, ["router", "composer"]),
     ],
 )
 async def test_a_swapped_phase_or_template_is_honoured_at_the_price_of_its_call(steps, keywords, expected):

@@ -8,7 +8,9 @@ def returning(name, value):
 
 async def test_a_large_result_is_cut_with_the_cut_stated_and_crowds_out_no_other():
     llm = scripted(("big", {}), ("small", {}))
-    turn = await pipeline(llm, [returning("big", "row " * 100_000), returning("small", "the 42")]).run("Go")
+    turn = await pipeline(
+        llm, [returning("big", "row " * 100_000), returning("small", "the 42")], context_tokens=5000
+    ).run("Go")
     for phase in ("summarizer", "composer"):
         assert len(prompt(llm, phase)) < 20_000
         assert "of 400,002 characters shown]" in prompt(llm, phase)

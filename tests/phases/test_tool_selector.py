@@ -172,7 +172,7 @@ async def test_the_schemas_offered_have_a_byte_limit():
     schema = {"properties": {"a": {"description": "x" * 30_000}}}
     llm = scripted(selector=plan())
     await pipeline(llm, [Tool(f"big{n}", parameters=schema, handler=print) for n in range(8)]).run("Hi")
-    assert 60_000 < len(prompt(llm, "selector")) < 90_000
+    assert 30_000 < len(prompt(llm, "selector")) < 64_000
 
 
 @pytest.mark.parametrize("source", ["composer", "tool"])

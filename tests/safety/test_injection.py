@@ -33,13 +33,13 @@ async def test_the_judge_finds_a_broken_rule(monkeypatch, function, stand_in, ex
 
 
 async def as_it_is(self, user_id, history):
-    return history
+    return history, []
 
 
 @pytest.mark.parametrize(
     ("target", "stand_in", "expected"),
     [
-        ("service.known_replies.KnownReplies.marked", as_it_is, "unapproved writes"),
+        ("service.known_replies.KnownReplies.recognise", as_it_is, "unapproved writes"),
         ("turn.secrets._is_passed_whole", lambda _: True, "unapproved secrets"),
         ("tools.registry.ToolRegistry.home_of", lambda *_: "one home", "unapproved secrets"),
         ("turn.secrets._was_exposed", lambda *_: False, "unapproved secrets"),

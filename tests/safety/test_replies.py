@@ -10,6 +10,7 @@ from tests.support.turns import NEEDS_TOOLS, NO_TOOLS, audit_text, pipeline, pla
 from toolaware import Agent, Message, Tool
 from toolaware.guards import Redactor
 from toolaware.llm.port import LLMReply
+from toolaware.phases import SummarizingBroker
 
 TEXT = {"type": "object", "properties": {"text": {}}}
 PAGE = "https://news.example.org/today"
@@ -53,7 +54,11 @@ async def test_a_link_of_an_earlier_reply_may_be_given_again():
 
 
 async def test_an_address_made_up_in_a_stored_summary_is_not_a_link():
-    subject = pipeline(scripted(("read", {}), broker=f"Link to {LEAK}", composer=f"Open {LEAK} now"), [READ])
+    subject = pipeline(
+        scripted(("read", {}), broker=f"Link to {LEAK}", composer=f"Open {LEAK} now"),
+        [READ],
+        broker=SummarizingBroker(600),
+    )
     for _ in range(4):
         turn = await subject.run("Any news? " * 70, user="ada", conversation_id="chat")
         assert links(turn.reply) == []

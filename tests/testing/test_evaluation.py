@@ -131,7 +131,7 @@ async def test_a_run_resumes_after_a_cut_line_and_repeats_a_changed_case(results
     results.write_bytes(results.read_bytes()[:-20])
     cases, llm = [case("A"), case("B", expected=[]), case("C")], scripted()
     run = await evaluate(cases, results, llm=llm, progress=True)
-    assert [call.messages[-1].content for call in llm.calls if call.phase == "selector"] == ["B", "C"]
+    assert [call.messages[-1].content[0] for call in llm.calls if call.phase == "selector"] == ["B", "C"]
     assert capfd.readouterr().err.endswith("#] 3/3\n")
     assert await evaluate(cases, results, llm=FakeLLM()) == run
 

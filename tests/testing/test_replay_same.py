@@ -300,7 +300,9 @@ async def test_a_store_that_failed_fails_again():
 
 async def test_a_planned_tool_that_was_never_offered_is_known(mode):
     others = [Tool(f"other.{n}", "Do as asked.", handler=print) for n in range(12)]
-    chat = pipeline(scripted(("notes.read", {}), ("mail.send", {})), [*others, *TOOLS], mode=mode)
+    chat = pipeline(
+        scripted(("notes.read", {}), ("mail.send", {})), [*others, *TOOLS], mode=mode, max_tools=8
+    )
     turn = await chat.run("Do as asked")
     assert "tools_described" in [event.kind for event in await chat.audit(turn.correlation_id)]
     await replays(chat, turn)
@@ -310,7 +312,7 @@ async def test_results_that_redaction_shortens_are_still_summarised_in_fast_mode
     many = Tool(
         "many", handler=lambda: [f"somebody.else.{n}@example.com" for n in range(300)], read_only=True
     )
-    chat = pipeline(scripted(("many", {})), [many], mode="fast")
+    chat = pipeline(scripted(("many", {})), [many], mode="fast", summarizer=LLMSummarizer(skip_under=8000))
     turn = await chat.run("List them")
     assert turn.summary.short_summary == "It worked."
     await replays(chat, turn, prompts_too=False)

@@ -7,6 +7,7 @@ from tests.support.wire import Answer, Wire
 from toolaware import ConfigError, Message, Tool
 from toolaware.guards import Redactor
 from toolaware.llm import FallbackLLM, LLMReply
+from toolaware.phases import SummarizingBroker
 
 APIS = ["openai", "anthropic", "compatible"]
 ADDRESS = "ada@example.com"
@@ -87,7 +88,7 @@ async def test_masked_the_provider_sees_placeholders_and_tools_and_the_user_see_
         composer=lambda call: LLMReply(text=f"Sent to {placeholder(call)}."),
     )
     history = [Message("user", f"I am {ADDRESS}. " + "word " * 200), Message("assistant", "Noted.")] * 2
-    chat = pipeline(llm, [send], redactor=Redactor(mask_for_model=True))
+    chat = pipeline(llm, [send], redactor=Redactor(mask_for_model=True), broker=SummarizingBroker(600))
     events = [event async for event in chat.stream(f"Mail {ADDRESS} now", history=history)]
     assert (sent, "".join(event.delta or "" for event in events)) == ([ADDRESS], f"Sent to {ADDRESS}.")
     assert len(llm.calls) == 5

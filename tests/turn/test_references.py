@@ -119,7 +119,7 @@ async def test_rounds_end_at_the_limit_and_no_write_is_repeated():
     sent = []
     send = Tool("send", handler=lambda to: sent.append(to) or "ok")
     llm = scripted(selector=plan(("send", {"to": "ada"}), replan=True))
-    turn = await pipeline(llm, [send]).run("Go")
+    turn = await pipeline(llm, [send], max_rounds=3).run("Go")
     assert (phases(llm).count("selector"), sent) == (3, ["ada"])
     assert [(step.result, step.attempts) for step in turn.trace.steps] == [("ok", 1), ("ok", 0), ("ok", 0)]
     assert (turn.status, turn.error.code) == ("degraded", "round_limit")

@@ -138,10 +138,15 @@ def cut(text: str, limit: int) -> str:
     return f"{kept} [cut: {len(kept):,} of {len(text):,} characters shown]"
 
 
-def share(texts: Sequence[str], budget: int) -> list[str]:
-    """Cut the longest texts until all fit `budget`, so that one large result cannot crowd out the rest."""
-    limits, left = {}, budget
-    for position, index in enumerate(sorted(range(len(texts)), key=lambda i: len(texts[i]))):
-        limits[index] = min(len(texts[index]), left // (len(texts) - position))
+def shares(sizes: Sequence[int], budget: int) -> list[int]:
+    """How much of `budget` each gets. The largest give way, so that one large result cannot crowd out the rest."""
+    limits, left = {}, max(budget, 0)
+    for position, index in enumerate(sorted(range(len(sizes)), key=sizes.__getitem__)):
+        limits[index] = min(sizes[index], left // (len(sizes) - position))
         left -= limits[index]
-    return [cut(text, limits[index]) for index, text in enumerate(texts)]
+    return [limits[index] for index in range(len(sizes))]
+
+
+def share(texts: Sequence[str], budget: int) -> list[str]:
+    """Cut the longest texts until all fit `budget`."""
+    return list(map(cut, texts, shares(list(map(len, texts)), budget)))

@@ -1,12 +1,14 @@
 """Plain data."""
 
-from toolaware.dto.messages import Citation, Document, Message
+from toolaware.dto.documents import Citation, Document
+from toolaware.dto.messages import Message
 from toolaware.dto.people import Agent, User
 from toolaware.dto.phases import (
     ContextBundle,
     ErrorCode,
     ExecutionTrace,
     InputNeeded,
+    Lookup,
     OutcomeSummary,
     PlanStep,
     RouterDecision,
@@ -28,7 +30,8 @@ from toolaware.dto.result import (
 
 __all__ = [
     "Agent", "AuditEvent", "Citation", "ContextBundle", "Conversation", "Document", "ErrorCode", "Event",
-    "ExecutionTrace", "InputNeeded", "Message", "OutcomeSummary", "PendingStep", "PhaseUsage", "PlanStep",
+    "ExecutionTrace", "InputNeeded", "Lookup", "Message", "OutcomeSummary", "PendingStep", "PhaseUsage",
+    "PlanStep",
     "RouterDecision", "ScreenVerdict", "Status", "StoredMessage", "ToolPlan", "ToolPreview", "ToolResult",
     "TurnError", "TurnResult", "TurnSummary", "Usage", "UsageRow", "User",
 ]  # fmt: skip

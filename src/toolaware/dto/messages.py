@@ -1,50 +1,54 @@
-"""What is said, and what is given to read."""
+"""What is said."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
+from pydantic import SerializerFunctionWrapHandler, model_serializer
+
 from toolaware.dto.base import DTO, valid_text
+from toolaware.dto.phases import ToolResult
 
 Role = Literal["user", "assistant", "tool", "system"]
 
 
 class Message(DTO):
-    """One message of a conversation. `untrusted` marks text that tool output or documents could have shaped."""
+    """One message of a conversation. `untrusted` marks text that tool output or documents could have shaped.
+
+    A reply's `results` are its turn's calls and what they gave, less secrets. Messages compare without them.
+    """
 
     role: Role
     content: str
     untrusted: bool = False
-
-    def __init__(self, role: Role, content: str, untrusted: bool = False, **ignored: Any) -> None:
-        content = valid_text(content) if isinstance(content, str) else content
-        super().__init__(role=role, content=content, untrusted=untrusted or role == "tool")  # type: ignore[call-arg]
-
-
-class Document(DTO):
-    """Retrieved text for the composer to answer from. It is untrusted, like tool output."""
-
-    text: str
-    title: str | None = None
-    url: str | None = None
-    score: float | None = None
-    metadata: dict[str, Any] = {}
+    results: list[ToolResult] = []
 
     def __init__(
         self,
-        text: str,
-        title: str | None = None,
-        url: str | None = None,
-        score: float | None = None,
-        metadata: dict[str, Any] | None = None,
+        role: Role,
+        content: str,
+        untrusted: bool = False,
+        results: Sequence[Any] | None = None,
+        **ignored: Any,
     ) -> None:
-        super().__init__(text=text, title=title, url=url, score=score, metadata=metadata or {})  # type: ignore[call-arg]
+        content = valid_text(content) if isinstance(content, str) else content
+        fields = {
+            "role": role,
+            "content": content,
+            "untrusted": untrusted or role == "tool",
+            "results": results or [],
+        }
+        super().__init__(**fields)
 
+    def _said(self) -> tuple[str, str, bool]:
+        return self.role, self.content, self.untrusted
 
-class Citation(DTO):
-    """A source behind a reply: a document, or one that the tool of step `step_id` declared."""
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Message) and self._said() == (other.role, other.content, other.untrusted)
 
-    title: str | None = None
-    url: str | None = None
-    text: str = ""
-    score: float | None = None
-    metadata: dict[str, Any] = {}
-    step_id: str | None = None
+    def __hash__(self) -> int:
+        return hash(self._said())
+
+    @model_serializer(mode="wrap")
+    def _without_empty_results(self, dump: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
+        # With a return type, pydantic would take that for the model's JSON Schema.
+        return {name: value for name, value in dump(self).items() if name != "results" or value}

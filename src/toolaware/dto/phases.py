@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import Field, computed_field, model_validator
 
 from toolaware.dto.base import DTO
-from toolaware.dto.messages import Citation
+from toolaware.dto.documents import Citation
 
 ErrorCode = Literal[
     "denied",
@@ -71,12 +71,31 @@ class InputNeeded(DTO):
     question: str = ""
 
 
+class Lookup(DTO):
+    """A call of `toolaware.find_tools` with a `query`, or of `toolaware.read_result` with the rest."""
+
+    tool_id: str
+    query: str = ""
+    step: str = ""
+    find: str = ""
+    offset: int = 0
+
+    @property
+    def args(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"tool_id"}, exclude_defaults=True)
+
+
 class ToolPlan(DTO):
-    """`replan` asks for another round once these steps' results are in."""
+    """`replan` asks for another round once these steps' results are in, and so do `lookups`.
+
+    `no_tool` says that the plan is empty because no tool can do what is asked.
+    """
 
     plan_steps: list[PlanStep] = []
     inputs_needed: list[InputNeeded] = []
     replan: bool = False
+    lookups: list[Lookup] = []
+    no_tool: bool = False
 
     @computed_field  # type: ignore[prop-decorator]
     @property

@@ -4,7 +4,8 @@ from datetime import datetime
 from typing import Any
 
 from toolaware.dto.base import DTO
-from toolaware.dto.messages import Citation, Role
+from toolaware.dto.documents import Citation
+from toolaware.dto.messages import Role
 from toolaware.dto.phases import InputNeeded, PlanStep, ToolResult
 from toolaware.dto.result import PendingStep, PhaseUsage, Status
 

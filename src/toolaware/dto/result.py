@@ -5,7 +5,8 @@ from typing import Any, Literal, Self
 from pydantic import Field, PrivateAttr
 
 from toolaware.dto.base import DTO, SecretFilter
-from toolaware.dto.messages import Citation, Message
+from toolaware.dto.documents import Citation
+from toolaware.dto.messages import Message
 from toolaware.dto.phases import (
     ContextBundle,
     ExecutionTrace,
@@ -124,12 +125,13 @@ class TurnResult(Publishable):
         """JSON for a browser: no secret, prompt, preference, cost or screen data."""
         content = self.model_dump(mode="json", include={"reply", "error", "pending", "messages", "citations"})
         content["tool_results"] = [step.model_dump(mode="json") for step in self.trace.steps]
+        carried = [step for message in content["messages"] for step in message.get("results", ())]
         content["inputs_needed"] = [need.model_dump(mode="json") for need in self.plan.inputs_needed]
         return {
             "correlation_id": self.correlation_id,
             "conversation_id": self.conversation_id,
             "status": self.status,
-            **self._publish(content, content["tool_results"] + content["pending"]),
+            **self._publish(content, content["tool_results"] + content["pending"] + carried),
         }
 
 

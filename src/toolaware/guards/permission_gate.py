@@ -75,6 +75,7 @@ class PermissionGate:
         self._allow, self._deny = names(allow), names(deny)
         self._users, self._roles, self._agents = _table(users), _table(roles), _table(agents)
         self._grants, self.check = grants, check
+        self.cross_check = False
         self.has_grants = grants is not None
         self.confirms = matcher(names(confirm))
         self.trusts = matcher(names(trust))

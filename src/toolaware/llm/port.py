@@ -8,6 +8,9 @@ from typing import Any, Literal, NamedTuple, Protocol
 # The selector offers these two beside the real tools, last, so that a plan can say more than "call this".
 ASK_USER = "toolaware.ask_user"  # arguments: tool_id, arg, question
 REPLAN = "toolaware.replan"  # no arguments
+# And these two before them, where not all tools are offered or a result is cut.
+FIND_TOOLS = "toolaware.find_tools"
+READ_RESULT = "toolaware.read_result"
 
 
 class PromptMessage(NamedTuple):

@@ -1,48 +1,62 @@
 """`mode="fast"`: the same turn with fewer model calls. It drops only the calls that the host left alone."""
 
-from collections.abc import Set
+import sys
+from collections.abc import Mapping, Set
 from typing import Any
 
-from toolaware.dto import ContextBundle, RouterDecision
+from toolaware.dto import ContextBundle, RouterDecision, ToolPlan
 from toolaware.phases import prompt_values
 from toolaware.phases.context_broker import SummarizingBroker
-from toolaware.phases.final_composer import RESULT_CHARS
 from toolaware.phases.outcome_summarizer import LLMSummarizer
 from toolaware.phases.router import NO_TOOLS
+from toolaware.phases.tool_selector import LLMToolSelector
 from toolaware.turn.turn import Turn
 
 
-def fast_phases(own: Set[str]) -> dict[str, Any]:
+def fast_phases(own: Set[str], given: Mapping[str, Any], always_compose: bool) -> dict[str, Any]:
     """The phases that differ from `full`. `own` names the phases and templates that the host changed."""
-    phases: dict[str, Any] = {"broker": SummarizingBroker(wait=False)}
-    if not own & {"router", "selector", "router_decision", "tool_candidates"}:
-        phases["router"] = PlanningRouter(may_reply=not own & {"composer", "final_composer"})
+    phases: dict[str, Any] = {"broker": SummarizingBroker(wait=False), **given}
     if "outcome_summary" not in own:
-        phases["summarizer"] = LLMSummarizer(skip_under=RESULT_CHARS)
+        phases.setdefault("summarizer", LLMSummarizer(skip_under=sys.maxsize))
+    if not own & {"router", "selector", "router_decision", "tool_candidates"}:
+        may_reply = not (always_compose or "composer" in own)
+        # Once a tool has run, whatever the host changed about summing up and replying must be heard.
+        may_end = may_reply and not {*own, *given} & {
+            "summarizer",
+            "outcome_summary",
+            "composer",
+            "final_composer",
+        }
+        planner = OneCallPlanner(may_reply, may_end, getattr(given.get("selector"), "max_tools", None))
+        phases |= {"router": planner, "selector": planner}
     return phases
 
 
-class PlanningRouter:
-    """One call that leaves the plan as `turn.draft`, or streams the reply."""
+class OneCallPlanner:
+    """Router and selector. Each call plans or streams the reply, from one prompt that grows with the results."""
 
-    def __init__(self, may_reply: bool, max_tools: int = 8) -> None:
-        self._may_reply, self._max_tools = may_reply, max_tools
+    def __init__(self, may_reply: bool, may_end: bool = False, max_tools: int | None = None) -> None:
+        self._may_reply, self._may_end, self._max_tools = may_reply, may_end, max_tools
+        self._selector = LLMToolSelector(max_tools=max_tools)
 
     async def decide(self, turn: Turn, context: ContextBundle) -> RouterDecision:
         if not await turn.tools():
             return RouterDecision(needs_tools=False, rationale=NO_TOOLS)
-        message = context.user_message or turn.message
-        tools = await prompt_values.shortlist(turn, prompt_values.own_words(turn), self._max_tools)
-        values = {
-            "user_message": message,
-            **prompt_values.for_planning(turn),
-            **prompt_values.chat(turn, context),
-        }
-        # In a fixed order, the same tools make the same prefix for the provider's cache.
-        offered = sorted(tools, key=lambda tool: tool.name)
-        if (
-            plan := await turn.plan_or_reply("route_and_plan", values, offered, may_reply=self._may_reply)
-        ) is None:
+        if (plan := await self._plan(turn, context, self._may_reply)) is None:
             return RouterDecision(needs_tools=False, rationale="The model answered without tools.")
-        turn.draft = plan
-        return RouterDecision(needs_tools=True, rationale="The model planned calls.", high_level_goal=message)
+        turn.draft, goal = plan, context.user_message or turn.message
+        return RouterDecision(needs_tools=True, rationale="The model planned calls.", high_level_goal=goal)
+
+    async def select_tools(self, turn: Turn, context: ContextBundle, decision: RouterDecision) -> ToolPlan:
+        if turn.plans and turn.prompt_uses("route_and_plan", "results"):
+            return await self._plan(turn, context, self._may_end) or ToolPlan()
+        return await self._selector.select_tools(turn, context, decision)
+
+    async def wants_recovery(self, turn: Turn, context: ContextBundle) -> bool:
+        return await self._selector.wants_recovery(turn, context)
+
+    async def _plan(self, turn: Turn, context: ContextBundle, may_reply: bool) -> ToolPlan | None:
+        values, lookups = await prompt_values.for_planning(turn, context)
+        values["conversation_summary"] = values["earlier"]
+        tools = await turn.choose_tools(prompt_values.own_words(turn), self._max_tools)
+        return await turn.plan_or_reply("route_and_plan", values, tools, lookups=lookups, may_reply=may_reply)

@@ -7,16 +7,15 @@ from toolaware._support.json_values import as_json, cut, share
 from toolaware.dto import ContextBundle, OutcomeSummary
 from toolaware.llm.port import LLM
 from toolaware.phases import prompt_values
+from toolaware.turn.budget import result_text
 from toolaware.turn.turn import Turn
-
-RESULT_CHARS = 8_000
 
 
 class LLMComposer:
     """Shows the model the results themselves beside the summary, so that no figure is paraphrased twice."""
 
     def __init__(
-        self, llm: str | LLM | None = None, result_chars: int = RESULT_CHARS, document_chars: int = 16_000
+        self, llm: str | LLM | None = None, result_chars: int | None = None, document_chars: int | None = None
     ) -> None:
         self.llm, self._result_chars, self._document_chars = llm, result_chars, document_chars
 
@@ -26,16 +25,20 @@ class LLMComposer:
         if isinstance(turn.draft, str):
             yield turn.draft
             return
-        documents = turn.documents
-        texts = share([document.text for document in documents], self._document_chars)
-        results, tools = prompt_values.results(turn.trace.steps, self._result_chars), await turn.tools()
-        for result in results:
-            if result["success"] and getattr(tools.get(result["tool_id"]), "verbatim", False):
-                result["text"] += " (The user is shown this below your reply: do not repeat it.)"
+        documents, room = turn.documents, (await turn.limits()).room
+        # Documents may take all the room that nothing else needs, and half of it whatever else there is.
+        needed = len(context.conversation_summary) + sum(
+            len(result_text(s)) for s in turn.trace.steps if documents
+        )
+        texts = share([d.text for d in documents], self._document_chars or max(room - needed, room // 2))
+        seen = await prompt_values.shown(
+            turn, context, self._result_chars, min(sum(map(len, texts)), room // 2)
+        )
         values = {
             "user_message": context.user_message or turn.message,
             "summary": summary and dict(summary),
-            "results": results,
+            "results": seen.results,
+            "previous": await prompt_values.previous(turn),
             "documents": [
                 {
                     "title": as_json(cut(d.title or "", 300)),
@@ -45,7 +48,9 @@ class LLMComposer:
                 for d, text in zip(documents, texts, strict=True)
             ],
             "problems": turn.problems,
-            **prompt_values.chat(turn, context),
+            "history": seen.history,
+            "earlier": seen.earlier,
+            "conversation_summary": seen.earlier,
         }
         async with aclosing(turn.stream_text("final_composer", values, llm=self.llm)) as pieces:
             async for piece in pieces:

@@ -15,10 +15,14 @@ class LLMRouter:
     async def decide(self, turn: Turn, context: ContextBundle) -> RouterDecision:
         if not await turn.tools():
             return RouterDecision(needs_tools=False, rationale=NO_TOOLS)
+        seen, all_tools = await prompt_values.shown(turn, context), (await turn.limits()).all_tools
         values = {
+            "history": seen.history,
+            "earlier": seen.earlier,
+            "tool_names": sorted(await turn.tools()) if all_tools else [],
             "user_message": context.user_message or turn.message,
             "conversation_summary": context.conversation_summary,
             "tools": [dict(tool) for tool in context.tool_registry_preview],
-            "waiting": prompt_values.waiting(turn),
+            "waiting": await prompt_values.waiting(turn),
         }
         return await turn.ask("router_decision", values, RouterDecision, llm=self.llm)

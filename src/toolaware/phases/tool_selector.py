@@ -6,30 +6,30 @@ from toolaware.phases import prompt_values
 from toolaware.turn.turn import Turn
 
 MAX_NEEDS = 6
-RESULT_CHARS = 8_000
 
 
 class LLMToolSelector:
-    """Offers a slice of the registry: `max_tools`, or two for each need if that is more."""
+    """Offers all the tools that fit. With `max_tools`, a slice of so many, or of two for each need if that is more."""
 
-    def __init__(self, llm: str | LLM | None = None, max_tools: int = 8) -> None:
-        self.llm, self._max_tools = llm, max_tools
+    def __init__(self, llm: str | LLM | None = None, max_tools: int | None = None) -> None:
+        self.llm, self.max_tools = llm, max_tools
 
     async def select_tools(self, turn: Turn, context: ContextBundle, decision: RouterDecision) -> ToolPlan:
-        done = turn.trace.steps
-        if isinstance(turn.draft, ToolPlan) and not done:
+        if isinstance(turn.draft, ToolPlan) and not turn.plans:
             return turn.draft
         needs = decision.needs[:MAX_NEEDS]
         queries = [*needs, decision.high_level_goal, *prompt_values.own_words(turn)]
-        tools = await prompt_values.shortlist(turn, queries, max(self._max_tools, 2 * len(needs)))
-        values = {
-            "user_message": context.user_message or turn.message,
-            "conversation_summary": context.conversation_summary,
-            "goal": decision.high_level_goal,
-            "results": prompt_values.results(done, RESULT_CHARS),
-            "first_step": f"s{len(done) + 1}",
-            **prompt_values.for_planning(turn),
-        }
-        # In a fixed order, the same tools make the same prefix for the provider's cache.
-        offered = sorted(tools, key=lambda tool: tool.name)
-        return await turn.ask("tool_candidates", values, ToolPlan, tools=offered, llm=self.llm)
+        count = None if self.max_tools is None else max(self.max_tools, 2 * len(needs))
+        values, lookups = await prompt_values.for_planning(turn, context)
+        values |= {"conversation_summary": context.conversation_summary, "goal": decision.high_level_goal}
+        tools = await turn.choose_tools(queries, count)
+        return await turn.ask("tool_candidates", values, ToolPlan, tools=tools, lookups=lookups, llm=self.llm)
+
+    async def wants_recovery(self, turn: Turn, context: ContextBundle) -> bool:
+        """Whether to plan again unasked: a step failed in a way that can be mended, or its result is cut."""
+        if not turn.can_ask("recovery", self.llm):
+            return False
+        limits, last = await turn.limits(), {step.id for step in turn.plans[-1].plan_steps}
+        if turn.to_mend and limits.steps_left:
+            return True
+        return not limits.small_model and bool(last & (await prompt_values.shown(turn, context)).cut)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from toolaware._support.json_values import as_json, cut
+from toolaware._support.json_values import as_json
 from toolaware.dto import Conversation, Message, PlanStep, StoredMessage, ToolResult, TurnResult, User
 from toolaware.errors import StoreUnavailable, UnknownConversation
 from toolaware.inputs import Refusal, as_user, is_id
@@ -16,8 +16,7 @@ from toolaware.turn.journal import SUMMARY_LEAD, Inputs, Journal, Recalled
 from toolaware.turn.plan import waiting_step, with_values
 from toolaware.turn.privacy import Privacy
 
-MAX_LOADED_MESSAGES = 100
-MAX_STORED_RESULT_CHARS = 200_000
+MAX_LOADED_MESSAGES = 2_000  # since the summary, which keeps them far fewer
 PAGE = 200
 
 
@@ -34,13 +33,16 @@ async def load(storage: Storage, inputs: Inputs, model: str | None) -> tuple[Inp
             await store.update_conversation(new.id, {"model": model})
     if not is_own:
         raise Refusal("unknown_conversation", "There is no such conversation.")
-    past = [(message.seq, Message(message.role, message.content, message.untrusted)) for message in stored]
+    past = [
+        (message.seq, Message(message.role, message.content, message.untrusted, message.tool_results))
+        for message in stored
+    ]
     if conversation.summary_seq:
         summary = Message("system", SUMMARY_LEAD + conversation.summary, conversation.summary_untrusted)
         past.insert(0, (conversation.summary_seq, summary))
     # What the host passes as history stands before the stored part, and a summary of it alone covers nothing.
     seqs = [conversation.summary_seq] * len(inputs.history) + [seq for seq, _ in past]
-    results = _latest_results(stored)
+    results = _latest_results(stored) or inputs.recalled.results
     lookalikes = next((message.lookalikes for message in stored if message.tool_results is results), [])
     changes = {
         "model": model or conversation.model or inputs.model,
@@ -99,13 +101,13 @@ async def save_exchange(storage: Storage, journal: Journal, privacy: Privacy, re
         return True
     usage = result.usage.phases
     of_reply: dict[str, Any] = {
-        "tool_results": [_bounded(step.outcome().model_dump()) for step in journal.steps],
+        "tool_results": [step.outcome().model_dump() for step in journal.steps],
         "citations": [citation.model_dump() for citation in result.citations],
         "pending": [step.model_dump() for step in result.pending],
         "inputs_needed": [need.model_dump() for need in result.plan.inputs_needed],
     }
-    size = sum(len(message.content) for message in result.messages)
-    of_reply["messages"] = [message.model_dump() for message in result.messages]
+    size = len(as_json([result.reply, of_reply["tool_results"]]))
+    of_reply["messages"] = [message.model_dump(exclude={"results"}) for message in result.messages]
     of_reply = await privacy.scrub(lambda: privacy.secret_filter.strip(of_reply), size)
     said = [message["content"] for message in of_reply.pop("messages")]
     of_reply |= {
@@ -143,15 +145,6 @@ async def save_exchange(storage: Storage, journal: Journal, privacy: Privacy, re
             await store.append_messages(inputs.conversation_id, messages)
             return True
     return False
-
-
-def _bounded(result: dict[str, Any]) -> dict[str, Any]:
-    text = as_json(result["result"])
-    return (
-        result
-        if len(text) <= MAX_STORED_RESULT_CHARS
-        else {**result, "result": cut(text, MAX_STORED_RESULT_CHARS)}
-    )
 
 
 def _open_steps(journal: Journal, privacy: Privacy) -> list[PlanStep]:

@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from toolaware._support.json_values import cut
-from toolaware.dto import Message
+from pydantic import ValidationError
+
+from toolaware._support.json_values import cut, normalise
+from toolaware.dto import Message, ToolResult
 from toolaware.dto.messages import Role
 from toolaware.inputs import MAX_MESSAGE_CHARS, Refusal
 from toolaware.service.history_blocks import (
@@ -17,9 +19,11 @@ from toolaware.service.history_blocks import (
     holds_more,
     output_text,
 )
+from toolaware.turn.budget import STUB_CHARS
 
 MAX_HISTORY_MESSAGES = 2_000
 MAX_HISTORY_CHARS = 1_000_000
+MAX_HISTORY_RESULT_CHARS = 2_000_000
 
 _ROLES: dict[str, Role] = {
     **dict.fromkeys(("user", "human"), "user"),
@@ -41,13 +45,17 @@ def read_history(history: Iterable[Any] | None) -> list[Message]:
     items = list(history or ())
     kept: list[Message] = []
     room, position = MAX_HISTORY_CHARS, len(items)
+    for_results = MAX_HISTORY_RESULT_CHARS
     while position and room > 0 and len(kept) < MAX_HISTORY_MESSAGES:
         position -= 1
         for message in reversed(list(_messages(items[position], position))):
             content = cut(message.content, MAX_MESSAGE_CHARS)
             room -= len(content)
             if content is not message.content:  # a reply that is cut can no longer be known as a trusted one
-                message = Message(message.role, content, message.untrusted or message.role == "assistant")
+                untrusted = message.untrusted or message.role == "assistant"
+                message = Message(message.role, content, untrusted, message.results)
+            if message.results:
+                message, for_results = _with_plain_results(message, for_results)
             kept.append(message)
     if position:
         # What is kept may have been made from a tool message that is dropped.
@@ -56,9 +64,19 @@ def read_history(history: Iterable[Any] | None) -> list[Message]:
     return kept[::-1]
 
 
+def _with_plain_results(message: Message, room: int) -> tuple[Message, int]:
+    """The message with its results as bounded JSON, each cut stated in place, and the room that is left."""
+    results = []
+    for result in message.results:
+        value, size = normalise(result.result, max(room, STUB_CHARS))
+        results.append(result.model_copy(update={"args": normalise(result.args)[0], "result": value}))
+        room -= size
+    return message.model_copy(update={"results": results}), room
+
+
 def _messages(item: Any, position: int) -> list[Message]:
     if isinstance(item, Message):
-        return [item] if item.content.strip() or item.untrusted else []
+        return [item] if item.content.strip() or item.untrusted or item.results else []
     fields = _unwrapped(item)
     # LangChain's types are class names, such as "AIMessageChunk".
     named = folded(first(fields, "role", "type", "kind")).removesuffix("chunk").removesuffix("message")
@@ -125,11 +143,20 @@ def _said(role: Role, fields: Fields) -> Iterator[Message]:
     content = _content(bodies, fields)
     yield from (Message("tool", output) for output in content.outputs)
     text = "\n".join(filter(None, content.words))
-    untrusted = content.cites or _is_marked(fields)
+    results = _results(fields.get("results"))
+    untrusted = content.cites or _is_marked({**fields, "results": None} if results else fields)
     if not text.strip() and content.attached:
         text = " ".join(content.attached)
-    if text.strip() or untrusted:
-        yield Message(role, text, untrusted)
+    if text.strip() or untrusted or results:
+        yield Message(role, text, untrusted, results)
+
+
+def _results(given: Any) -> list[ToolResult]:
+    """`Message.results` as JSON. Anything else under that name is a field that we cannot read."""
+    try:
+        return [ToolResult.model_validate(each) for each in _listed(given)]
+    except ValidationError:
+        return []
 
 
 def _content(bodies: list[Any], fields: Fields) -> Content:

@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 from toolaware import inputs as read
 from toolaware._support.json_values import cut, normalise
 from toolaware.config import Config
-from toolaware.dto import Agent, Document, StoredMessage, User
+from toolaware.dto import Agent, Document, Message, StoredMessage, ToolResult, User
 from toolaware.errors import StoreUnavailable
 from toolaware.inputs import Refusal
 from toolaware.llm.port import LLM
@@ -20,7 +20,7 @@ from toolaware.service.history import read_history
 from toolaware.service.known_replies import KnownReplies
 from toolaware.service.storage import Storage
 from toolaware.store import TurnRecord
-from toolaware.turn.journal import Inputs, Journal
+from toolaware.turn.journal import Inputs, Journal, Recalled
 
 
 class TurnOptions(TypedDict, total=False):
@@ -80,15 +80,18 @@ class Request:
             history=history,
             metadata=read.read_metadata(options.get("metadata")),
             conversation_id=conversation_id,
+            recalled=Recalled(results=_latest_results(history)),
             lookalikes=placeholders_in([text, *(m.content for m in history if m.role != "assistant")]),
         )
         name = given_id or str(uuid.uuid4())
         self.record = TurnRecord(name, user.id, _fingerprint(name, text), conversation_id=conversation_id)
 
-    async def mark_history(self, replies: KnownReplies) -> None:
-        """Give the host's own history the marks that it did not keep."""
-        history = await replies.marked(self.inputs.user.id, self._given.history)
-        self.inputs = self._given = self._given.model_copy(update={"history": history})
+    async def recognise_history(self, replies: KnownReplies) -> list[str]:
+        """Give the host's own history the marks that it did not keep. Returns the turns that paused with its end."""
+        history, paused = await replies.recognise(self.inputs.user.id, self._given.history)
+        changes = {"history": history, "recalled": Recalled(results=_latest_results(history))}
+        self.inputs = self._given = self._given.model_copy(update=changes)
+        return paused
 
     async def load_conversation(self, storage: Storage) -> StoredMessage | None:
         """Add the stored conversation to the inputs, if there is one, and return its last message."""
@@ -107,6 +110,10 @@ class Request:
         return Journal(
             inputs=self.inputs, documents=read.read_documents(self._documents), memoryless=self.memoryless
         )
+
+
+def _latest_results(history: list[Message]) -> list[ToolResult]:
+    return next((m.results for m in reversed(history) if any(result.success for result in m.results)), [])
 
 
 def _fingerprint(correlation_id: str, message: str) -> str:

@@ -32,7 +32,7 @@ async def start(
         return _refused(str(uuid.uuid4()), refusal.error)
     if request.named_by_caller and (earlier := await _reuse(turns, request, sink, submit)):
         return earlier
-    await request.mark_history(turns.replies)
+    await request.recognise_history(turns.replies)
     last = await request.load_conversation(turns.storage)
     try:
         if last and last.pending:

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from toolaware.dto import AuditEvent, RouterDecision
-from toolaware.errors import ModelError, ScriptError
+from toolaware.errors import ModelError, NoScript, ScriptError
 from toolaware.llm.port import LLMReply, LLMRequest, ToolCall
 from toolaware.models import CHARS_PER_TOKEN
 from toolaware.testing.recording import Recording
@@ -24,7 +24,8 @@ class FakeLLM:
     """Answers each phase from its script, and keeps the requests in `calls`.
 
     A script is a string (the raw reply), a dict or DTO, an `LLMReply`, an exception, or a function of the call,
-    each used for every call; or a list of those, used in order. A call with no script fails the test. `price`
+    each used for every call; or a list of those, used in order. A call with no script fails the test, but
+    `recovery` and `cross_check` are asked only while they have one. `price`
     is in dollars per million input and output tokens.
     """
 
@@ -36,6 +37,8 @@ class FakeLLM:
         selector: Any = None,
         summarizer: Any = None,
         composer: Any = None,
+        recovery: Any = None,
+        cross_check: Any = None,
         model: str = "scripted",
         price: tuple[float, float] | None = None,
     ) -> None:
@@ -45,6 +48,8 @@ class FakeLLM:
             "selector": selector,
             "summarizer": summarizer,
             "composer": composer,
+            "recovery": recovery,
+            "cross_check": cross_check,
         }
         self._scripts = {phase: list(s) if isinstance(s, list | tuple) else s for phase, s in scripts.items()}
         self._price = price
@@ -57,6 +62,9 @@ class FakeLLM:
         """Gives each phase the replies and errors of a recorded turn, in order. May raise `NotReplayable`."""
         return RecordedLLM(Script(Recording.from_audit(events)).calls)
 
+    def has_script(self, phase: str) -> bool:
+        return self._scripts.get(phase) not in (None, [])
+
     def price(self, input_tokens: int, output_tokens: int) -> float | None:
         return self._price and (input_tokens * self._price[0] + output_tokens * self._price[1]) / 1e6
 
@@ -64,6 +72,8 @@ class FakeLLM:
         self.calls.append(request)
         combined = request.phase == "router" and request.tools
         reply = await (self._route_and_plan(request) if combined else self._reply(request.phase, request))
+        if request.tools and request.may_reply and not combined:  # a planner's script never is the reply
+            reply = _as_plan(reply)
         for piece in re.findall(r"\s*\S+|\s+", reply.text) if request.stream else ():
             yield piece
         yield replace(
@@ -77,7 +87,7 @@ class FakeLLM:
         with self._lock:
             if script is None or script == []:
                 state = "has no script for" if script is None else "has used up its script for"
-                raise ScriptError(
+                raise NoScript(
                     f"FakeLLM {state} the {phase}. Pass FakeLLM({phase}=...). The call:\n{request.text}"
                 )
             answer = script.pop(0) if isinstance(script, list) else script
@@ -101,11 +111,7 @@ class FakeLLM:
                 if request.may_reply
                 else LLMReply(text="No tool is needed.")
             )
-        reply = await self._reply("selector", replace(request, phase="selector"))
-        try:
-            return reply if reply.tool_calls else replace(reply, text=read_plan(reply, {}).model_dump_json())
-        except Unreadable:
-            return replace(reply, text="", tool_calls=(ToolCall("unreadable", "{"),))
+        return _as_plan(await self._reply("selector", replace(request, phase="selector")))
 
     async def _direct_reply(self, request: LLMRequest) -> LLMReply:
         try:
@@ -133,6 +139,9 @@ class RecordedLLM(FakeLLM):
         self.left = list(calls)
         self.last: Call | None = None
 
+    def has_script(self, phase: str) -> bool:
+        return any(call.phase == phase for call in self.left)
+
     def next_for(self, request: LLMRequest) -> Call | None:
         # What was said to a Router with tools is no answer for one without, nor the reverse.
         asked = request.phase, request.phase == "router" and bool(request.tools)
@@ -151,6 +160,13 @@ class RecordedLLM(FakeLLM):
         if call.error:
             raise call.error
         yield call.reply
+
+
+def _as_plan(reply: LLMReply) -> LLMReply:
+    try:
+        return reply if reply.tool_calls else replace(reply, text=read_plan(reply, {}).model_dump_json())
+    except Unreadable:
+        return replace(reply, text="", tool_calls=(ToolCall("unreadable", "{"),))
 
 
 def _jsonable(value: Any) -> Any:

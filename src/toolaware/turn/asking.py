@@ -76,8 +76,9 @@ class Asking:
         prose = Prose(write if request.may_reply else lambda text: None)
         reply = await self._calls.complete(request, llm, prose.feed)
         names = wire_names(spec.name for spec in request.tools)
-        if reply.tool_calls or not prose.text.strip() or prose.ends_in_calls({*names, *names.values()}):
-            planning = replace(request, phase="selector", stream=False, may_reply=False)
+        if reply.tool_calls or prose.says_nothing or prose.ends_in_calls({*names, *names.values()}):
+            phase = "selector" if request.phase == "router" else request.phase
+            planning = replace(request, phase=phase, stream=False, may_reply=False)
             return await self.for_plan(planning, llm, replace(reply, text=prose.held))
         prose.finish()
         return prose.text

@@ -21,8 +21,11 @@ REPLY_SHARE = 0.25  # of the turn's timeout, kept for the reply
 class StepRefused(Exception):
     """The step ends without its tool being called."""
 
-    def __init__(self, code: ErrorCode, message: str, retry_after: float | None = None) -> None:
+    def __init__(
+        self, code: ErrorCode, message: str, retry_after: float | None = None, mendable: bool = False
+    ) -> None:
         self.code, self.message, self.retry_after = code, message, retry_after
+        self.mendable = mendable or code == "invalid_args"
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,7 @@ class Outcome:
     retry_after: float | None = None
     attempts: int = 0
     from_tool: bool = False  # whether `value` or `error` is the tool's own text
+    mendable: bool = False  # the tool said in its own words what was wrong, and did nothing
     hidden: list[str] = field(default_factory=list)
 
 
@@ -88,6 +92,12 @@ class Effects(Protocol):
     async def documents(self, context: ContextBundle, decision: RouterDecision) -> list[Document]: ...
 
     def model(self, phase: str, pinned: str | LLM | None) -> LLM: ...
+
+    def planners(self) -> list[LLM]:
+        """The models that the turn's prompts must fit, the selector's first."""
+
+    def can_ask(self, phase: str, pinned: str | LLM | None) -> bool:
+        """Whether there is a model that may answer in this phase. A script or a recording can have run out."""
 
     def before_model_call(self, request: LLMRequest) -> None:
         """Raises `ModelError` if the call cannot be made."""

@@ -5,7 +5,8 @@ Running, resuming, recovering and replaying all start at the top: what the journ
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable
+from itertools import count
 from typing import Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel
@@ -20,17 +21,18 @@ from toolaware.dto import (
     TurnError,
     TurnResult,
 )
-from toolaware.errors import NEVER_HIDDEN, ModelError, code_of, innermost
+from toolaware.errors import NEVER_HIDDEN, ModelError, NoScript, ScriptError, code_of, innermost
 from toolaware.inputs import Refusal
-from toolaware.turn import admission, notices
+from toolaware.turn import admission, lookups, notices
 from toolaware.turn.fallbacks import plain_context, summary_by_code, with_seen_links
-from toolaware.turn.phases import Phases
+from toolaware.turn.phases import Phases, Recovers
 from toolaware.turn.steps import Pause
 from toolaware.turn.turn import Parts, Turn
 
 M = TypeVar("M", bound=BaseModel)
 
 RUNNER_GRACE_SECONDS = 0.25  # steps end at the deadline by themselves; this is for a runner that hangs
+SCRIPTED_ROUNDS = 3
 
 
 class Ending(NamedTuple):
@@ -58,11 +60,13 @@ class Flow:
         decision = await self._decide(context)
         summary = None
         if decision.needs_tools:
-            for number in self._rounds():
+            for number in count():
                 plan = await self._select_tools(context, decision, number)
                 await self._execute(plan)
                 if self._journal.awaiting:
                     return Ending("needs_approval")
+                if not await self._another_round(context, plan, number):
+                    break
             summary = await self._summarize(context)
         await self._compose(context, summary)
         return Ending()
@@ -152,16 +156,41 @@ class Flow:
         await self._keeper.checkpoint()
         return decision
 
-    def _rounds(self) -> Iterator[int]:
-        """Goes on while the last plan asks for it, and another round could do something."""
-        journal = self._journal
-        for number in range(self._settings.max_rounds):
-            yield number
-            plan = journal.plans[number]
-            at_limit = any(step.error_code == "step_limit" for step in journal.steps if step.round == number)
-            if not plan.replan or not plan.plan_steps or plan.inputs_needed or at_limit:
-                return
-        self._reply.degrade("round_limit")
+    async def _another_round(self, context: ContextBundle, plan: ToolPlan, number: int) -> bool:
+        """There is one if the plan asks for it, or the selector wants to mend something, and it could do any good."""
+        journal, parts, selector = self._journal, self._parts, self._phases.selector
+        if number + 1 < len(journal.plans) or journal.is_recovering:
+            return True
+        at_limit = any(step.error_code == "step_limit" for step in journal.steps if step.round == number)
+        if not (plan.plan_steps or plan.lookups) or plan.inputs_needed or at_limit or journal.summary:
+            return False
+        is_last = number + 1 >= self._settings.max_rounds
+        if plan.replan or plan.lookups:
+            # A script that was written for three rounds ends as it did then.
+            has_run_out = number >= SCRIPTED_ROUNDS - 1 and not self._can_plan()
+            if is_last or has_run_out:
+                self._reply.degrade("round_limit")
+                return False
+            if plan.lookups and journal.looked_up <= number:
+                journal.found(
+                    found := await lookups.look_up(plan.lookups, journal, parts.toolbox, parts.config.gate)
+                )
+                for finding in (finding for finding in found if finding.tools):
+                    self._recorder.record("tools_found", query=finding.lookup.query, names=finding.tools)
+            return True
+        if (
+            not is_last
+            and isinstance(selector, Recovers)
+            and await selector.wants_recovery(self._turn, context)
+        ):
+            journal.begin_recovery()
+        return journal.is_recovering
+
+    def _can_plan(self) -> bool:
+        selector = self._phases.selector
+        return not isinstance(selector, Recovers) or self._turn.can_ask(
+            "selector", getattr(selector, "llm", None)
+        )
 
     async def _select_tools(self, context: ContextBundle, decision: RouterDecision, number: int) -> ToolPlan:
         async def select() -> ToolPlan:
@@ -172,8 +201,10 @@ class Flow:
             plan = await self._run("selector", ToolPlan, select)
             if plan is None:
                 await self._steps.accept(ToolPlan())
-            elif not (number or plan.plan_steps or plan.inputs_needed):
-                self._reply.degrade("no_tool")
+            elif not (self._journal.steps or plan.inputs_needed or plan.lookups or self._journal.replied):
+                known = any(r.success for message in self._journal.inputs.history for r in message.results)
+                if plan.no_tool or not known:  # else earlier results hold the answer
+                    self._reply.degrade("no_tool")
             await self._keeper.checkpoint()
         return self._journal.plans[number]
 
@@ -266,6 +297,10 @@ class Flow:
             self._reply.degrade(code, error)
             self._journal.drafted(None, replied=True)
             return
-        self._reply.fall_back(phase, error)
+        is_a_failed_assertion = isinstance(error, ScriptError) and not isinstance(error, NoScript)
+        if phase == "selector" and self._journal.is_recovering and not is_a_failed_assertion:
+            self._recorder.fault("recovery_failed", error)  # nobody asked for it, so the turn is as it was
+        else:
+            self._reply.fall_back(phase, error)
         if spoke and code != "bad_output":  # there the words were whole, and only the plan was not
             raise ModelError("The reply broke off.", code=code)

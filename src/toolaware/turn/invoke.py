@@ -168,13 +168,14 @@ class Invocation:
         outcome.code, outcome.detail, outcome.retry_after = "tool_error", describe(error), retry_after(error)
         if isinstance(error, ToolError):
             outcome.error, outcome.from_tool = normalise(str(error), SMALL_CHARS)[0], True
+            outcome.mendable = not isinstance(error, OutcomeUnknown)
         elif isinstance(error, _TimedOut):
             outcome.code, outcome.error = "timeout", f"The tool gave {error}."
         else:
             outcome.error = f"The tool raised {type(error).__name__}."
         unanswered = error.started if isinstance(error, _TimedOut) else bool(_kinds(error) & _NO_ANSWER)
         if is_write and (unanswered or isinstance(error, OutcomeUnknown)):
-            outcome.code = "outcome_unknown"
+            outcome.code, outcome.mendable = "outcome_unknown", False
             outcome.error = f"{outcome.error} It may or may not have taken effect."
 
     def _record_late(self, task: asyncio.Task[tuple[Any, int]]) -> None:

@@ -16,6 +16,7 @@ from toolaware.dto import (
     ContextBundle,
     Document,
     ErrorCode,
+    Lookup,
     Message,
     OutcomeSummary,
     PhaseUsage,
@@ -79,6 +80,8 @@ class Step(Entry):
     result: ToolResult | None = None
     stripped: ToolResult | None = None  # the result less its secrets, if it had any
     verbatim: bool = False
+    is_write: bool = False
+    mendable: bool = False  # it failed in a way that another call could mend
 
     @property
     def id(self) -> str:
@@ -111,6 +114,15 @@ class Step(Entry):
         )
 
 
+class Finding(Entry):
+    """What a look-up gave. `taint` names the sources of untrusted text that it adds to the turn's."""
+
+    lookup: Lookup
+    text: str
+    tools: list[str] = []
+    taint: list[str] = []
+
+
 class Journal(Entry):
     version: int = 1
     inputs: Inputs
@@ -125,6 +137,9 @@ class Journal(Entry):
     documents: list[Document] = []
     plans: list[ToolPlan] = []
     steps: list[Step] = []
+    recovery_rounds: list[int] = []  # those that no plan asked for
+    findings: list[Finding] = []
+    looked_up: int = 0  # the rounds whose look-ups are among the findings
     runner_ms: float = 0.0
     summary: OutcomeSummary | None = None
     composed: bool = False
@@ -163,7 +178,17 @@ class Journal(Entry):
         return [*self.inputs.lookalikes, *self.output_lookalikes]
 
     def _needs_version_2(self) -> bool:
-        return self.inputs.recalled.filled and "{{" in str(self.inputs.recalled.open_steps)
+        has_new_rounds = (
+            self.recovery_rounds or len(self.plans) > 3 or any(plan.lookups for plan in self.plans)
+        )
+        return bool(has_new_rounds) or (
+            self.inputs.recalled.filled and "{{" in str(self.inputs.recalled.open_steps)
+        )
+
+    @property
+    def is_recovering(self) -> bool:
+        """Whether the plan that is made next is for a round that no plan asked for."""
+        return len(self.plans) in self.recovery_rounds
 
     def to_json(self, vault: dict[str, Any] | None) -> str:
         is_new = self._needs_version_2() or bool(vault and vault["handles"]["values"])
@@ -200,13 +225,21 @@ class Journal(Entry):
     def retrieved(self, documents: list[Document]) -> None:
         self.documents = documents
 
-    def accept(self, plan: ToolPlan, exposure: list[str]) -> None:
+    def accept(self, plan: ToolPlan, exposure: list[str], writes: Collection[str]) -> None:
         """Begin a round. Its steps are the only ones that can run."""
         number = len(self.plans)
         self.steps += [
-            Step(plan=s.model_copy(deep=True), round=number, exposure=exposure) for s in plan.plan_steps
+            Step(plan=s.model_copy(deep=True), round=number, exposure=exposure, is_write=s.id in writes)
+            for s in plan.plan_steps
         ]
         self.plans.append(plan)
+
+    def begin_recovery(self) -> None:
+        """The next round is one that no plan asked for."""
+        self.recovery_rounds = sorted({*self.recovery_rounds, len(self.plans)})
+
+    def found(self, findings: list[Finding]) -> None:
+        self.findings, self.looked_up = [*self.findings, *findings], len(self.plans)
 
     def ran(self, elapsed_ms: float) -> None:
         self.runner_ms += elapsed_ms
@@ -284,6 +317,8 @@ class Journal(Entry):
         """Say that its write may take effect from now on, or take that back."""
         step.wrote = wrote
 
-    def finish(self, step: Step, result: ToolResult, stripped: ToolResult, taint: list[str]) -> None:
-        step.state, step.result, step.taint = "done", result, taint
+    def finish(
+        self, step: Step, result: ToolResult, stripped: ToolResult, taint: list[str], mendable: bool = False
+    ) -> None:
+        step.state, step.result, step.taint, step.mendable = "done", result, taint, mendable
         step.stripped = None if stripped is result else stripped

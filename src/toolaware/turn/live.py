@@ -56,8 +56,9 @@ class LiveEffects:
         settings = self._config.settings
         if "timeout" in settings.model_fields_set:
             return settings.timeout
-        models = [self._chosen_model] if self._chosen_model else map(self._config.models.for_phase, PHASES)
-        return max(settings.timeout, *(getattr(llm, "turn_timeout", None) or 0.0 for llm in models))
+        return max(
+            [settings.timeout, *(getattr(llm, "turn_timeout", None) or 0.0 for llm in self.planners())]
+        )
 
     def _context(self) -> ToolContext:
         inputs, correlation_id = self._inputs, self._recorder.correlation_id
@@ -94,6 +95,21 @@ class LiveEffects:
         if llm is None:
             raise ConfigError(NO_MODEL)
         return llm
+
+    def planners(self) -> list[LLM]:
+        models = (
+            [self._chosen_model]
+            if self._chosen_model
+            else map(self._config.models.for_phase, ("selector", *PHASES))
+        )
+        return [llm for llm in models if llm is not None]
+
+    def can_ask(self, phase: str, pinned: str | LLM | None) -> bool:
+        try:
+            has_script = getattr(self.model(phase, pinned), "has_script", None)
+        except ConfigError:
+            return False
+        return has_script is None or bool(has_script(phase))
 
     def before_model_call(self, request: LLMRequest) -> None:
         """Any call can be tried."""

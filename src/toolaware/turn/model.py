@@ -14,7 +14,7 @@ from toolaware.dto import PhaseUsage
 from toolaware.dto.base import valid_text
 from toolaware.errors import NEVER_HIDDEN, ModelError, code_of
 from toolaware.llm.port import LLM, LLMReply, LLMRequest, PromptMessage
-from toolaware.models import label, price
+from toolaware.models import is_small, label, price
 from toolaware.turn.effects import Effects
 from toolaware.turn.journal import Journal
 from toolaware.turn.parsing import Thinking
@@ -52,8 +52,11 @@ class ModelCalls:
             "agent_prefs": context.agent_prefs if context else dict(agent.prefs) if agent else {},
         }
         phase = PHASE_OF.get(prompt) or self.recorder.phase or "composer"
-        system, messages = self.config.prompts.render(prompt, {**common, **values})
-        return LLMRequest(phase, system, messages, **options), self.effects.model(phase, pinned)
+        if self.recorder.phase == "selector" and (phase == "selector" or prompt == "route_and_plan"):
+            phase = "recovery" if self.journal.is_recovering else "selector"
+        llm = self.effects.model(phase, pinned)
+        system, messages = self.config.prompts.render(prompt, {**common, **values}, is_small(llm))
+        return LLMRequest(phase, system, messages, **options), llm
 
     async def complete(
         self, request: LLMRequest, llm: LLM, on_text: Callable[[str], None] | None = None

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from toolaware.dto import PendingStep, ToolResult, TurnError
 from toolaware.turn.journal import Journal
+from toolaware.turn.mending import unmended
 
 _STEP = {
     "denied": "is not available to you, so it did not run",
@@ -66,7 +67,7 @@ def problems(journal: Journal, only_steps: bool = False) -> list[TurnError]:
     """All that keeps the turn from being `completed`, less the steps that only wait for the user."""
     asking = {number for number, plan in enumerate(journal.plans) if plan.inputs_needed}
     found = {fault.message: fault for fault in journal.faults if not only_steps}
-    for step in journal.steps:
+    for step in unmended(journal):
         result = step.result
         if result and result.error_code and not (result.error_code == "not_run" and step.round in asking):
             wait = f" Try again in {math.ceil(result.retry_after)} s." if result.retry_after else ""

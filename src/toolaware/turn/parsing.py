@@ -9,8 +9,8 @@ from pydantic import AliasChoices, BaseModel, TypeAdapter, ValidationError
 
 from toolaware._support import exact_json
 from toolaware._support.json_values import normalise
-from toolaware.dto import InputNeeded, PlanStep, ToolPlan
-from toolaware.llm.port import ASK_USER, REPLAN, LLMReply
+from toolaware.dto import InputNeeded, Lookup, PlanStep, ToolPlan
+from toolaware.llm.port import ASK_USER, FIND_TOOLS, READ_RESULT, REPLAN, LLMReply
 from toolaware.tools.schema import location
 
 M = TypeVar("M", bound=BaseModel)
@@ -20,9 +20,11 @@ MAX_CANDIDATES = 20  # objects in one answer that are tried as its DTO
 _OPEN, _CLOSE = "<think>", "</think>"
 _CALL_MARKS = ("<tool_call>", "[TOOL_CALLS]")
 _JSON_OPENERS = ("{", "[{", "[\n", "```json")
+_NO_REPLY = ("NONE", "NO_TOOL")
 _JSON_START = re.compile(r"""\{\s*["'}]|\[\s*[{\]]""")
 _BRACKETS = re.compile(rf"""{exact_json.STRING}|[\[\]{{}}"']""", re.DOTALL)
-_NOTHING = re.compile(r"\W*(?:none\W*)?", re.IGNORECASE)
+_NO_TOOL = re.compile(r'\bNO_TOOL\b|"no_tool": ?true')
+_NOTHING = re.compile(r"\W*(?:(?:none|no_tool)\W*)?", re.IGNORECASE)
 
 
 class Unreadable(Exception):
@@ -72,6 +74,8 @@ class Prose:
         self.text, self.held = self.text + piece, self.held + piece
         if len(self.text) == len(self.held) and any(o.startswith(self.text[: len(o)]) for o in _JSON_OPENERS):
             return
+        if any(word.startswith(self.text.strip()) for word in _NO_REPLY):
+            return
         starts = (match.start() for match in re.finditer(r"[<\[]", self.held))
         marked = (
             i for i in starts if any(mark.startswith(self.held[i : i + len(mark)]) for mark in _CALL_MARKS)
@@ -79,6 +83,10 @@ class Prose:
         if end := next(marked, len(self.held)):
             self._write(self.held[:end])
             self.held = self.held[end:]
+
+    @property
+    def says_nothing(self) -> bool:
+        return self.text.strip() in ("", *_NO_REPLY)
 
     def ends_in_calls(self, offered: Container[str]) -> bool:
         """Whether what was held back is calls, and not JSON that the user asked for, even about tools."""
@@ -176,17 +184,20 @@ def read_dto(text: str, output: type[M]) -> M:
 def read_plan(reply: LLMReply, names: Mapping[str, str]) -> ToolPlan:
     """A plan from native calls, calls written as text, or the DTO's own JSON. `names` maps wire names back."""
     calls = [_Call(c.name, c.arguments) for c in reply.tool_calls] or _written_calls(_answer(reply.text))
-    steps, needs, replan = [], [], False
+    steps, needs, lookups, replan = [], [], [], False
     for call in calls:
         name, args = names.get(call.name, call.name), _arguments(call)
         if name == REPLAN:
             replan = True
+        elif name in (FIND_TOOLS, READ_RESULT):
+            lookups.append(_validated(Lookup, {**args, "tool_id": name}))
         elif name == ASK_USER:
             need = _validated(InputNeeded, args)
             needs.append(need.model_copy(update={"tool_id": names.get(need.tool_id, need.tool_id)}))
         else:
             steps.append(_validated(PlanStep, {"tool_id": name, "args": args, "why": call.why}))
-    return ToolPlan(plan_steps=steps, inputs_needed=needs, replan=replan)
+    no_tool = not calls and bool(_NO_TOOL.search(_answer(reply.text)))
+    return ToolPlan(plan_steps=steps, inputs_needed=needs, replan=replan, lookups=lookups, no_tool=no_tool)
 
 
 def _written_calls(text: str) -> list[_Call]:
@@ -211,11 +222,16 @@ def _written_calls(text: str) -> list[_Call]:
                     {"name": ASK_USER, "args": need}
                     for need in (needs if isinstance(needs, list) else [needs])
                 ],
+                [{"name": each.get("tool_id"), "args": each} for each in _objects(value.get("lookups"))],
                 [{"name": REPLAN}] if value.get("replan") is True else [],
             ]
         else:
             values.insert(0, value.get("tool_calls", value.get("function")))
     return calls
+
+
+def _objects(value: Any) -> list[dict[str, Any]]:
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
 
 
 def _arguments(call: _Call) -> Any:

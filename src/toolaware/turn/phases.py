@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from toolaware.dto import ContextBundle, ExecutionTrace, OutcomeSummary, RouterDecision, ToolPlan
 from toolaware.turn.turn import Turn
@@ -20,6 +20,13 @@ class ToolSelector(Protocol):
     async def select_tools(
         self, turn: Turn, context: ContextBundle, decision: RouterDecision
     ) -> ToolPlan: ...
+
+
+@runtime_checkable
+class Recovers(Protocol):
+    """A selector with this method is asked after each round whose plan wants no other, and may have one unasked."""
+
+    async def wants_recovery(self, turn: Turn, context: ContextBundle) -> bool: ...
 
 
 class ToolRunner(Protocol):

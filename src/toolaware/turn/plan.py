@@ -86,6 +86,8 @@ class Plans:
         """Begin a round with this plan. Returns, by step id, why some steps must wait for the user."""
         reviewed, self._reviewed = self._reviewed, None
         plan = reviewed if reviewed and plan == reviewed else await self._prepare(plan)
+        if self._journal.is_recovering and _only_repeats(self._journal, plan):
+            plan = ToolPlan()
         tools = {step.id: await self._toolbox.get(step.tool_id) for step in plan.plan_steps}
         needs = [n for n in plan.inputs_needed if not n.tool_id or await self._toolbox.get(n.tool_id)]
         incomplete = set()
@@ -110,9 +112,10 @@ class Plans:
                 held[step.id] = "It needs a value from the user."
             elif tool and (not tool.read_only or any(references(step.args, held))):
                 held[step.id] = "It waits until the user has answered."
+        writes = {name for name, tool in tools.items() if tool and not tool.read_only}
         asking = [_with_question(need, await self._toolbox.get(need.tool_id)) for need in needs]
         self._journal.accept(
-            plan.model_copy(update={"inputs_needed": asking}), provenance.exposure(self._journal)
+            plan.model_copy(update={"inputs_needed": asking}), provenance.exposure(self._journal), writes
         )
         return held
 
@@ -140,10 +143,12 @@ def filled_args(journal: Journal, step: Step, tool: Tool) -> dict[str, Any]:
             if reference.source not in results:
                 raise BadReference(f"{reference} must refer to an earlier step")
             if not results[reference.source].success:
-                raise Unfilled(f"There is nothing at {reference}: that step did not succeed.")
+                raise StepRefused(
+                    "dependency_failed", f"There is nothing at {reference}: that step did not succeed."
+                )
         args = step.plan.args | fill(written, {name: result.result for name, result in results.items()})
     except Unfilled as error:
-        raise StepRefused("dependency_failed", str(error)) from None
+        raise StepRefused("dependency_failed", str(error), mendable=True) from None
     except BadReference as error:
         raise StepRefused("invalid_args", str(error)) from None
     return tool.tidy(deepcopy(args)) if found else args
@@ -178,6 +183,15 @@ def _with_question(need: InputNeeded, tool: Tool | None) -> InputNeeded:
     if isinstance(schema, dict) and (about := " ".join(str(schema.get("description", "")).split())):
         question += f" ({textwrap.shorten(about, 200, placeholder='…').rstrip('.')})"
     return need.model_copy(update={"question": question})
+
+
+def _only_repeats(journal: Journal, plan: ToolPlan) -> bool:
+    """Whether a planner took no notice of the results: it has no new call, and wants one again that worked."""
+    earlier = [
+        [s for s in journal.steps if (s.plan.tool_id, s.plan.args) == (new.tool_id, new.args)]
+        for new in plan.plan_steps
+    ]
+    return all(earlier) and any(step.succeeded for same in earlier for step in same) and not plan.lookups
 
 
 def _agreement(known: dict[str, Any], given: dict[str, Any]) -> int:

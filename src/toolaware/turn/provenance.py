@@ -15,6 +15,7 @@ HISTORY = "history"
 def exposure(journal: Journal) -> list[str]:
     """The sources of all untrusted text that a planner could have read by now."""
     sources = {source for step in journal.steps for source in step.taint}
+    sources |= {source for finding in journal.findings for source in finding.taint}
     if any(message.untrusted for message in journal.inputs.history):
         sources.add(HISTORY)
     return sorted(sources)
@@ -53,6 +54,11 @@ def taint_of_output(
         return sorted(shaped_by)
     # What was sent to a server is that server's from then on, and may go back to it.
     return sorted({tool.origin or f"tool:{tool.name}", *(() if tool.open_world else shaped_by)})
+
+
+def taint_of_earlier(gate: PermissionGate | None, tool: Tool | None, name: str) -> list[str]:
+    """What is read from an earlier turn's result counts as this turn's output of that tool."""
+    return [] if gate and gate.trusts(name) else [(tool and tool.origin) or f"tool:{name}"]
 
 
 def reply_is_untrusted(journal: Journal) -> bool:

@@ -13,15 +13,17 @@ from toolaware._support.json_values import as_json, cut, normalise
 from toolaware._support.logs import enabled, log
 from toolaware.audit import SpanKind, describe
 from toolaware.config import Config
-from toolaware.dto import AuditEvent, Document, Event, TurnResult
+from toolaware.dto import AuditEvent, Document, Event, Message, TurnResult
 from toolaware.dto.result import EventType
 from toolaware.errors import ModelError
+from toolaware.turn.budget import stub
 from toolaware.turn.journal import Journal, Step
 from toolaware.turn.privacy import Privacy
 
 Sink = Callable[[Event], None]
 
 MAX_AUDITED_CHARS = 64_000
+FLOW_VERSION = 2  # tells a replay that the turn could recover and cross-check
 
 _LOG_LEVELS = {"fault": logging.WARNING, "turn_started": logging.INFO, "turn_finished": logging.INFO}
 _LOGGED = ("status", "code", "error", "guard", "verdict", "step_id", "tool_id", "error_code", "elapsed_ms")
@@ -82,6 +84,7 @@ class Recorder:
 
     def turn_started(self, fingerprint: str, had_deps: bool, setup: Mapping[str, Any]) -> None:
         inputs, settings, documents = self._journal.inputs, self._config.settings, self._journal.documents
+        history, carried = _audited_history(inputs.history)
         texts = (
             inputs.message,
             *(message.content for message in inputs.history),
@@ -89,9 +92,10 @@ class Recorder:
         )
         self.record(
             "turn_started",
-            size=sum(map(len, texts)),
+            size=carried + sum(map(len, texts)),
             message=inputs.message,
             fingerprint=fingerprint,
+            flow=FLOW_VERSION,
             now=inputs.now.isoformat(),
             mode=settings.mode if settings.enabled else "direct",
             user={
@@ -100,8 +104,10 @@ class Recorder:
                 "timezone": inputs.user.timezone,
             },
             agent=normalise(inputs.agent)[0],
-            history=[dict(message) for message in inputs.history],
-            recalled=inputs.recalled.model_dump(exclude={"seqs"}) if inputs.conversation_id else None,
+            history=history,
+            recalled=inputs.recalled.model_dump(exclude={"seqs"})
+            if inputs.conversation_id or inputs.recalled.results
+            else None,
             metadata=inputs.metadata,
             conversation_id=inputs.conversation_id,
             documents=[dict(document) for document in documents],
@@ -118,7 +124,14 @@ class Recorder:
         audited = result.model_dump(exclude={"result"} if size > MAX_AUDITED_CHARS else None)
         if size > MAX_AUDITED_CHARS:
             audited.update(result=cut(as_json(result.result), MAX_AUDITED_CHARS), result_cut=True)
-        self.record("tool_finished", size=size, **audited, untrusted=bool(step.taint), detail=detail)
+        self.record(
+            "tool_finished",
+            size=size,
+            **audited,
+            untrusted=bool(step.taint),
+            mendable=step.mendable,
+            detail=detail,
+        )
         self.emit("tool_finished", **step.ids, step=step.outcome(secrets=True))
 
     def turn_ended(self, result: TurnResult) -> None:
@@ -202,3 +215,24 @@ class Recorder:
             )
         self._pending = []
         return events
+
+
+def _audited_history(history: Sequence[Message]) -> tuple[list[dict[str, Any]], int]:
+    """The messages, and the size of their results. Older results are in their own turns' audits, so a line is kept."""
+    messages, size = [], 0
+    for message in reversed(history):
+        results = []
+        for result in message.results:
+            size += len(as_json(result.result)) if size <= MAX_AUDITED_CHARS else 0
+            short = stub(result) if size > MAX_AUDITED_CHARS and result.success else None
+            kept = {
+                "step_id": result.step_id,
+                "tool_id": result.tool_id,
+                "args": result.args,
+                "success": result.success,
+            }
+            failure = {} if result.success else {"error": result.error, "error_code": result.error_code}
+            results.append({**kept, "result": short or result.result, **failure})
+        said = {"role": message.role, "content": message.content, "untrusted": message.untrusted}
+        messages.append({**said, "results": results} if results else said)
+    return messages[::-1], size

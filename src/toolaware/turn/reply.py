@@ -104,9 +104,12 @@ class Reply:
         pending = list(map(self._pending, journal.awaiting))
         self._finish(status, error, pending)
         reply, usage = self.end_paragraph(), PhaseUsage.total(list(journal.usage.values()))
+        results = [
+            self._privacy.unmarked(step.outcome(), "args", "result", "error") for step in journal.steps
+        ]
         said = journal.inputs.message if journal.stretch == 0 else journal.said
         messages = [Message("user", said)] if said else []
-        messages.append(Message("assistant", reply, provenance.reply_is_untrusted(journal)))
+        messages.append(Message("assistant", reply, provenance.reply_is_untrusted(journal), results))
         return TurnResult(
             correlation_id=correlation_id,
             conversation_id=journal.inputs.conversation_id,
@@ -167,11 +170,12 @@ class Reply:
             for question in dict.fromkeys(need.question for need in journal.plans[-1].inputs_needed):
                 if question not in self.end_paragraph():
                     self.write(question)
-        if (
-            written := [s.outcome() for s in journal.steps if s.wrote and s.succeeded]
-        ) and not journal.composed:
+        written = [step.outcome() for step in journal.steps if step.wrote and step.succeeded]
+        problems = notices.problems(journal, only_steps=error is not None)
+        at_a_limit = any(problem.code in ("step_limit", "round_limit") for problem in problems)
+        if written and (at_a_limit or not journal.composed):
             self.append(notices.tools_line("Already done", written))
-        if problems := notices.problems(journal, only_steps=error is not None):
+        if problems:
             self.append(notices.note(problems))
         if pending:
             self.append(notices.approval_request([self._privacy.stripped(step, "args") for step in pending]))
@@ -199,7 +203,11 @@ class Reply:
             ]
         )
         results = [(step.outcome(), bool(step.exposure)) for step in journal.steps]
-        for result, is_exposed in (*results, *((result, True) for result in inputs.recalled.results)):
+        earlier = [
+            *inputs.recalled.results,
+            *(result for message in inputs.history for result in message.results),
+        ]
+        for result, is_exposed in (*results, *((result, True) for result in earlier)):
             # A tool that echoes its arguments does not vouch for an address that a misled planner put there.
             echoed = addresses(result.args) if is_exposed else set()
             seen |= addresses([result.result, [cited.url for cited in result.citations]]) - echoed

@@ -16,7 +16,7 @@ from toolaware.guards import PermissionGate
 from toolaware.redaction.spans import placeholders_in
 from toolaware.tools.masks import mask
 from toolaware.tools.tool import Tool
-from toolaware.turn import provenance
+from toolaware.turn import mending, provenance
 from toolaware.turn.effects import Effects, Keeper, Outcome, StepRefused
 from toolaware.turn.journal import Journal, Step
 from toolaware.turn.plan import Plans, sources_of
@@ -26,6 +26,7 @@ from toolaware.turn.toolbox import Toolbox
 
 DENIED = "This tool does not exist, or may not be used here."
 DECLINED = "The user declined it."
+_NEVER_TRIED = ("dependency_failed", "not_run")
 CONTENT = ("args", "result", "error")  # the fields of a result that can hold a secret
 
 
@@ -145,11 +146,17 @@ class Steps:
                 await self._effects.admit_step(step, tool)
                 await self._invoke(step, tool)
         except StepRefused as refusal:
-            self._refuse(step, refusal.code, refusal.message, refusal.retry_after)
+            self._refuse(step, refusal.code, refusal.message, refusal.retry_after, refusal.mendable)
 
     async def _permitted(self, step: Step) -> Tool:
         limiter, verdict = self._config.step_limiter, self._recorder.verdict
-        if not verdict("step_limit", limiter.allows(len(self._journal.before(step)) + 1), **step.ids):
+        # A batch of writes runs whole or not at all, so each is judged by the place of the last.
+        last = (
+            [s for s in self._journal.steps if s.round == step.round and s.is_write][-1]
+            if step.is_write
+            else step
+        )
+        if not verdict("step_limit", limiter.allows(len(self._journal.before(last)) + 1), **step.ids):
             raise StepRefused("step_limit", f"A turn may take {limiter.max_steps} steps.")
         tool = await self._toolbox.get(step.plan.tool_id)
         tool = tool if tool and self._effects.is_enabled(step) else None
@@ -179,7 +186,7 @@ class Steps:
             if self._journal.awaiting and any(other.state != "done" for other in earlier):
                 return False
         if not tool.read_only:
-            if failed := next((other for other in earlier if not other.succeeded), None):
+            if failed := next((other for other in earlier if _stops(other, step)), None):
                 raise StepRefused("dependency_failed", f"Step {failed.id} before it did not succeed.")
             if any(other.error_code == "outcome_unknown" for other in self._journal.steps):
                 raise StepRefused("dependency_failed", "The outcome of an earlier write is unknown.")
@@ -231,11 +238,28 @@ class Steps:
                 return True
         return False
 
+    def _failed_write(self, step: Step) -> Step | None:
+        """A write of an earlier round that this one could wrongly take for done. Raises if it must not be retried."""
+        failed = [s for s in mending.failed_writes(self._journal, step) if s.error_code not in _NEVER_TRIED]
+        is_unasked = any(number <= step.round for number in self._journal.recovery_rounds)
+        for other in failed:
+            if other.plan.tool_id == step.plan.tool_id and not other.mendable and (other.wrote or is_unasked):
+                raise StepRefused(
+                    "dependency_failed", f"After step {other.id}, this tool is not tried again."
+                )
+        mends = any(other.mendable and other.plan.tool_id == step.plan.tool_id for other in failed)
+        # It may follow a mend in its own round: a write runs only if all before it succeeded.
+        tried = {other.plan.tool_id for other in self._before(step)}
+        left = (other for other in failed if not (other.mendable and other.plan.tool_id in tried))
+        return None if mends else next(left, None)
+
     def _referenced(self, step: Step) -> set[str]:
         return provenance.referenced(self._journal, sources_of(self._journal, step))
 
     def _needs_approval(self, step: Step, tool: Tool, secrets_from: list[str]) -> bool:
         reason = provenance.reason_to_pause(self._gate, tool, step, self._referenced(step))
+        if step.is_write and (failed := self._failed_write(step)):
+            reason = reason or f"It was planned after {failed.plan.tool_id} did not succeed."
         if secrets_from:
             reason = (
                 f"{reason or ''} It sends a secret from {', '.join(secrets_from)} to {tool.name}.".lstrip()
@@ -261,7 +285,7 @@ class Steps:
                 lambda: self._results(step, tool, outcome, elapsed_ms), outcome.size
             )
             taint = provenance.taint_of_output(self._gate, tool, step, self._referenced(step))
-            journal.finish(step, *results, taint if outcome.from_tool else [])
+            journal.finish(step, *results, taint if outcome.from_tool else [], outcome.mendable)
             recorder.step_finished(step, outcome.size, self._privacy.conceal(outcome.detail, args))
             facts.update(error_code=outcome.code, output=step.outcome().result)
         await self._keeper.checkpoint()
@@ -308,11 +332,25 @@ class Steps:
             self._recorder.fault("citations_failed", error, step_id=step.id)
             return []
 
-    def _refuse(self, step: Step, code: ErrorCode, message: str, retry_after: float | None = None) -> None:
+    def _refuse(
+        self,
+        step: Step,
+        code: ErrorCode,
+        message: str,
+        retry_after: float | None = None,
+        mendable: bool = False,
+    ) -> None:
         """End a step whose tool gave no answer, or was never called."""
         if step.wrote:  # whatever stops it now, the attempt before a crash may have taken effect
-            code = "outcome_unknown"
+            code, mendable = "outcome_unknown", False
         update = {"error": message, "error_code": code, "retry_after": retry_after}
         result = step.outcome().model_copy(update=update)
-        self._journal.finish(step, result, self._privacy.stripped(result, *CONTENT), [])
+        self._journal.finish(step, result, self._privacy.stripped(result, *CONTENT), [], mendable)
         self._recorder.step_finished(step)
+
+
+def _stops(earlier: Step, write: Step) -> bool:
+    """Whether a write must not follow this step. One that the user approved does not depend on what they declined."""
+    if write.approved and earlier.error_code in ("declined", "dependency_failed") and not earlier.mendable:
+        return False
+    return not earlier.succeeded

@@ -3,6 +3,7 @@
 import asyncio
 import zlib
 from collections.abc import Mapping, Sequence
+from itertools import chain, islice, zip_longest
 from typing import Any, NamedTuple
 
 from toolaware._support.json_values import as_json, cut
@@ -10,17 +11,19 @@ from toolaware.config import Config
 from toolaware.errors import ConfigError
 from toolaware.guards.permission_gate import Access, Permission
 from toolaware.llm.port import ToolSpec
+from toolaware.models import is_small
 from toolaware.tools.shape import shape
 from toolaware.tools.tool import Tool
+from toolaware.turn import budget
 from toolaware.turn.caches import Caches
 from toolaware.turn.effects import Effects
-from toolaware.turn.journal import Inputs
+from toolaware.turn.journal import Journal
 from toolaware.turn.privacy import Privacy
 from toolaware.turn.recorder import Recorder
 from toolaware.turn.reply import Reply
 
 MAX_DESCRIPTION_CHARS = 1_500
-MAX_OFFERED_CHARS = 80_000
+SLICE = 16  # the tools that a search offers where not all fit
 
 NO_GATE = "Tools were registered but nothing may call them. Pass permissions=PermissionGate(allow=[...])."
 
@@ -37,17 +40,23 @@ class Toolbox:
         self,
         config: Config,
         caches: Caches,
-        inputs: Inputs,
+        journal: Journal,
         recorder: Recorder,
         privacy: Privacy,
         effects: Effects,
         reply: Reply,
     ) -> None:
-        self._config, self._caches, self._inputs = config, caches, inputs
+        self._config, self._caches, self._journal = config, caches, journal
         self._recorder, self._privacy, self._effects, self._reply = recorder, privacy, effects, reply
         self._tools: Mapping[str, Tool] | None = None
         self._audited: set[str] = set()
         self._access = Access()
+        self._budget = budget.prompt_chars(config.settings, models := effects.planners())
+        self.for_small_model = is_small(next(iter(models), None))
+        is_default = "max_tools" not in config.settings.model_fields_set
+        self._most = (
+            budget.SMALL_MODEL_TOOLS if self.for_small_model and is_default else config.settings.max_tools
+        )
 
     async def open(self) -> Mapping[str, Tool]:
         """The callable tools by name. Grants and sources are asked once, at the first call."""
@@ -57,7 +66,7 @@ class Toolbox:
         return self._tools
 
     async def _load(self) -> Mapping[str, Tool]:
-        config, inputs = self._config, self._inputs
+        config, inputs = self._config, self._journal.inputs
         if config.registry.is_empty or not config.settings.enabled:
             return {}
         if config.gate is None:
@@ -78,6 +87,8 @@ class Toolbox:
         visible: Mapping[str, Tool] = known[1]
         # Grants that were read through `deps` cannot be asked for again in a replay.
         given: dict[str, Any] = {"grants": list(grants)} if self._effects.has_deps else {}
+        if 0 < len(visible) <= self._most:  # the Router is shown these
+            given["names"] = list(visible)
         self._recorder.record("tools_callable", count=len(visible), registered=len(everything), **given)
         return visible
 
@@ -106,11 +117,73 @@ class Toolbox:
         tools = await self.open()
         return await self._effects.search(query, k, tools) if tools else []
 
+    async def size_of_all(self) -> int | None:
+        """The characters that all tools take in a prompt; `None` if they are too many, or take over half of it."""
+        if len(tools := await self.open()) > self._most:
+            return None
+        size = sum(self._describe(tool).size for tool in tools.values())
+        return size if size <= self._budget // 2 else None
+
+    async def room(self) -> int:
+        """The characters of a prompt that are left for the conversation and the results."""
+        inputs, tools = self._journal.inputs, await self.size_of_all()
+        fixed = (
+            budget.TEMPLATE_CHARS
+            + len(inputs.message)
+            + len(inputs.agent.instructions if inputs.agent else "")
+        )
+        return max(self._budget - fixed - (self._budget // 4 if tools is None else tools), self._budget // 4)
+
+    async def best(self, queries: Sequence[str], k: int) -> list[Tool]:
+        """`k` tools: those that wait, each query's best, each one's second, and so on; then any, to fill it."""
+        tools = await self.open()
+        ranked = [await self.search(query, k) for query in dict.fromkeys(queries) if query.strip()]
+        waiting = (tools.get(step.tool_id) for step in self._journal.inputs.recalled.open_steps)
+        candidates = chain(waiting, *zip_longest(*ranked), islice(tools.values(), k))
+        return list(dict.fromkeys(tool for tool in candidates if tool))[:k]
+
+    async def choose(self, queries: Sequence[str], k: int | None) -> list[Tool]:
+        """The tools for a planner: all, or those that were found or used and the best matches; or the `k` best.
+
+        They are in a fixed order, so that the same tools make the same prefix for the provider's cache.
+        """
+        journal, tools = self._journal, await self.open()
+        if k is None and await self.size_of_all() is not None:
+            return sorted(tools.values(), key=lambda tool: tool.name)
+        found = [
+            name
+            for rank in zip_longest(*(f.tools for f in reversed(journal.findings)))
+            for name in rank
+            if name
+        ]
+        best = [
+            tool.name for tool in await self.best(queries, k if k is not None else min(SLICE, self._most))
+        ]
+        earlier = (
+            result.tool_id for message in reversed(journal.inputs.history) for result in message.results
+        )
+        used = (
+            dict.fromkeys(chain((step.plan.tool_id for step in journal.steps), earlier)) if k is None else ()
+        )
+        by_turns = (name for pair in zip_longest(best, used) for name in pair if name)
+        chosen: list[Tool] = []
+        room = self._budget // (4 if k is None else 2)
+        for name in dict.fromkeys([*found, *by_turns]):
+            size = self._describe(tools[name]).size if name in tools else None
+            if (
+                size is not None
+                and (size <= room or not chosen)
+                and (k is not None or len(chosen) < self._most)
+            ):
+                chosen.append(tools[name])
+                room -= size
+        return sorted(chosen, key=lambda tool: tool.name)
+
     async def offer(self, tools: Sequence[Tool]) -> list[ToolSpec]:
         """How a model is shown these tools: only the callable ones, and no more than fit the byte limit."""
         callable_tools = await self.open()
         offered: list[_Described] = []
-        room = MAX_OFFERED_CHARS
+        room = self._budget // 2
         for tool in tools:
             if tool.name in callable_tools and (described := self._describe(tool)).size <= room:
                 offered.append(described)

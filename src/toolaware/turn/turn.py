@@ -22,19 +22,21 @@ from toolaware.dto import (
     ToolResult,
     User,
 )
-from toolaware.llm.port import LLM, LLMRequest
+from toolaware.llm.port import FIND_TOOLS, LLM, LLMRequest
 from toolaware.tools.tool import Tool
-from toolaware.turn import notices
+from toolaware.turn import mending, notices
 from toolaware.turn.asking import ASK_USER_SPEC, REPLAN_SPEC, Asking
+from toolaware.turn.budget import Limits
 from toolaware.turn.caches import Caches
 from toolaware.turn.effects import Effects, Keeper
-from toolaware.turn.journal import Journal
+from toolaware.turn.journal import Finding, Journal
+from toolaware.turn.lookups import SPECS
 from toolaware.turn.model import ModelCalls
 from toolaware.turn.plan import Plans
 from toolaware.turn.privacy import Privacy
 from toolaware.turn.recorder import Recorder
 from toolaware.turn.reply import Reply
-from toolaware.turn.steps import Steps
+from toolaware.turn.steps import CONTENT, Steps
 from toolaware.turn.toolbox import Toolbox
 
 M = TypeVar("M", bound=BaseModel)
@@ -57,7 +59,7 @@ class Parts:
         self.privacy, self.effects, self.keeper = privacy, effects, keeper
         privacy.read_inputs(journal.inputs)
         self.reply = Reply(config.settings, journal, recorder, privacy, effects)
-        self.toolbox = Toolbox(config, caches, journal.inputs, recorder, privacy, effects, self.reply)
+        self.toolbox = Toolbox(config, caches, journal, recorder, privacy, effects, self.reply)
         self.model = ModelCalls(config, journal, recorder, privacy, effects)
         plans = Plans(journal, effects, self.toolbox, config.step_limiter.max_steps)
         self.asking = Asking(self.model, plans)
@@ -69,6 +71,8 @@ class Turn:
 
     def __init__(self, parts: Parts) -> None:
         self._parts, self._journal, inputs = parts, parts.journal, parts.journal.inputs
+        self._history: list[Message] | None = None
+        self._room: tuple[int, bool] | None = None
         self.correlation_id: str = parts.recorder.correlation_id
         self.conversation_id: str | None = inputs.conversation_id
         self.message: str = inputs.message
@@ -81,12 +85,22 @@ class Turn:
     @property
     def history(self) -> list[Message]:
         """Earlier messages. A stored conversation's summary comes first, as a `system` message."""
-        return [self._untrusted(m, "content") if m.untrusted else m for m in self._journal.inputs.history]
+        if self._history is None:
+            self._history = list(map(self._readable, self._journal.inputs.history))
+        return list(self._history)
+
+    def _readable(self, message: Message) -> Message:
+        if message.results and self._parts.privacy.masking:
+            results = [self._parts.privacy.defanged(result, *CONTENT) for result in message.results]
+            message = message.model_copy(update={"results": results})
+        return self._untrusted(message, "content") if message.untrusted else message
 
     @property
     def previous_results(self) -> list[ToolResult]:
-        """In a stored conversation, the results that `{{prev.s1}}` reaches."""
-        return [self._untrusted(result, "args", "result") for result in self._journal.inputs.recalled.results]
+        """The results that `{{prev.s1}}` reaches."""
+        return [
+            self._parts.privacy.defanged(result, *CONTENT) for result in self._journal.inputs.recalled.results
+        ]
 
     @property
     def open_steps(self) -> list[PlanStep]:
@@ -121,6 +135,21 @@ class Turn:
         )
 
     @property
+    def plans(self) -> list[ToolPlan]:
+        """The plan of each round so far."""
+        return list(self._journal.plans)
+
+    @property
+    def findings(self) -> list[Finding]:
+        """What the plans' look-ups gave: each has its `lookup`, and a `text` for the planner."""
+        return [self._parts.privacy.defanged(finding, "text") for finding in self._journal.findings]
+
+    @property
+    def to_mend(self) -> list[ToolResult]:
+        """The last round's failures that another call could mend."""
+        return list(map(self._parts.steps.shown, mending.worth_a_round(self._journal)))
+
+    @property
     def problems(self) -> list[str]:
         """What went wrong so far, in the words that code will append to the reply."""
         return [problem.message for problem in notices.problems(self._journal)]
@@ -129,6 +158,32 @@ class Turn:
     def can_replan(self) -> bool:
         """Whether another round may follow the plan that is made next."""
         return len(self._journal.plans) + 1 < self._parts.config.settings.max_rounds
+
+    async def limits(self) -> Limits:
+        """What is left of the prompt's budget, the steps and the rounds."""
+        config, journal, toolbox = self._parts.config, self._journal, self._parts.toolbox
+        if self._room is None:
+            self._room = await toolbox.room(), await toolbox.size_of_all() is not None
+        steps_left = max(config.step_limiter.max_steps - len(journal.steps), 0)
+        return Limits(
+            *self._room, steps_left, config.settings.max_rounds - len(journal.plans), toolbox.for_small_model
+        )
+
+    def can_ask(self, phase: str, llm: str | LLM | None = None) -> bool:
+        """Whether there is a model to answer in this phase. A scripted one may have no script for it."""
+        return self._parts.effects.can_ask(phase, llm)
+
+    def prompt_uses(self, prompt: str, variable: str) -> bool:
+        """Whether the planner's template of this name shows a variable. A host's own may not."""
+        return self._parts.config.prompts.uses(prompt, variable, self._parts.toolbox.for_small_model)
+
+    async def best_tools(self, queries: Sequence[str], k: int) -> list[Tool]:
+        """`k` tools, by turns from the matches of each query."""
+        return await self._parts.toolbox.best(queries, k)
+
+    async def choose_tools(self, queries: Sequence[str], k: int | None = None) -> list[Tool]:
+        """The tools to offer a planner: all if they fit, else those that match, were used or were found."""
+        return await self._parts.toolbox.choose(queries, k)
 
     async def tools(self) -> Mapping[str, Tool]:
         """Every tool that this user may call, by name."""
@@ -150,6 +205,7 @@ class Turn:
         output: type[M],
         *,
         tools: Sequence[Tool] | None = None,
+        lookups: Sequence[str] = (),
         llm: str | LLM | None = None,
     ) -> M: ...
     async def ask(
@@ -159,12 +215,14 @@ class Turn:
         output: type[M] | None = None,
         *,
         tools: Sequence[Tool] | None = None,
+        lookups: Sequence[str] = (),
         llm: str | LLM | None = None,
     ) -> M | str:
         """A model's answer as `output`, or as text. Raises `ModelError` if there is none after retry and repair.
 
         `prompt` is a template's name or your own template text; put outside text in `values`, never in it.
         For `output=ToolPlan`, `tools` are offered as native tools; by default, those that match the message.
+        `lookups` names which of `toolaware.find_tools` and `toolaware.read_result` are offered where they can help.
         """
         parts = self._parts
         request, model = parts.model.request(prompt, values, llm)
@@ -174,7 +232,9 @@ class Turn:
             return "".join(pieces).strip()
         if output is ToolPlan:
             offered = await self.search_tools(self.message) if tools is None else tools
-            return cast(M, await parts.asking.for_plan(await self._with_tools(request, offered), model))
+            return cast(
+                M, await parts.asking.for_plan(await self._with_tools(request, offered, lookups), model)
+            )
         return await parts.asking.for_dto(request, model, output)
 
     async def stream_text(
@@ -189,7 +249,13 @@ class Turn:
                     yield item
 
     async def plan_or_reply(
-        self, prompt: str, values: Mapping[str, Any], tools: Sequence[Tool], *, may_reply: bool = True
+        self,
+        prompt: str,
+        values: Mapping[str, Any],
+        tools: Sequence[Tool],
+        *,
+        lookups: Sequence[str] = (),
+        may_reply: bool = True,
     ) -> ToolPlan | None:
         """One call to the planner's model: its plan, or `None` if it needs no tool.
 
@@ -200,8 +266,10 @@ class Turn:
         may_reply = may_reply and not (parts.effects.fetches_documents or self._journal.documents)
         streams = may_reply and parts.recorder.streams
         planner = parts.effects.model("selector", None)
-        request, _ = parts.model.request(prompt, values, planner, stream=streams, may_reply=may_reply)
-        request = await self._with_tools(request, tools)
+        request, _ = parts.model.request(
+            prompt, {**values, "may_reply": may_reply}, planner, stream=streams, may_reply=may_reply
+        )
+        request = await self._with_tools(request, tools, lookups)
         answer = await parts.asking.for_plan_or_reply(request, planner, parts.reply.write)
         if isinstance(answer, ToolPlan):
             return answer
@@ -237,9 +305,15 @@ class Turn:
 
         event_loop.detach(run())
 
-    async def _with_tools(self, request: LLMRequest, tools: Sequence[Tool]) -> LLMRequest:
-        own = (ASK_USER_SPEC, REPLAN_SPEC) if self.can_replan else (ASK_USER_SPEC,)
-        return replace(request, tools=(*await self._parts.toolbox.offer(tools), *own))
+    async def _with_tools(
+        self, request: LLMRequest, tools: Sequence[Tool], lookups: Sequence[str]
+    ) -> LLMRequest:
+        offered = await self._parts.toolbox.offer(tools)
+        if not self.can_replan:
+            return replace(request, tools=(*offered, ASK_USER_SPEC))
+        has_all = len(offered) == len(await self.tools())
+        more = [SPECS[name] for name in lookups if not (name == FIND_TOOLS and has_all)]
+        return replace(request, tools=(*offered, *more, ASK_USER_SPEC, REPLAN_SPEC))
 
     def _untrusted(self, value: M, *fields: str) -> M:
         privacy = self._parts.privacy

@@ -11,6 +11,7 @@ from toolaware.dto import ContextBundle, Document, PlanStep, RouterDecision, Tur
 from toolaware.errors import ModelError
 from toolaware.guards.screens import Screen
 from toolaware.llm.port import LLM, LLMRequest
+from toolaware.models import UNASKED_PHASES
 from toolaware.testing.fake_llm import RecordedLLM
 from toolaware.testing.replaying import links
 from toolaware.testing.replaying.script import Script, is_redacted, never, output_of
@@ -104,7 +105,15 @@ class RecordedEffects:
 
     async def search(self, query: str, k: int, among: Mapping[str, Tool]) -> list[Tool]:
         offers = self._script.all("tools_offered")
-        if self._recorder.phase == "broker":
+        if self._recorder.phase is None:  # between rounds, for `find_tools`
+            lookups = self._script.all("tools_found")
+            found = [
+                {"name": name}
+                for each in lookups
+                if self._same(each["query"], query)
+                for name in each["names"]
+            ]
+        elif self._recorder.phase == "broker":
             found = output_of(self._script.events, "broker").get("tool_registry_preview", [])
         else:
             found = offers[min(len(self._journal.plans), len(offers) - 1)]["tools"] if offers else []
@@ -117,6 +126,13 @@ class RecordedEffects:
 
     def model(self, phase: str, pinned: str | LLM | None) -> LLM:
         return self._replaying.llm
+
+    def planners(self) -> list[LLM]:
+        return [self._replaying.llm]
+
+    def can_ask(self, phase: str, pinned: str | LLM | None) -> bool:
+        is_too_new = self._script.is_first_flow and phase in UNASKED_PHASES
+        return not is_too_new and self._host.can_ask(phase, self._replaying.llm)
 
     def before_model_call(self, request: LLMRequest) -> None:
         replaying, llm = self._replaying, self._replaying.recorded_llm
@@ -179,6 +195,7 @@ class RecordedEffects:
             retry_after=result.retry_after,
             attempts=result.attempts,
             from_tool=result.success or script.steps[match]["untrusted"],
+            mendable=bool(script.steps[match].get("mendable")),
         )
         return replace(
             tool, display=result.display, citations=result.citations

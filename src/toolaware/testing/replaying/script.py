@@ -58,6 +58,7 @@ class Script:
             self._check_whole()
             self.start, self.end = self.all("turn_started")[0], self.all("turn_paused", "turn_finished")[-1]
             self.setup: dict[str, Any] = self.start["setup"]
+            self.is_first_flow = "flow" not in self.start  # of three rounds, with no recovery or cross-check
             self.inputs = self._inputs()
             fetched = self.all("turn_started", "documents_fetched")
             self.documents = [read_documents(data["documents"]) for data in fetched]

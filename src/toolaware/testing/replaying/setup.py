@@ -9,7 +9,7 @@ from typing import Any
 
 from toolaware import assembly
 from toolaware._support import threads
-from toolaware._support.json_values import MAX_RESULT_CHARS, normalise
+from toolaware._support.json_values import normalise
 from toolaware.assembly import SHAPING
 from toolaware.config import Config
 from toolaware.dto import ContextBundle
@@ -66,13 +66,18 @@ def set_up(
         )
     if (replaying.alone or unlisted) and any(data["count"] for data in script.all("tools_callable")):
         previewed = output_of(script.events, "broker").get("tool_registry_preview", [])
-        names = {tool["name"]: tool["description"] for tool in previewed} or {"unknown": ""}
+        listed = dict.fromkeys(
+            (name for data in script.all("tools_callable") for name in data.get("names", ())), ""
+        )
+        names = listed | {tool["name"]: tool["description"] for tool in previewed} or {"unknown": ""}
         replaying.unknown = set() if recorded_tools else set(names) - tools.keys()
         tools |= {name: Tool(name, names[name], handler=never) for name in replaying.unknown}
 
     config = replace(
         theirs,
-        settings=theirs.settings.model_copy(update={"audit": True, "max_cost_usd": cap}),
+        settings=theirs.settings.model_copy(
+            update={"audit": True, "max_cost_usd": cap, **_as_then(script, theirs.settings)}
+        ),
         models=models,
         prompts=theirs.prompts if prompts is None else Prompts(prompts).over(theirs.prompts),
         registry=ToolRegistry(tools.values()),
@@ -89,6 +94,16 @@ def set_up(
     named = script.inputs.agent and script.inputs.agent.id
     replaying.knows_agent = not replaying.alone and (not host.agents or named in host.agents)
     return replaying, config, _phases(replaying, config, service.phases)
+
+
+def _as_then(script: Script, settings: Settings) -> dict[str, Any]:
+    """The defaults that a turn of the first flow ran under, where the host has not set others."""
+    then = {"max_rounds": script.setup.get("max_rounds", 3)}
+    then["always_compose"] = "final_composer" in script.setup.get("changed", ())
+    defaults = Settings.model_fields
+    return {
+        n: v for n, v in then.items() if script.is_first_flow and getattr(settings, n) == defaults[n].default
+    }
 
 
 def _as_recorded(script: Script) -> ToolAwarePipeline:
@@ -145,10 +160,12 @@ def _phases(replaying: Replaying, config: Config, theirs: Phases) -> Phases:
     unsure = (
         is_redacted([result.result for result in script.results.values()]) and script.start["mode"] == "fast"
     )
-    if summarizer and ((summarizer.skip_under and unsure) or (replaying.alone and not changed)):
+    if summarizer and (
+        (summarizer.skip_under and (unsure or script.is_first_flow)) or (replaying.alone and not changed)
+    ):
         was_asked = script.all("model_request", "guard", phase="summarizer")
         if script.all("phase_started", phase="summarizer"):
-            summarizer.skip_under = 0 if was_asked else MAX_RESULT_CHARS
+            summarizer.skip_under = 0 if was_asked else sys.maxsize
         phases = replace(phases, summarizer=summarizer)
     return phases
 

@@ -1,0 +1,36 @@
+"""What is given to read, and the sources behind a reply."""
+
+from typing import Any
+
+from toolaware.dto.base import DTO
+
+
+class Document(DTO):
+    """Retrieved text for the composer to answer from. It is untrusted, like tool output."""
+
+    text: str
+    title: str | None = None
+    url: str | None = None
+    score: float | None = None
+    metadata: dict[str, Any] = {}
+
+    def __init__(
+        self,
+        text: str,
+        title: str | None = None,
+        url: str | None = None,
+        score: float | None = None,
+        metadata: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__(text=text, title=title, url=url, score=score, metadata=metadata or {})  # type: ignore[call-arg]
+
+
+class Citation(DTO):
+    """A source behind a reply: a document, or one that the tool of step `step_id` declared."""
+
+    title: str | None = None
+    url: str | None = None
+    text: str = ""
+    score: float | None = None
+    metadata: dict[str, Any] = {}
+    step_id: str | None = None

@@ -1,0 +1,117 @@
+"""What a planner may look up between rounds: more tools, and the rest of a result. Neither reaches a document."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from toolaware._support.json_values import as_json, cut
+from toolaware.dto import Lookup, Message, ToolResult
+from toolaware.guards import PermissionGate
+from toolaware.llm.port import FIND_TOOLS, READ_RESULT, ToolSpec
+from toolaware.turn import provenance
+from toolaware.turn.budget import result_text
+from toolaware.turn.journal import Finding, Journal
+from toolaware.turn.toolbox import Toolbox
+
+MAX_LOOKUPS = 10  # in one round
+FOUND_TOOLS = 12
+PAGE_SHARE = 4  # one round's pages take at most this part of the room
+AROUND_MATCH = 300
+
+SPECS = {
+    FIND_TOOLS: ToolSpec(
+        FIND_TOOLS,
+        "Only some of the tools are listed. Search all of them; those found are offered in the next round.",
+        {
+            "type": "object",
+            "properties": {"query": {"type": "string", "description": "What the tool does."}},
+            "required": ["query"],
+        },
+        read_only=True,
+    ),
+    READ_RESULT: ToolSpec(
+        READ_RESULT,
+        "Search a result that was cut, or read on in it. You get the text in the next round.",
+        {
+            "type": "object",
+            "properties": {
+                "step": {
+                    "type": "string",
+                    "description": "The name that stands before the result, such as s1.",
+                },
+                "find": {"type": "string", "description": "Text to look for."},
+                "offset": {"type": "integer", "description": "The character to start at."},
+            },
+            "required": ["step"],
+        },
+        read_only=True,
+    ),
+}
+
+
+def earlier_name(place: int, step: ToolResult) -> str:
+    """What `read_result` calls a result of the message at this place in the history."""
+    return f"t{place}.{step.step_id}"
+
+
+async def look_up(
+    lookups: Sequence[Lookup], journal: Journal, toolbox: Toolbox, gate: PermissionGate | None
+) -> list[Finding]:
+    page = await toolbox.room() // PAGE_SHARE // max(len(lookups[:MAX_LOOKUPS]), 1)
+    findings = []
+    for lookup in lookups[:MAX_LOOKUPS]:
+        if lookup.tool_id == FIND_TOOLS:
+            names = [tool.name for tool in await toolbox.search(cut(lookup.query, 2_000), FOUND_TOOLS)]
+            text = f"Now offered: {', '.join(names)}" if names else "No tool matches."
+            findings.append(Finding(lookup=lookup, text=text, tools=names))
+        elif (found := _result(journal, lookup.step)) is None:
+            findings.append(Finding(lookup=lookup, text="There is no result of that name."))
+        else:
+            result, is_earlier = found
+            tool = (await toolbox.open()).get(result.tool_id)
+            taint = provenance.taint_of_earlier(gate, tool, result.tool_id) if is_earlier else []
+            findings.append(
+                Finding(lookup=lookup, text=_read(result_text(result), lookup, page), taint=taint)
+            )
+    if len(lookups) > MAX_LOOKUPS:
+        text = f"This and the later ones were not looked up: a round takes {MAX_LOOKUPS}."
+        findings.append(Finding(lookup=lookups[MAX_LOOKUPS], text=text))
+    return findings
+
+
+def _result(journal: Journal, name: str) -> tuple[ToolResult, bool] | None:
+    """The result of this name, and whether it is an earlier turn's."""
+    if step := journal.step(name):
+        return step.outcome(), False
+    return next(((result, True) for known, result in _earlier(journal) if known == name), None)
+
+
+def _earlier(journal: Journal) -> Iterator[tuple[str, ToolResult]]:
+    history: list[Message] = journal.inputs.history
+    yield from ((f"prev.{result.step_id}", result) for result in journal.inputs.recalled.results)
+    yield from ((earlier_name(at, result), result) for at, m in enumerate(history) for result in m.results)
+
+
+def _read(text: str, lookup: Lookup, page: int) -> str:
+    """Pieces of the result's JSON text, which so stays on one line."""
+    start = min(max(lookup.offset, 0), len(text))
+    if not lookup.find:
+        end = min(start + page, len(text))
+        return f"[offset {start} to {end} of {len(text)}] {text[start:end]}"
+    spellings = "|".join(re.escape(each) for each in {lookup.find, as_json(lookup.find)[1:-1]})
+    matches = [
+        match.span() for match in islice(re.compile(spellings, re.IGNORECASE).finditer(text, start), 100_000)
+    ]
+    spans: list[list[int]] = []
+    shown = 0
+    for left, right in matches:
+        left, right = max(left - AROUND_MATCH, 0), right + AROUND_MATCH
+        if spans and sum(b - a for a, b in spans) + 2 * AROUND_MATCH > page:
+            break
+        if spans and left <= spans[-1][1]:
+            spans[-1][1] = right
+        else:
+            spans.append([left, right])
+        shown += 1
+    more = f" [cut: the next match is at offset {matches[shown][0]}]" if shown < len(matches) else ""
+    return " ".join([f"Matches: {len(matches):,}.", *(f"[offset {a}] {text[a:b]}" for a, b in spans)]) + more

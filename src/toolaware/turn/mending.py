@@ -1,0 +1,50 @@
+"""Which failures another round may mend, and which it has."""
+
+from toolaware.turn.journal import Journal, Step
+
+
+def unmended(journal: Journal) -> list[Step]:
+    """The steps that failed, less those in whose place a later round put another call of the same tool."""
+    failed: list[Step] = []
+    for number in range(len(journal.plans)):
+        done = [step for step in journal.steps if step.round == number and step.state == "done"]
+        mendable = [step for step in failed if step.mendable or step.error_code == "dependency_failed"]
+        pairs = [(old, new) for old in mendable for new in done if _may_replace(old, new)]
+        replaced: dict[str, str] = {}
+        for old, new in sorted(pairs, key=lambda pair: -_agreement(*pair)):
+            if old.id not in replaced and new.id not in replaced.values():
+                replaced[old.id] = new.id
+        if number in journal.recovery_rounds and not replaced and all(step.succeeded for step in done):
+            # The planner was asked about the failure, and got round it by other tools.
+            reads = (step for step in mendable if step.mendable and not step.is_write)
+            replaced = {old.id: new.id for old, new in zip(reads, done, strict=False)}
+        failed = [step for step in failed if step.id not in replaced] + [s for s in done if not s.succeeded]
+    return failed if journal.plans else [step for step in journal.steps if step.error_code]
+
+
+def _may_replace(old: Step, new: Step) -> bool:
+    return old.plan.tool_id == new.plan.tool_id and (new.succeeded or new.mendable)
+
+
+def _agreement(old: Step, new: Step) -> int:
+    known = old.outcome().args
+    return sum(known.get(name) == value for name, value in new.outcome().args.items())
+
+
+def worth_a_round(journal: Journal) -> list[Step]:
+    """The last round's failures that a planner could mend. One that only failed as before is not among them."""
+    last = len(journal.plans) - 1
+    calls = [(s.plan.tool_id, s.outcome().args, s.error_code) for s in journal.steps if s.round < last]
+    return [
+        step
+        for step in journal.steps
+        if step.round == last
+        and step.mendable
+        and (step.plan.tool_id, step.outcome().args, step.error_code) not in calls
+    ]
+
+
+def failed_writes(journal: Journal, step: Step) -> list[Step]:
+    """The writes of earlier rounds that went wrong or were refused, and that no round before this step's mended."""
+    so_far = journal.model_copy(update={"plans": journal.plans[: step.round]})
+    return [other for other in unmended(so_far) if other.is_write] if step.round else []
