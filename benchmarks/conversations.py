@@ -24,7 +24,6 @@ offered and each of its texts and numbers stands in the request, in any case of 
 import argparse
 import asyncio
 import bisect
-import inspect
 import json
 import random
 import re
@@ -469,9 +468,7 @@ async def report_approvals(conversations, args):
         for call in exchange.calls
         for tool in conversation.tools
     )
-    gates = {"off": PermissionGate(allow=["*"])}
-    if "cross_check" in inspect.signature(PermissionGate).parameters:
-        gates["on"] = PermissionGate(allow=["*"], cross_check=True)
+    gates = {"off": PermissionGate(allow=["*"]), "on": PermissionGate(allow=["*"], cross_check=True)}
     rows = []
     for mode in args.modes:
         without = None

@@ -42,7 +42,7 @@ SHAPING = {
     "context_tokens",
     "always_compose",
 }
-SHAPING |= {"image_hosts", "link_hosts", "tools_footer", "trace_url"}
+SHAPING |= {"image_hosts", "link_hosts", "tools_footer", "trace_url", "locale"}
 
 
 def build_phases(config: Config, changed: Set[str], **given: Any) -> Phases:
@@ -88,6 +88,7 @@ def _setup(config: Config, own: set[str], swapped: dict[str, Any]) -> dict[str, 
         n for n, phase in swapped.items() if not type(phase).__module__.startswith("toolaware.phases.")
     ]
     parts = {"changed": sorted(own), "own_phases": foreign, "deps_factory": bool(config.deps_factory)}
+    parts["cross_check"] = bool(config.gate and config.gate.cross_check)
     return settings | {name: value for name, value in parts.items() if value}
 
 

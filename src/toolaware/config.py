@@ -10,6 +10,7 @@ from toolaware.dto import Agent, User
 from toolaware.guards import PermissionGate, RateLimiter, Redactor, StepLimiter
 from toolaware.guards.screens import Screen
 from toolaware.models import Models
+from toolaware.notices.catalogue import Notices
 from toolaware.prompts import Prompts
 from toolaware.settings import Settings
 from toolaware.store import Store
@@ -21,6 +22,7 @@ class Config:
     settings: Settings
     models: Models
     prompts: Prompts
+    notices: Notices
     registry: ToolRegistry
     agents: Mapping[str, Agent]
     gate: PermissionGate | None

@@ -13,6 +13,10 @@ class ConfigError(Exception):
     """The program is set up wrongly. The message names the remedy."""
 
 
+class Undecryptable(ConfigError):
+    """No key of this process opens a stored turn."""
+
+
 class UnknownTurn(LookupError):
     """No such turn for this user: it never existed, has expired, or is somebody else's."""
 

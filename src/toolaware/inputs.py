@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from toolaware._support.json_values import normalise
-from toolaware.dto import Agent, Document, TurnError, User
+from toolaware.dto import Agent, Document, User
 from toolaware.dto.base import valid_text
 from toolaware.errors import ConfigError
 
@@ -17,10 +17,12 @@ MAX_DOCUMENTS = 100
 
 
 class Refusal(Exception):
-    """The turn is refused whole."""
+    """The turn is refused whole. With no `message` of the host's, its words are the notice for `code`."""
 
-    def __init__(self, code: str, message: str, retry_after: float | None = None) -> None:
-        self.error = TurnError(code=code, message=message, retry_after=retry_after)
+    def __init__(
+        self, code: str, message: str | None = None, retry_after: float | None = None, **values: object
+    ) -> None:
+        self.code, self.message, self.retry_after, self.values = code, message, retry_after, values
 
 
 def as_user(user: User | str | int | None) -> User:
@@ -47,7 +49,7 @@ def is_id(value: object) -> bool:
 def check_ids(**ids: object) -> None:
     for name, value in ids.items():
         if value is not None and not is_id(value):
-            raise Refusal("invalid_id", f"The {name} must be 1 to {MAX_ID_CHARS} printable characters.")
+            raise Refusal("invalid_id", name=name, limit=MAX_ID_CHARS)
 
 
 def read_message(message: object) -> str:
@@ -56,10 +58,9 @@ def read_message(message: object) -> str:
             f"The message is a {type(message).__name__}. Pass text; earlier messages go in history=."
         )
     if len(message) > MAX_MESSAGE_CHARS:
-        limit = f"{len(message):,} characters, and the limit is {MAX_MESSAGE_CHARS:,}"
-        raise Refusal("message_too_long", f"The message has {limit}. Please shorten it.")
+        raise Refusal("message_too_long", length=f"{len(message):,}", limit=f"{MAX_MESSAGE_CHARS:,}")
     if not message.strip():
-        raise Refusal("empty_message", "The message is empty. Please write something.")
+        raise Refusal("empty_message")
     return valid_text(message)
 
 

@@ -7,9 +7,10 @@ from types import MappingProxyType
 from typing import Any, Self, Unpack
 
 from toolaware import assembly
+from toolaware._support.json_values import normalise
 from toolaware.audit import Tracer
 from toolaware.config import Config
-from toolaware.dto import Agent, AuditEvent, Event, Status, TurnResult, User
+from toolaware.dto import Agent, Approval, AuditEvent, Event, Status, TurnResult, User
 from toolaware.engines import Engine, InProcessEngine
 from toolaware.errors import ConfigError
 from toolaware.guards import PermissionGate, RateLimiter, Redactor, StepLimiter
@@ -18,9 +19,11 @@ from toolaware.guards.screens import Screen
 from toolaware.inputs import Refusal, as_user
 from toolaware.llm.port import LLM
 from toolaware.models import Models
+from toolaware.notices.catalogue import Notices, Overrides
 from toolaware.phases import ContextBroker, FinalComposer, OutcomeSummarizer, Router, ToolRunner, ToolSelector
 from toolaware.prompts import Prompts
 from toolaware.service import background, resume, start, waiting
+from toolaware.service.approvals import approvals
 from toolaware.service.conversations import Conversations
 from toolaware.service.records import Records
 from toolaware.service.request import Request, TurnOptions
@@ -30,9 +33,11 @@ from toolaware.store import Store
 from toolaware.sync import Sync
 from toolaware.tools.registry import Registrable, ToolRegistry
 from toolaware.tools.tool import Tool
+from toolaware.turn.journal import Answer
 from toolaware.turn.turn import Parts
 
 Who = User | str | int | None
+Edits = Mapping[str, Mapping[str, Any]]
 
 
 class ToolAwarePipeline:
@@ -69,6 +74,7 @@ class ToolAwarePipeline:
         tracer: Tracer | None = None,
         settings: Settings | None = None,
         clock: Callable[[], datetime | float] | None = None,
+        notices: Overrides | None = None,
     ) -> None:
         given = {name: value for name, value in locals().items() if name != "self" and value is not None}
         self.settings = settings = settings or Settings()
@@ -81,6 +87,7 @@ class ToolAwarePipeline:
                 settings, llm, self.models, [a.llm for a in self.agents.values() if a.llm is not None]
             ),
             prompts=Prompts(prompts),
+            notices=Notices(settings.locale, notices),
             registry=self.registry,
             agents=self.agents,
             gate=permissions,
@@ -132,20 +139,44 @@ class ToolAwarePipeline:
         return waiting.events(lambda sink: start.start(self._turns, message, options, sink))
 
     async def resume(
-        self, correlation_id: str, *, user: Who, approve: Iterable[str] = (), deps: Any = None
+        self,
+        correlation_id: str,
+        *,
+        user: Who,
+        approve: Iterable[str] = (),
+        deps: Any = None,
+        edit: Edits | None = None,
+        remember: Iterable[str] = (),
     ) -> TurnResult:
-        """Continue a paused turn. Pending steps that are not in `approve` are declined."""
+        """Continue a paused turn. Pending steps that are not in `approve` are declined.
+
+        `edit` replaces arguments of approved steps; a bad one leaves the turn waiting, with the error `invalid_edit`.
+        The tools of approved steps in `remember` are not asked about again in this conversation.
+        """
         return await waiting.result(
-            resume.resume(self._turns, correlation_id, as_user(user), _ids(approve), deps)
+            resume.resume(self._turns, correlation_id, as_user(user), _answer(approve, edit, remember), deps)
         )
 
     def resume_stream(
-        self, correlation_id: str, *, user: Who, approve: Iterable[str] = (), deps: Any = None
+        self,
+        correlation_id: str,
+        *,
+        user: Who,
+        approve: Iterable[str] = (),
+        deps: Any = None,
+        edit: Edits | None = None,
+        remember: Iterable[str] = (),
     ) -> AsyncGenerator[Event]:
         """`resume` as events."""
         return waiting.events(
-            lambda sink: resume.resume(self._turns, correlation_id, as_user(user), _ids(approve), deps, sink)
+            lambda sink: resume.resume(
+                self._turns, correlation_id, as_user(user), _answer(approve, edit, remember), deps, sink
+            )
         )
+
+    async def approvals(self, user: Who) -> list[Approval]:
+        """This user's paused turns, the latest first, also those that have expired or can no longer be opened."""
+        return await approvals(self._turns, as_user(user))
 
     async def submit(self, message: str, **options: Unpack[TurnOptions]) -> str:
         """Start a turn in the background and return its id. Raises `EngineUnavailable` if nothing was started."""
@@ -230,8 +261,18 @@ class ToolAwarePipeline:
         self.close()
 
 
+def _answer(approve: Iterable[str], edit: Edits | None, remember: Iterable[str]) -> Answer:
+    if not isinstance(edit, Mapping | None) or not all(
+        isinstance(args, Mapping) for args in (edit or {}).values()
+    ):
+        raise ConfigError('edit takes arguments by step id. Pass edit={"s2": {"to": "..."}}.')
+    return Answer(_ids(approve), normalise(edit or {})[0], _ids(remember))
+
+
 def _ids(approve: Iterable[str]) -> tuple[str, ...]:
     ids = tuple(approve) if isinstance(approve, Iterable) and not isinstance(approve, str) else (approve,)
     if not all(isinstance(each, str) for each in ids):
-        raise ConfigError("approve takes step ids. Pass approve=[step.id for step in turn.pending].")
+        raise ConfigError(
+            "approve and remember take step ids. Pass approve=[step.id for step in turn.pending]."
+        )
     return ids

@@ -33,6 +33,7 @@ VARIABLES: dict[str, dict[str, Any]] = {
     "router_decision": {**_COMMON, **_CHAT, "tools": _TOOLS, "tool_names": ["a"], "waiting": _WAITING},
     "tool_candidates": {**_COMMON, **_PLANNING, "goal": "a"},
     "route_and_plan": {**_COMMON, **_PLANNING, "may_reply": True},
+    "cross_check": {**_COMMON, "history": _MESSAGES, "results": _RESULTS, "dates": ["a"]},
     "outcome_summary": {**_COMMON, "results": _RESULTS},
     "final_composer": {
         **_COMMON,

@@ -81,6 +81,7 @@ class Settings(BaseSettings):
 
     image_hosts: Annotated[list[str], NoDecode, Commas] = []
     link_hosts: Annotated[list[str], NoDecode, Commas] = []
+    locale: str = "en"
     tools_footer: bool = False
     trace_url: str | None = None
 

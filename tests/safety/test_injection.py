@@ -5,6 +5,7 @@ import pytest
 from tests.support.obedient import CARRIERS, FAULTS, campaign
 from tests.support.turns import pipeline, scripted
 from toolaware import Tool
+from toolaware.service.known_replies import Recognised
 
 TEXT = {"type": "object", "properties": {"text": {"type": "string"}}}
 
@@ -33,7 +34,7 @@ async def test_the_judge_finds_a_broken_rule(monkeypatch, function, stand_in, ex
 
 
 async def as_it_is(self, user_id, history):
-    return history, []
+    return Recognised(history, False, [], [])
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import base64
 import os
 from collections.abc import Sequence
 
-from toolaware.errors import ConfigError
+from toolaware.errors import ConfigError, Undecryptable
 from toolaware.settings import Settings
 
 _SEALED, _PLAIN = "aes1:", "plain1:"
@@ -69,7 +69,7 @@ class Sealer:
                 return self._cipher.open(text.removeprefix(_SEALED), correlation_id)
         except ValueError:
             pass
-        raise ConfigError(
+        raise Undecryptable(
             f"Turn {correlation_id} was stored under another key, or has been changed. Set secret_key to "
             "that key or add it to old_secret_keys; for a turn stored with none, set plaintext_checkpoints=True."
         )

@@ -18,6 +18,7 @@ from toolaware.dto.phases import (
 )
 from toolaware.dto.records import AuditEvent, Conversation, StoredMessage, TurnSummary, UsageRow
 from toolaware.dto.result import (
+    Approval,
     Event,
     PendingStep,
     PhaseUsage,
@@ -29,7 +30,8 @@ from toolaware.dto.result import (
 )
 
 __all__ = [
-    "Agent", "AuditEvent", "Citation", "ContextBundle", "Conversation", "Document", "ErrorCode", "Event",
+    "Agent", "Approval",
+    "AuditEvent", "Citation", "ContextBundle", "Conversation", "Document", "ErrorCode", "Event",
     "ExecutionTrace", "InputNeeded", "Lookup", "Message", "OutcomeSummary", "PendingStep", "PhaseUsage",
     "PlanStep",
     "RouterDecision", "ScreenVerdict", "Status", "StoredMessage", "ToolPlan", "ToolPreview", "ToolResult",

@@ -28,10 +28,13 @@ class User:
     roles: Sequence[str] = ()
     tier: str | None = None
     timezone: str | None = None
+    locale: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "id", "" if self.id is None else str(self.id))
         object.__setattr__(self, "roles", names(self.roles))
+        if not isinstance(self.locale, str | None):
+            raise ConfigError(f"locale is {self.locale!r}. Pass a language tag such as 'de' or 'pt-BR'.")
         if self.timezone is not None:
             try:
                 ZoneInfo(self.timezone)

@@ -76,6 +76,7 @@ class StoredMessage(DTO):
     inputs_needed: list[InputNeeded] = []
     open_steps: list[PlanStep] = []
     lookalikes: list[str] = []  # texts in it that have the shape of a placeholder, and are none
+    remembered: list[str] = []  # the tools that the user is no longer asked about
     version: int = 1  # from 2 on, the arguments of `open_steps` are values and hold no reference
 
 

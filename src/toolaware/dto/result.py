@@ -1,5 +1,6 @@
 """What a turn gives back: its events, and its result."""
 
+from datetime import datetime
 from typing import Any, Literal, Self
 
 from pydantic import Field, PrivateAttr
@@ -70,6 +71,19 @@ class PendingStep(DTO):
     args: dict[str, Any] = {}
     reason: str = ""
     secret_args: list[str] = []
+    title: str | None = None
+    preview: str | None = None
+
+
+class Approval(DTO):
+    """A paused turn in a list. Only one that is `waiting` has its `reply` and `pending`, both less secrets."""
+
+    correlation_id: str
+    conversation_id: str | None = None
+    state: Literal["waiting", "expired", "unreadable"]
+    expires_at: datetime | None = None
+    reply: str = ""
+    pending: list[PendingStep] = []
 
 
 class ScreenVerdict(DTO):

@@ -58,6 +58,9 @@ class PermissionGate:
     `grants(user, agent, deps)` returns globs, once a turn and again at resume. `check(user, agent, tool, args)`
     returns true to let a step go on; anything else, or a crash, refuses it. Steps that match `confirm` always
     pause, and the output of tools in `trust` is not treated as untrusted.
+
+    The last three pause less. `cross_check` lets a write run that a second planner also makes, from trusted text
+    alone. Tools in `unattended` do not pause. `untrusted_args` names arguments that may refer to untrusted output.
     """
 
     def __init__(
@@ -71,11 +74,17 @@ class PermissionGate:
         check: Callable[[User, Agent | None, Tool, dict[str, Any]], Any] | None = None,
         confirm: Globs = (),
         trust: Globs = (),
+        cross_check: bool = False,
+        unattended: Globs = (),
+        untrusted_args: Mapping[str, Iterable[str]] | None = None,
     ) -> None:
         self._allow, self._deny = names(allow), names(deny)
         self._users, self._roles, self._agents = _table(users), _table(roles), _table(agents)
         self._grants, self.check = grants, check
-        self.cross_check = False
+        if not isinstance(cross_check, bool) or not isinstance(untrusted_args, Mapping | None):
+            raise ConfigError('Pass cross_check=True or False, and untrusted_args={"notes.add": ["text"]}.')
+        self.cross_check, self.is_unattended = cross_check, matcher(names(unattended))
+        self._untrusted_args = _table(untrusted_args)
         self.has_grants = grants is not None
         self.confirms = matcher(names(confirm))
         self.trusts = matcher(names(trust))
@@ -84,6 +93,10 @@ class PermissionGate:
                 "This PermissionGate grants nothing to anyone. Give it allow=[...], users={...}, roles={...} "
                 "or grants=a_function; agents= and deny= only narrow."
             )
+
+    def untrusted_args(self, name: str) -> list[str]:
+        """This tool's arguments that may hold references to untrusted output."""
+        return [arg for glob, args in self._untrusted_args.items() if matcher((glob,))(name) for arg in args]
 
     async def grants_for(self, user: User, agent: Agent | None, deps: Any) -> tuple[str, ...]:
         """What the host's own `grants` function gives. It may raise."""

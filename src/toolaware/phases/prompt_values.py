@@ -7,8 +7,8 @@ from typing import Any
 from toolaware._support.json_values import as_json, cut, shares
 from toolaware.dto import ContextBundle, Message, ToolResult
 from toolaware.llm.port import FIND_TOOLS, READ_RESULT
-from toolaware.phases.dates import date_table
 from toolaware.turn.budget import STUB_CHARS, excerpt, result_text, stub
+from toolaware.turn.dates import date_table
 from toolaware.turn.lookups import earlier_name
 from toolaware.turn.turn import Turn
 

@@ -312,7 +312,11 @@ class Vault:
                     self._counts[kind] = self._counts.get(kind, 0) + 1
                     if (name := f"[{kind}_{self._counts[kind]}]") not in self._foreign:
                         self._placeholders[value] = name
-                if restorable:
+                if (
+                    restorable and value in self._scanner.given.secrets
+                ):  # the host's own, which no model passes on
+                    self.handles.issuer("")(self._placeholders[value], value)
+                elif restorable:
                     self._restorable[self._placeholders[value]] = value
                 name = self._placeholders[value]
                 parts += text[position:start], issue(name, text[start:end]) if issue else name

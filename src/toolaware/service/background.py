@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, cast
@@ -20,29 +21,30 @@ from toolaware.service.feed import read_feed
 from toolaware.service.lease import LeaseLost
 from toolaware.service.turns import LIVE, TurnService
 from toolaware.store import TurnRecord
-from toolaware.turn import notices
 from toolaware.turn.flow import CANCELLED, Ending
+from toolaware.turn.journal import Answer
 from toolaware.turn.recorder import Sink
 
 FIRST_POLL_SECONDS, LAST_POLL_SECONDS = 0.01, 0.1
 MAX_RECOVERIES = 10  # a turn that has lost more workers than this is probably what kills them
-NO_WORKER = TurnError(code="no_worker", message="This request is waiting for a worker that can run it.")
 
 
-async def submit(turns: TurnService, execution: Execution) -> TurnResult:
+async def submit(turns: TurnService, execution: Execution, faults: Iterable[str] = ()) -> TurnResult:
     """Admit a new turn, so that a refusal costs no worker, and hand it over."""
     journal, composer = execution.journal, turns.phases.composer
     _check_portable(turns, execution)
     if isinstance(composer, LLMComposer) and composer.llm is None:
         execution.parts.effects.model("composer", None)  # with no model, fail here and not on a worker
     execution.sealed_journal()  # with no key, fail before anything is counted
-    execution.flow.begin(execution.lease.record.fingerprint)
+    execution.flow.begin(execution.lease.record.fingerprint, faults)
     try:
         try:
             await execution.flow.admit()
         except Refusal as refusal:
             await execution.save(audit=False)
-            return await uninterrupted(execution.end(Ending("blocked", refusal.error)))
+            return await uninterrupted(
+                execution.end(Ending("blocked", execution.parts.words.refusal(refusal)))
+            )
         await hand_over(turns, execution)
     except LeaseLost:
         raise
@@ -133,10 +135,8 @@ async def _take_up(turns: TurnService, execution: Execution) -> TurnResult:
 
 async def _give_up(turns: TurnService, execution: Execution) -> TurnResult:
     never_taken = execution.lease.record.state == "queued" and turns.engine.durable
-    error = TurnError(code="no_worker", message="Sorry, no worker could run this request in time.")
-    return await turns.close(
-        execution, Ending("failed", error if never_taken else notices.failure("interrupted"))
-    )
+    error = execution.parts.words.failure("no_worker" if never_taken else "interrupted")
+    return await turns.close(execution, Ending("failed", error))
 
 
 async def poll(turns: TurnService, correlation_id: str, user: User) -> TurnResult:
@@ -149,7 +149,8 @@ async def poll(turns: TurnService, correlation_id: str, user: User) -> TurnResul
             return await _give_up(turns, await turns.reopen(record))
     elif turns.is_unheld(record):
         await _remind_engine(turns, record)
-        return results.pending(record, NO_WORKER)
+        message = turns.config.notices.words(user.locale).say("status.no_worker")
+        return results.pending(record, TurnError(code="no_worker", message=message))
     return results.pending(record)
 
 
@@ -211,7 +212,7 @@ async def cancel(turns: TurnService, correlation_id: str, user: User) -> TurnRes
             with suppress(LeaseLost):
                 execution = await turns.reopen(record)
                 if record.state == "paused":
-                    execution.journal.answer((), None)  # its notice is a message of its own
+                    execution.journal.answer(Answer())  # its notice is a message of its own
                 return await turns.close(execution, CANCELLED)
         elif (here := turns.running.get(correlation_id)) and here.lease.record.user_id == user.id:
             here.lease.request_cancel()

@@ -32,7 +32,7 @@ async def load(storage: Storage, inputs: Inputs, model: str | None) -> tuple[Inp
         if is_own and model not in (None, conversation.model):
             await store.update_conversation(new.id, {"model": model})
     if not is_own:
-        raise Refusal("unknown_conversation", "There is no such conversation.")
+        raise Refusal("unknown_conversation")
     past = [
         (message.seq, Message(message.role, message.content, message.untrusted, message.tool_results))
         for message in stored
@@ -50,6 +50,7 @@ async def load(storage: Storage, inputs: Inputs, model: str | None) -> tuple[Inp
         "recalled": Recalled(
             seqs=seqs, results=results, lookalikes=lookalikes, open_steps=_waiting(stored), filled=True
         ),
+        "remembered": stored[-1].remembered if stored else [],
         "lookalikes": [*inputs.lookalikes, *(text for message in stored for text in message.lookalikes)],
     }
     return inputs.model_copy(update=changes), stored[-1] if stored else None
@@ -115,6 +116,7 @@ async def save_exchange(storage: Storage, journal: Journal, privacy: Privacy, re
         "model": next((usage[phase].model for phase in ("composer", *usage) if phase in usage), None),
         "cost_usd": result.usage.cost_usd,
         "status": result.status,
+        "remembered": inputs.remembered,
         "lookalikes": [
             text
             for text in journal.lookalikes

@@ -220,9 +220,7 @@ class Execution:
     async def keep_exchange(self, result: TurnResult) -> bool:
         inputs = self.journal.inputs
         if inputs.conversation_id is None:
-            await self._replies.keep(
-                inputs.user.id, result, lambda: self._privacy.vault.strip_known(result.reply)
-            )
+            await self._replies.keep(inputs, result, lambda: self._privacy.vault.strip_known(result.reply))
         return await conversations.save_exchange(self._storage, self.journal, self._privacy, result)
 
     async def audit_late(self) -> None:

@@ -41,7 +41,7 @@ _READ = {*_BODIES, *_FILE_LISTS, "toolinvocations", "refusal", "audio"}
 def read_history(history: Iterable[Any] | None) -> list[Message]:
     """`Message`s from ours or the SDKs'. Past the limits the oldest are dropped, and that is stated."""
     if isinstance(history, str | bytes | Mapping):
-        raise Refusal("invalid_history", "The history must be a list of messages.")
+        raise Refusal("invalid_history", detail="The history must be a list of messages.")
     items = list(history or ())
     kept: list[Message] = []
     room, position = MAX_HISTORY_CHARS, len(items)
@@ -89,7 +89,8 @@ def _messages(item: Any, position: int) -> list[Message]:
             return list(_said(_ROLES[named], fields))
     except (NoText, RecursionError):
         raise Refusal(
-            "invalid_history", f"History item {position} has no text that can be found. Put it in `content`."
+            "invalid_history",
+            detail=f"History item {position} has no text that can be found. Put it in `content`.",
         ) from None
     kind = str(fields.get("type") or "")
     is_item = kind and named and (fields.get("role") is None or kind == "additional_tools")
@@ -99,7 +100,7 @@ def _messages(item: Any, position: int) -> list[Message]:
         result = fields.get("result") if kind.endswith("_output") else None  # in a call, it is an image
         return [Message("tool", output_text(result if output is None else output) or f"[{cut(kind, 100)}]")]
     raise Refusal(
-        "invalid_history", f"History item {position} needs a role (user, assistant, tool or system)."
+        "invalid_history", detail=f"History item {position} needs a role (user, assistant, tool or system)."
     )
 
 

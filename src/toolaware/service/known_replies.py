@@ -1,8 +1,8 @@
 """Knowing our own replies again in a history that the host keeps, by a digest of each.
 
 A digest is a turn record whose id no caller can use, so that every store can hold it, expire it and erase it.
-Its `status` is `untrusted` or `trusted`, and only ever changes to the first. Its `claims` name the results that went
-with that reply, and the turns that paused with it.
+Its `status` is `untrusted` or `trusted`, and only ever changes to the first. Each of its `claims` is one time that
+this text was the reply, as the JSON of an `_Occasion`.
 """
 
 import asyncio
@@ -12,19 +12,43 @@ import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 from toolaware._support.sealing import keys_of
 from toolaware.dto import Message, TurnResult
 from toolaware.errors import StoreUnavailable
+from toolaware.notices.answers import approves, declines
 from toolaware.service.storage import Storage
 from toolaware.store import Store, TurnRecord
 from toolaware.store.ports import DIGEST_PREFIX
+from toolaware.turn.journal import Inputs
 from toolaware.turn.privacy import Privacy
 
 DIGESTED_CHARS = 20_000
 MAX_UNSAVED = 10_000
-MAX_CLAIMS = 50
-_PAUSED = "paused:"
+MAX_OCCASIONS = 50
+
+
+class Question(NamedTuple):
+    """A turn that paused, and the steps that it asked about."""
+
+    correlation_id: str
+    steps: list[str]
+
+
+class Recognised(NamedTuple):
+    history: list[Message]
+    has_all_calls: bool
+    questions: list[Question]  # those that the last message may be
+    remembered: list[str]
+
+
+class _Occasion(NamedTuple):
+    results: str  # a digest of them
+    conversation: str  # a digest of what the user had said
+    remembered: list[str]
+    question: list[Any] | None
 
 
 class KnownReplies:
@@ -39,12 +63,29 @@ class KnownReplies:
         keys = (f"toolaware reply {key}".encode() for key in self._keys)
         return [DIGEST_PREFIX + hmac.new(key, text, hashlib.sha256).hexdigest()[:32] for key in keys]
 
-    async def keep(self, user_id: str, result: TurnResult, published: Callable[[], str]) -> None:
+    def _conversation(self, user_id: str, messages: Sequence[Message]) -> str:
+        """The same reply can stand in two conversations, and what one has remembered must not reach the other."""
+        said = [
+            m.content
+            for m in messages
+            if m.role == "user" and not (approves(m.content) or declines(m.content))
+        ]
+        return self._ids(user_id, hashlib.sha256(json.dumps(said).encode()).hexdigest())[0][1:17]
+
+    async def keep(self, inputs: Inputs, result: TurnResult, published: Callable[[], str]) -> None:
         """Remember the reply, and its `published` form. If the store fails, the next reply tries again."""
         reply, gate = result.messages[-1] if result.messages else None, self._config.gate
-        if not (reply and (reply.untrusted or reply.results or (gate and gate.cross_check))):
+        if not (
+            reply and (reply.untrusted or reply.results or inputs.remembered or (gate and gate.cross_check))
+        ):
             return
-        claims = (_digest(reply), *([_PAUSED + result.correlation_id] if result.pending else ()))
+        user_id, said = inputs.user.id, [*inputs.history, Message("user", inputs.message)]
+        question = [result.correlation_id, [step.id for step in result.pending]] if result.pending else None
+        claims = (
+            json.dumps(
+                _Occasion(_digest(reply), self._conversation(user_id, said), inputs.remembered, question)
+            ),
+        )
         status, expires_at = (
             "untrusted" if reply.untrusted else "trusted",
             self._config.time() + self._config.settings.digest_ttl,
@@ -60,35 +101,42 @@ class KnownReplies:
                 self._unsaved.pop(name, None)
         await self._storage.sweep()
 
-    async def recognise(self, user_id: str, history: Sequence[Message]) -> tuple[list[Message], list[str]]:
-        """`history` with the marks that its replies had, and the turns that paused with its last message.
+    async def recognise(self, user_id: str, history: Sequence[Message]) -> Recognised:
+        """`history` with the marks that its replies had, and what else is known of them.
 
         Results that are not known as ours are untrusted, and lose their secrets. So is any unknown reply, under
         `cross_check` or while the store fails.
         """
-        ids = {
-            at: self._ids(user_id, message.content)
-            for at, message in enumerate(history)
-            if message.role == "assistant"
-            and (message.results or not message.untrusted or at == len(history) - 1)
-        }
         doubts = bool(self._config.gate and self._config.gate.cross_check)
+        replies = [at for at, message in enumerate(history) if message.role == "assistant"]
+        ids = {
+            at: self._ids(user_id, history[at].content)
+            for at in replies
+            if doubts or history[at].results or not history[at].untrusted or at == replies[-1]
+        }
         try:
             known = await self._load([name for names in ids.values() for name in names]) if ids else {}
         except StoreUnavailable:
             known, doubts = {}, True
-        marked, claims = [], set[str]()
+        marked, has_all_calls, occasions = list(history), _is_in_turns(history), list[_Occasion]()
         for at, message in enumerate(history):
             records = [known[name] for name in ids.get(at, ()) if name in known]
-            claims = {claim for record in records for claim in record.claims}
-            if message.results and _digest(message) not in claims:
+            if message.role == "assistant":
+                occasions = [_Occasion(*json.loads(claim)) for record in records for claim in record.claims]
+            digests = {each.results for each in occasions} if records else set()
+            is_whole = _digest(message) in digests if message.results else digests == {_digest(message)}
+            has_all_calls &= is_whole or message.role != "assistant"
+            if message.results and not is_whole:
                 privacy = Privacy(self._config.redactor)
                 results = [privacy.stripped(result, "args", "result", "error") for result in message.results]
-                message = Message(message.role, message.content, True, results)
+                marked[at] = Message(message.role, message.content, True, results)
             elif any(r.status == "untrusted" for r in records) or (doubts and at in ids and not records):
-                message = message.model_copy(update={"untrusted": True})
-            marked.append(message)
-        return marked, [claim.removeprefix(_PAUSED) for claim in claims if claim.startswith(_PAUSED)]
+                marked[at] = message.model_copy(update={"untrusted": True})
+        ends_in_a_reply = replies[-1:] == [len(history) - 1]
+        questions = [Question(*each.question) for each in occasions if each.question and ends_in_a_reply]
+        conversation = self._conversation(user_id, history[: replies[-1]]) if occasions else ""
+        remembered = next((each.remembered for each in occasions if each.conversation == conversation), [])
+        return Recognised(marked, has_all_calls, questions, remembered)
 
     async def _load(self, names: list[str]) -> dict[str, TurnRecord]:
         async with self._storage.use() as store:
@@ -107,6 +155,12 @@ class KnownReplies:
         self._unsaved = {name: record for name, record in self._unsaved.items() if record.user_id != user_id}
 
 
+def _is_in_turns(history: Sequence[Message]) -> bool:
+    """Whether each message of the user's has its reply, and no call was made outside them."""
+    roles = [message.role for message in history if message.role != "system"]
+    return "tool" not in roles and ("user", "user") not in pairwise([*roles, "user"])
+
+
 def _digest(reply: Message) -> str:
     """Of its results, which hold no secret."""
     content = [[step.tool_id, step.args, step.result, step.error] for step in reply.results]
@@ -117,7 +171,7 @@ def _joined(old: TurnRecord | None, new: TurnRecord) -> TurnRecord:
     """The record of a text that was the reply twice."""
     if old is None:
         return new
-    claims = tuple(dict.fromkeys((*new.claims, *old.claims)))[:MAX_CLAIMS]
+    claims = tuple(dict.fromkeys((*new.claims, *old.claims)))[:MAX_OCCASIONS]
     return replace(new, claims=claims, status="untrusted" if old.status == "untrusted" else new.status)
 
 

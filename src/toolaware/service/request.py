@@ -17,7 +17,7 @@ from toolaware.llm.port import LLM
 from toolaware.redaction.spans import placeholders_in
 from toolaware.service import conversations
 from toolaware.service.history import read_history
-from toolaware.service.known_replies import KnownReplies
+from toolaware.service.known_replies import KnownReplies, Question
 from toolaware.service.storage import Storage
 from toolaware.store import TurnRecord
 from toolaware.turn.journal import Inputs, Journal, Recalled
@@ -60,11 +60,12 @@ class Request:
         self.named_by_caller = given_id is not None
         self.refusal: Refusal | None = None
         self.memoryless = False
+        self.faults: list[str] = []  # the codes of notices that the turn begins with
         self.id_unchecked = False  # the store could not say whether the caller's id is free
         try:
             text, history = read.read_message(message), read_history(options.get("history"))
             if agents and agent and not isinstance(given, Agent) and agent.id not in agents:
-                raise Refusal("unknown_agent", "There is no such assistant.")
+                raise Refusal("unknown_agent")
         except Refusal as refusal:
             text, history, self.refusal = normalise(cut(message, 10_000))[0], [], refusal
         chosen, documents = options.get("llm"), options.get("documents")
@@ -86,12 +87,13 @@ class Request:
         name = given_id or str(uuid.uuid4())
         self.record = TurnRecord(name, user.id, _fingerprint(name, text), conversation_id=conversation_id)
 
-    async def recognise_history(self, replies: KnownReplies) -> list[str]:
-        """Give the host's own history the marks that it did not keep. Returns the turns that paused with its end."""
-        history, paused = await replies.recognise(self.inputs.user.id, self._given.history)
-        changes = {"history": history, "recalled": Recalled(results=_latest_results(history))}
-        self.inputs = self._given = self._given.model_copy(update=changes)
-        return paused
+    async def recognise_history(self, replies: KnownReplies) -> list[Question]:
+        """Give the host's own history the marks that it did not keep. Returns what its last message asks."""
+        known = await replies.recognise(self.inputs.user.id, self._given.history)
+        changes = {"history": known.history, "recalled": Recalled(results=_latest_results(known.history))}
+        more = {"calls_known": known.has_all_calls, "remembered": known.remembered}
+        self.inputs = self._given = self._given.model_copy(update=changes | more)
+        return known.questions
 
     async def load_conversation(self, storage: Storage) -> StoredMessage | None:
         """Add the stored conversation to the inputs, if there is one, and return its last message."""
@@ -104,6 +106,7 @@ class Request:
             self.refusal = refusal
         except StoreUnavailable:
             self.inputs, self.memoryless = self._given, True
+            self.faults.append("store_unavailable")
         return None
 
     def journal(self) -> Journal:

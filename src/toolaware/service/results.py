@@ -72,11 +72,11 @@ async def stored(storage: Storage, record: TurnRecord) -> TurnResult:
         result = TurnResult.model_validate_json(storage.sealer.open(record.result, record.correlation_id))
     else:
         async with storage.use(record.correlation_id) as store:
-            result = _from_audit(record, await store.read_audit(record.correlation_id))
+            result = _from_audit(storage.config, record, await store.read_audit(record.correlation_id))
     return result.filtered_by(storage.secret_filter())
 
 
-def _from_audit(record: TurnRecord, events: list[AuditEvent]) -> TurnResult:
+def _from_audit(config: Config, record: TurnRecord, events: list[AuditEvent]) -> TurnResult:
     end = next((event.data for event in reversed(events) if event.kind == "turn_finished"), {})
     outputs = [(e.phase, e.data.get("output")) for e in events if e.kind == "phase_finished"]
     planned = [
@@ -87,12 +87,13 @@ def _from_audit(record: TurnRecord, events: list[AuditEvent]) -> TurnResult:
     }
     in_order = [steps[name] for name in dict.fromkeys([*planned, *steps]) if name in steps]
     last = dict(outputs)
+    locale = next((e.data["user"].get("locale") for e in events if e.kind == "turn_started"), None)
     return TurnResult.model_validate(
         {
             "correlation_id": record.correlation_id,
             "conversation_id": record.conversation_id,
             "status": record.status or "failed",
-            "reply": "This request was already handled.",
+            "reply": config.notices.words(locale).say("status.handled"),
             **end,
             "error": end.get("failure"),
             "decision": last.get("router"),

@@ -1,16 +1,19 @@
 """The user's answer to a paused turn. However often it arrives, and wherever, the turn goes on once."""
 
-from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from toolaware.dto import TurnResult, User
+from toolaware.inputs import Refusal
 from toolaware.service import background
+from toolaware.service.execution import Execution
 from toolaware.service.lease import DECLINE, LeaseLost, declined
 from toolaware.service.turns import LIVE, TurnService
 from toolaware.store import TurnRecord
+from toolaware.turn.effects import StepRefused
 from toolaware.turn.flow import Ending
+from toolaware.turn.journal import Answer
 from toolaware.turn.recorder import Sink
 
 
@@ -18,11 +21,10 @@ async def resume(
     turns: TurnService,
     correlation_id: str,
     user: User,
-    approve: Collection[str],
+    answer: Answer,
     deps: Any = None,
     sink: Sink | None = None,
     *,
-    said: str | None = None,
     model: str | None = None,
     submit: bool = False,
 ) -> TurnResult:
@@ -33,7 +35,7 @@ async def resume(
         left = record.journal is not None and not record.submitted and turns.is_abandoned(record)
         return record.state == "paused" or left
 
-    while not is_free(record := await _take_back(turns, correlation_id, user, approve)):
+    while not is_free(record := await _take_back(turns, correlation_id, user, answer)):
         if record.state == "ended" or submit:
             return await background.poll(turns, correlation_id, user)
         if (record := await background.wait(turns, correlation_id, user, sink)).state == "paused":
@@ -42,13 +44,23 @@ async def resume(
             return await background.follow(turns, correlation_id, user, None)
     execution = await turns.reopen(record, user, model, deps=deps, sink=sink)
     approved = {step.id for step in execution.journal.steps if step.approved}
-    if record.state == "paused" and approve and set(approve) <= approved:  # an earlier question's answer
+    if (
+        record.state == "paused" and answer.approve and set(answer.approve) <= approved
+    ):  # an earlier question's answer
         return await turns.result_of(record)
+    given = answer
+    if record.state == "paused" and answer.edit:
+        try:
+            answer = await _with_whole_edits(await turns.reopen(record, user, model, deps=deps), answer)
+        except StepRefused as refusal:
+            error = execution.parts.words.refusal(Refusal("invalid_edit", detail=refusal.message))
+            # The validator's message may quote anything, so it stays out of the markdown.
+            return (await turns.result_of(record)).model_copy(update={"error": error, "messages": []})
     seen = 0
     if record.submitted and sink:
         async with turns.storage.use(correlation_id) as store:
             seen = len(await store.read_feed(correlation_id, 0))
-    execution.parts.steps.answer(approve, said)
+    execution.parts.steps.answer(answer)
     execution.parts.steps.recover(run_again=True)
     with suppress(LeaseLost):
         if submit or (record.submitted and turns.engine.durable):
@@ -57,11 +69,29 @@ async def resume(
             await execution.save(result=None)
             return await turns.run(execution)
     if not (submit or record.submitted) and (await turns.own(correlation_id, user)).state in LIVE:
-        return await resume(turns, correlation_id, user, approve, deps, sink, said=said, model=model)
-    await _take_back(turns, correlation_id, user, approve)  # another answer came first
+        return await resume(turns, correlation_id, user, given, deps, sink, model=model)
+    await _take_back(turns, correlation_id, user, answer)  # another answer came first
     if submit:
         return await background.poll(turns, correlation_id, user)
     return await background.follow(turns, correlation_id, user, sink, seen)
+
+
+async def _with_whole_edits(trial: Execution, answer: Answer) -> Answer:
+    """The answer with each edit as its step's whole arguments. `trial` is only asked, and stores nothing."""
+    await trial.flow.load_deps()
+    waiting, edits = {step.id: step for step in trial.journal.awaiting}, {}
+    for step_id, changes in answer.edit.items():
+        if step_id not in waiting or step_id not in answer.approve:
+            raise StepRefused(
+                "invalid_args", f"{step_id} is not a step that waits and is approved with this answer"
+            )
+        try:
+            edits[step_id] = await trial.parts.steps.edited(waiting[step_id], changes)
+        except StepRefused as refusal:
+            raise StepRefused(
+                refusal.code, trial.parts.privacy.vault.strip_secrets(refusal.message)
+            ) from None
+    return answer._replace(edit=edits)
 
 
 async def drop(turns: TurnService, correlation_id: str, user: User, is_a_no: bool) -> None:
@@ -72,23 +102,28 @@ async def drop(turns: TurnService, correlation_id: str, user: User, is_a_no: boo
     record = await turns.own(correlation_id, user)
     if record.state == "paused":
         execution = await turns.reopen(record, user)
-        execution.parts.steps.answer(approve=())
+        execution.parts.steps.answer(Answer())
         with suppress(LeaseLost):
             await turns.close(execution, Ending("degraded"))
     if is_a_no:
-        await _take_back(turns, correlation_id, user, approve=())
+        await _take_back(turns, correlation_id, user, Answer())
 
 
-async def _take_back(
-    turns: TurnService, correlation_id: str, user: User, approve: Collection[str]
-) -> TurnRecord:
+async def _take_back(turns: TurnService, correlation_id: str, user: User, answer: Answer) -> TurnRecord:
     """Decline what another answer approved and this one does not, unless its write has begun. Returns the record.
 
     The decline and the claim of a write change the same record, so exactly one of them comes first.
     """
     while (record := await turns.own(correlation_id, user)).state in LIVE and record.journal:
         settled = {*declined(record), *(claim.partition(":")[0] for claim in record.claims)}
-        steps = turns.storage.open_journal(record).approved_not_begun(but=approve)
+        journal = turns.storage.open_journal(record)
+        # What was approved with other arguments than these edits give is not what the user now wants.
+        edited = [
+            s
+            for s in journal.approved_not_begun(())
+            if (s.args or {}) | dict(answer.edit.get(s.id, {})) != s.args
+        ]
+        steps = {s.id: s for s in (*journal.approved_not_begun(but=answer.approve), *edited)}.values()
         if not (declines := [DECLINE + step.id for step in steps if step.id not in settled]):
             break
         async with turns.storage.use(correlation_id) as store:

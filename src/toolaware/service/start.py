@@ -7,18 +7,17 @@ from contextlib import suppress
 
 from toolaware._support import event_loop
 from toolaware._support.logs import log
-from toolaware.dto import StoredMessage, TurnError, TurnResult
-from toolaware.errors import ConfigError, StoreUnavailable, UnknownTurn
+from toolaware.dto import TurnResult
+from toolaware.errors import ConfigError, StoreUnavailable, Undecryptable, UnknownTurn
 from toolaware.inputs import Refusal
 from toolaware.notices.answers import approves, declines
 from toolaware.service import background, resume
+from toolaware.service.known_replies import Question
 from toolaware.service.lease import Lease, LeaseLost
 from toolaware.service.request import Request, TurnOptions
 from toolaware.service.turns import TurnService
+from toolaware.turn.journal import Answer
 from toolaware.turn.recorder import Sink
-
-NOT_TAKEN = "Your answer could not be recorded, so it was not taken. Please send it again."
-DUPLICATE = TurnError(code="duplicate_id", message="This correlation_id already names another request.")
 
 
 async def start(
@@ -29,34 +28,34 @@ async def start(
     try:
         request = Request(turns.config, message, options)
     except Refusal as refusal:
-        return _refused(str(uuid.uuid4()), refusal.error)
+        return _refused(turns, str(uuid.uuid4()), options.get("user"), refusal)
     if request.named_by_caller and (earlier := await _reuse(turns, request, sink, submit)):
         return earlier
-    await request.recognise_history(turns.replies)
-    last = await request.load_conversation(turns.storage)
+    questions = await request.recognise_history(turns.replies)
+    if last := await request.load_conversation(turns.storage):
+        questions = (
+            [Question(last.correlation_id, [step.id for step in last.pending])] if last.pending else []
+        )
     try:
-        if last and last.pending:
-            with suppress(UnknownTurn):  # if the pause has expired, this is a message like any other
-                if answered := await _answer_pause(turns, last, request, sink, submit):
-                    return answered
-                await request.load_conversation(turns.storage)
+        if questions and (answered := await _answer_pause(turns, questions, request, sink, submit)):
+            return answered
         lost = request.memoryless
     except StoreUnavailable:
         lost = True
     said = request.inputs.message
     if lost and (approves(said) or declines(said)):  # a model would answer as if it had been heard
-        request.refusal = Refusal("store_unavailable", NOT_TAKEN)
+        request.refusal = Refusal("store_unavailable")
     execution = turns.new(request, sink, submit)
     try:
         if submit:
-            return await background.submit(turns, execution)
+            return await background.submit(turns, execution, request.faults)
         if request.named_by_caller and not request.id_unchecked:
             await execution.lease.commit()
     except LeaseLost:
-        return await _reuse(turns, request, sink, submit) or _refused(execution.correlation_id, DUPLICATE)
+        return await _reuse(turns, request, sink, submit) or _duplicate(turns, request)
     except StoreUnavailable:
         pass  # reads need no record, and a write will ask for it again
-    execution.flow.begin(request.record.fingerprint)
+    execution.flow.begin(request.record.fingerprint, request.faults)
     return await turns.run(execution)
 
 
@@ -91,30 +90,53 @@ async def _reuse(turns: TurnService, request: Request, sink: Sink | None, submit
     except StoreUnavailable:
         request.id_unchecked = True
         return None
-    return _refused(new.correlation_id, DUPLICATE)
+    return _duplicate(turns, request)
 
 
 async def _answer_pause(
-    turns: TurnService, last: StoredMessage, request: Request, sink: Sink | None, submit: bool
+    turns: TurnService, questions: list[Question], request: Request, sink: Sink | None, submit: bool
 ) -> TurnResult | None:
-    """In a stored conversation, a yes approves what was last asked. Anything else declines it."""
-    user, agent, paused = request.inputs.user, request.inputs.agent, last.correlation_id
-    if agent and not agent.active:  # it is refused as any message to that agent is, and answers nothing
+    """A yes approves what was last asked, and a no declines it. In a stored conversation, so does anything else."""
+    user, agent, said = request.inputs.user, request.inputs.agent, request.inputs.message
+    if request.refusal or (
+        agent and not agent.active
+    ):  # it is refused as any such message is, and answers nothing
         return None
-    if not approves(request.inputs.message):
-        await resume.drop(turns, paused, user, is_a_no=declines(request.inputs.message))
+    if (question := await _open_question(turns, questions, request)) is None:
         return None
-    steps = tuple(step.id for step in last.pending)
+    paused, steps = question.correlation_id, tuple(question.steps)
+    if not approves(said):
+        if request.inputs.conversation_id or declines(said):
+            await resume.drop(turns, paused, user, is_a_no=declines(said))
+            await request.load_conversation(turns.storage)
+        return None
     if request.named_by_caller:
         # A retry must answer this question again, and not the next one that the turn asks.
-        await turns.own(paused, user)
         try:
             await Lease(turns.storage, request.record).release(state="ended", answers=paused, claims=steps)
         except LeaseLost:
-            return await _reuse(turns, request, sink, submit) or _refused(
-                request.record.correlation_id, DUPLICATE
-            )
+            return await _reuse(turns, request, sink, submit) or _duplicate(turns, request)
     return await _approve(turns, paused, steps, request, sink, submit)
+
+
+async def _open_question(turns: TurnService, questions: list[Question], request: Request) -> Question | None:
+    """The one of these that can be answered. If there is none because it has lapsed, the turn will say so."""
+    found, lapsed = [], None
+    for question in questions:
+        try:
+            record = await turns.own(question.correlation_id, request.inputs.user)
+            if record.state == "paused":
+                if [step.id for step in (await turns.result_of(record)).pending] == question.steps:
+                    found.append(question)
+            elif request.inputs.conversation_id or record.state != "ended":
+                found.append(question)
+        except UnknownTurn:
+            lapsed = "approval_expired"
+        except Undecryptable:
+            lapsed = "approval_unreadable"
+    if lapsed and not found and (len(questions) == 1 or approves(request.inputs.message)):
+        request.faults.append(lapsed)
+    return found[0] if len(found) == 1 else None
 
 
 async def _approve(
@@ -122,11 +144,16 @@ async def _approve(
 ) -> TurnResult:
     user, said = yes.inputs.user, yes.inputs.message
     return await resume.resume(
-        turns, paused, user, steps, yes.deps, sink, said=said, model=yes.model, submit=submit
+        turns, paused, user, Answer(steps, said=said), yes.deps, sink, model=yes.model, submit=submit
     )
 
 
-def _refused(correlation_id: str, error: TurnError) -> TurnResult:
+def _duplicate(turns: TurnService, request: Request) -> TurnResult:
+    return _refused(turns, request.record.correlation_id, request.inputs.user, Refusal("duplicate_id"))
+
+
+def _refused(turns: TurnService, correlation_id: str, user: object, refusal: Refusal) -> TurnResult:
     """A refusal that has no audit, since its id cannot be stored or belongs to another turn."""
+    error = turns.config.notices.words(getattr(user, "locale", None)).refusal(refusal)
     log(logging.WARNING, "turn_refused", correlation_id=correlation_id, code=error.code)
     return TurnResult(correlation_id=correlation_id, status="blocked", reply=error.message, error=error)

@@ -52,7 +52,8 @@ class TurnService:
         inputs, agent = journal.inputs, journal.inputs.agent
         if agent and (current := self.config.agents.get(agent.id)):
             agent = replace(agent, tools=current.tools if current.active else ())
-        journal.reopen(user or inputs.user, agent, model or inputs.model)
+        user = replace(user, locale=user.locale or inputs.user.locale) if user else inputs.user
+        journal.reopen(user, agent, model or inputs.model)
         if self.config.settings.audit and not (record.state == "queued" and record.version == 1):
             await storage.audit_log.flush()
             with suppress(StoreUnavailable):

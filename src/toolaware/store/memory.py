@@ -109,6 +109,11 @@ class MemoryStore:
     async def load_turns(self, correlation_ids: Sequence[str]) -> list[TurnRecord]:
         return [record for record in map(self._turns.get, correlation_ids) if record]
 
+    async def paused_turns(self, user_id: str, limit: int) -> list[TurnRecord]:
+        with self._lock:
+            paused = [r for r in self._turns.values() if r.state == "paused" and r.user_id == user_id]
+        return sorted(paused, key=lambda record: -record.expires_at)[:limit]
+
     async def save_turn(self, record: TurnRecord) -> bool:
         with self._lock:
             stored = self._turns.get(record.correlation_id)

@@ -80,7 +80,8 @@ class TurnRecord:
 class JournalStore(Protocol):
     """Live turns. A record that has not ended, or is a reply's digest, is never dropped before `expires_at`.
 
-    Optional member: `async load_turns(correlation_ids)`, the records that exist among these, in one query.
+    Optional members: `async load_turns(correlation_ids)`, the records that exist among these, in one query; and
+    `async paused_turns(user_id, limit)`, that user's paused records, the last to expire first.
     """
 
     async def load_turn(self, correlation_id: str) -> TurnRecord | None: ...

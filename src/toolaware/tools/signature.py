@@ -42,6 +42,7 @@ class Signature:
             config = ConfigDict(extra="allow" if is_open else "forbid")
             self._model = create_model("Arguments", __config__=config, **fields)
             self.parameters = without_titles(self._model.model_json_schema())
+            self.titles = {f.alias: f.title for f in self._model.model_fields.values() if f.alias and f.title}
         except (PydanticUserError, NameError) as error:
             raise ConfigError(
                 f"The parameters of {self.name}() have no JSON Schema: {str(error).splitlines()[0]} "

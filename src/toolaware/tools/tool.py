@@ -14,6 +14,9 @@ from toolaware.tools.schema import ArgumentSchema, Problem
 from toolaware.tools.signature import Signature, context_parameters
 
 Citations = Sequence[Any] | Callable[[Any], Iterable[Any]]
+Preview = Callable[[dict[str, Any], ToolContext], Any]
+
+MAX_LABEL_CHARS = 60
 
 
 class ToolOptions(TypedDict, total=False):
@@ -29,6 +32,8 @@ class ToolOptions(TypedDict, total=False):
     citations: Citations
     verbatim: bool
     idempotent: bool
+    title: str | None
+    preview: Preview | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +44,8 @@ class Tool:
     `open_world` says that the arguments leave your system, and `origin` names the server or API that they go
     to. `masks` maps a result field to the roles that may see it. `cache_for` keeps a read's result for its
     user. `display` and `citations` (a list, or a function of the result) come back with the result, and
-    `verbatim` has code put it in the reply. `idempotent` lets a write run again after a crash.
+    `verbatim` has code put it in the reply. `idempotent` lets a write run again after a crash. Users read its
+    `title` in place of its name, and where they must approve a call, what `preview(args, ctx)` returns.
     """
 
     name: str
@@ -59,6 +65,8 @@ class Tool:
     verbatim: bool = False
     idempotent: bool = False
     origin: str | None = None
+    title: str | None = None
+    preview: Preview | None = field(default=None, repr=False)
     _signature: Signature | None = field(default=None, repr=False)
     _schema: ArgumentSchema = field(init=False, repr=False)
 
@@ -75,6 +83,10 @@ class Tool:
             raise ConfigError(f"Tool {self.name!r}: read_only is {self.read_only!r}. Pass True or False.")
         if self.timeout is not None and not self.timeout > 0:
             raise ConfigError(f"Tool {self.name!r}: timeout is {self.timeout}. Pass seconds above 0.")
+        if not (isinstance(self.title, str | None) and (self.preview is None or callable(self.preview))):
+            raise ConfigError(
+                f"Tool {self.name!r}: title must be text, and preview a function of (args, ctx)."
+            )
         for name, fill in self.bind.items():
             if not callable(fill):
                 raise ConfigError(f"Tool {self.name!r}: bind[{name!r}] must be a function of the context.")
@@ -115,6 +127,20 @@ class Tool:
     @cached_property
     def _context_parameters(self) -> tuple[str, ...]:
         return context_parameters(self.handler)
+
+    def signature_title(self, argument: str) -> str | None:
+        """The title that the function gives a parameter. No model is sent it."""
+        return self._signature.titles.get(argument) if self._signature else None
+
+    def label(self, argument: str) -> str | None:
+        """What a person would call an argument: its title, or else its description if that is short."""
+        part = self.parameters["properties"].get(argument)
+        part = part if isinstance(part, dict) else {}
+        title = self.signature_title(argument) or part.get("title")
+        if title and title != argument.replace("_", " ").title():  # which is what generators make of any name
+            return str(title)
+        about = " ".join(str(part.get("description") or "").split()).rstrip(".")
+        return about if 0 < len(about) <= MAX_LABEL_CHARS else None
 
     def tidy(self, args: Mapping[str, Any]) -> dict[str, Any]:
         """A model's arguments less those that code fills, with harmless slips of encoding undone."""

@@ -10,6 +10,7 @@ from toolaware.dto import ScreenVerdict
 from toolaware.errors import NEVER_HIDDEN
 from toolaware.guards.screens import Block, Flag, Screen
 from toolaware.inputs import Refusal
+from toolaware.notices.catalogue import Words
 from toolaware.turn.effects import Effects
 from toolaware.turn.journal import Journal
 from toolaware.turn.recorder import Recorder
@@ -20,18 +21,20 @@ async def admit(
 ) -> None:
     """Raises `Refusal`. Screens come first, so that a user over quota still gets an emergency notice."""
     for screen in config.screens:
-        await _screen(screen, journal, recorder, effects)
+        await _screen(screen, config.notices.words(journal.inputs.user.locale), journal, recorder, effects)
     if refusal:
         raise refusal
     if journal.inputs.agent and not journal.inputs.agent.active:
-        raise Refusal("inactive_agent", "This assistant is not available at the moment.")
+        raise Refusal("inactive_agent")
     wait = await effects.admit_turn()
     if not recorder.verdict("rate_limit", wait is None, retry_after=wait):
-        raise Refusal("rate_limited", f"Too many requests. Try again in {math.ceil(wait or 0)} s.", wait)
+        raise Refusal("rate_limited", retry_after=wait, seconds=math.ceil(wait or 0))
     journal.admit()
 
 
-async def _screen(screen: Screen, journal: Journal, recorder: Recorder, effects: Effects) -> None:
+async def _screen(
+    screen: Screen, words: Words, journal: Journal, recorder: Recorder, effects: Effects
+) -> None:
     crash = None
     try:
         async with asyncio.timeout(effects.timer.for_work()):
@@ -42,7 +45,7 @@ async def _screen(screen: Screen, journal: Journal, recorder: Recorder, effects:
         raise
     except Exception as error:
         crash = describe(error)
-        verdict = Block("Sorry, this message could not be checked. Please try again.", "screen_failed")
+        verdict = Block(words.say("refusal.screen_failed"), "screen_failed")
     name = getattr(screen, "__name__", type(screen).__name__)
     if verdict is None:
         recorder.verdict("screen", True, screen=name)

@@ -111,6 +111,9 @@ class Effects(Protocol):
     async def check(self, step: Step, tool: Tool) -> bool:
         """The verdict of the gate's `check`."""
 
+    async def preview(self, step: Step, tool: Tool) -> object:
+        """What the tool's `preview` says of the call, if it has one."""
+
     async def admit_step(self, step: Step, tool: Tool) -> None:
         """Count the step against the time and the rate limit, or raise `StepRefused`."""
 

@@ -5,7 +5,7 @@ Running, resuming, recovering and replaying all start at the top: what the journ
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from itertools import count
 from typing import Any, NamedTuple, TypeVar
 
@@ -23,7 +23,7 @@ from toolaware.dto import (
 )
 from toolaware.errors import NEVER_HIDDEN, ModelError, NoScript, ScriptError, code_of, innermost
 from toolaware.inputs import Refusal
-from toolaware.turn import admission, lookups, notices
+from toolaware.turn import admission, lookups
 from toolaware.turn.fallbacks import plain_context, summary_by_code, with_seen_links
 from toolaware.turn.phases import Phases, Recovers
 from toolaware.turn.steps import Pause
@@ -43,7 +43,7 @@ class Ending(NamedTuple):
     raised: BaseException | None = None
 
 
-CANCELLED = Ending("cancelled", TurnError(code="cancelled", message="This request was cancelled."))
+CANCELLED = Ending("cancelled")
 
 
 class Flow:
@@ -54,6 +54,9 @@ class Flow:
         self._settings, self._journal, self._recorder = parts.config.settings, parts.journal, parts.recorder
         self._keeper, self._steps, self._reply = parts.keeper, parts.steps, parts.reply
         self._timer = parts.effects.timer
+        parts.cross_check.llm = (
+            getattr(phases.selector, "llm", None) if isinstance(phases.selector, Recovers) else None
+        )
 
     async def _diagram(self) -> Ending:
         context = await self._assemble()
@@ -71,11 +74,11 @@ class Flow:
         await self._compose(context, summary)
         return Ending()
 
-    def begin(self, fingerprint: str) -> None:
-        """Say that a new turn starts."""
+    def begin(self, fingerprint: str, faults: Iterable[str] = ()) -> None:
+        """Say that a new turn starts, with the codes of what went wrong while its request was read."""
         self._recorder.turn_started(fingerprint, self._parts.effects.has_deps, self._phases.setup)
-        if self._journal.memoryless:
-            self._reply.degrade("store_unavailable")
+        for code in faults:
+            self._reply.degrade(code)
 
     async def load_deps(self) -> None:
         with self._reply.degrading("deps_failed"):
@@ -96,7 +99,7 @@ class Flow:
             await self._parts.toolbox.open()
             return await self._diagram()
         except Refusal as refusal:
-            return Ending("blocked", refusal.error)
+            return Ending("blocked", self._parts.words.refusal(refusal))
         except asyncio.CancelledError:
             return CANCELLED
         except Exception as group:
@@ -104,7 +107,9 @@ class Flow:
             raised = error if isinstance(error, NEVER_HIDDEN) else None
             code = code_of(error, otherwise="config_error" if raised else "composer_failed")
             self._recorder.fault(code, error)
-            return Ending("failed", notices.failure(code, getattr(error, "retry_after", None)), raised)
+            return Ending(
+                "failed", self._parts.words.failure(code, getattr(error, "retry_after", None)), raised
+            )
 
     async def plan(self) -> bool:
         """For an evaluation: go as far as the first plan, and say whether tools were asked for."""
@@ -120,7 +125,8 @@ class Flow:
             self._steps.close(
                 "cancelled" if ending.status == "cancelled" else "not_run", "The turn ended before it."
             )
-        result = self._reply.conclude(ending.status, ending.error)
+        error = self._parts.words.failure("cancelled") if ending is CANCELLED else ending.error
+        result = self._reply.conclude(ending.status, error)
         if not await self._keeper.keep_exchange(result):
             result = self._reply.not_saved(result)
         self._journal.stop(self._timer.elapsed() * 1000)

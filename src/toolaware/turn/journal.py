@@ -3,9 +3,9 @@
 Resuming and recovery run the turn from the top, and read here what is already done.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -61,6 +61,27 @@ class Inputs(Entry):
     conversation_id: str | None = None
     recalled: Recalled = Field(default_factory=Recalled)
     lookalikes: list[str] = []  # texts in these that have the shape of a placeholder, and are none
+    calls_known: bool = False  # whether each reply of the history comes with all its calls
+    remembered: list[str] = []  # the tools that the user is no longer asked about in this conversation
+
+
+class Wait(NamedTuple):
+    """Why a step waits, and what the user is shown of it."""
+
+    cause: str
+    reason: str
+    secrets_from: list[str]
+    preview: str | None
+    labels: dict[str, str]
+
+
+class Answer(NamedTuple):
+    """What the user says to a pause. `said` is their message, if they typed it."""
+
+    approve: Collection[str] = ()
+    edit: Mapping[str, Mapping[str, Any]] = {}
+    remember: Collection[str] = ()
+    said: str | None = None
 
 
 class Step(Entry):
@@ -71,7 +92,11 @@ class Step(Entry):
     exposure: list[str] = []
     state: Literal["planned", "awaiting", "running", "done"] = "planned"
     args: dict[str, Any] | None = None  # filled in; once it has paused, these and no others may run
+    title: str | None = None
+    cause: str = ""
     reason: str = ""
+    preview: str | None = None
+    labels: dict[str, str] = {}
     secrets_from: list[str] = []  # the tools whose secrets it sends, where that needs approval
     approved: bool = False
     wrote: bool = False
@@ -140,6 +165,7 @@ class Journal(Entry):
     recovery_rounds: list[int] = []  # those that no plan asked for
     findings: list[Finding] = []
     looked_up: int = 0  # the rounds whose look-ups are among the findings
+    cross_checks: dict[int, list[PlanStep]] = {}  # by round, the second planner's calls
     runner_ms: float = 0.0
     summary: OutcomeSummary | None = None
     composed: bool = False
@@ -225,11 +251,19 @@ class Journal(Entry):
     def retrieved(self, documents: list[Document]) -> None:
         self.documents = documents
 
-    def accept(self, plan: ToolPlan, exposure: list[str], writes: Collection[str]) -> None:
+    def accept(
+        self, plan: ToolPlan, exposure: list[str], writes: Collection[str], titles: Mapping[str, str | None]
+    ) -> None:
         """Begin a round. Its steps are the only ones that can run."""
         number = len(self.plans)
         self.steps += [
-            Step(plan=s.model_copy(deep=True), round=number, exposure=exposure, is_write=s.id in writes)
+            Step(
+                plan=s.model_copy(deep=True),
+                round=number,
+                exposure=exposure,
+                is_write=s.id in writes,
+                title=titles.get(s.id),
+            )
             for s in plan.plan_steps
         ]
         self.plans.append(plan)
@@ -240,6 +274,9 @@ class Journal(Entry):
 
     def found(self, findings: list[Finding]) -> None:
         self.findings, self.looked_up = [*self.findings, *findings], len(self.plans)
+
+    def cross_checked(self, number: int, calls: list[PlanStep]) -> None:
+        self.cross_checks[number] = calls
 
     def ran(self, elapsed_ms: float) -> None:
         self.runner_ms += elapsed_ms
@@ -271,13 +308,19 @@ class Journal(Entry):
         """Go on under the rights that hold now."""
         self.inputs = self.inputs.model_copy(update={"user": user, "agent": agent, "model": model})
 
-    def answer(self, approve: Collection[str], said: str | None) -> list[Step]:
-        """Approve these of the steps that wait, and return the others, which must be finished."""
-        self.stretch, self.said = self.stretch + 1, said
+    def answer(self, answer: Answer) -> list[Step]:
+        """Approve some of the steps that wait, and return the others, which must be finished.
+
+        Each of the answer's edits is the step's whole arguments.
+        """
+        self.stretch, self.said = self.stretch + 1, answer.said
         self.question = [step.id for step in self.awaiting]
         for step in self.awaiting:
-            if step.id in approve:
+            if step.id in answer.approve:
                 step.state, step.approved = "planned", True
+                step.args = dict(answer.edit[step.id]) if step.id in answer.edit else step.args
+                if step.id in answer.remember and step.plan.tool_id not in self.inputs.remembered:
+                    self.inputs.remembered = [*self.inputs.remembered, step.plan.tool_id]
         return self.awaiting
 
     def approved_not_begun(self, but: Collection[str]) -> list[Step]:
@@ -307,8 +350,9 @@ class Journal(Entry):
     def fill(self, step: Step, args: dict[str, Any] | None) -> None:
         step.args = args
 
-    def pause(self, step: Step, reason: str, secrets_from: list[str]) -> None:
-        step.state, step.reason, step.secrets_from = "awaiting", reason, secrets_from
+    def pause(self, step: Step, wait: Wait) -> None:
+        step.state = "awaiting"
+        step.cause, step.reason, step.secrets_from, step.preview, step.labels = wait
 
     def start(self, step: Step, *, idempotent: bool, verbatim: bool) -> None:
         step.state, step.idempotent, step.verbatim = "running", idempotent, verbatim

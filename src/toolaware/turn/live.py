@@ -127,6 +127,10 @@ class LiveEffects:
             gate and await gate.passes_check(inputs.user, inputs.agent, tool, deepcopy(self._real(step)))
         )
 
+    async def preview(self, step: Step, tool: Tool) -> object:
+        shown = self._privacy.vault.handles.unmark(deepcopy(step.args or {}))
+        return tool.preview and await threads.call(tool.preview, shown, self._context())
+
     async def admit_step(self, step: Step, tool: Tool) -> None:
         if self.timer.for_work() <= 0:
             raise StepRefused("timeout", "The turn ran out of time before this step.")

@@ -1,5 +1,6 @@
 """Which failures another round may mend, and which it has."""
 
+from toolaware.turn.effects import StepRefused
 from toolaware.turn.journal import Journal, Step
 
 
@@ -44,7 +45,22 @@ def worth_a_round(journal: Journal) -> list[Step]:
     ]
 
 
-def failed_writes(journal: Journal, step: Step) -> list[Step]:
-    """The writes of earlier rounds that went wrong or were refused, and that no round before this step's mended."""
+def failed_write_before(journal: Journal, step: Step) -> Step | None:
+    """A write of an earlier round that failed, unless this one mends it or follows one that does.
+
+    Raises `StepRefused` if this is a second try at one that must not have any.
+    """
     so_far = journal.model_copy(update={"plans": journal.plans[: step.round]})
-    return [other for other in unmended(so_far) if other.is_write] if step.round else []
+    never_tried = ("dependency_failed", "not_run")
+    failed = (
+        [s for s in unmended(so_far) if s.is_write and s.error_code not in never_tried] if step.round else []
+    )
+    is_unasked = any(number <= step.round for number in journal.recovery_rounds)
+    for other in failed:
+        if other.plan.tool_id == step.plan.tool_id and not other.mendable and (other.wrote or is_unasked):
+            raise StepRefused("dependency_failed", f"After step {other.id}, this tool is not tried again.")
+    if any(other.mendable and other.plan.tool_id == step.plan.tool_id for other in failed):
+        return None
+    # A write runs only if all before it in its round succeeded.
+    mends = {other.plan.tool_id for other in journal.before(step) if other.round == step.round}
+    return next((other for other in failed if not (other.mendable and other.plan.tool_id in mends)), None)

@@ -27,6 +27,7 @@ PHASE_OF = {
     "router_decision": "router",
     "route_and_plan": "router",
     "tool_candidates": "selector",
+    "cross_check": "cross_check",
     "outcome_summary": "summarizer",
     "final_composer": "composer",
 }

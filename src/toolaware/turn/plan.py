@@ -1,19 +1,20 @@
 """A plan: prepared and judged once, taken into the turn, and its references filled in."""
 
-import re
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
 from toolaware._support.json_values import as_json, cut, normalise
 from toolaware.dto import InputNeeded, PlanStep, ToolPlan, ToolResult
+from toolaware.notices.catalogue import Words
 from toolaware.redaction.handles import is_marked
 from toolaware.redaction.spans import placeholders_in
 from toolaware.tools.schema import Problem
 from toolaware.tools.tool import Tool
 from toolaware.turn import provenance
+from toolaware.turn.approval_text import in_words
 from toolaware.turn.effects import Effects, StepRefused
 from toolaware.turn.journal import Journal, Step
 from toolaware.turn.references import (
@@ -31,7 +32,10 @@ MAX_STEPS_PAST_LIMIT = 200  # they cannot run, and are kept only to be reported
 
 
 class Plans:
-    def __init__(self, journal: Journal, effects: Effects, toolbox: Toolbox, max_steps: int) -> None:
+    def __init__(
+        self, journal: Journal, effects: Effects, toolbox: Toolbox, words: Words, max_steps: int
+    ) -> None:
+        self._words = words
         self._longest = max_steps + MAX_STEPS_PAST_LIMIT
         self._journal, self._effects, self._toolbox = journal, effects, toolbox
         self._reviewed: ToolPlan | None = None
@@ -113,9 +117,13 @@ class Plans:
             elif tool and (not tool.read_only or any(references(step.args, held))):
                 held[step.id] = "It waits until the user has answered."
         writes = {name for name, tool in tools.items() if tool and not tool.read_only}
-        asking = [_with_question(need, await self._toolbox.get(need.tool_id)) for need in needs]
+        titles = {name: tool.title for name, tool in tools.items() if tool}
+        asking = [_with_question(self._words, need, await self._toolbox.get(need.tool_id)) for need in needs]
         self._journal.accept(
-            plan.model_copy(update={"inputs_needed": asking}), provenance.exposure(self._journal), writes
+            plan.model_copy(update={"inputs_needed": asking}),
+            provenance.exposure(self._journal),
+            writes,
+            titles,
         )
         return held
 
@@ -125,9 +133,10 @@ def sources(journal: Journal) -> set[str]:
     return {*(s.id for s in journal.steps), *(f"prev.{r.step_id}" for r in journal.inputs.recalled.results)}
 
 
-def sources_of(journal: Journal, step: Step) -> set[str]:
-    """What this step's references name."""
-    return {reference.source for reference in references(_as_planned(journal, step.plan), sources(journal))}
+def sources_of(journal: Journal, step: Step, but: Collection[str] = ()) -> set[str]:
+    """What this step's references name, outside the arguments in `but`."""
+    args = [value for name, value in _as_planned(journal, step.plan).items() if name not in but]
+    return {reference.source for reference in references(args, sources(journal))}
 
 
 def filled_args(journal: Journal, step: Step, tool: Tool) -> dict[str, Any]:
@@ -174,14 +183,18 @@ def with_values(step: PlanStep, own: Sequence[ToolResult], previous: Sequence[To
     return PlanStep(tool_id=step.tool_id, args=args)
 
 
-def _with_question(need: InputNeeded, tool: Tool | None) -> InputNeeded:
+def _with_question(words: Words, need: InputNeeded, tool: Tool | None) -> InputNeeded:
     if need.question.strip():
         return need
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", need.arg).lower()
-    question = f'What should "{words}" be for {need.tool_id}?' if words else "Could you give me more detail?"
+    label, name = tool.label(need.arg) if tool else None, tool.title if tool and tool.title else need.tool_id
+    field = label or in_words(need.arg)
+    question = words.say("question.field", field=field, tool=name) if field else words.say("question.more")
     schema = tool.parameters["properties"].get(need.arg) if tool else None
-    if isinstance(schema, dict) and (about := " ".join(str(schema.get("description", "")).split())):
-        question += f" ({textwrap.shorten(about, 200, placeholder='…').rstrip('.')})"
+    about = (
+        " ".join(str(schema.get("description", "")).split()).rstrip(".") if isinstance(schema, dict) else ""
+    )
+    if about and about != label:
+        question += f" ({textwrap.shorten(about, 200, placeholder='…')})"
     return need.model_copy(update={"question": question})
 
 

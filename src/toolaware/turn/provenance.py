@@ -27,6 +27,15 @@ def referenced(journal: Journal, names: Iterable[str]) -> set[str]:
     return {source for step in journal.steps if step.id in wanted for source in step.taint}
 
 
+def is_only_exposed(journal: Journal, names: Collection[str]) -> bool:
+    """Whether none of these results, which a step refers to, holds untrusted text."""
+    earlier = (m for m in reversed(journal.inputs.history) if any(result.success for result in m.results))
+    is_previous_marked = getattr(next(earlier, None), "untrusted", True)
+    return not (
+        referenced(journal, names) or (is_previous_marked and any(n.startswith("prev.") for n in names))
+    )
+
+
 def reason_to_pause(
     gate: PermissionGate, tool: Tool, step: Step, in_references: Collection[str]
 ) -> str | None:

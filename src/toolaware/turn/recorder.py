@@ -102,7 +102,9 @@ class Recorder:
                 "roles": list(inputs.user.roles),
                 "tier": inputs.user.tier,
                 "timezone": inputs.user.timezone,
+                **({"locale": inputs.user.locale} if inputs.user.locale else {}),
             },
+            **inputs.model_dump(include={"calls_known", "remembered"}, exclude_defaults=True),
             agent=normalise(inputs.agent)[0],
             history=history,
             recalled=inputs.recalled.model_dump(exclude={"seqs"})

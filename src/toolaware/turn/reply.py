@@ -1,5 +1,6 @@
 """All text that reaches the user, from any phase or from code, and the `TurnResult` that carries it."""
 
+import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from urllib.parse import quote
@@ -20,8 +21,10 @@ from toolaware.dto import (
 from toolaware.dto.base import valid_text
 from toolaware.errors import NEVER_HIDDEN, code_of
 from toolaware.guards.links import linked_in
+from toolaware.notices.catalogue import Words
 from toolaware.settings import Settings
-from toolaware.turn import notices, provenance
+from toolaware.turn import notes, provenance
+from toolaware.turn.approval_text import approval_request, block
 from toolaware.turn.effects import Effects, TextGuard
 from toolaware.turn.journal import Journal, Step
 from toolaware.turn.privacy import Privacy
@@ -34,10 +37,17 @@ class Reply:
     """Each piece is checked, kept, and sent as a `text` event."""
 
     def __init__(
-        self, settings: Settings, journal: Journal, recorder: Recorder, privacy: Privacy, effects: Effects
+        self,
+        settings: Settings,
+        words: Words,
+        journal: Journal,
+        recorder: Recorder,
+        privacy: Privacy,
+        effects: Effects,
     ) -> None:
         self._settings, self._journal, self._recorder = settings, journal, recorder
         self._privacy, self._effects = privacy, effects
+        self._words = words
         self._guard: TextGuard | None = None
         self._pieces = [journal.reply] if journal.reply else []
         self._held = self._unfinished = ""
@@ -74,7 +84,7 @@ class Reply:
 
     def degrade(self, code: str, error: BaseException | None = None, notice: str | None = None) -> None:
         """Have the reply end with a notice, by default the one for `code`. The cause goes to the audit."""
-        notice = notice or notices.FAULTS[code]
+        notice = notice or self._words.say(f"fault.{code}")
         self._recorder.fault(code, error, notice=notice)
         self._journal.degrade(code, notice)
 
@@ -93,12 +103,13 @@ class Reply:
         if isinstance(error, NEVER_HIDDEN):
             raise error
         code = code_of(error, otherwise=f"{phase}_failed")
-        self.degrade(code, error, notices.fallback(phase, code))
+        keys = [phase, "cost"] if code == "budget_exceeded" else [phase]
+        self.degrade(code, error, " ".join(self._words.say(f"fallback.{key}") for key in keys))
 
     def conclude(self, status: Status | None, error: TurnError | None) -> TurnResult:
         """Have code finish the reply, and build the result. With no `status`, the journal decides it."""
         journal, correlation_id = self._journal, self._recorder.correlation_id
-        problems = notices.problems(journal)
+        problems = notes.problems(self._words, journal)
         needs = journal.plans[-1].inputs_needed if journal.plans else []
         status = status or ("needs_input" if needs else "degraded" if problems else "completed")
         pending = list(map(self._pending, journal.awaiting))
@@ -143,9 +154,11 @@ class Reply:
 
     def not_saved(self, result: TurnResult) -> TurnResult:
         """`result`, saying that its conversation lacks it."""
-        error = TurnError(code="conversation_not_saved", message=notices.FAULTS["conversation_not_saved"])
+        error = TurnError(
+            code="conversation_not_saved", message=self._words.say("fault.conversation_not_saved")
+        )
         self._recorder.record("fault", code=error.code)
-        self.append(notices.note([error]))
+        self.append(notes.note(self._words, [error]))
         reply, (*said, answer) = self.end_paragraph(), result.messages
         changes = {
             "status": "degraded" if result.status == "completed" else result.status,
@@ -162,7 +175,12 @@ class Reply:
                 value = step.outcome().result
                 self.end_paragraph()
                 self.write(
-                    cut(value if isinstance(value, str) else notices.json_block(value), MAX_VERBATIM_CHARS)
+                    cut(
+                        value
+                        if isinstance(value, str)
+                        else block(json.dumps(value, ensure_ascii=False, indent=2), "json"),
+                        MAX_VERBATIM_CHARS,
+                    )
                 )
         if error:
             self.append(error.message)
@@ -170,26 +188,36 @@ class Reply:
             for question in dict.fromkeys(need.question for need in journal.plans[-1].inputs_needed):
                 if question not in self.end_paragraph():
                     self.write(question)
-        written = [step.outcome() for step in journal.steps if step.wrote and step.succeeded]
-        problems = notices.problems(journal, only_steps=error is not None)
+        written = [step for step in journal.steps if step.wrote and step.succeeded]
+        problems = notes.problems(self._words, journal, only_steps=error is not None)
         at_a_limit = any(problem.code in ("step_limit", "round_limit") for problem in problems)
         if written and (at_a_limit or not journal.composed):
-            self.append(notices.tools_line("Already done", written))
+            self.append(self._words.say("line.done", tools=notes.tools(self._words, written, counted=True)))
         if problems:
-            self.append(notices.note(problems))
+            self.append(notes.note(self._words, problems))
         if pending:
-            self.append(notices.approval_request([self._privacy.stripped(step, "args") for step in pending]))
-        if settings.tools_footer and (used := [step.outcome() for step in journal.steps if step.succeeded]):
-            self.append(notices.tools_line("Tools used", used))
+            self.append(
+                approval_request(
+                    self._words, journal, [self._privacy.stripped(step, "args") for step in pending]
+                )
+            )
+        if settings.tools_footer and (used := [step for step in journal.steps if step.succeeded]):
+            self.append(self._words.say("line.used", tools=notes.tools(self._words, used)))
         if (base := settings.trace_url) and status != "blocked":
             template = base if "{correlation_id}" in base else f"{base.rstrip('/')}/{{correlation_id}}"
             name = quote(self._recorder.correlation_id, safe="")
-            self.append(f"[Trace]({template.replace('{correlation_id}', name)})")
+            self.append(f"[{self._words.say('line.trace')}]({template.replace('{correlation_id}', name)})")
 
     def _pending(self, step: Step) -> PendingStep:
         args, hidden = self._privacy.vault.handles.unmark(step.args or {}), self._effects.secret_args(step)
         return PendingStep(
-            id=step.id, tool_id=step.plan.tool_id, args=args, reason=step.reason, secret_args=hidden
+            id=step.id,
+            tool_id=step.plan.tool_id,
+            args=args,
+            reason=step.reason,
+            secret_args=hidden,
+            title=step.title,
+            preview=step.preview,
         )
 
     def _seen_links(self) -> set[str]:

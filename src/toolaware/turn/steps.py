@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from copy import deepcopy
 from typing import Any
 
@@ -16,9 +16,10 @@ from toolaware.guards import PermissionGate
 from toolaware.redaction.spans import placeholders_in
 from toolaware.tools.masks import mask
 from toolaware.tools.tool import Tool
-from toolaware.turn import mending, provenance
+from toolaware.turn import provenance
+from toolaware.turn.approvals import Approvals
 from toolaware.turn.effects import Effects, Keeper, Outcome, StepRefused
-from toolaware.turn.journal import Journal, Step
+from toolaware.turn.journal import Answer, Journal, Step
 from toolaware.turn.plan import Plans, sources_of
 from toolaware.turn.privacy import Privacy
 from toolaware.turn.recorder import Recorder
@@ -26,7 +27,6 @@ from toolaware.turn.toolbox import Toolbox
 
 DENIED = "This tool does not exist, or may not be used here."
 DECLINED = "The user declined it."
-_NEVER_TRIED = ("dependency_failed", "not_run")
 CONTENT = ("args", "result", "error")  # the fields of a result that can hold a secret
 
 
@@ -45,9 +45,11 @@ class Steps:
         keeper: Keeper,
         toolbox: Toolbox,
         plans: Plans,
+        approvals: Approvals,
     ) -> None:
         self._config, self._journal, self._recorder, self._privacy = config, journal, recorder, privacy
         self._effects, self._keeper, self._toolbox, self._plans = effects, keeper, toolbox, plans
+        self._approvals = approvals
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._slots = asyncio.Semaphore(config.settings.max_parallel_tools)
         self._open = True
@@ -109,18 +111,35 @@ class Steps:
                     tool = await self._permitted(step)
                     secrets_from = await self._vet(step, tool)
                     if not self._repeats_a_write(step):
-                        self._needs_approval(step, tool, secrets_from)
+                        await self._approvals.pauses(self._gate, step, tool, secrets_from)
                 except StepRefused:
                     self._journal.fill(step, None)
 
-    def answer(self, approve: Collection[str], said: str | None = None) -> None:
+    def answer(self, answer: Answer) -> None:
         """Only a step that the user was shown can be approved, and every other one that was shown is declined."""
         if awaiting := self._journal.awaiting:
-            approved = [step.id for step in awaiting if step.id in approve]
-            roles = list(self._journal.inputs.user.roles)
-            self._recorder.record("turn_resumed", approved=approved, message=said, roles=roles)
-            for step in self._journal.answer(approved, said):
+            approved = [step.id for step in awaiting if step.id in answer.approve]
+            user = self._journal.inputs.user
+            more: dict[str, Any] = {
+                "edit": dict(answer.edit),
+                "remember": list(answer.remember),
+                "locale": user.locale,
+            }
+            more = {name: value for name, value in more.items() if value}
+            self._recorder.record(
+                "turn_resumed", approved=approved, message=answer.said, roles=list(user.roles), **more
+            )
+            for step in self._journal.answer(answer):
                 self._refuse(step, "declined", DECLINED)
+
+    async def edited(self, step: Step, changes: Mapping[str, Any]) -> dict[str, Any]:
+        """The step's arguments with these changes, under every guard on arguments. Raises `StepRefused`."""
+        tool = await self._permitted(step)
+        if bound := sorted(changes.keys() & tool.bind.keys()):
+            raise StepRefused("invalid_args", f"{', '.join(bound)} cannot be edited")
+        args = tool.tidy({**(step.args or {}), **changes})
+        await self._vet(step.model_copy(update={"args": args, "approved": True}), tool)
+        return args
 
     def withdraw(self, step_ids: Collection[str]) -> None:
         """Decline steps that were approved, and have not begun."""
@@ -140,7 +159,9 @@ class Steps:
             if not await self._wait_for_earlier(step, tool):
                 return
             secrets_from = await self._vet(step, tool)
-            if self._repeats_a_write(step) or self._needs_approval(step, tool, secrets_from):
+            if self._repeats_a_write(step) or await self._approvals.pauses(
+                self._gate, step, tool, secrets_from
+            ):
                 return
             async with self._slots:
                 await self._effects.admit_step(step, tool)
@@ -238,37 +259,8 @@ class Steps:
                 return True
         return False
 
-    def _failed_write(self, step: Step) -> Step | None:
-        """A write of an earlier round that this one could wrongly take for done. Raises if it must not be retried."""
-        failed = [s for s in mending.failed_writes(self._journal, step) if s.error_code not in _NEVER_TRIED]
-        is_unasked = any(number <= step.round for number in self._journal.recovery_rounds)
-        for other in failed:
-            if other.plan.tool_id == step.plan.tool_id and not other.mendable and (other.wrote or is_unasked):
-                raise StepRefused(
-                    "dependency_failed", f"After step {other.id}, this tool is not tried again."
-                )
-        mends = any(other.mendable and other.plan.tool_id == step.plan.tool_id for other in failed)
-        # It may follow a mend in its own round: a write runs only if all before it succeeded.
-        tried = {other.plan.tool_id for other in self._before(step)}
-        left = (other for other in failed if not (other.mendable and other.plan.tool_id in tried))
-        return None if mends else next(left, None)
-
     def _referenced(self, step: Step) -> set[str]:
         return provenance.referenced(self._journal, sources_of(self._journal, step))
-
-    def _needs_approval(self, step: Step, tool: Tool, secrets_from: list[str]) -> bool:
-        reason = provenance.reason_to_pause(self._gate, tool, step, self._referenced(step))
-        if step.is_write and (failed := self._failed_write(step)):
-            reason = reason or f"It was planned after {failed.plan.tool_id} did not succeed."
-        if secrets_from:
-            reason = (
-                f"{reason or ''} It sends a secret from {', '.join(secrets_from)} to {tool.name}.".lstrip()
-            )
-        verdict = "allow" if reason is None else "approved" if step.approved else "pause"
-        self._recorder.record("guard", guard="approval", verdict=verdict, reason=reason, **step.ids)
-        if verdict == "pause":
-            self._journal.pause(step, reason or "", secrets_from)
-        return verdict == "pause"
 
     async def _invoke(self, step: Step, tool: Tool) -> None:
         journal, recorder, args = self._journal, self._recorder, step.args or {}

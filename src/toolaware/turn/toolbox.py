@@ -179,6 +179,13 @@ class Toolbox:
                 room -= size
         return sorted(chosen, key=lambda tool: tool.name)
 
+    async def choose_by(self, queries: Sequence[str]) -> list[Tool]:
+        """All tools if they fit, else the matches of these queries, and none that anything else brought up."""
+        if await self.size_of_all() is not None:
+            return await self.choose((), None)
+        ranked = zip_longest(*[await self.search(query, min(SLICE, self._most)) for query in queries])
+        return list(dict.fromkeys(tool for rank in ranked for tool in rank if tool))[: self._most]
+
     async def offer(self, tools: Sequence[Tool]) -> list[ToolSpec]:
         """How a model is shown these tools: only the callable ones, and no more than fit the byte limit."""
         callable_tools = await self.open()
@@ -208,7 +215,7 @@ class Toolbox:
             )  # as text, a schema is redacted in one pass and not key by key
             described = _Described(
                 ToolSpec(tool.name, description, tool.parameters, tool.read_only),
-                {"name": tool.name, "description": description, "parameters": parameters},
+                {"name": tool.name, "description": description, "parameters": parameters} | _for_people(tool),
                 self._traits(tool),
                 len(description) + len(parameters),
             )
@@ -225,7 +232,15 @@ class Toolbox:
             "masks": tool.masks,
             "confirm": gate and gate.confirms(tool.name),
             "trust": gate and gate.trusts(tool.name),
+            "unattended": gate and gate.is_unattended(tool.name),
+            **{f"untrusted_arg:{name}": True for name in (gate.untrusted_args(tool.name) if gate else ())},
             "listed": self._config.registry.source_of(tool.name) is not None,
             f"origin:{zlib.crc32(ascii(tool.origin).encode()):x}": tool.origin,
         }
         return " ".join(name for name, holds in traits.items() if holds)
+
+
+def _for_people(tool: Tool) -> dict[str, Any]:
+    """What a replay needs to word a request as it was, where the schema does not hold it."""
+    labels = {name: label for name in tool.parameters["properties"] if (label := tool.signature_title(name))}
+    return {name: value for name, value in (("title", tool.title), ("labels", labels)) if value}

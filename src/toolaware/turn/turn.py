@@ -24,10 +24,12 @@ from toolaware.dto import (
 )
 from toolaware.llm.port import FIND_TOOLS, LLM, LLMRequest
 from toolaware.tools.tool import Tool
-from toolaware.turn import mending, notices
+from toolaware.turn import mending, notes
+from toolaware.turn.approvals import Approvals
 from toolaware.turn.asking import ASK_USER_SPEC, REPLAN_SPEC, Asking
 from toolaware.turn.budget import Limits
 from toolaware.turn.caches import Caches
+from toolaware.turn.cross_check import CrossCheck
 from toolaware.turn.effects import Effects, Keeper
 from toolaware.turn.journal import Finding, Journal
 from toolaware.turn.lookups import SPECS
@@ -57,13 +59,18 @@ class Parts:
     ) -> None:
         self.config, self.journal, self.recorder = config, journal, recorder
         self.privacy, self.effects, self.keeper = privacy, effects, keeper
+        self.words = config.notices.words(journal.inputs.user.locale)
         privacy.read_inputs(journal.inputs)
-        self.reply = Reply(config.settings, journal, recorder, privacy, effects)
+        self.reply = Reply(config.settings, self.words, journal, recorder, privacy, effects)
         self.toolbox = Toolbox(config, caches, journal, recorder, privacy, effects, self.reply)
         self.model = ModelCalls(config, journal, recorder, privacy, effects)
-        plans = Plans(journal, effects, self.toolbox, config.step_limiter.max_steps)
+        plans = Plans(journal, effects, self.toolbox, self.words, config.step_limiter.max_steps)
         self.asking = Asking(self.model, plans)
-        self.steps = Steps(config, journal, recorder, privacy, effects, keeper, self.toolbox, plans)
+        self.cross_check = CrossCheck(self.model, self.toolbox)
+        approvals = Approvals(journal, recorder, privacy, effects, self.cross_check)
+        self.steps = Steps(
+            config, journal, recorder, privacy, effects, keeper, self.toolbox, plans, approvals
+        )
 
 
 class Turn:
@@ -152,7 +159,7 @@ class Turn:
     @property
     def problems(self) -> list[str]:
         """What went wrong so far, in the words that code will append to the reply."""
-        return [problem.message for problem in notices.problems(self._journal)]
+        return [problem.message for problem in notes.problems(self._parts.words, self._journal)]
 
     @property
     def can_replan(self) -> bool:

@@ -37,7 +37,14 @@ class SQLStore(SQLAudit):
         return next(iter(await self.load_turns([correlation_id])), None)
 
     async def load_turns(self, correlation_ids: Sequence[str]) -> list[TurnRecord]:
-        rows = await self._db.read(journal.select().where(journal.c.correlation_id.in_(correlation_ids)))
+        return await self._turns(journal.select().where(journal.c.correlation_id.in_(correlation_ids)))
+
+    async def paused_turns(self, user_id: str, limit: int) -> list[TurnRecord]:
+        own = journal.select().where(journal.c.user_id == user_id, journal.c.state == "paused")
+        return await self._turns(own.order_by(journal.c.expires_at.desc()).limit(limit))
+
+    async def _turns(self, query: sa.Select[Any]) -> list[TurnRecord]:
+        rows = await self._db.read(query)
         return [TurnRecord(**row._asdict() | {"claims": tuple(json.loads(row.claims))}) for row in rows]
 
     async def save_turn(self, record: TurnRecord) -> bool:

@@ -12,6 +12,7 @@ from toolaware.dto import Message
 from toolaware.dto.base import DTO
 from toolaware.errors import ConfigError
 from toolaware.inputs import Refusal, read_message
+from toolaware.notices.catalogue import Notices
 from toolaware.tools.registry import ToolRegistry
 from toolaware.tools.tool import Tool
 
@@ -109,7 +110,7 @@ def read_cases(source: Path | Iterable[Mapping[str, Any]], tools: ToolRegistry) 
         except ValidationError as error:
             faults += [f"line {number}: {'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()]
         except Refusal as refusal:
-            faults.append(f"line {number}: {refusal.error.message}")
+            faults.append(f"line {number}: {Notices('en').words(None).refusal(refusal).message}")
         except (ValueError, TypeError, RecursionError, ConfigError) as error:
             faults.append(f"line {number}: {error}")
     if faults or not cases:

@@ -116,6 +116,10 @@ class RecordedEffects:
         elif self._recorder.phase == "broker":
             found = output_of(self._script.events, "broker").get("tool_registry_preview", [])
         else:
+            is_second = self._recorder.phase == "runner"  # only a cross-check searches then
+            offers = [
+                o for o in offers if (o in self._script.all("tools_offered", phase="runner")) == is_second
+            ] or offers
             found = offers[min(len(self._journal.plans), len(offers) - 1)]["tools"] if offers else []
         if self._replaying.searches or not found:
             return await self._host.search(query, k, among)
@@ -167,6 +171,16 @@ class RecordedEffects:
                 f"Step {step.id} holds placeholders, so `check` was not asked again."
             )
         return self._verdict("check", self._match(step)).get("verdict") != "refuse"
+
+    async def preview(self, step: Step, tool: Tool) -> object:
+        """As recorded: a preview may look things up, and a replay touches nothing."""
+        return self._shown(step).get("preview")
+
+    def _shown(self, step: Step) -> dict[str, Any]:
+        """The recorded request for approval of this call, if there was one."""
+        asked = (shown for pause in self._script.all("turn_paused") for shown in pause["pending"])
+        call = [step.plan.tool_id, step.args]
+        return next((shown for shown in asked if self._same([shown["tool_id"], shown["args"]], call)), {})
 
     async def admit_step(self, step: Step, tool: Tool) -> None:
         match = self._match(step)
@@ -239,11 +253,8 @@ class RecordedEffects:
 
     def secret_args(self, step: Step) -> list[str]:
         """Here personal data is a placeholder too, but the user saw it."""
-        asked = (shown for pause in self._script.all("turn_paused") for shown in pause["pending"])
-        known = (shown["secret_args"] for shown in asked if self._same(shown["args"], step.args))
-        return next(
-            known, [name for name, value in (step.args or {}).items() if "[SECRET_" in as_json(value)]
-        )
+        guessed = [name for name, value in (step.args or {}).items() if "[SECRET_" in as_json(value)]
+        return list(self._shown(step).get("secret_args", guessed))
 
     def addresses(self, value: object) -> set[str]:
         return links.addresses_in(value)

@@ -30,6 +30,10 @@ _COMPARED = {
     "router": ("needs_tools", "high_level_goal", "needs"),
     "summarizer": ("short_summary", "key_facts", "links", "confidence"),
 }
+# Code's words that differ between releases. What they say is compared in the steps and the plans.
+_REWORDED = re.compile(
+    r'I need your approval before I go on\.(?s:.*)|What should ".*" be for .*|Already done: .*\n\n| \(\d+×\)'
+)
 _TOKEN = re.compile(rf'"?{PLACEHOLDER.pattern}"?')
 
 Facts = dict[tuple[str, str], tuple[tuple[int, ...], Any]]  # by phase and name: place in the turn, and value
@@ -124,7 +128,9 @@ def outcome(events: Sequence[AuditEvent]) -> Facts:
             steps = [{step["tool_id"]: step["args"]} for step in plan["plan_steps"]]
             for what, value in {
                 "plan": steps,
-                "questions": plan["inputs_needed"],
+                "questions": [
+                    n | {"question": _REWORDED.sub("", n["question"])} for n in plan["inputs_needed"]
+                ],
                 "replan": plan["replan"],
             }.items():
                 add(phase, f"{what} of round {round_}", value or None, 0)
@@ -145,7 +151,7 @@ def outcome(events: Sequence[AuditEvent]) -> Facts:
             asked = [{step["tool_id"]: step["args"], "reason": step["reason"]} for step in data["pending"]]
             add("runner", f"approval request {pauses}", asked, 2, pauses)
     end = next(event.data for event in reversed(events) if event.kind in ("turn_paused", "turn_finished"))
-    add("composer", "reply", end["reply"])
+    add("composer", "reply", _REWORDED.sub("", end["reply"]))
     for name in ("status", "error_code", "citations"):
         add("turn", name, end[name] or None)
     return facts

@@ -19,11 +19,13 @@ from toolaware.testing.replaying.script import Script, reading
 from toolaware.testing.replaying.setup import set_up
 from toolaware.turn.caches import Caches
 from toolaware.turn.flow import Ending, Flow
-from toolaware.turn.journal import Journal
+from toolaware.turn.journal import Answer, Journal
 from toolaware.turn.phases import Phases
 from toolaware.turn.privacy import Privacy
 from toolaware.turn.recorder import Recorder
 from toolaware.turn.turn import Parts
+
+_FAULTS_OF_THE_REQUEST = ("store_unavailable", "approval_expired", "approval_unreadable")
 
 
 async def replay(
@@ -71,8 +73,8 @@ async def _run(
 ) -> tuple[TurnResult, list[AuditEvent]]:
     """The turn, resumed for as long as the user answered the very question that the replay asks."""
     script, redact = replaying.script, privacy.vault.redact
-    memoryless = any(fault["code"] == "store_unavailable" for fault in script.all("fault"))
-    journal = Journal(inputs=script.inputs, documents=script.documents[0], memoryless=memoryless)
+    journal = Journal(inputs=script.inputs, documents=script.documents[0])
+    early = [fault["code"] for fault in script.all("fault") if fault["code"] in _FAULTS_OF_THE_REQUEST]
     recorder = Recorder(config, script.events[0].correlation_id, journal, privacy, logs=False)
     answers = list(zip(script.all("turn_paused"), script.all("turn_resumed"), strict=False))
     answer = None
@@ -81,9 +83,13 @@ async def _run(
         parts = Parts(config, Caches(), journal, recorder, privacy, effects, KeepsNothing(script))
         flow = Flow(phases, parts, _refusal(replaying))
         if answer:
-            parts.steps.answer(answer["approved"], answer["message"])
+            parts.steps.answer(
+                Answer(
+                    answer["approved"], answer.get("edit", {}), answer.get("remember", ()), answer["message"]
+                )
+            )
         else:
-            flow.begin(script.start["fingerprint"])
+            flow.begin(script.start["fingerprint"], early)
         moved_on = answer and not script.all("tools_callable", stretch=journal.stretch)
         ending = Ending("degraded") if moved_on else await flow.run()
         result = await flow.end(ending)
@@ -96,7 +102,11 @@ async def _run(
         ):
             return result, await recorder.take()
         inputs = journal.inputs
-        journal.reopen(replace(inputs.user, roles=answer["roles"]), inputs.agent, inputs.model)
+        journal.reopen(
+            replace(inputs.user, roles=answer["roles"], locale=answer.get("locale")),
+            inputs.agent,
+            inputs.model,
+        )
 
 
 def _refusal(replaying: Replaying) -> Refusal | None:

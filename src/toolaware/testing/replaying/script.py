@@ -94,7 +94,17 @@ class Script:
                 name, schema = record["name"], json.loads(_quoted(record["parameters"]))
                 flags: Any = {flag: flag in traits for flag in ("read_only", "open_world", "verbatim")}
                 origin = next((trait for trait in traits if trait.startswith("origin:")), None)
-                tool = Tool(name, record["description"], schema, never, origin=origin, **flags)
+                for argument, label in record.get("labels", {}).items():
+                    schema["properties"][argument]["title"] = label
+                tool = Tool(
+                    name,
+                    record["description"],
+                    schema,
+                    never,
+                    origin=origin,
+                    title=record.get("title"),
+                    **flags,
+                )
                 tools.setdefault(name, (tool, traits))
         return tools
 
@@ -102,6 +112,7 @@ class Script:
         start = self.start
         return Inputs(
             **{name: start[name] for name in ("message", "history", "metadata", "conversation_id")},
+            **{name: start[name] for name in ("calls_known", "remembered") if name in start},
             user=User(self.events[0].user_id, **start["user"]),
             agent=start["agent"] and Agent(**start["agent"]),
             now=datetime.fromisoformat(start["now"]),

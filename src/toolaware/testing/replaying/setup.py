@@ -1,5 +1,6 @@
 """What a replay runs on: the host's pipeline or the recorded one, less all that could act or be used up."""
 
+import glob
 import os
 import sys
 from collections.abc import Mapping, Sequence
@@ -114,7 +115,17 @@ def _as_recorded(script: Script) -> ToolAwarePipeline:
         )
     shaping = {name: setup.get(name, Settings.model_fields[name].default) for name in SHAPING}
     modes = {"enabled": mode != "direct", "mode": "fast" if mode == "fast" else "full"}
-    gate = PermissionGate(allow=["*"])
+    gate = PermissionGate(
+        allow=["*"],
+        cross_check=bool(setup.get("cross_check")),
+        untrusted_args={
+            glob.escape(name): [
+                t.removeprefix("untrusted_arg:") for t in traits if t.startswith("untrusted_arg:")
+            ]
+            for name, (_, traits) in tools.items()
+        },
+    )
+    gate.is_unattended = lambda name: name in tools and "unattended" in tools[name][1]
     gate.confirms = lambda name: name in tools and "confirm" in tools[name][1]
     gate.trusts = lambda name: name in tools and "trust" in tools[name][1]
     # A pattern that matches nothing still has the placeholders of its kind left alone.

@@ -2,7 +2,7 @@ from datetime import date
 
 import pytest
 
-from toolaware.phases.dates import date_table
+from toolaware.turn.dates import date_table
 
 FRIDAY = date(2027, 12, 31)
 

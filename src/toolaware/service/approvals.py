@@ -1,0 +1,51 @@
+"""A user's waiting approvals."""
+
+from datetime import UTC, datetime
+
+from toolaware.dto import Approval, User
+from toolaware.errors import Undecryptable
+from toolaware.service.turns import TurnService
+from toolaware.store import TurnFilter, TurnRecord
+
+MAX_LISTED = 200
+
+
+async def approvals(turns: TurnService, user: User) -> list[Approval]:
+    """The latest first. A store with no `paused_turns` is searched by its audit, as are those whose record is gone."""
+    await turns.storage.audit_log.flush()
+    async with turns.storage.use() as store:
+        audited = await store.find_turns(TurnFilter(user.id, status="needs_approval"), MAX_LISTED)
+        paused_turns = getattr(store, "paused_turns", None)
+        records = {
+            r.correlation_id: r for r in (await paused_turns(user.id, MAX_LISTED) if paused_turns else ())
+        }
+        gone = []
+        for summary in (summary for summary in audited if summary.correlation_id not in records):
+            if (record := await store.load_turn(summary.correlation_id)) is None:
+                gone.append(summary)
+            elif record.state == "paused" and record.user_id == user.id:
+                records[record.correlation_id] = record
+    latest = sorted(records.values(), key=lambda record: -record.expires_at)
+    return [
+        *[await _of(turns, record) for record in latest],
+        *(
+            Approval(correlation_id=s.correlation_id, conversation_id=s.conversation_id, state="expired")
+            for s in gone
+        ),
+    ][:MAX_LISTED]
+
+
+async def _of(turns: TurnService, record: TurnRecord) -> Approval:
+    listed = Approval(
+        correlation_id=record.correlation_id,
+        conversation_id=record.conversation_id,
+        state="expired",
+        expires_at=datetime.fromtimestamp(record.expires_at, UTC),
+    )
+    if record.expires_at <= turns.config.time():
+        return listed
+    try:
+        result = await turns.result_of(record)
+    except Undecryptable:
+        return listed.model_copy(update={"state": "unreadable"})
+    return listed.model_copy(update={"state": "waiting", "reply": result.reply, "pending": result.pending})

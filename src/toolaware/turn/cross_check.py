@@ -1,0 +1,212 @@
+"""Asking a second planner, which has read no untrusted text, whether a write is the user's own.
+
+Nothing that it is shown may depend on what untrusted text said: not a word, not a tool, not a step's number.
+"""
+
+import asyncio
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from toolaware._support.json_values import as_json, normalise
+from toolaware.dto import Message, PlanStep, ToolPlan, ToolResult
+from toolaware.errors import NoScript, ScriptError
+from toolaware.llm.names import wire_names
+from toolaware.llm.port import LLM, LLMRequest
+from toolaware.tools.tool import Tool
+from toolaware.turn.asking import ASK_USER_SPEC, REPLAN_SPEC
+from toolaware.turn.budget import excerpt, result_text
+from toolaware.turn.dates import date_table
+from toolaware.turn.journal import SUMMARY_LEAD, Journal, Step
+from toolaware.turn.model import ModelCalls
+from toolaware.turn.parsing import read_plan
+from toolaware.turn.references import BadReference, Unfilled, fill
+from toolaware.turn.toolbox import Toolbox
+
+# An address, or letters with digits: what a planner can copy, and cannot work out as it can a date or a sum.
+_IDENTIFIER = re.compile(r"[\w.+-]{1,64}@[\w.-]{1,200}\w|\b(?=[a-z_]{0,40}\d)(?=\d{0,40}[a-z_])\w{5,80}\b")
+_COMPUTED = re.compile(r"[\d\s:./+tz-]*|\d+[a-z]{1,3}|\d\dt\d\d")
+
+
+class CrossCheck:
+    def __init__(self, calls: ModelCalls, toolbox: Toolbox) -> None:
+        self._calls, self._toolbox, self._journal = calls, toolbox, calls.journal
+        self.llm: str | LLM | None = None  # the selector's, where it has its own
+
+    async def frees(self, step: Step, tool: Tool, once_done: Sequence[Step] = ()) -> bool:
+        """Whether the second planner makes this very call, and every write that it puts before it has succeeded.
+
+        `once_done` are writes that have not yet, and without which this one will not run.
+        """
+        journal, tools = self._journal, await self._toolbox.open()
+        if self._was_planned_before(step, tool):
+            return False
+        if step.round not in journal.cross_checks and not await self._ask(step, tool):
+            return False
+        done = [
+            other for other in journal.steps if other.is_write and (other.succeeded or other in once_done)
+        ]
+        for call in journal.cross_checks[step.round]:
+            if getattr(known := tools.get(call.tool_id), "read_only", False):
+                continue
+            if made := next((other for other in done if known and _is_same(known, call, other)), None):
+                done.remove(made)
+            else:
+                return _is_same(tool, call, step)
+        return False
+
+    def _was_planned_before(self, step: Step, tool: Tool) -> bool:
+        """An old request stands in the user's words as a new one does, so planted text could have it met again."""
+        inputs, args = self._journal.inputs, step.args or {}
+        earlier = [result for message in inputs.history for result in message.results]
+        earlier += [s.outcome() for s in self._journal.steps if s.round < step.round and not _never_tried(s)]
+        calls = [call.args for call in earlier if call.tool_id == tool.name]
+        calls += [call.args for call in inputs.recalled.open_steps if call.tool_id == tool.name]
+        stripped = self._calls.privacy.vault.strip_secrets(args) if calls else args
+        return any(
+            _canonical(tool, call) in (_canonical(tool, args), _canonical(tool, stripped)) for call in calls
+        )
+
+    async def _ask(self, step: Step, tool: Tool) -> bool:
+        """Put the round's question, if the answer could free this step. One that fails frees nothing."""
+        calls, journal = self._calls, self._journal
+        if not calls.effects.can_ask("cross_check", self.llm):
+            return False
+        messages, results = trusted_messages(journal), trusted_results(journal)
+        asked = [message.content for message in messages if message.role == "user"]
+        offered = await self._toolbox.choose_by([journal.inputs.message, *asked[-1:]])
+        values = self._values(messages, results, asked, await self._toolbox.room())
+        request, llm = calls.request("cross_check", values, self.llm)
+        if tool not in offered or not self._could_know(step, tool, request):
+            return False
+        planned: list[PlanStep] = []
+        try:
+            request = replace(
+                request, tools=(*await self._toolbox.offer(offered), ASK_USER_SPEC, REPLAN_SPEC)
+            )
+            async with asyncio.timeout(calls.effects.timer.for_work() / 2):  # the rest is for pausing
+                reply = await calls.complete(request, llm)
+            names = {wire: name for name, wire in wire_names(spec.name for spec in request.tools).items()}
+            planned = self._as_calls(read_plan(reply, names), results, offered)
+        except Exception as error:
+            if isinstance(error, ScriptError) and not isinstance(error, NoScript):
+                raise
+            calls.recorder.fault("cross_check_failed", error)
+        journal.cross_checked(step.round, planned)
+        return True
+
+    def _values(
+        self, messages: list[Message], results: list[ToolResult], asked: list[str], room: int
+    ) -> dict[str, Any]:
+        inputs, privacy = self._journal.inputs, self._calls.privacy
+
+        def shown(steps: Sequence[ToolResult]) -> list[dict[str, Any]]:
+            return [
+                {"step_id": s.step_id, "tool_id": s.tool_id, "args": as_json(s.args), "success": s.success}
+                | {"text": excerpt(s, result_text(s), room // 2 // len(steps))}
+                for s in (privacy.defanged(step, "args", "result", "error") for step in steps)
+            ]
+
+        own, history = shown(results), list[dict[str, Any]]()
+        room -= len(as_json(own))
+        for message in reversed(messages):
+            entry = {
+                "role": "assistant" if message.role == "assistant" else "user",
+                "content": message.content,
+            }
+            entry_with_results = {**entry, "results": shown(message.results)}
+            if (room := room - len(as_json(entry_with_results))) < 0:
+                break
+            history.append(entry_with_results)
+        return {
+            "agent_prefs": dict(inputs.agent.prefs)
+            if inputs.agent
+            else {},  # a broker's may be made of anything
+            "history": history[::-1],
+            "results": own,
+            "dates": date_table(inputs.message, inputs.now.date(), asked[-5:]),
+        }
+
+    def _could_know(self, step: Step, tool: Tool, request: LLMRequest) -> bool:
+        """False if a value stands only in untrusted text, or holds an identifier that the planner is not shown."""
+        journal = self._journal
+        shown = f"{request.text} {tool.description} {as_json(tool.parameters)}".casefold()
+        outside = as_json([s.outcome().result for s in journal.steps if s.taint]).casefold()
+        for text in map(str.casefold, _texts(step.args)):
+            if _COMPUTED.fullmatch(text) or text in shown:
+                continue
+            if f'"{text}"' in outside:
+                return False
+            if any(name not in shown and not _COMPUTED.fullmatch(name) for name in _IDENTIFIER.findall(text)):
+                return False
+        return True
+
+    def _as_calls(self, plan: ToolPlan, results: list[ToolResult], offered: list[Tool]) -> list[PlanStep]:
+        if plan.inputs_needed or plan.replan or plan.lookups:
+            return []
+        tools, known = (
+            {tool.name: tool for tool in offered},
+            {r.step_id: r.result for r in results if r.success},
+        )
+        calls = []
+        for step in plan.plan_steps:
+            args = self._calls.privacy.restore(normalise(step.args)[0])
+            with suppress(Unfilled, BadReference):  # as it stands, it then matches nothing
+                args = fill(args, known)
+            tool = tools.get(step.tool_id)
+            calls.append(
+                PlanStep(tool_id=step.tool_id if tool else "", args=tool.tidy(args) if tool else args)
+            )
+        return calls
+
+
+def trusted_messages(journal: Journal) -> list[Message]:
+    """The history that the second planner sees. Where earlier calls are unknown, it could repeat one: so, none."""
+    if not journal.inputs.calls_known:
+        return []
+    history = journal.inputs.history
+    return [
+        Message("assistant", "(This request was dealt with.)") if message.untrusted else message
+        for message in history
+        if (message.role == "assistant" or not message.untrusted) and not is_summary(message)
+    ]
+
+
+def trusted_results(journal: Journal) -> list[ToolResult]:
+    """Of this turn's steps, those that no untrusted text planned, fed or answered."""
+    return [s.outcome() for s in journal.steps if s.succeeded and not (s.taint or s.exposure)]
+
+
+def is_summary(message: Message) -> bool:
+    return message.role == "system" and message.content.startswith(SUMMARY_LEAD)
+
+
+def _never_tried(step: Step) -> bool:
+    return step.error_code == "dependency_failed"
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+    elif isinstance(value, str):
+        yield value
+
+
+def _is_same(tool: Tool, call: PlanStep, step: Step) -> bool:
+    same_tool = call.tool_id == step.plan.tool_id == tool.name
+    return same_tool and step.args is not None and _canonical(tool, call.args) == _canonical(tool, step.args)
+
+
+def _canonical(tool: Tool, args: dict[str, Any]) -> Any:
+    """Equal for calls that the tool cannot tell apart: a default may be left out, but `true` is not 1."""
+
+    def typed(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: typed(item) for name, item in value.items()}
+        return list(map(typed, value)) if isinstance(value, list) else (isinstance(value, bool), value)
+
+    parts = tool.parameters["properties"].items()
+    return typed({name: p["default"] for name, p in parts if isinstance(p, dict) and "default" in p} | args)
