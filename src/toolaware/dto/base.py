@@ -36,10 +36,10 @@ class SecretFilter:
         replies = {at: message for at, message in enumerate(messages) if message["role"] == "assistant"}
         rest = {**content, **dict.fromkeys(words)}
         if replies:
-            rest["messages"] = [None if at in replies else message for at, message in enumerate(messages)]
+            rest["messages"] = [{**m, "content": ""} if at in replies else m for at, m in enumerate(messages)]
         stripped = self.vault.strip_secrets(rest)  # first, since a model may repeat what this finds
         for at, message in replies.items():
-            stripped["messages"][at] = {**message, "content": self.vault.strip_known(message["content"])}
+            stripped["messages"][at]["content"] = self.vault.strip_known(message["content"])
         return {**stripped, **{name: self.vault.strip_known(value) for name, value in words.items()}}
 
     def __eq__(self, other: object) -> bool:

@@ -104,6 +104,10 @@ class Vault:
         """A copy of a tool's output with a handle in the place of each secret."""
         return self._clean(value, False, self.handles.issuer(tool))
 
+    def has_learned(self) -> bool:
+        """Whether a text that was stripped earlier may hold a secret that has become known since."""
+        return bool(self._learned.secrets or self.handles)
+
     def is_secret_kind(self, placeholder: str) -> bool:
         match = PLACEHOLDER.fullmatch(placeholder)
         return bool(match and match[1] in self._scanner.secret_kinds)

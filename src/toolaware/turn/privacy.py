@@ -31,6 +31,9 @@ class _NoVault:
     def state(self) -> None:
         return None
 
+    def has_learned(self) -> bool:
+        return False
+
     def is_secret_kind(self, placeholder: str) -> bool:
         return False
 
@@ -90,6 +93,11 @@ class Privacy:
             return {name: handles.unmark(handles.conceal(value, plain)) for name, value in content.items()}
 
         return _changed(result, ("result", "error"), hide)
+
+    def for_history(self, result: ToolResult) -> ToolResult:
+        """A step's outcome as later turns get it: with plain placeholders, also for secrets that were met after it."""
+        is_clean = result.attempts and not self.vault.has_learned()
+        return result if is_clean else self.stripped(result, "args", "result", "error")
 
     def conceal(self, value: T, args: dict[str, Any]) -> T:
         """`value` less the secrets that `real` puts into these arguments, however plain they look."""

@@ -115,9 +115,7 @@ class Reply:
         pending = list(map(self._pending, journal.awaiting))
         self._finish(status, error, pending)
         reply, usage = self.end_paragraph(), PhaseUsage.total(list(journal.usage.values()))
-        results = [
-            self._privacy.unmarked(step.outcome(), "args", "result", "error") for step in journal.steps
-        ]
+        results = [self._privacy.for_history(step.outcome()) for step in journal.steps]
         said = journal.inputs.message if journal.stretch == 0 else journal.said
         messages = [Message("user", said)] if said else []
         messages.append(Message("assistant", reply, provenance.reply_is_untrusted(journal), results))
