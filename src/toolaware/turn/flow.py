@@ -25,7 +25,7 @@ from toolaware.errors import NEVER_HIDDEN, ModelError, NoScript, ScriptError, co
 from toolaware.inputs import Refusal
 from toolaware.turn import admission, lookups
 from toolaware.turn.fallbacks import plain_context, summary_by_code, with_seen_links
-from toolaware.turn.phases import Phases, Recovers
+from toolaware.turn.phases import Phases, recovers
 from toolaware.turn.steps import Pause
 from toolaware.turn.turn import Parts, Turn
 
@@ -54,9 +54,7 @@ class Flow:
         self._settings, self._journal, self._recorder = parts.config.settings, parts.journal, parts.recorder
         self._keeper, self._steps, self._reply = parts.keeper, parts.steps, parts.reply
         self._timer = parts.effects.timer
-        parts.cross_check.llm = (
-            getattr(phases.selector, "llm", None) if isinstance(phases.selector, Recovers) else None
-        )
+        parts.cross_check.llm = getattr(phases.selector, "llm", None) if recovers(phases.selector) else None
 
     async def _diagram(self) -> Ending:
         context = await self._assemble()
@@ -184,19 +182,13 @@ class Flow:
                 for finding in (finding for finding in found if finding.tools):
                     self._recorder.record("tools_found", query=finding.lookup.query, names=finding.tools)
             return True
-        if (
-            not is_last
-            and isinstance(selector, Recovers)
-            and await selector.wants_recovery(self._turn, context)
-        ):
+        if not is_last and recovers(selector) and await selector.wants_recovery(self._turn, context):
             journal.begin_recovery()
         return journal.is_recovering
 
     def _can_plan(self) -> bool:
         selector = self._phases.selector
-        return not isinstance(selector, Recovers) or self._turn.can_ask(
-            "selector", getattr(selector, "llm", None)
-        )
+        return not recovers(selector) or self._turn.can_ask("selector", getattr(selector, "llm", None))
 
     async def _select_tools(self, context: ContextBundle, decision: RouterDecision, number: int) -> ToolPlan:
         async def select() -> ToolPlan:

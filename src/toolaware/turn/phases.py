@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, TypeGuard
 
 from toolaware.dto import ContextBundle, ExecutionTrace, OutcomeSummary, RouterDecision, ToolPlan
 from toolaware.turn.turn import Turn
@@ -22,11 +22,14 @@ class ToolSelector(Protocol):
     ) -> ToolPlan: ...
 
 
-@runtime_checkable
 class Recovers(Protocol):
     """A selector with this method is asked after each round whose plan wants no other, and may have one unasked."""
 
     async def wants_recovery(self, turn: Turn, context: ContextBundle) -> bool: ...
+
+
+def recovers(selector: object) -> TypeGuard[Recovers]:
+    return hasattr(selector, "wants_recovery")
 
 
 class ToolRunner(Protocol):

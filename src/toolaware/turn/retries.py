@@ -18,7 +18,20 @@ async def retrying(
     seconds_left: Callable[[], float],
 ) -> T:
     """Repeat `attempt` while it fails in a way that `passes`, and the wait ends in time."""
-    import tenacity  # not at the top, where every import of the library would pay for it
+    try:
+        return (
+            await attempt()
+        )  # it nearly always works, and tenacity's set-up would add a seventh to a turn's CPU time
+    except Exception as error:
+        if not passes(error):
+            raise
+        failures = [error]
+    import tenacity
+
+    async def next_attempt() -> T:
+        if failures:
+            raise failures.pop()
+        return await attempt()
 
     def wait(state: tenacity.RetryCallState) -> float:
         error = state.outcome.exception() if state.outcome else None
@@ -29,7 +42,7 @@ async def retrying(
         return state.attempt_number >= MAX_ATTEMPTS or state.upcoming_sleep >= seconds_left()
 
     retry = tenacity.retry_if_exception(lambda error: isinstance(error, Exception) and passes(error))
-    return await tenacity.AsyncRetrying(retry=retry, wait=wait, stop=stop, reraise=True)(attempt)
+    return await tenacity.AsyncRetrying(retry=retry, wait=wait, stop=stop, reraise=True)(next_attempt)
 
 
 def retry_after(error: BaseException | None) -> float | None:

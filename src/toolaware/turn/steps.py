@@ -153,7 +153,7 @@ class Steps:
             self._refuse(step, "outcome_unknown", "The process that ran it stopped before it answered.")
 
     async def _run(self, step: Step) -> None:
-        """Each guard in its order. A guard that refuses raises."""
+        """The guards in order: `_permitted` on the tool, `_vet` on the arguments. One that refuses raises."""
         try:
             tool = await self._permitted(step)
             if not await self._wait_for_earlier(step, tool):
