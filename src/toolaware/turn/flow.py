@@ -162,29 +162,41 @@ class Flow:
 
     async def _another_round(self, context: ContextBundle, plan: ToolPlan, number: int) -> bool:
         """There is one if the plan asks for it, or the selector wants to mend something, and it could do any good."""
-        journal, parts, selector = self._journal, self._parts, self._phases.selector
+        journal, selector = self._journal, self._phases.selector
         if number + 1 < len(journal.plans) or journal.is_recovering:
             return True
         at_limit = any(step.error_code == "step_limit" for step in journal.steps if step.round == number)
         if not (plan.plan_steps or plan.lookups) or plan.inputs_needed or at_limit or journal.summary:
             return False
         is_last = number + 1 >= self._settings.max_rounds
-        if plan.replan or plan.lookups:
+        if is_asked := plan.replan or bool(plan.lookups):
             # A script that was written for three rounds ends as it did then.
             has_run_out = number >= SCRIPTED_ROUNDS - 1 and not self._can_plan()
             if is_last or has_run_out:
                 self._reply.degrade("round_limit")
                 return False
-            if plan.lookups and journal.looked_up <= number:
-                journal.found(
-                    found := await lookups.look_up(plan.lookups, journal, parts.toolbox, parts.config.gate)
-                )
-                for finding in (finding for finding in found if finding.tools):
-                    self._recorder.record("tools_found", query=finding.lookup.query, names=finding.tools)
-            return True
-        if not is_last and recovers(selector) and await selector.wants_recovery(self._turn, context):
-            journal.begin_recovery()
-        return journal.is_recovering
+        try:
+            async with asyncio.timeout(self._timer.for_work()):
+                if plan.lookups and journal.looked_up <= number:
+                    await self._look_up(plan)
+                elif (
+                    not (is_asked or is_last)
+                    and recovers(selector)
+                    and await selector.wants_recovery(self._turn, context)
+                ):
+                    journal.begin_recovery()
+        except Exception as error:
+            self._reply.fall_back("selector", error)
+            return False
+        return is_asked or journal.is_recovering
+
+    async def _look_up(self, plan: ToolPlan) -> None:
+        found = await lookups.look_up(
+            plan.lookups, self._journal, self._parts.toolbox, self._parts.config.gate
+        )
+        self._journal.found(found)
+        for finding in (finding for finding in found if finding.tools):
+            self._recorder.record("tools_found", query=finding.lookup.query, names=finding.tools)
 
     def _can_plan(self) -> bool:
         selector = self._phases.selector

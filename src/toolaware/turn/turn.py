@@ -117,7 +117,9 @@ class Turn:
     @property
     def documents(self) -> list[Document]:
         """Empty until planning is over, so that no document can shape a step."""
-        shown = self._parts.recorder.phase in (None, "summarizer", "composer")
+        phase, journal = self._parts.recorder.phase, self._journal
+        is_between_phases = phase is None and journal.context is not None and not journal.composed
+        shown = phase in (None, "summarizer", "composer") and not is_between_phases
         return [self._untrusted(d, "text", "title") for d in self._journal.documents] if shown else []
 
     @property
