@@ -76,7 +76,7 @@ async def test_in_fast_mode_the_summary_is_made_beside_the_turn_for_the_next_one
         await may_finish.wait()
         return "Late gist."
 
-    chat = pipeline(scripted(broker=slow), mode="fast", context_tokens=1200)
+    chat = pipeline(scripted(broker=slow), mode="fast", context_tokens=1450)
     first = await chat.run("Go on", history=exchanges(5))
     assert first.status == "completed"
     assert "user line 0" in first.context.conversation_summary

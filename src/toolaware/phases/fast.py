@@ -56,7 +56,7 @@ class OneCallPlanner:
         return await self._selector.wants_recovery(turn, context)
 
     async def _plan(self, turn: Turn, context: ContextBundle, may_reply: bool) -> ToolPlan | None:
-        values, lookups = await prompt_values.for_planning(turn, context)
-        values["conversation_summary"] = values["earlier"]
         tools = await turn.choose_tools(prompt_values.own_words(turn), self._max_tools)
+        values, lookups = await prompt_values.for_planning(turn, context, tools)
+        values["conversation_summary"] = values["earlier"]
         return await turn.plan_or_reply("route_and_plan", values, tools, lookups=lookups, may_reply=may_reply)

@@ -2,12 +2,13 @@
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing
+from itertools import accumulate
 
 from toolaware._support.json_values import as_json, cut, share
 from toolaware.dto import ContextBundle, OutcomeSummary
 from toolaware.llm.port import LLM
 from toolaware.phases import prompt_values
-from toolaware.turn.budget import result_text
+from toolaware.turn.budget import STUB_CHARS, result_text
 from toolaware.turn.turn import Turn
 
 
@@ -25,28 +26,17 @@ class LLMComposer:
         if isinstance(turn.draft, str):
             yield turn.draft
             return
-        documents, room = turn.documents, (await turn.limits()).room
-        # Documents may take all the room that nothing else needs, and half of it whatever else there is.
-        needed = len(context.conversation_summary) + sum(
-            len(result_text(s)) for s in turn.trace.steps if documents
-        )
-        texts = share([d.text for d in documents], self._document_chars or max(room - needed, room // 2))
-        seen = await prompt_values.shown(
-            turn, context, self._result_chars, min(sum(map(len, texts)), room // 2)
-        )
+        documents = await self._documents(turn, context)
+        reserved = sum(len(text) + 10 for document in documents for text in document.values())
+        reserved = min(reserved, (await turn.limits()).room // 2) if self._document_chars else reserved
+        reserved += len(summary.model_dump_json()) if summary else 0
+        seen = await prompt_values.shown(turn, context, self._result_chars, reserved)
         values = {
-            "user_message": context.user_message or turn.message,
+            "user_message": await prompt_values.user_message(turn, context),
             "summary": summary and dict(summary),
             "results": seen.results,
             "previous": await prompt_values.previous(turn),
-            "documents": [
-                {
-                    "title": as_json(cut(d.title or "", 300)),
-                    "url": cut(d.url or "", 2000),
-                    "text": as_json(text),
-                }
-                for d, text in zip(documents, texts, strict=True)
-            ],
+            "documents": documents,
             "problems": turn.problems,
             "history": seen.history,
             "earlier": seen.earlier,
@@ -55,3 +45,26 @@ class LLMComposer:
         async with aclosing(turn.stream_text("final_composer", values, llm=self.llm)) as pieces:
             async for piece in pieces:
                 yield piece
+
+    async def _documents(self, turn: Turn, context: ContextBundle) -> list[dict[str, str]]:
+        """They may take all the room that nothing else needs, and half of it whatever else there is."""
+        if not (documents := turn.documents):
+            return []
+        room = (await turn.limits()).room
+        needed = len(context.conversation_summary) + sum(len(result_text(s)) for s in turn.trace.steps)
+        room = max(room * 7 // 8 - needed, room // 2)
+        heads = [
+            {"title": as_json(cut(d.title or "", 300)), "url": cut(d.url or "", 2000)} for d in documents
+        ]
+        # Each is given at least its head and a line, so the last are left out where there are too many.
+        sizes = accumulate(len(head["title"]) + len(head["url"]) + STUB_CHARS // 2 for head in heads)
+        fitting = [size for size in sizes if size <= room // 2 or self._document_chars] or [0]
+        texts = [document.text for document in documents[: len(fitting)]]
+        if self._document_chars:
+            texts = list(map(as_json, share(texts, self._document_chars)))
+        else:
+            texts = share(list(map(as_json, texts)), room - fitting[-1])
+        shown = [head | {"text": text} for head, text in zip(heads, texts, strict=False)]
+        if left_out := len(documents) - len(shown):
+            shown[-1]["text"] += f" [cut: {left_out} more documents]"
+        return shown

@@ -26,7 +26,7 @@ class LLMSummarizer:
         if self.skip_under == sys.maxsize or (self.skip_under and sum(sizes) <= self.skip_under):
             return summary_by_code(trace)
         values = {
-            "user_message": context.user_message or turn.message,
+            "user_message": await prompt_values.user_message(turn, context),
             "results": prompt_values.results(trace.steps, self._max_chars or (await turn.limits()).room),
         }
         return with_seen_links(await turn.ask("outcome_summary", values, OutcomeSummary, llm=self.llm), trace)

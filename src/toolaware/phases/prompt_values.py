@@ -7,12 +7,15 @@ from typing import Any
 from toolaware._support.json_values import as_json, cut, shares
 from toolaware.dto import ContextBundle, Message, ToolResult
 from toolaware.llm.port import FIND_TOOLS, READ_RESULT
-from toolaware.turn.budget import STUB_CHARS, excerpt, result_text, stub
+from toolaware.tools.tool import Tool
+from toolaware.turn.budget import STUB_CHARS, excerpt, is_stub, result_text, shortened, stub
 from toolaware.turn.dates import date_table
 from toolaware.turn.lookups import earlier_name
 from toolaware.turn.turn import Turn
 
 MESSAGES_SHARE = 0.75  # of the room; past this, old messages are summarised
+ENTRY_CHARS = 30  # what a template puts around a result
+OLD_ARGS_CHARS = 100
 SHOWN_BELOW = " (The user is shown this below your reply: do not repeat it.)"
 
 
@@ -32,7 +35,16 @@ def line(message: Message) -> str:
 
 def least_size(messages: Sequence[Message]) -> int:
     """The characters that these take once their results have shrunk."""
-    return sum(len(m.content) + 12 + STUB_CHARS * len(m.results) for m in messages)
+    return sum(len(m.content) + 12 + sum(map(_line_size, m.results)) for m in messages)
+
+
+def _line_size(step: ToolResult) -> int:
+    """The most that an old result takes once it has shrunk."""
+    return len(step.tool_id) + min(len(str(step.args)), OLD_ARGS_CHARS + 40) + STUB_CHARS + ENTRY_CHARS
+
+
+async def user_message(turn: Turn, context: ContextBundle) -> str:
+    return shortened(context.user_message or turn.message, (await turn.limits()).message_chars)
 
 
 def latest(messages: Sequence[Message], room: int) -> int:
@@ -55,7 +67,8 @@ def _asked(turn: Turn) -> list[str]:
 def results(steps: Sequence[ToolResult], room: int) -> list[dict[str, Any]]:
     """Results as JSON text, so that none can pass for another line of the prompt. The longest are cut first."""
     texts = [text for step in steps for text in (as_json(step.args), result_text(step))]
-    limits = shares(list(map(len, texts)), room)
+    limits = shares(list(map(len, texts)), room - sum(len(step.tool_id) + ENTRY_CHARS for step in steps))
+    limits = [max(limit, STUB_CHARS) for limit in limits]  # no longer than the note of a cut
     return [
         _entry(step, cut(texts[at], limits[at]), excerpt(step, texts[at + 1], limits[at + 1]))
         | {"is_cut": len(texts[at + 1]) > limits[at + 1]}
@@ -74,7 +87,9 @@ def _entry(step: ToolResult, args: str, text: str) -> dict[str, Any]:
 
 
 def _size(entries: Sequence[dict[str, Any]]) -> int:
-    return sum(len(entry["tool_id"]) + len(entry["args"]) + len(entry["text"]) + 10 for entry in entries)
+    return sum(
+        len(entry["tool_id"]) + len(entry["args"]) + len(entry["text"]) + ENTRY_CHARS for entry in entries
+    )
 
 
 async def shown(
@@ -82,7 +97,7 @@ async def shown(
 ) -> Shown:
     """This turn's results come first. Old results shrink to make room for them."""
     room, history = (await turn.limits()).room - reserved, turn.history
-    first, earlier = _split(history, context.conversation_summary, room)
+    first, earlier = _within(history, *_split(history, context.conversation_summary, room), room * 7 // 8)
     spoken = len(earlier) + least_size(history[first:])
     found: list[dict[str, Any]] = [
         {
@@ -94,7 +109,7 @@ async def shown(
         }
         for f in turn.findings
     ]
-    own_room = max(room - spoken, int(room * (1 - MESSAGES_SHARE)))
+    own_room = room - spoken
     for entry, limit in zip(
         found, shares([len(entry["text"]) for entry in found], own_room * 3 // 4), strict=True
     ):
@@ -123,6 +138,16 @@ def _split(history: Sequence[Message], summary: str, room: int) -> tuple[int, st
     return first, summary[: max(end, 0)]
 
 
+def _within(history: Sequence[Message], first: int, earlier: str, room: int) -> tuple[int, str]:
+    """The same, with less of the oldest text where documents or a swapped broker leave too little room for it."""
+    if len(earlier) + least_size(history[first:]) <= room:
+        return first, earlier
+    kept = latest(history[first:], room - min(len(earlier), room // 2) - STUB_CHARS)
+    left_out = "\n".join(filter(None, [earlier, *map(line, history[first : len(history) - kept])]))
+    first = len(history) - kept
+    return first, shortened(left_out, room - least_size(history[first:]))
+
+
 def _old_results(history: Sequence[Message], first: int, room: int) -> dict[int, list[dict[str, Any]]]:
     """By the place of their message: the latest results whole, and the rest in a line each."""
     old = [
@@ -134,7 +159,7 @@ def _old_results(history: Sequence[Message], first: int, room: int) -> dict[int,
     whole: list[dict[str, Any]] = []
     for _, step in reversed(old):
         entry = _entry(step, as_json(step.args), result_text(step)) | {"is_cut": False}
-        if (more := _size([entry]) - STUB_CHARS) > max(room, 0):
+        if (more := _size([entry]) - _line_size(step)) > max(room, 0) or is_stub(step):
             break
         room -= more
         whole.append(entry)
@@ -146,10 +171,10 @@ def _old_results(history: Sequence[Message], first: int, room: int) -> dict[int,
         if number >= shrunk:
             entry = whole[len(old) - 1 - number]
         elif number == shrunk - 1 and at == old[-1][0]:  # of the last turn, so it gets the room that is left
-            entry = results([step], max(room, 0) + STUB_CHARS)[0]
+            entry = results([step], max(room, 0) + _line_size(step))[0]
         else:
             short = stub(step)
-            entry = _entry(step, cut(as_json(step.args), 100), short or result_text(step)) | {
+            entry = _entry(step, cut(as_json(step.args), OLD_ARGS_CHARS), short or result_text(step)) | {
                 "is_cut": bool(short)
             }
         entries.setdefault(at, []).append(
@@ -179,7 +204,7 @@ def _message(message: Message, entries: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 async def waiting(turn: Turn) -> list[dict[str, str]]:
-    room = (await turn.limits()).room // 8
+    room = (await turn.limits()).room // 8 // max(len(turn.open_steps), 1)
     return [{"tool_id": step.tool_id, "args": cut(as_json(step.args), room)} for step in turn.open_steps]
 
 
@@ -188,18 +213,22 @@ async def previous(turn: Turn) -> list[dict[str, Any]]:
     return results(turn.previous_results, (await turn.limits()).room // 4)
 
 
-async def for_planning(turn: Turn, context: ContextBundle) -> tuple[dict[str, Any], list[str]]:
-    """A planner's values, and the look-ups that it is offered."""
-    limits, seen = await turn.limits(), await shown(turn, context)
+async def for_planning(
+    turn: Turn, context: ContextBundle, tools: Sequence[Tool]
+) -> tuple[dict[str, Any], list[str]]:
+    """The values for a planner that is offered these tools, and the look-ups that it is offered too."""
+    limits, waits = await turn.limits(), [] if turn.plans else await waiting(turn)
+    reserved = limits.room - (await turn.limits(tools)).room + sum(len(step["args"]) for step in waits)
+    seen = await shown(turn, context, reserved=reserved)
     values = {
-        "user_message": context.user_message or turn.message,
+        "user_message": await user_message(turn, context),
         "history": seen.history,
         "earlier": seen.earlier,
         "results": seen.results,
         "first_step": f"s{len(turn.trace.steps) + 1}",
         "dates": date_table(turn.message, turn.now.date(), _asked(turn)[-5:]),
         "previous": await previous(turn),
-        "waiting": [] if turn.plans else await waiting(turn),
+        "waiting": waits,
         "can_replan": turn.can_replan,
         "steps_left": limits.steps_left,
         "rounds_left": limits.rounds_left,

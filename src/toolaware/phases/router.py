@@ -20,7 +20,7 @@ class LLMRouter:
             "history": seen.history,
             "earlier": seen.earlier,
             "tool_names": sorted(await turn.tools()) if all_tools else [],
-            "user_message": context.user_message or turn.message,
+            "user_message": await prompt_values.user_message(turn, context),
             "conversation_summary": context.conversation_summary,
             "tools": [dict(tool) for tool in context.tool_registry_preview],
             "waiting": await prompt_values.waiting(turn),

@@ -20,9 +20,12 @@ class LLMToolSelector:
         needs = decision.needs[:MAX_NEEDS]
         queries = [*needs, decision.high_level_goal, *prompt_values.own_words(turn)]
         count = None if self.max_tools is None else max(self.max_tools, 2 * len(needs))
-        values, lookups = await prompt_values.for_planning(turn, context)
-        values |= {"conversation_summary": context.conversation_summary, "goal": decision.high_level_goal}
         tools = await turn.choose_tools(queries, count)
+        values, lookups = await prompt_values.for_planning(turn, context, tools)
+        goal = (
+            values["user_message"] if decision.high_level_goal == turn.message else decision.high_level_goal
+        )
+        values |= {"conversation_summary": context.conversation_summary, "goal": goal}
         return await turn.ask("tool_candidates", values, ToolPlan, tools=tools, lookups=lookups, llm=self.llm)
 
     async def wants_recovery(self, turn: Turn, context: ContextBundle) -> bool:

@@ -16,7 +16,6 @@ from toolaware.turn.journal import SUMMARY_LEAD, Inputs, Journal, Recalled
 from toolaware.turn.plan import waiting_step, with_values
 from toolaware.turn.privacy import Privacy
 
-MAX_LOADED_MESSAGES = 2_000  # since the summary, which keeps them far fewer
 PAGE = 200
 
 
@@ -26,9 +25,7 @@ async def load(storage: Storage, inputs: Inputs, model: str | None) -> tuple[Inp
     async with storage.use() as store:
         conversation = await store.get_conversation(new.id) or await store.add_conversation(new)
         is_own = conversation.user_id == inputs.user.id
-        stored = (
-            await store.read_messages(new.id, conversation.summary_seq, MAX_LOADED_MESSAGES) if is_own else []
-        )
+        stored = await storage.past.read(store, conversation) if is_own else []
         if is_own and model not in (None, conversation.model):
             await store.update_conversation(new.id, {"model": model})
     if not is_own:
@@ -73,6 +70,18 @@ def _waiting(stored: Sequence[StoredMessage]) -> list[PlanStep]:
         for step, result in zip(last.open_steps, planned, strict=False)
     ]
     return [with_values(step, last.tool_results, _latest_results(stored[:-1])) for step in kept]
+
+
+async def stored_results(storage: Storage, inputs: Inputs, place: int) -> list[ToolResult]:
+    """The results of the message at this place in the history as they were stored, if they were and can be read."""
+    seqs = inputs.recalled.seqs
+    if inputs.conversation_id and seqs and seqs[place] > seqs[0]:
+        with suppress(StoreUnavailable):
+            async with storage.use() as store:
+                stored = await store.read_messages(inputs.conversation_id, seqs[place] - 1)
+            if stored and stored[0].content == inputs.history[place].content:
+                return stored[0].tool_results
+    return []
 
 
 async def save_summary(storage: Storage, inputs: Inputs, summary: str, messages: int) -> None:
@@ -209,6 +218,7 @@ class Conversations:
             async with self._storage.use(bounded=False) as store:
                 await store.prune_audit(TurnFilter(user_id=user_id, conversation_id=conversation_id))
         self._recent.clear()
+        self._storage.past.forget()
         if conversation_id is None:
             self._replies.forget(user_id)
         return len(doomed)

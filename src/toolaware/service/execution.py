@@ -9,7 +9,7 @@ from typing import Any
 
 from toolaware._support.event_loop import uninterrupted
 from toolaware._support.logs import log
-from toolaware.dto import TurnResult, TurnSummary
+from toolaware.dto import ToolResult, TurnResult, TurnSummary
 from toolaware.errors import StoreUnavailable
 from toolaware.inputs import Refusal
 from toolaware.service import conversations, results
@@ -216,6 +216,10 @@ class Execution:
     async def keep_summary(self, summary: str, messages: int) -> None:
         stripped = self._privacy.vault.strip_secrets(summary)
         await conversations.save_summary(self._storage, self.journal.inputs, stripped, messages)
+
+    async def whole_result(self, place: int, result: ToolResult) -> ToolResult | None:
+        stored = await conversations.stored_results(self._storage, self.journal.inputs, place)
+        return next((whole for whole in stored if whole.step_id == result.step_id), None)
 
     async def keep_exchange(self, result: TurnResult) -> bool:
         inputs = self.journal.inputs

@@ -12,6 +12,8 @@ from toolaware.audit import AuditLog, describe
 from toolaware.config import Config
 from toolaware.dto.base import SecretFilter
 from toolaware.errors import NEVER_HIDDEN, ConfigError, StoreUnavailable
+from toolaware.models import CHARS_PER_TOKEN
+from toolaware.service.past import Past
 from toolaware.store import Store, TurnRecord
 from toolaware.turn.journal import JOURNAL_VERSION, Journal
 from toolaware.turn.privacy import Privacy
@@ -24,6 +26,7 @@ class Storage:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.audit_log = AuditLog(config.store, config.redact)
+        self.past = Past(config.settings.context_tokens * CHARS_PER_TOKEN)
         self._next_sweep = 0.0
 
     @cached_property

@@ -138,6 +138,7 @@ class RecordedLLM(FakeLLM):
         super().__init__(model=next((call.model for call in calls), "recorded"))
         self.left = list(calls)
         self.last: Call | None = None
+        self.context_window: int | None = None
 
     def has_script(self, phase: str) -> bool:
         return any(call.phase == phase for call in self.left)

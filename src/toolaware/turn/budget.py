@@ -1,6 +1,6 @@
 """The one budget of a prompt, and how a result that does not fit it is shown."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,9 +13,10 @@ from toolaware.settings import Settings
 DEFAULT_WINDOW = 128_000
 ANSWER_TOKENS = 4_096
 DENSE_CHARS_PER_TOKEN = 3  # as in JSON; a window is a hard limit, so it is judged with care
-TEMPLATE_CHARS = 2_000
+TEMPLATE_CHARS = 3_000  # a template's own words, and the library's own tools
 SMALL_MODEL_TOOLS = 8
 STUB_CHARS = 200  # what is left of an old result
+_STUB_NOTE = " [cut: in all, "
 
 
 @dataclass(frozen=True)
@@ -27,15 +28,35 @@ class Limits:
     steps_left: int
     rounds_left: int
     small_model: bool
+    message_chars: int  # the most of the user's message that a prompt can hold
 
 
-def prompt_chars(settings: Settings, models: Iterable[LLM]) -> int:
-    """How long a prompt may be for all of these models."""
-    window = min(
-        (getattr(llm, "context_window", None) or DEFAULT_WINDOW for llm in models), default=DEFAULT_WINDOW
-    )
+def smallest_window(models: Iterable[LLM]) -> int:
+    windows = (getattr(llm, "context_window", None) or DEFAULT_WINDOW for llm in models)
+    return min(windows, default=DEFAULT_WINDOW)
+
+
+def prompt_chars(settings: Settings, window: int) -> int:
+    """How long a prompt may be."""
     usable = (window - min(ANSWER_TOKENS, window // 4)) * DENSE_CHARS_PER_TOKEN
     return min(usable, settings.context_tokens * CHARS_PER_TOKEN)
+
+
+def _ends(text: str, limit: int) -> tuple[str, str]:
+    """The start and the end of `text`, each parted from it between words: a piece of an address escapes masking."""
+    start = cut(text, limit * 2 // 3).rpartition(" [cut: ")[0]
+    end = text[len(text) - limit // 3 :]
+    return start, end[min((at for sign in ' ,"' if (at := end.find(sign, 0, 200)) >= 0), default=0) :]
+
+
+def shortened(text: str, limit: int, about: Callable[[int], str] = lambda gap: "") -> str:
+    """`text`, or its start and end with the cut stated. `about` says more, given where the gap begins."""
+    if len(text) <= max(limit, STUB_CHARS):
+        return text
+    start, end = _ends(text, max(limit - STUB_CHARS, 0))
+    return (
+        f"{start} [cut: {len(start) + len(end):,} of {len(text):,} characters shown] {about(len(start))}{end}"
+    )
 
 
 def result_text(step: ToolResult) -> str:
@@ -44,28 +65,28 @@ def result_text(step: ToolResult) -> str:
 
 def excerpt(step: ToolResult, text: str, limit: int) -> str:
     """`text`, which is this step's, or its start and end with what the whole is."""
-    if len(text) <= limit:
-        return text
-    start = cut(text, max(limit - STUB_CHARS, 0) * 2 // 3).rpartition(" [cut: ")[0]
-    end = text[len(text) - max(limit - STUB_CHARS, 0) // 3 :]
-    # It begins between words, to leave no piece of an address that masking would then miss.
-    end = end[min((at for sign in ' ,"' if (at := end.find(sign, 0, 200)) >= 0), default=0) :]
-    shown = f"{len(start) + len(end):,} of {len(text):,} characters shown"
-    return (
-        f"{start} [cut: {shown}] [The gap is from offset {len(start)}. In all: {_outline(step.result)}] {end}"
+    return shortened(
+        text, limit, lambda gap: f"[The gap is from offset {gap}. In all: {_outline(step.result)[:110]}] "
     )
+
+
+def is_stub(step: ToolResult) -> bool:
+    """Whether the result has already been replaced by its line."""
+    return isinstance(text := step.result, str) and len(text) <= STUB_CHARS and _STUB_NOTE in text
 
 
 def stub(step: ToolResult) -> str | None:
     """An old result in a line, or `None` if it is no longer than that. It costs the same however large the result."""
     if not step.success:
         return None if len(text := result_text(step)) <= STUB_CHARS else cut(text, STUB_CHARS)
+    if is_stub(step):
+        return str(step.result)
     start, size = normalise(step.result, STUB_CHARS)
-    return (
-        None
-        if size < STUB_CHARS
-        else f"{as_json(start)[: STUB_CHARS // 2]} [cut: in all, {_outline(step.result)}]"
-    )
+    if size < STUB_CHARS:
+        return None
+    # It ends between words, to leave no piece of an address that masking would then miss.
+    start = cut(as_json(start), STUB_CHARS // 2).rsplit(" [cut: ", 1)[0]
+    return f"{start}{_STUB_NOTE}{_outline(step.result)}"[: STUB_CHARS - 1] + "]"
 
 
 def _outline(value: Any, depth: int = 2) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from toolaware.dto import ContextBundle, Document, ErrorCode, PlanStep, RouterDecision, TurnResult
+from toolaware.dto import ContextBundle, Document, ErrorCode, PlanStep, RouterDecision, ToolResult, TurnResult
 from toolaware.guards.screens import Screen
 from toolaware.llm.port import LLM, LLMRequest
 from toolaware.tools.schema import Problem
@@ -158,6 +158,9 @@ class Keeper(Protocol):
 
     async def keep_summary(self, summary: str, messages: int) -> None:
         """In a stored conversation, let `summary` stand for the first so many messages of the history."""
+
+    async def whole_result(self, place: int, result: ToolResult) -> ToolResult | None:
+        """A result of the message at this place in the history as it was kept, if it was and can be read."""
 
     async def keep_exchange(self, result: TurnResult) -> bool:
         """Add the exchange to its conversation, if it has one, and say whether nothing was lost."""

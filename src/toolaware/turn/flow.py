@@ -6,6 +6,7 @@ Running, resuming, recovering and replaying all start at the top: what the journ
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import suppress
 from itertools import count
 from typing import Any, NamedTuple, TypeVar
 
@@ -21,8 +22,9 @@ from toolaware.dto import (
     TurnError,
     TurnResult,
 )
-from toolaware.errors import NEVER_HIDDEN, ModelError, NoScript, ScriptError, code_of, innermost
+from toolaware.errors import NEVER_HIDDEN, ConfigError, ModelError, NoScript, ScriptError, code_of, innermost
 from toolaware.inputs import Refusal
+from toolaware.models import PHASES
 from toolaware.turn import admission, lookups
 from toolaware.turn.fallbacks import plain_context, summary_by_code, with_seen_links
 from toolaware.turn.phases import Phases, recovers
@@ -55,6 +57,19 @@ class Flow:
         self._keeper, self._steps, self._reply = parts.keeper, parts.steps, parts.reply
         self._timer = parts.effects.timer
         parts.cross_check.llm = getattr(phases.selector, "llm", None) if recovers(phases.selector) else None
+
+    def _fit_pinned_models(self) -> None:
+        """A prompt must also fit a model that was passed to a phase itself."""
+        parts, phases = self._parts, self._phases.swapped
+        models = {}
+        for name in PHASES:
+            llm = getattr(phases.get(name), "llm", None)
+            if isinstance(llm, str) or hasattr(llm, "generate"):
+                with suppress(ConfigError):  # the phase says so itself, if it ever asks
+                    models[name] = parts.effects.model(name, llm)
+        if models:
+            first = [models.pop("selector")] if "selector" in models else []
+            parts.toolbox.fit([*first, *parts.effects.planners(), *models.values()])
 
     async def _diagram(self) -> Ending:
         context = await self._assemble()
@@ -94,6 +109,7 @@ class Flow:
         try:
             await self.load_deps()
             await self.admit()
+            self._fit_pinned_models()
             await self._parts.toolbox.open()
             return await self._diagram()
         except Refusal as refusal:
@@ -191,6 +207,7 @@ class Flow:
         return is_asked or journal.is_recovering
 
     async def _look_up(self, plan: ToolPlan) -> None:
+        await lookups.fetch_earlier(plan.lookups, self._journal, self._keeper, self._recorder)
         found = await lookups.look_up(
             plan.lookups, self._journal, self._parts.toolbox, self._parts.config.gate
         )

@@ -272,6 +272,13 @@ class Journal(Entry):
         """The next round is one that no plan asked for."""
         self.recovery_rounds = sorted({*self.recovery_rounds, len(self.plans)})
 
+    def restore_result(self, place: int, whole: ToolResult) -> None:
+        """Put a whole result in the place of the line that this message of the history had for it."""
+        history = list(self.inputs.history)
+        results = [whole if old.step_id == whole.step_id else old for old in history[place].results]
+        history[place] = history[place].model_copy(update={"results": results})
+        self.inputs = self.inputs.model_copy(update={"history": history})
+
     def found(self, findings: list[Finding]) -> None:
         self.findings, self.looked_up = [*self.findings, *findings], len(self.plans)
 

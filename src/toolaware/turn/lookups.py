@@ -10,7 +10,9 @@ from toolaware.guards import PermissionGate
 from toolaware.llm.port import FIND_TOOLS, READ_RESULT, ToolSpec
 from toolaware.turn import provenance
 from toolaware.turn.budget import result_text
+from toolaware.turn.effects import Keeper
 from toolaware.turn.journal import Finding, Journal
+from toolaware.turn.recorder import Recorder
 from toolaware.turn.toolbox import Toolbox
 
 MAX_LOOKUPS = 10  # in one round
@@ -52,6 +54,19 @@ SPECS = {
 def earlier_name(place: int, step: ToolResult) -> str:
     """What `read_result` calls a result of the message at this place in the history."""
     return f"t{place}.{step.step_id}"
+
+
+async def fetch_earlier(
+    lookups: Sequence[Lookup], journal: Journal, keeper: Keeper, recorder: Recorder
+) -> None:
+    """Get back the earlier results that are to be read: a stored conversation and an audit have old ones in a line."""
+    names = {lookup.step for lookup in lookups[:MAX_LOOKUPS]}
+    for at, message in enumerate(journal.inputs.history):
+        for result in message.results:
+            if result.success and earlier_name(at, result) in names:
+                whole = await keeper.whole_result(at, result) or result
+                journal.restore_result(at, whole)
+                recorder.result_read(at, whole)
 
 
 async def look_up(

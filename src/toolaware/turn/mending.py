@@ -10,17 +10,25 @@ def unmended(journal: Journal) -> list[Step]:
     for number in range(len(journal.plans)):
         done = [step for step in journal.steps if step.round == number and step.state == "done"]
         mendable = [step for step in failed if step.mendable or step.error_code == "dependency_failed"]
-        pairs = [(old, new) for old in mendable for new in done if _may_replace(old, new)]
+        # To repeat a call that had worked mends nothing.
+        worked = [_call(step) for step in journal.steps if step.round < number and step.succeeded]
+        fresh = [step for step in done if _call(step) not in worked]
+        pairs = [(old, new) for old in mendable for new in fresh if _may_replace(old, new)]
         replaced: dict[str, str] = {}
         for old, new in sorted(pairs, key=lambda pair: -_agreement(*pair)):
             if old.id not in replaced and new.id not in replaced.values():
                 replaced[old.id] = new.id
         if number in journal.recovery_rounds and not replaced and all(step.succeeded for step in done):
-            # The planner was asked about the failure, and got round it by other tools.
+            # The planner was asked about the failure, and got round it by reading something else.
             reads = (step for step in mendable if step.mendable and not step.is_write)
-            replaced = {old.id: new.id for old, new in zip(reads, done, strict=False)}
+            others = (step for step in fresh if not step.is_write)
+            replaced = {old.id: new.id for old, new in zip(reads, others, strict=False)}
         failed = [step for step in failed if step.id not in replaced] + [s for s in done if not s.succeeded]
     return failed if journal.plans else [step for step in journal.steps if step.error_code]
+
+
+def _call(step: Step) -> tuple[str, object]:
+    return step.plan.tool_id, step.outcome().args
 
 
 def _may_replace(old: Step, new: Step) -> bool:

@@ -13,7 +13,7 @@ from toolaware._support.json_values import as_json, cut, normalise
 from toolaware._support.logs import enabled, log
 from toolaware.audit import SpanKind, describe
 from toolaware.config import Config
-from toolaware.dto import AuditEvent, Document, Event, Message, TurnResult
+from toolaware.dto import AuditEvent, Document, Event, Message, ToolResult, TurnResult
 from toolaware.dto.result import EventType
 from toolaware.errors import ModelError
 from toolaware.turn.budget import stub
@@ -135,6 +135,12 @@ class Recorder:
             detail=detail,
         )
         self.emit("tool_finished", **step.ids, step=step.outcome(secrets=True))
+
+    def result_read(self, place: int, result: ToolResult) -> None:
+        """A planner looks into this result of an earlier message."""
+        size = len(text := as_json(result.result))
+        value = cut(text, MAX_AUDITED_CHARS) if size > MAX_AUDITED_CHARS else result.result
+        self.record("result_read", size=size, place=place, step_id=result.step_id, result=value)
 
     def turn_ended(self, result: TurnResult) -> None:
         self.record(

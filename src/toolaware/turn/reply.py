@@ -1,11 +1,13 @@
 """All text that reaches the user, from any phase or from code, and the `TurnResult` that carries it."""
 
+import hashlib
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from urllib.parse import quote
 
 from toolaware._support.json_values import cut, normalise
+from toolaware._support.lru import LRU
 from toolaware.dto import (
     Citation,
     ExecutionTrace,
@@ -31,6 +33,7 @@ from toolaware.turn.privacy import Privacy
 from toolaware.turn.recorder import Recorder
 
 MAX_VERBATIM_CHARS = 100_000
+_LINKED: LRU[str] = LRU(10_000)
 
 
 class Reply:
@@ -257,4 +260,7 @@ def _vouched_for(message: Message) -> str:
     """The text whose addresses count as seen. No guard judged those in a summary, or in a reply's code."""
     if not message.untrusted or message.role in ("user", "tool"):
         return message.content
-    return linked_in(message.content) if message.role == "assistant" else ""
+    if message.role != "assistant":
+        return ""
+    key = hashlib.sha256(message.content.encode()).digest()  # every turn asks again about the same replies
+    return _LINKED.put(key, linked_in(message.content)) if (known := _LINKED.get(key)) is None else known

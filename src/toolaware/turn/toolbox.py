@@ -10,7 +10,7 @@ from toolaware._support.json_values import as_json, cut
 from toolaware.config import Config
 from toolaware.errors import ConfigError
 from toolaware.guards.permission_gate import Access, Permission
-from toolaware.llm.port import ToolSpec
+from toolaware.llm.port import LLM, ToolSpec
 from toolaware.models import is_small
 from toolaware.tools.shape import shape
 from toolaware.tools.tool import Tool
@@ -23,6 +23,8 @@ from toolaware.turn.recorder import Recorder
 from toolaware.turn.reply import Reply
 
 MAX_DESCRIPTION_CHARS = 1_500
+SPEC_CHARS = 50  # what a request's format puts around a tool
+LEAST_FREE_CHARS = 6_000  # what a long message leaves for the tools and the results
 SLICE = 16  # the tools that a search offers where not all fit
 
 NO_GATE = "Tools were registered but nothing may call them. Pass permissions=PermissionGate(allow=[...])."
@@ -51,12 +53,21 @@ class Toolbox:
         self._tools: Mapping[str, Tool] | None = None
         self._audited: set[str] = set()
         self._access = Access()
-        self._budget = budget.prompt_chars(config.settings, models := effects.planners())
+        self.fit(effects.planners())
+
+    def fit(self, models: Sequence[LLM]) -> None:
+        """Divide the budget of these models, the planner's first, between the message, the tools and the rest."""
+        settings, inputs = self._config.settings, self._journal.inputs
+        self._window = budget.smallest_window(models)
+        whole = budget.prompt_chars(settings, self._window)
         self.for_small_model = is_small(next(iter(models), None))
-        is_default = "max_tools" not in config.settings.model_fields_set
-        self._most = (
-            budget.SMALL_MODEL_TOOLS if self.for_small_model and is_default else config.settings.max_tools
-        )
+        is_default = "max_tools" not in settings.model_fields_set
+        self._most = budget.SMALL_MODEL_TOOLS if self.for_small_model and is_default else settings.max_tools
+        agent = len(inputs.agent.instructions) + len(str(inputs.agent.prefs)) if inputs.agent else 0
+        left = max(whole - budget.TEMPLATE_CHARS - agent, whole // 3)
+        self.message_chars = left - max(whole // 6, min(LEAST_FREE_CHARS, left // 2))
+        self._free = left - min(len(inputs.message), self.message_chars)
+        self._for_tools = min(whole // 2, self._free * 2 // 3)
 
     async def open(self) -> Mapping[str, Tool]:
         """The callable tools by name. Grants and sources are asked once, at the first call."""
@@ -87,6 +98,8 @@ class Toolbox:
         visible: Mapping[str, Tool] = known[1]
         # Grants that were read through `deps` cannot be asked for again in a replay.
         given: dict[str, Any] = {"grants": list(grants)} if self._effects.has_deps else {}
+        if self._window != budget.DEFAULT_WINDOW:
+            given["window"] = self._window
         if 0 < len(visible) <= self._most:  # the Router is shown these
             given["names"] = list(visible)
         self._recorder.record("tools_callable", count=len(visible), registered=len(everything), **given)
@@ -122,17 +135,14 @@ class Toolbox:
         if len(tools := await self.open()) > self._most:
             return None
         size = sum(self._describe(tool).size for tool in tools.values())
-        return size if size <= self._budget // 2 else None
+        return size if size <= self._for_tools else None
 
-    async def room(self) -> int:
-        """The characters of a prompt that are left for the conversation and the results."""
-        inputs, tools = self._journal.inputs, await self.size_of_all()
-        fixed = (
-            budget.TEMPLATE_CHARS
-            + len(inputs.message)
-            + len(inputs.agent.instructions if inputs.agent else "")
-        )
-        return max(self._budget - fixed - (self._budget // 4 if tools is None else tools), self._budget // 4)
+    async def room(self, offered: Sequence[Tool] = ()) -> int:
+        """The characters of a prompt that are left for the conversation and the results, beside these tools."""
+        if (usual := await self.size_of_all()) is None:
+            usual = self._for_tools // 2
+        size = min(sum(self._describe(tool).size for tool in offered), self._for_tools)
+        return self._free - max(usual, size)
 
     async def best(self, queries: Sequence[str], k: int) -> list[Tool]:
         """`k` tools: those that wait, each query's best, each one's second, and so on; then any, to fill it."""
@@ -167,7 +177,7 @@ class Toolbox:
         )
         by_turns = (name for pair in zip_longest(best, used) for name in pair if name)
         chosen: list[Tool] = []
-        room = self._budget // (4 if k is None else 2)
+        room = self._for_tools // (2 if k is None else 1)
         for name in dict.fromkeys([*found, *by_turns]):
             size = self._describe(tools[name]).size if name in tools else None
             if (
@@ -190,7 +200,7 @@ class Toolbox:
         """How a model is shown these tools: only the callable ones, and no more than fit the byte limit."""
         callable_tools = await self.open()
         offered: list[_Described] = []
-        room = self._budget // 2
+        room = self._for_tools
         for tool in tools:
             if tool.name in callable_tools and (described := self._describe(tool)).size <= room:
                 offered.append(described)
@@ -217,7 +227,7 @@ class Toolbox:
                 ToolSpec(tool.name, description, tool.parameters, tool.read_only),
                 {"name": tool.name, "description": description, "parameters": parameters} | _for_people(tool),
                 self._traits(tool),
-                len(description) + len(parameters),
+                len(tool.name) + len(description) + len(parameters) + SPEC_CHARS,
             )
             self._caches.tool_specs.put(tool, described)
         return described

@@ -168,14 +168,17 @@ class Turn:
         """Whether another round may follow the plan that is made next."""
         return len(self._journal.plans) + 1 < self._parts.config.settings.max_rounds
 
-    async def limits(self) -> Limits:
-        """What is left of the prompt's budget, the steps and the rounds."""
+    async def limits(self, offered: Sequence[Tool] = ()) -> Limits:
+        """What is left of the steps, the rounds, and the budget of a prompt that offers these tools."""
         config, journal, toolbox = self._parts.config, self._journal, self._parts.toolbox
         if self._room is None:
             self._room = await toolbox.room(), await toolbox.size_of_all() is not None
         steps_left = max(config.step_limiter.max_steps - len(journal.steps), 0)
+        rounds_left = config.settings.max_rounds - len(journal.plans)
+        room, all_tools = self._room
+        room = await toolbox.room(offered) if offered and not all_tools else room
         return Limits(
-            *self._room, steps_left, config.settings.max_rounds - len(journal.plans), toolbox.for_small_model
+            room, all_tools, steps_left, rounds_left, toolbox.for_small_model, toolbox.message_chars
         )
 
     def can_ask(self, phase: str, llm: str | LLM | None = None) -> bool:

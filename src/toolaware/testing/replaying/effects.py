@@ -7,7 +7,7 @@ from typing import Any
 
 from toolaware._support.json_values import as_json, cut
 from toolaware.config import Config
-from toolaware.dto import ContextBundle, Document, PlanStep, RouterDecision, TurnResult
+from toolaware.dto import ContextBundle, Document, PlanStep, RouterDecision, ToolResult, TurnResult
 from toolaware.errors import ModelError
 from toolaware.guards.screens import Screen
 from toolaware.llm.port import LLM, LLMRequest
@@ -52,12 +52,17 @@ class KeepsNothing:
     """A replay's `Keeper`. A conversation is saved nowhere, or fails to be as it did."""
 
     def __init__(self, script: Script) -> None:
+        self._reads = script.all("result_read")
         self._saves = all(fault["code"] != "conversation_not_saved" for fault in script.all("fault"))
 
     async def checkpoint(self) -> None: ...
     async def claim(self, step: Step) -> None: ...
     async def keep_summary(self, summary: str, messages: int) -> None: ...
     async def audit_late(self) -> None: ...
+
+    async def whole_result(self, place: int, result: ToolResult) -> ToolResult | None:
+        reads = (read for read in self._reads if (read["place"], read["step_id"]) == (place, result.step_id))
+        return next((result.model_copy(update={"result": read["result"]}) for read in reads), None)
 
     async def can_pause(self) -> bool:
         return True
@@ -77,6 +82,9 @@ class RecordedEffects:
         self._host = LiveEffects(config, Caches(), journal, recorder, privacy, KeepsNothing(self._script))
         # A recorded model's timeouts are in the recording, and a busy machine must not add any.
         self.timer = Timer(3600.0) if replaying.recorded_llm else self._host.timer
+        if replaying.recorded_llm:  # it is shown what the model that it stands for was
+            windows = (event.get("window") for event in self._script.all("tools_callable"))
+            replaying.recorded_llm.context_window = next(windows, None)
         failed = any(fault["code"] == "documents_failed" for fault in self._script.all("fault"))
         self.fetches_documents = bool(self._script.documents[1:]) or failed
 
