@@ -18,6 +18,9 @@ from toolaware.tools import MCPServer
 files = importlib.resources.files("toolaware")
 assert "site-packages" in str(files) and (files / "py.typed").is_file()
 assert (files / "templates" / "final_composer.j2").is_file()
+assert any(file.name.endswith(".j2") for file in (files / "templates" / "small").iterdir())
+for language in "de en es fr ja pt zh".split():
+    assert (files / "notices" / "locales" / f"{language}.po").is_file()
 
 @toolaware.tool
 def add(a: int, b: int):
@@ -32,6 +35,7 @@ llm = FakeLLM(
 gate = PermissionGate(allow=["*"])
 turn = toolaware.ToolAwarePipeline(llm=llm, tools=[add], permissions=gate).run_sync("Mail 1 + 2 to a@example.com")
 assert (turn.status, turn.trace.steps[0].result) == ("completed", 3)
+assert "leer" in toolaware.ToolAwarePipeline(llm=llm).run_sync(" ", user=toolaware.User("ada", locale="de")).reply
 
 for extra, keywords in {
     "sql": lambda: {"store": "sqlite:///turns.db"},
