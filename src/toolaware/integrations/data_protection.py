@@ -4,7 +4,7 @@ import asyncio
 import base64
 import inspect
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Annotated, Any
 
@@ -13,6 +13,8 @@ from pydantic import Field
 from toolaware import ConfigError, Settings, Tool, ToolContext, ToolError, tool
 from toolaware._support.sealing import Cipher
 from toolaware.guards import Block, Flag, Redactor
+from toolaware.tools.tool import Preview
+from toolaware.tools.wording import SourceOptions, Wording
 
 __all__ = ["DataProtectionTools"]
 
@@ -42,6 +44,8 @@ class DataProtectionTools:
         secret_key: str | None = None,
         settings: Settings | None = None,
         name: str = "data",
+        title: str | Mapping[str, str] | None = None,
+        preview: Preview | Mapping[str, Preview] | None = None,
     ) -> None:
         self._redactor = redactor or Redactor()
         self._screens = [screens] if callable(screens) else list(screens)
@@ -56,10 +60,14 @@ class DataProtectionTools:
             self._cipher = Cipher([each.get_secret_value() for each in (key, *settings.old_secret_keys)])
             methods += [self._protect, self._unprotect]
         exact = (self._redact, self._protect, self._unprotect)
-        self._tools = [
-            tool(f"{name}.{method.__name__[1:]}", read_only=True, verbatim=method in exact)(method)
-            for method in methods
-        ]
+        options: SourceOptions = {"title": title, "preview": preview}
+        wording = Wording(name, options)
+        wording.check(["redact", "classify", "check", "protect", "unprotect"])
+        self._tools: list[Tool] = []
+        for method in methods:
+            verb = method.__name__[1:]
+            own = wording.options({**options, "verbatim": method in exact}, verb)
+            self._tools.append(tool(f"{name}.{verb}", read_only=True, **own)(method))
 
     def __iter__(self) -> Iterator[Tool]:
         return iter(self._tools)

@@ -15,7 +15,8 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from toolaware.errors import ConfigError, ToolError
-from toolaware.tools.tool import Tool, ToolOptions, tool
+from toolaware.tools.tool import Tool, tool
+from toolaware.tools.wording import SourceOptions, Wording
 
 MAX_PATH_CHARS = 1_000
 MAX_ENTRIES = 1_000
@@ -99,7 +100,7 @@ class FileSystemTool:
         name: str = "files",
         max_bytes: int = 5_000_000,
         max_chars: int = 50_000,
-        **options: Unpack[ToolOptions],
+        **options: Unpack[SourceOptions],
     ) -> None:
         if min(max_bytes, max_chars) < 1:
             raise ConfigError("FileSystemTool: max_bytes and max_chars must be 1 or more.")
@@ -114,10 +115,16 @@ class FileSystemTool:
             "read": self._read,
             "search": self._search,
         }
-        self._tools = [tool(f"{name}.{verb}", None, True, **options)(run) for verb, run in reads.items()]
+        wording = Wording(name, options)
+        self._tools = [
+            tool(f"{name}.{verb}", None, True, **wording.options(options, verb))(run)
+            for verb, run in reads.items()
+        ]
         if writable:
             options.pop("cache_for", None)  # it is meant for the reads
-            self._tools.append(tool(f"{name}.write", **options)(self._write))
+            self._tools.append(tool(f"{name}.write", **wording.options(options, "write"))(self._write))
+        # The same keywords may serve a writable source and a read-only one.
+        wording.check([*reads, "write"])
 
     def __iter__(self) -> Iterator[Tool]:
         return iter(self._tools)

@@ -19,7 +19,7 @@ Preview = Callable[[dict[str, Any], ToolContext], Any]
 MAX_LABEL_CHARS = 60
 
 
-class ToolOptions(TypedDict, total=False):
+class SharedOptions(TypedDict, total=False):
     """The keywords that every kind of tool and source takes. `Tool` describes them."""
 
     timeout: float | None
@@ -32,6 +32,11 @@ class ToolOptions(TypedDict, total=False):
     citations: Citations
     verbatim: bool
     idempotent: bool
+
+
+class ToolOptions(SharedOptions, total=False):
+    """The keywords of a single tool."""
+
     title: str | None
     preview: Preview | None
 

@@ -19,8 +19,10 @@ from toolaware.tools.http.request import PLACEHOLDER, Template, slash_names
 from toolaware.tools.http.schemas import Schemas, shortened
 from toolaware.tools.http.styles import Slot
 from toolaware.tools.schema import MAX_SCHEMA_BYTES
-from toolaware.tools.tool import Tool, ToolOptions
+from toolaware.tools.tool import Tool
+from toolaware.tools.wording import SourceOptions, Wording
 
+MAX_TITLE_CHARS = 120  # a longer summary is a description
 _SLASH_HINT = "Write it with plain slashes; it is encoded for you."
 
 
@@ -41,10 +43,12 @@ class OpenAPITools:
         operations: Sequence[str] = ("*",),
         allow_slashes: Collection[str] = (),
         max_bytes: int = MAX_RESPONSE_BYTES,
-        **options: Unpack[ToolOptions],
+        **options: Unpack[SourceOptions],
     ) -> None:
         origin_of(base_url)
-        Tool(f"{name}.*", handler=dict, **options)  # a bad option fails now, not as skipped operations
+        self._wording = Wording(name, options)
+        # A bad option fails now, not as skipped operations.
+        Tool(f"{name}.*", handler=dict, **self._wording.options(options, "*"))
         self._name, self._options, self._max_bytes = name, options, max_bytes
         self._bind, self._slashes = options.get("bind", {}), slash_names(allow_slashes)
         source = OpenAPIDocument(document)
@@ -70,6 +74,7 @@ class OpenAPITools:
             raise ConfigError(f"bind names {unused}, but no operation has such an argument.")
         if unused := sorted(self._slashes - in_paths):
             raise ConfigError(f"allow_slashes names {unused}, but no operation has that in its path.")
+        self._wording.check([*(tool.name for tool in self._tools), *self.skipped])
 
     def __iter__(self) -> Iterator[Tool]:
         return iter(self._tools)
@@ -104,13 +109,14 @@ class OpenAPITools:
             argument: self._bind[slot.key] for argument, slot in slots.items() if slot.key in self._bind
         }
         template = Template(method, url, slots, media, bool(body.get("required")))
-        texts = (member(node, key, str, "").strip() for key in ("summary", "description"))
+        texts = [member(node, key, str, "").strip() for key in ("summary", "description")]
+        title = texts[0].rstrip(".") if len(texts[0]) <= MAX_TITLE_CHARS else None
         return Endpoint(template, reader.headers, self._max_bytes).tool(
             f"{self._name}.{operation.id}",
             "\n".join(dict.fromkeys(filter(None, texts))) or f"{method} {operation.path}",
             schema,
             self._responses.standalone(reader.returns(node)),
-            {**self._options, "bind": filled},
+            {**self._wording.options(self._options, operation.id, title), "bind": filled},
         )
 
     def _arguments(self, operation: Operation, arguments: list[Argument]) -> tuple[dict[str, Slot], Json]:

@@ -22,6 +22,7 @@ from toolaware.tools.context import ToolContext
 from toolaware.tools.mcp import results
 from toolaware.tools.mcp.endpoint import Endpoint, Headers, checked_headers
 from toolaware.tools.tool import Tool, ToolOptions
+from toolaware.tools.wording import SourceOptions, Wording
 
 if TYPE_CHECKING:
     from mcp import types
@@ -76,7 +77,7 @@ class MCPServer:
         resources: bool = False,
         connect_timeout: float = 20.0,
         max_sessions: int = 64,
-        **options: Unpack[ToolOptions],
+        **options: Unpack[SourceOptions],
     ) -> None:
         try:
             self._endpoint = Endpoint.checked(name, command, url, env, cwd, connect_timeout, transport)
@@ -90,11 +91,13 @@ class MCPServer:
             self._exclude = _globs("exclude_tools", exclude_tools)
             if max_sessions < 1:
                 raise ValueError("max_sessions must be 1 or more")
-            if unknown := options.keys() - ToolOptions.__optional_keys__:
+            if unknown := options.keys() - SourceOptions.__optional_keys__:
                 raise ValueError(f"there is no option {min(unknown)!r}. Remove it")
         except ValueError as error:
             raise ConfigError(f"MCP server {name!r}: {error}.") from None
-        Tool(f"{name}.*", handler=self._call, **options)  # a bad option fails now, not as a skipped tool
+        self._wording = Wording(name, options)
+        # A bad option fails now, not as a skipped tool.
+        Tool(f"{name}.*", handler=self._call, **self._wording.options(options, "*"))
         self.name = name
         self.error: str | None = None
         self._resources = resources
@@ -213,6 +216,8 @@ class MCPServer:
             for name in self._options.get("bind", {}):
                 if not any(name in tool.bind for tool in self._tools):
                     self._warn("mcp_bind_unused", error=f"no tool has an argument {name!r}")
+            for key in self._wording.unused(tool.name for tool in self._tools):
+                self._warn("mcp_wording_unused", error=f"title or preview names {key!r}, which fits no tool")
 
     def _is_wanted(self, tool: str) -> bool:
         return _matches(tool, self._include) and not _matches(tool, self._exclude)
@@ -240,7 +245,8 @@ class MCPServer:
             "open_world": True,
             "output_schema": results.value_schema(definition.output_schema),
         }
-        options.update(self._options)
+        title = definition.title or (definition.annotations.title if definition.annotations else None)
+        options.update(self._wording.options(self._options, definition.name, title))
         arguments = definition.input_schema.get("properties")
         options["bind"] = {
             name: fill

@@ -9,6 +9,7 @@ from typing import Any, Unpack
 from toolaware.errors import ConfigError, ToolError
 from toolaware.tools.sql.database import Database
 from toolaware.tools.tool import Tool, ToolOptions
+from toolaware.tools.wording import SourceOptions, Wording
 
 DEFAULT_SECONDS = 10.0
 GRACE_SECONDS = 2.0
@@ -52,7 +53,7 @@ class SQLTool:
         free_select: bool = False,
         max_rows: int = 200,
         max_bytes: int = 200_000,
-        **options: Unpack[ToolOptions],
+        **options: Unpack[SourceOptions],
     ) -> None:
         seconds = options.get("timeout")
         seconds = DEFAULT_SECONDS if seconds is None else seconds
@@ -70,13 +71,18 @@ class SQLTool:
         self._database = Database(url, seconds, max_rows, max_bytes)
         self._dialect = self._database.dialect.name
         options["timeout"] = seconds + GRACE_SECONDS
-        self._tools = [self._named(f"{name}.{key}", query, options) for key, query in queries.items()]
+        wording = Wording(name, options)
+        self._tools = [
+            self._named(f"{name}.{key}", query, wording.options(options, key))
+            for key, query in queries.items()
+        ]
         if unknown := sorted(
             set(options.get("bind", {})) - {key for tool in self._tools for key in tool.bind}
         ):
             raise ConfigError(f"bind names {unknown}, but no query has such a :parameter.")
         if free_select:
-            self._tools.append(self._free(f"{name}.select", options))
+            self._tools.append(self._free(f"{name}.select", wording.options(options, "select")))
+        wording.check(tool.name for tool in self._tools)
 
     def __iter__(self) -> Iterator[Tool]:
         return iter(self._tools)
