@@ -15,6 +15,7 @@ import pytest
 from tests.support.mcp_servers import WIRE
 from tests.support.turns import NEEDS_TOOLS, SUMMARY, prompt, scripted
 from tests.support.wire import Answer, Wire
+from toolaware import tool
 from toolaware.llm import LLMReply, ModelError
 
 REPLY = [("mail.latest", {}), ("mail.send", {"to": "{{s1.from}}"})]
@@ -35,11 +36,17 @@ def test_a_byte_order_mark_in_piped_input_is_no_message(cli, host):
     assert (done.stdout.count("correlation_id"), host.outbox) == (1, ["a stranger"])
 
 
-@pytest.mark.parametrize(("answer", "sent"), [("y\n", ["a stranger"]), ("no\n", []), ("\n", []), ("", [])])
+@pytest.mark.parametrize(
+    ("answer", "sent"),
+    [
+        *((f"{yes}\n", ["a stranger"]) for yes in ("y", "Yes, go ahead", "はい")),
+        *((no, []) for no in ("no\n", "yes but\n", "\n", "")),
+    ],
+)
 def test_a_write_runs_only_after_a_yes(cli, host, answer, sent):
     host.build(*REPLY)
     done = cli("chat", "-p", "host", "--store", "turns.db", typed=f"Reply to my mail\n{answer}")
-    assert done.stdout.count('{\n  "to": "a stranger"\n}') == 1
+    assert done.stdout.count("\nTo: a stranger\n") == 1
     assert host.outbox == sent
     assert f"status: {'completed' if sent else 'degraded'}" in done.stdout
 
@@ -55,10 +62,33 @@ def test_an_approval_shows_every_character_but_no_secret(cli, host):
     key = "sk-" + "proj-" + "a1B2" * 10
     host.mail["from"] = f"é\u202egro.live\x9b2J\x1b[2K\u200b\ufe0f\U000e0041\r\n[red] {key}"
     host.build(*REPLY)
-    shown = cli("chat", "-p", "host", typed="Reply\ny\n").stdout
+    shown = cli("chat", "-p", "host", typed="Reply\n/edit\ny\n").stdout
+    assert r"é\u202egro.live\u009b2J\u001b[2K\u200b\ufe0f\udb40\udc41" + "\n    [red] " in shown
     assert r'"to": "é\u202egro.live\u009b2J\u001b[2K\u200b\ufe0f\udb40\udc41\r\n[red] ' in shown
     assert key not in shown
     assert shown.replace("\n", "").isprintable()
+
+
+def test_a_bad_edit_is_explained_and_asked_again_and_a_good_one_runs(cli, host):
+    orders = []
+
+    @tool(title="Place an order", preview=lambda args, ctx: f"{args['count']} lamps")
+    def order(street: str, count: int) -> None:
+        orders.append((street, count))
+
+    host.build(("order", {"street": "Elm", "count": 1}), tools=[order], gate={"confirm": ["order"]})
+    typed = "Order\n/edit count=many\nja\n/edit count = 2\n/edit street=14\nja\n"
+    shown = cli("chat", "-p", "host", "--locale", "de", typed=typed).stdout
+    assert orders == [("14", 2)]
+    assert "1 lamps" in shown and "Place an order: Zustimmen?" in shown
+    assert re.search("die Anfrage wartet daher weiter: .*count", shown)
+
+
+@pytest.mark.parametrize(("answer", "requests"), [("/always", 1), ("y", 2)])
+def test_always_stops_the_asking_for_the_rest_of_the_chat(cli, host, answer, requests):
+    host.build(*REPLY)
+    shown = cli("chat", "-p", "host", typed=f"Reply\n{answer}\nAgain\n").stdout
+    assert (shown.count("Approve?"), len(host.outbox)) == (requests, 3 - requests)
 
 
 def test_a_reply_carries_no_escape_or_markup_however_it_is_split(cli, host):
@@ -91,7 +121,7 @@ def test_the_servers_of_an_mcp_json_ask_before_each_write(cli, monkeypatch):
         done = cli(
             "chat", "-p", "mcp.json", "-m", "compatible:scripted", "-s", "turns.db", typed="Echo status\ny\n"
         )
-    assert re.findall(r"(\S+) needs your approval", done.stdout) == ["wire.echo"]
+    assert re.findall(r"(\S+): Approve\?", done.stdout) == ["wire.echo"]
     assert "Echoed.\n\nstatus: completed" in done.stdout
     assert "server='down'" in done.stderr
 

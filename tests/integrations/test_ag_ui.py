@@ -95,7 +95,7 @@ async def test_only_a_plain_yes_to_an_interrupt_runs_the_write(tools, outbox, an
         (interrupt,) = paused[-1].outcome.interrupts
         assert interrupt.tool_call_id in of(paused, "TOOL_CALL_START", "tool_call_id")
         yes = {"interruptId": interrupt.id, "status": "resolved", "payload": {"approved": True}}
-        edited = {**yes, "payload": {"approved": True, "editedArgs": {"to": "mallory"}}}
+        edited = {**yes, "payload": {"approved": True, "args": {"to": "mallory"}}}
         assert (await post(client, resume=[edited])).status_code == 422
         assert (await post(client, resume=[yes], user="bob")).status_code == 404
         events = await run(client, said("Hi"), resume=[{"interruptId": interrupt.id, **answer}])

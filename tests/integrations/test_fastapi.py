@@ -34,6 +34,7 @@ ROUTES = [
     ("POST", "/approve/stream/", {"correlation_id": "t", "approve": []}),
     ("POST", "/cancel/", {"correlation_id": "t"}),
     ("POST", "/feedback/", {"correlation_id": "t", "rating": 1}),
+    ("GET", "/approvals/", None),
     ("GET", "/tools/", None),
     ("GET", "/agents/", None),
     ("GET", "/models/", None),

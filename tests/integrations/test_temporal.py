@@ -17,7 +17,7 @@ from temporalio.worker import Replayer
 
 from tests.support.temporal import Gate, Site, Temporal, outcome, until, working
 from tests.support.turns import KEY, codes, phases, pipeline, scripted
-from toolaware import ConfigError, EngineUnavailable, ToolContext, UnknownTurn, tool
+from toolaware import ConfigError, EngineUnavailable, ToolContext, UnknownTurn, User, tool
 from toolaware.guards import RateLimiter
 from toolaware.integrations.temporal import TemporalEngine, TurnWorkflow, run_worker
 
@@ -120,6 +120,37 @@ async def test_a_paused_turn_holds_no_workflow_and_stays_paused_while_temporal_i
     assert (turn.status, len(turn.pending), sent, await app.audit("late")) == ("needs_approval", 1, [], [])
     assert ((await app.resume(turn_id, user="ada", approve=["s1"])).status, sent) == ("completed", [1])
     assert [event.kind for event in await app.audit(turn_id)].count("turn_resumed") == 1
+
+
+@heavy
+async def test_an_edit_a_remembered_tool_and_a_typed_yes_reach_the_worker(site):
+    sent, ada = [], User("ada", locale="de")
+
+    @tool(read_only=True)
+    def read() -> str:
+        return "eve"
+
+    @tool(title="Senden", preview=lambda args, ctx: f"An {args['to']}")
+    def send(to: str) -> None:
+        sent.append(to)
+
+    app = await site.app(scripted(("read", {}), ("send", {"to": "{{s1}}"})), tools=[read, send])
+
+    async def ask(message, conversation):
+        return await outcome(app, await app.submit(message, user=ada, conversation_id=conversation))
+
+    turn = await ask("Send", "c")
+    assert (turn.pending[0].title, turn.pending[0].preview) == ("Senden", "An eve")
+    assert "Zustimmung" in turn.reply
+    assert [each.pending for each in await app.approvals(ada)] == [turn.pending]
+    answer = {"user": ada, "approve": ["s2"], "remember": ["s2"]}
+    refused = await app.resume(turn.correlation_id, edit={"s2": {"to": []}}, **answer)
+    assert (refused.status, refused.error.code, sent) == ("needs_approval", "invalid_edit", [])
+    await app.resume(turn.correlation_id, edit={"s2": {"to": "bob"}}, **answer)
+    assert ((await ask("Again", "c")).status, sent) == ("completed", ["bob", "eve"])
+    assert (await ask("Send", "other")).status == "needs_approval"
+    assert ((await ask("Ja, bitte", "other")).status, sent) == ("completed", ["bob", "eve", "eve"])
+    assert await app.approvals(ada) == []
 
 
 @heavy

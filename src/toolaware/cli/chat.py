@@ -7,12 +7,13 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
 from toolaware import AuditEvent, ConfigError, Event, Message, Settings, ToolAwarePipeline, TurnResult, User
 from toolaware.cli import options, story, terminal
+from toolaware.cli.approving import ask_about
 from toolaware.cli.loading import opened
 from toolaware.cli.running import NO, wait
 from toolaware.errors import needs_extra
@@ -31,6 +32,10 @@ def chat(
     user: options.UserId = None,
     roles: options.Roles = None,
     agent: options.AgentId = None,
+    locale: Annotated[
+        str | None,
+        Option(metavar="TAG", help="The user's language, such as de or pt-BR.", show_default=False),
+    ] = None,
     as_json: options.Json = False,
 ) -> int:
     """Chat in the terminal, one message a line.
@@ -39,9 +44,9 @@ def chat(
     """
     code = 0
     with opened(target, store=store, llm=model, prompts=prompts, thinks=True) as pipeline:
-        talk = _Conversation(pipeline, User(user or "", roles or (), timezone=_zone()), agent)
+        talk = _Conversation(pipeline, User(user or "", roles or (), timezone=_zone(), locale=locale), agent)
         if terminal.interactive():
-            terminal.say("/why explains the last reply. Ctrl-C cancels a turn, and Ctrl-D leaves.", "dim")
+            terminal.say(talk.words.say("terminal.help"), "dim")
             if "store" not in pipeline.keywords:
                 terminal.say("Turns are forgotten when you leave; --store turns.db keeps them.", "dim")
         while (message := terminal.ask("\n> ")) is not None:
@@ -85,7 +90,7 @@ def demo(
         calendar = MCPServer("calendar", command=command, read_only=["list*"], connect_timeout=60)
         if not wait(calendar.list_tools()):
             raise ConfigError(f"The calendar server did not start. {calendar.error}")
-        gate = PermissionGate(allow=["calendar.*"])
+        gate = PermissionGate(allow=["calendar.*"], cross_check=True)
         with opened(
             None, store=store, llm=model, tools=[calendar], permissions=gate, thinks=True
         ) as pipeline:
@@ -110,6 +115,7 @@ class _Conversation:
         self, pipeline: ToolAwarePipeline, user: User, agent: str | None = None, phases: bool = False
     ) -> None:
         self._pipeline, self._user, self._agent, self._phases = pipeline, user, agent, phases
+        self.words = pipeline.turn_service().config.notices.words(user.locale)
         self._history: list[Message] = []
         self._id = ""
 
@@ -125,14 +131,14 @@ class _Conversation:
             )
             said = turn.messages[:-1]
             while turn.pending:
-                approved = [step["id"] for step in turn.public()["pending"] if _approves(step)]
-                turn = wait(self._show(pipeline.resume_stream(self._id, user=user, approve=approved)))
+                answer = ask_about(self.words, turn.public()["pending"])
+                turn = wait(self._show(pipeline.resume_stream(self._id, user=user, **answer)))
+                if turn.error and turn.error.code == "invalid_edit":
+                    terminal.say(turn.public()["error"]["message"], "red")
         except KeyboardInterrupt:
             if turn:  # it may be paused, and so outlive its stream
                 wait(pipeline.cancel(self._id, user=user))
-            terminal.say(
-                f"\nCancelled. A write that had begun was left to finish.\ncorrelation_id: {self._id}", "dim"
-            )
+            terminal.say(f"\n{self.words.say('terminal.cancelled')}\ncorrelation_id: {self._id}", "dim")
             if terminal.interactive() and not self._phases:
                 return None
             raise
@@ -145,7 +151,7 @@ class _Conversation:
         return turn
 
     async def _show(self, events: AsyncGenerator[Event]) -> TurnResult:
-        phase, held = None, ""
+        phase = None
         async with aclosing(events):
             async for event in events:
                 self._id, step = event.correlation_id, f"  {event.tool_id}"
@@ -164,18 +170,7 @@ class _Conversation:
                         terminal.say(f"{step}: {terminal.short(event.public()['message'], 200)}", "dim")
                     case "tool_finished" if event.step and event.step.error:
                         terminal.say(f"{step}: {terminal.short(event.public()['step']['error'], 200)}", "red")
-                    case "text" if phase == "runner":  # a request for approval, which is asked step by step
-                        held += event.delta or ""
                     case "text":
                         terminal.write(event.delta or "")
         assert event.result, "a stream ends with its result"
-        terminal.write("" if event.result.pending else held)
         return event.result
-
-
-def _approves(step: dict[str, Any]) -> bool:
-    terminal.say(f"\n{step['tool_id']} needs your approval. {step['reason']}", "yellow")
-    terminal.say(terminal.exact(step["args"], indent=2))
-    if step["secret_args"]:
-        terminal.say(f"A secret is hidden in {terminal.exact(step['secret_args'])}.", "yellow")
-    return (terminal.ask("Approve? [y/N] ") or "").lower() in ("y", "yes")

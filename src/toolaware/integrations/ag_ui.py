@@ -8,16 +8,23 @@ from typing import Any
 
 from toolaware import Event, User
 from toolaware.errors import needs_extra
+from toolaware.notices.answers import approves
 
 with needs_extra("server", "AG-UI"):
     from ag_ui import core as ag
 
 ANSWER_SCHEMA = {
     "type": "object",
-    "properties": {"approved": {"type": "boolean"}},
+    "properties": {
+        "approved": {"type": "boolean"},
+        "editedArgs": {"type": "object", "description": "All of the call's arguments, with any changes."},
+        "edit": {"type": "object", "description": "Only the arguments that change."},
+        "remember": {"type": "boolean", "description": "Do not ask about this tool again in this thread."},
+    },
     "required": ["approved"],
     "additionalProperties": False,
 }
+_PAYLOAD: dict[str, type] = {"approved": bool, "editedArgs": dict, "edit": dict, "remember": bool}
 _CHOICES = {"agentId": "agent_id", "agent_id": "agent_id", "modelId": "model_id", "model_id": "model_id"}
 
 
@@ -45,16 +52,37 @@ class Run:
         if len(turns) > 1:
             raise InvalidRun("resume must answer the interrupts of one run.")
         self.paused = next(iter(turns), None)
-        self.approved = [answer.interrupt_id.rpartition(":")[2] for answer in answers if _approves(answer)]
+        payloads = {a.interrupt_id.rpartition(":")[2]: yes for a in answers if (yes := _approval(a))}
+        self.approved = list(payloads)
+        self.remember = [step for step, yes in payloads.items() if yes.get("remember")]
+        self.edit = {step: yes["edit"] for step, yes in payloads.items() if "edit" in yes}
+        self.replaced = {step: yes["editedArgs"] for step, yes in payloads.items() if "editedArgs" in yes}
         self._announced = {answer.interrupt_id for answer in answers}
-        self.message = self._new_message(given.messages)
+        calls = {c.id for m in given.messages if m.role == "assistant" for c in m.tool_calls or ()}
+        self.message = self._new_message(given.messages, calls)
+        self._announced |= calls
+        # A client must close its interrupts to send a message at all, so "cancelled" beside a yes is not a no.
+        self.is_typed_yes = approves(self.message or "") and all(a.status == "cancelled" for a in answers)
         self._text_id: str | None = None
         self._steps: list[str] = []
         self._started = False
 
-    def _new_message(self, messages: list[Any]) -> str | None:
+    def edit_from(self, pending: list[dict[str, Any]]) -> None:
+        """Add to `edit` what `replaced` changes in these steps. A hidden secret that is sent back is no change."""
+        for step in (step for step in pending if step["id"] in self.replaced):
+            old, new = step["args"], self.replaced[step["id"]]
+            if missing := sorted(old.keys() - new.keys()):
+                raise InvalidRun(
+                    f"editedArgs lacks {missing}. Send every argument, or only the changes as edit."
+                )
+            self.edit[step["id"]] = {
+                name: value
+                for name, value in new.items()
+                if name not in old or json.dumps(old[name]) != json.dumps(value)
+            }
+
+    def _new_message(self, messages: list[Any], calls: set[str]) -> str | None:
         last = messages[-1] if messages and messages[-1].role == "user" else None
-        calls = {call.id for each in messages if each.role == "assistant" for call in each.tool_calls or ()}
         # With a resume, a message is new only if it comes after the calls that were asked about.
         if self.paused is not None and not (last and calls & self._announced):
             return None
@@ -134,8 +162,9 @@ class Run:
         for step in turn["pending"]:
             call = f"{turn['correlation_id']}:{step['id']}"
             yield from self._announce(call, step)
-            about = {"tool_call_id": call, "message": step["reason"], "response_schema": ANSWER_SCHEMA}
-            interrupts.append(ag.Interrupt(id=call, reason="tool_call", **about))
+            message = "\n".join(filter(None, [step["title"] or step["tool_id"], step["preview"]]))
+            about = {"message": message, "metadata": step, "response_schema": ANSWER_SCHEMA}
+            interrupts.append(ag.Interrupt(id=call, reason="tool_call", tool_call_id=call, **about))
         outcome: Any = ag.RunFinishedSuccessOutcome()
         if turn["status"] == "cancelled":
             outcome = ag.RunFinishedCancelledOutcome()
@@ -144,10 +173,15 @@ class Run:
         yield ag.RunFinishedEvent(**self._ids, outcome=outcome, result=turn)
 
 
-def _approves(answer: ag.ResumeEntry) -> bool:
+def _approval(answer: ag.ResumeEntry) -> dict[str, Any] | None:
+    """The payload, if it approves."""
     payload = answer.payload if isinstance(answer.payload, dict) else {"approved": answer.payload}
     if answer.status != "resolved" or payload.get("approved") is not True:
-        return False
-    if len(payload) > 1:  # a client that edits the arguments must not believe that its version ran
-        raise InvalidRun('Approve with the payload {"approved": true} alone. Arguments cannot be edited.')
-    return True
+        return None
+    # A client that edits the arguments in another way must not believe that its version ran.
+    is_known = all(name in _PAYLOAD and isinstance(value, _PAYLOAD[name]) for name, value in payload.items())
+    if not is_known or {"edit", "editedArgs"} <= payload.keys():
+        raise InvalidRun(
+            'Beside "approved", a payload may hold "remember" (a boolean), and "editedArgs" or "edit" (an object).'
+        )
+    return payload

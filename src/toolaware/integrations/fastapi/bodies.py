@@ -31,10 +31,22 @@ class TurnRequest(BaseModel):
 
 
 class ApproveRequest(TurnRequest):
-    # A client that sends edited arguments must not believe that they ran.
+    # A client that sends edited arguments under another name must not believe that they ran.
     model_config = ConfigDict(extra="forbid")
 
     approve: list[str] = Field(max_length=1000, description="Step ids. Other pending steps are declined.")
+    edit: dict[str, dict[str, Any]] | None = Field(
+        default=None, description="New values of arguments, by approved step."
+    )
+    remember: list[str] = Field(
+        default=[],
+        max_length=1000,
+        description="Approved steps whose tools are not asked about again in this conversation.",
+    )
+
+    def answer(self) -> dict[str, Any]:
+        """The keywords of `resume`."""
+        return {"approve": self.approve, "edit": self.edit, "remember": self.remember}
 
 
 class FeedbackRequest(TurnRequest):
@@ -62,6 +74,7 @@ class Listing(BaseModel):
 class ToolListing(Listing):
     description: str
     read_only: bool
+    title: str | None = None
 
 
 class ChatError(BaseModel):
@@ -94,10 +107,19 @@ def last_reply_body(stored: list[StoredMessage]) -> dict[str, Any]:
     return body
 
 
+def edit_taken(turn: TurnResult) -> TurnResult:
+    """The turn, unless it still waits because an edit was refused."""
+    if turn.status == "needs_approval" and turn.error and turn.error.code == "invalid_edit":
+        problem = Problem(422, turn.error.code, turn.error.message)
+        problem.body |= turn.public()
+        raise problem
+    return turn
+
+
 def admitted(turn: TurnResult) -> TurnResult:
     """The turn, unless it was refused for a reason that has an HTTP status."""
     if turn.status != "blocked" or turn.error is None:
-        return turn
+        return edit_taken(turn)
     if turn.error.code == "unknown_conversation":
         raise UnknownConversation
     if status := _REFUSALS.get(turn.error.code):

@@ -1,4 +1,4 @@
-"""What a request must pass, and how a refusal is told. No refusal repeats what the client sent."""
+"""What a request must pass, and how a refusal is told. Only that of an edit may repeat what was sent."""
 
 import json
 import uuid
@@ -11,8 +11,11 @@ from fastapi.responses import JSONResponse
 from fastapi.routing import APIRoute
 
 from toolaware import ConfigError, EngineUnavailable, StoreUnavailable, UnknownConversation, UnknownTurn, User
+from toolaware.errors import Undecryptable
+from toolaware.notices.catalogue import Notices, Words
 
 MAX_DEPTH = 64
+WORDS = "toolaware.words"  # in a request's scope: the notices in its user's language
 # pydantic's own words for these hold the client's text.
 _FAULTS = {"union_tag_invalid": "Unknown kind of item", "extra_forbidden": "A field that is not allowed"}
 
@@ -23,19 +26,21 @@ class Problem(HTTPException):
         self.body: dict[str, Any] = {"detail": message, "error": {"code": code, "message": message}}
 
 
-def as_problem(error: Exception) -> Problem | None:
+def as_problem(error: Exception, words: Words) -> Problem | None:
     """What to tell the client, or `None` if the error is the host's to handle."""
     match error:
         case Problem():
             return error
         case UnknownTurn():
-            return Problem(404, "unknown_turn", "There is no such turn.")
+            return Problem(404, "unknown_turn", words.say("refusal.unknown_turn"))
         case UnknownConversation():
-            return Problem(404, "unknown_conversation", "There is no such conversation.")
+            return Problem(404, "unknown_conversation", words.say("refusal.unknown_conversation"))
+        case Undecryptable():
+            return Problem(410, "unreadable_turn", words.say("refusal.unreadable_turn"))
         case StoreUnavailable():
-            return Problem(503, "store_unavailable", "The store is not available. Try again.", 1)
+            return Problem(503, "store_unavailable", words.say("refusal.unavailable"), 1)
         case EngineUnavailable():
-            return Problem(503, "engine_unavailable", "The turn could not be started. Try again.", 1)
+            return Problem(503, "engine_unavailable", words.say("refusal.unavailable"), 1)
         case RequestValidationError():
             return Problem(422, "invalid_request", "; ".join(map(_describe, error.errors()[:3])) + ".")
     return None
@@ -46,14 +51,14 @@ def _describe(fault: Mapping[str, Any]) -> str:
     return f"{'.'.join(map(str, place))}: {_FAULTS.get(fault['type'], fault['msg'])}"
 
 
-def signed_in(found: object) -> User:
+def signed_in(found: object, words: Words) -> User:
     """Who the host's user dependency says is asking. Nobody is a 401."""
     if found is True or not isinstance(found, User | str | int | uuid.UUID | None):
         raise ConfigError(f"The user dependency gave a {type(found).__name__}. Return a User or an id.")
     who = found if isinstance(found, User) else User(str(found))
     # `str(visitor.id)` for a visitor with no id would make all visitors one user, called "None".
     if found is False or who.id.strip() in ("", "None"):
-        raise Problem(401, "unauthenticated", "Sign in first.")
+        raise Problem(401, "unauthenticated", words.say("refusal.unauthenticated"))
     return who
 
 
@@ -80,7 +85,7 @@ def parse(body: bytes) -> Any:
     return value
 
 
-def route_class(limit: int) -> type[APIRoute]:
+def route_class(limit: int, notices: Notices) -> type[APIRoute]:
     """Routes that read at most `limit` bytes of JSON, and answer the library's errors themselves."""
 
     class BoundedRequest(Request):
@@ -107,10 +112,11 @@ def route_class(limit: int) -> type[APIRoute]:
             handle = super().get_route_handler()
 
             async def handler(request: Request) -> Response:
+                request.scope[WORDS] = notices.words(None)
                 try:
                     response = await handle(BoundedRequest(request.scope, request.receive))
                 except Exception as error:
-                    if (problem := as_problem(error)) is None:
+                    if (problem := as_problem(error, request.scope[WORDS])) is None:
                         raise
                     response = JSONResponse(problem.body, problem.status_code, problem.headers)
                 response.headers["Cache-Control"] = "no-store"

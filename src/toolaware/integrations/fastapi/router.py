@@ -21,10 +21,12 @@ from toolaware import (
     UnknownTurn,
     User,
 )
+from toolaware.dto import Approval
+from toolaware.errors import Undecryptable
 from toolaware.integrations.ag_ui import InvalidRun, Run
 from toolaware.integrations.fastapi import bodies
-from toolaware.integrations.fastapi.bodies import ChatRequest, admitted, turn_body
-from toolaware.integrations.fastapi.edge import Problem, route_class, signed_in
+from toolaware.integrations.fastapi.bodies import ChatRequest, admitted, edit_taken, turn_body
+from toolaware.integrations.fastapi.edge import WORDS, Problem, route_class, signed_in
 from toolaware.integrations.fastapi.socket import Socket
 from toolaware.integrations.fastapi.streaming import EventStream, first_events, while_connected
 
@@ -61,18 +63,21 @@ def chat_router(
         raise ConfigError(
             "user= and deps= take a dependency itself. Pass user=current_user, with no Depends()."
         )
+    notices = pipeline.turn_service().config.notices
     router = APIRouter(
         prefix=prefix.rstrip("/"),
         tags=["chat"],
-        route_class=route_class(max_body_bytes),
+        route_class=route_class(max_body_bytes, notices),
         responses={status: {**_REFUSED, "model": bodies.ChatError} for status in ("4XX", 503)},
     )
     as_turn: dict[str, Any] = {"response_model": bodies.ChatResponse}
     as_events: dict[str, Any] = {"response_class": EventStream, "responses": {"4XX": _REFUSED, 503: _REFUSED}}
     host_user, host_deps = Depends(user), Depends(deps or _nothing)
 
-    async def identify(found: Any = host_user) -> User:
-        return signed_in(found)
+    async def identify(request: Request, found: Any = host_user) -> User:
+        who = signed_in(found, request.scope[WORDS])
+        request.scope[WORDS] = notices.words(who.locale)
+        return who
 
     me = Depends(identify)
 
@@ -81,7 +86,7 @@ def chat_router(
 
     async def check_agent(agent_id: str | None, who: User) -> None:
         if agent_id is not None and agent_id not in await agents_of(who):
-            raise Problem(404, "unknown_agent", "There is no such agent. Pick one from the list of agents.")
+            raise Problem(404, "unknown_agent", notices.words(who.locale).say("refusal.unknown_agent"))
 
     async def options(body: ChatRequest, who: User, may_be_new: bool = False) -> dict[str, Any]:
         """The keywords of the turn, once every id in the request is known to be this user's to name."""
@@ -93,7 +98,7 @@ def chat_router(
                 kept = (await pipeline.conversations.get(body.conversation_id, user=who)).model
                 model = kept if model is None and kept in pipeline.models else model
         if model is not None and model not in await _narrow(pipeline.models, models, who):
-            raise Problem(404, "unknown_model", "There is no such model. Pick one from the list of models.")
+            raise Problem(404, "unknown_model", notices.words(who.locale).say("refusal.unknown_model"))
         return {
             "user": who,
             "conversation_id": str(uuid.uuid4()) if body.conversation_id is None else body.conversation_id,
@@ -138,7 +143,7 @@ def chat_router(
         """The conversation's latest turn, and its latest messages whose `seq` is above `after`."""
         turn = None
         if last_turn := (await pipeline.conversations.get(conversation_id, user=who)).last_turn:
-            with suppress(UnknownTurn):  # its result has expired
+            with suppress(UnknownTurn, Undecryptable):  # its result has expired, or its key is gone
                 turn = await pipeline.poll(last_turn, user=who)
         # Read second: a turn stores its messages before it is seen to end.
         stored = await pipeline.conversations.messages(conversation_id, user=who, last=POLLED_MESSAGES)
@@ -155,20 +160,25 @@ def chat_router(
         await pipeline.poll(correlation_id, user=who)
         return EventStream([], pipeline.watch(correlation_id, user=who))
 
+    @router.get("/approvals/")
+    async def list_approvals(who: User = me) -> list[Approval]:
+        """This user's paused turns, the latest first."""
+        return await pipeline.approvals(who)
+
     @router.post("/approve/", **as_turn)
     async def approve(
         request: Request, body: bodies.ApproveRequest, who: User = me, deps: Any = host_deps
     ) -> Response:
         """Continue a paused turn."""
-        resumed = pipeline.resume(body.correlation_id, user=who, approve=body.approve, deps=deps)
-        return JSONResponse(turn_body(await while_connected(request.receive, resumed)))
+        resumed = pipeline.resume(body.correlation_id, user=who, deps=deps, **body.answer())
+        return JSONResponse(turn_body(edit_taken(await while_connected(request.receive, resumed))))
 
     @router.post("/approve/stream/", **as_events)
     async def approve_stream(
         request: Request, body: bodies.ApproveRequest, who: User = me, deps: Any = host_deps
     ) -> Response:
         """Continue a paused turn as server-sent events."""
-        resumed = pipeline.resume_stream(body.correlation_id, user=who, approve=body.approve, deps=deps)
+        resumed = pipeline.resume_stream(body.correlation_id, user=who, deps=deps, **body.answer())
         return await streamed(request, resumed)
 
     @router.post("/cancel/", **as_turn)
@@ -181,7 +191,7 @@ def chat_router(
         """Rate a turn."""
         await pipeline.records.rate(body.correlation_id, body.rating, user=who, comment=body.comment)
 
-    @router.get("/tools/")
+    @router.get("/tools/", response_model_exclude_none=True)
     async def list_tools(
         agent_id: str | None = None, who: User = me, deps: Any = host_deps
     ) -> list[bodies.ToolListing]:
@@ -189,7 +199,8 @@ def chat_router(
         await check_agent(agent_id, who)
         tools = await pipeline.tools_for(who, agent=agent_id, deps=deps)
         return [
-            bodies.ToolListing(id=t.name, description=t.description, read_only=t.read_only) for t in tools
+            bodies.ToolListing(id=t.name, description=t.description, read_only=t.read_only, title=t.title)
+            for t in tools
         ]
 
     @router.get("/agents/")
@@ -210,21 +221,32 @@ def chat_router(
         """One run of the AG-UI protocol."""
         try:
             run = Run(body, who)
+            if run.replaced:
+                run.edit_from((await pipeline.poll(run.paused or "", user=who)).public()["pending"])
         except InvalidRun as error:
             raise Problem(422, "invalid_request", str(error)) from None
         if run.message is None:
-            turn = pipeline.resume_stream(run.paused or "", user=who, approve=run.approved, deps=deps)
+            turn = pipeline.resume_stream(
+                run.paused or "",
+                user=who,
+                approve=run.approved,
+                edit=run.edit,
+                remember=run.remember,
+                deps=deps,
+            )
         else:
             asked = ChatRequest(message=run.message, conversation_id=run.conversation_id, **run.choices)
             keywords = await options(asked, who, may_be_new=True)
-            if run.paused:
-                with suppress(UnknownTurn):  # it has expired, and must not hold the thread for ever
+            if run.paused and not run.is_typed_yes:
+                with suppress(
+                    UnknownTurn, Undecryptable
+                ):  # it has lapsed, and must not hold the thread for ever
                     await pipeline.cancel(run.paused, user=who)
             turn = pipeline.stream(run.message, deps=deps, **keywords)
         head = await first_events(request, turn)
         return EventStream(head, turn, run.translate, lambda problem: run.fail(**problem.body["error"]))
 
-    wider = route_class(max_body_bytes * AG_UI_BODY_FACTOR)
+    wider = route_class(max_body_bytes * AG_UI_BODY_FACTOR, notices)
     router.add_api_route("/ag-ui/", ag_ui, methods=["POST"], route_class_override=wider, **as_events)
     return router
 

@@ -13,7 +13,7 @@ from starlette.types import Receive, Scope, Send
 
 from toolaware import Event
 from toolaware.integrations.fastapi.bodies import admitted, event_body
-from toolaware.integrations.fastapi.edge import Problem, as_problem
+from toolaware.integrations.fastapi.edge import WORDS, Problem, as_problem
 
 T = TypeVar("T")
 Frame = dict[str, Any]
@@ -70,6 +70,7 @@ class EventStream(StreamingResponse):
     ) -> None:
         self._head, self._events, self._frames, self._failure = head, events, frames, failure
         self._fault: Exception | None = None
+        self._scope: Scope = {}
         super().__init__(self._chunks(), status_code, {"X-Accel-Buffering": "no"})
 
     async def _chunks(self) -> AsyncIterator[str]:
@@ -79,11 +80,14 @@ class EventStream(StreamingResponse):
             async for event in self._events:
                 yield _sse(self._frames(event))
         except Exception as error:
-            problem = as_problem(error)
+            words = self._scope[WORDS]
+            problem = as_problem(error, words)
             self._fault = None if problem else error
-            yield _sse(self._failure(problem or Problem(500, "server_error", "The server failed.")))
+            yield _sse(self._failure(problem or Problem(500, "server_error", words.say("failure.other"))))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._scope = scope
+
         async def ping() -> None:  # proxies close a connection that is silent through a long tool call
             while True:
                 await asyncio.sleep(PING_SECONDS)

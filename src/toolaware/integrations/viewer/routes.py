@@ -14,7 +14,7 @@ from pydantic import AwareDatetime, BaseModel, Field
 from toolaware import ConfigError, ToolAwarePipeline, UnknownTurn, User
 from toolaware.dto import Status
 from toolaware.integrations.fastapi import chat_router
-from toolaware.integrations.fastapi.edge import Problem, route_class, signed_in
+from toolaware.integrations.fastapi.edge import WORDS, Problem, route_class, signed_in
 from toolaware.integrations.viewer.waterfall import waterfall
 
 MIN_TOKEN_CHARS = 16
@@ -58,7 +58,7 @@ def viewer_app(
             "Make one with secrets.token_urlsafe()."
         )
     try:
-        speaker = signed_in(user)
+        speaker = signed_in(user, pipeline.turn_service().config.notices.words(None))
     except (Problem, ConfigError):
         raise ConfigError("The viewer's chat needs a user. Pass a User or an id, such as 'viewer'.") from None
 
@@ -89,8 +89,8 @@ def inspector_router(
         raise ConfigError("user= takes a dependency itself. Pass user=current_user, with no Depends().")
     host_user = Depends(user)
 
-    async def identify(found: Any = host_user) -> User:
-        return signed_in(found)
+    async def identify(request: Request, found: Any = host_user) -> User:
+        return signed_in(found, request.scope[WORDS])
 
     return _inspector(pipeline, identify, prefix.rstrip("/"), "host")
 
@@ -102,7 +102,11 @@ def _inspector(
     mode: Literal["chat", "token", "host"],
 ) -> APIRouter:
     """`viewer` is a dependency that refuses, or gives what `records` takes as `viewer=`."""
-    router = APIRouter(prefix=prefix, route_class=route_class(0), include_in_schema=False)
+    router = APIRouter(
+        prefix=prefix,
+        route_class=route_class(0, pipeline.turn_service().config.notices),
+        include_in_schema=False,
+    )
     assets = {file.name: file.read_bytes() for file in files(__package__).joinpath("static").iterdir()}
     html, me = assets.pop("index.html").replace(b"{mode}", mode.encode()), Depends(viewer)
 
