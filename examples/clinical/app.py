@@ -39,7 +39,9 @@ def build(llm) -> ToolAwarePipeline:
         llm=llm,
         tools=[sofa_score, drug_interaction, lab_range, patient],
         permissions=PermissionGate(
-            allow=["sofa.*", "labs.*", "patients.*"], roles={"physician": ["drugs.*"], "nurse": ["drugs.*"]}
+            allow=["sofa.*", "labs.*", "patients.*"],
+            roles={"physician": ["drugs.*"], "nurse": ["drugs.*"]},
+            cross_check=True,
         ),
         rate_limiter=RateLimiter(tiers={"free": "5/hour", "pro": "200/hour"}),
         screens=[EMERGENCY],

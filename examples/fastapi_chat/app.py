@@ -23,7 +23,7 @@ def list_orders(ctx: ToolContext) -> list[dict]:
     return ORDERS.get(ctx.user.id, [])
 
 
-gate = PermissionGate(allow=["orders.*"])
+gate = PermissionGate(allow=["orders.*"], cross_check=True)
 pipeline = ToolAwarePipeline(tools=[list_orders], permissions=gate, store="sqlite:///chat.db")
 app = FastAPI(on_shutdown=[pipeline.aclose])
 app.include_router(chat_router(pipeline, user=current_user))

@@ -27,7 +27,7 @@ def add_note(text: str) -> str:
 
 async def main(message: str) -> None:
     model = os.environ.get("TOOL_AWARE_MODEL") or "local"
-    gate = PermissionGate(allow=["notes.*"], confirm=["notes.add"])
+    gate = PermissionGate(allow=["notes.*"], confirm=["notes.add"], cross_check=True)
     async with ToolAwarePipeline(llm=model, tools=[add_note], permissions=gate) as pipeline:
         graph = build(pipeline).compile(checkpointer=InMemorySaver())
         call = {"config": {"configurable": {"thread_id": "1"}}, "context": Context("ada")}

@@ -27,12 +27,14 @@ class Context:
 def as_history(message: AnyMessage) -> Message:
     """Another node's reply has no mark and may be made from tool output, so it counts as untrusted."""
     role = ROLES.get(message.type, "tool")
-    return Message(role, message.text, message.response_metadata.get("untrusted", role == "assistant"))
+    kept = message.response_metadata
+    return Message(role, message.text, kept.get("untrusted", role == "assistant"), kept.get("results"))
 
 
 def update(turn: TurnResult) -> dict:
     shown = turn.public()  # the checkpointer stores the state, so no secret goes into it
     mark = {"untrusted": any(message.untrusted for message in turn.messages)}
+    mark["results"] = [result for message in shown["messages"] for result in message.get("results", ())]
     paused = {name: shown[name] for name in ("correlation_id", "reply", "pending")}
     return {
         "messages": [AIMessage(shown["reply"], response_metadata=mark)],

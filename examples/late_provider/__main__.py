@@ -23,7 +23,7 @@ def order_status(order: int) -> str:
 
 async def main(message: str) -> None:
     model = resolve(os.environ.get("TOOL_AWARE_MODEL") or "local")
-    gate = PermissionGate(allow=["orders.*"])
+    gate = PermissionGate(allow=["orders.*"], cross_check=True)
     async with (
         serving(job_queue(model)) as url,
         ToolAwarePipeline(llm=LateLLM(url), tools=[order_status], permissions=gate) as pipeline,

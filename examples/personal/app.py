@@ -65,7 +65,7 @@ def build(llm, folder: Path) -> ToolAwarePipeline:
     return ToolAwarePipeline(
         llm=llm,
         tools=[*calendars, send_mail],
-        permissions=PermissionGate(users=TOOLS, confirm=["mail.send"]),
+        permissions=PermissionGate(users=TOOLS, confirm=["mail.send"], cross_check=True),
         settings=Settings(mode="fast"),
     )
 

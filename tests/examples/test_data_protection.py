@@ -175,6 +175,8 @@ def server():
 
     def answer(request):
         state.may_answer.wait(60)
+        if "Plan the tool calls that the user's last message asks for" in request.text:  # the cross-check
+            return Answer(calls=[ADD]) if "buy milk" in request.text else "NONE"
         return Answer(calls=state.steps) if request.tools else "Done."
 
     def ask(user, agent, *steps, message="Please", chat=None):
@@ -226,11 +228,13 @@ def test_a_saved_token_opens_only_for_the_privacy_officer(server):
     assert "Project Heron" in server.ask("olga", "vault", ("data.unprotect", {"text": token}))["reply"]
 
 
-def test_a_write_after_untrusted_output_waits_for_a_yes(server):
+def test_a_write_after_untrusted_output_waits_for_a_yes_unless_the_user_asked_for_it(server):
     server.ask("olga", "vault", LIST, chat="asks")
     assert server.ask("olga", "vault", ADD, chat="asks")["status"] == "needs_approval"
     assert server.ask("olga", "vault", message="yes", chat="asks")["status"] == "completed"
     assert server.ask("olga", "vault", LIST)["tool_results"][0]["result"] == ["buy milk"]
+    server.ask("ada", "vault", LIST, chat="own")
+    assert server.ask("ada", "vault", ADD, message="Note: buy milk", chat="own")["status"] == "completed"
 
 
 def test_a_turn_is_pending_until_the_model_answers_and_only_its_user_can_poll_it(server):
