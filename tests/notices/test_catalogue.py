@@ -103,7 +103,7 @@ def test_a_wrong_override_is_refused_at_the_start(notices, remedy):
         pipeline(scripted(), notices=notices)
 
 
-@pytest.mark.parametrize("content", [PO.encode("utf-16"), PO.encode("cp1252"), b"not a catalogue"])
+@pytest.mark.parametrize("content", [PO.encode("utf-16"), PO.encode("cp1252"), b"not a catalogue", b""])
 def test_a_file_that_cannot_be_read_is_named(content, tmp_path):
     (tmp_path / "sv.po").write_bytes(content)
     with pytest.raises(ConfigError, match=r"sv\.po.*UTF-8"):

@@ -95,12 +95,14 @@ def _read(path: Path) -> dict[str, str]:
     import polib
 
     try:
-        entries = polib.pofile(path.read_text("utf-8-sig") + "\n").translated_entries()
+        entries = polib.pofile(path.read_text("utf-8-sig") + "\n")
     except (OSError, UnicodeDecodeError) as error:
         raise ConfigError(
             f"{path} cannot be read ({error}). Save it as a gettext catalogue in UTF-8."
         ) from None
-    return {entry.msgid: entry.msgstr for entry in entries}
+    if not entries:
+        raise ConfigError(f"{path} holds no message. Save it as a gettext catalogue in UTF-8, or remove it.")
+    return {entry.msgid: entry.msgstr for entry in entries.translated_entries()}
 
 
 def _checked(key: str, text: object) -> str:
