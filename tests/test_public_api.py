@@ -17,6 +17,10 @@ OWNERS = {"pipeline": "ToolAwarePipeline", "ctx": "ToolContext"}
 SHARED = {
     "toolaware.errors.needs_extra",
     "toolaware._support.sealing.Cipher",
+    "toolaware.tools.tool.Preview",
+    "toolaware.tools.wording.SourceOptions",
+    "toolaware.tools.wording.Wording",
+    "toolaware.errors.Undecryptable",
     "toolaware.errors",
     "toolaware.testing",
 }

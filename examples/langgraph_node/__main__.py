@@ -12,6 +12,7 @@ from langgraph.types import Command
 
 from toolaware import ToolAwarePipeline, tool
 from toolaware.guards import PermissionGate
+from toolaware.notices import approves
 
 from .graph import Context, build
 
@@ -34,7 +35,7 @@ async def main(message: str) -> None:
         state = await graph.ainvoke({"messages": [("user", message)]}, **call)
         while paused := state["paused"]:
             print(paused["reply"], "\nApprove? [y/N] ", end="", flush=True)
-            agreed = sys.stdin.readline().strip().lower() in ("y", "yes")
+            agreed = approves(sys.stdin.readline())
             steps = [step["id"] for step in paused["pending"]] if agreed else []
             state = await graph.ainvoke(Command(resume={"approve": steps}), **call)
     print(f"{state['messages'][-1].text}\nNotes: {notes}")

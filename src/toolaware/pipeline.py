@@ -119,6 +119,7 @@ class ToolAwarePipeline:
         self._turns = turns = TurnService(config, phases, self.engine)
         self.conversations = Conversations(turns.storage, turns.recent, turns.replies)
         self.records = Records(turns.storage)
+        self.notices = config.notices
         self.sync = Sync(self)
         # What was given for these may have been an iterator, which is now used up.
         given |= {"tools": self.registry, "screens": config.screens, "agents": tuple(self.agents.values())}

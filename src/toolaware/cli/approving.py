@@ -5,8 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from toolaware.cli import terminal
-from toolaware.notices.answers import approves
-from toolaware.notices.catalogue import Words
+from toolaware.notices import Words, approves
 
 
 def ask_about(words: Words, pending: list[dict[str, Any]]) -> dict[str, Any]:

@@ -115,7 +115,7 @@ class _Conversation:
         self, pipeline: ToolAwarePipeline, user: User, agent: str | None = None, phases: bool = False
     ) -> None:
         self._pipeline, self._user, self._agent, self._phases = pipeline, user, agent, phases
-        self.words = pipeline.turn_service().config.notices.words(user.locale)
+        self.words = pipeline.notices.words(user.locale)
         self._history: list[Message] = []
         self._id = ""
 

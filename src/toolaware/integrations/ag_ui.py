@@ -8,7 +8,7 @@ from typing import Any
 
 from toolaware import Event, User
 from toolaware.errors import needs_extra
-from toolaware.notices.answers import approves
+from toolaware.notices import approves
 
 with needs_extra("server", "AG-UI"):
     from ag_ui import core as ag

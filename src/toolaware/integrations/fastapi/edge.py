@@ -12,7 +12,7 @@ from fastapi.routing import APIRoute
 
 from toolaware import ConfigError, EngineUnavailable, StoreUnavailable, UnknownConversation, UnknownTurn, User
 from toolaware.errors import Undecryptable
-from toolaware.notices.catalogue import Notices, Words
+from toolaware.notices import Notices, Words
 
 MAX_DEPTH = 64
 WORDS = "toolaware.words"  # in a request's scope: the notices in its user's language

@@ -63,7 +63,7 @@ def chat_router(
         raise ConfigError(
             "user= and deps= take a dependency itself. Pass user=current_user, with no Depends()."
         )
-    notices = pipeline.turn_service().config.notices
+    notices = pipeline.notices
     router = APIRouter(
         prefix=prefix.rstrip("/"),
         tags=["chat"],

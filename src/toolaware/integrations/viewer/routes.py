@@ -58,7 +58,7 @@ def viewer_app(
             "Make one with secrets.token_urlsafe()."
         )
     try:
-        speaker = signed_in(user, pipeline.turn_service().config.notices.words(None))
+        speaker = signed_in(user, pipeline.notices.words(None))
     except (Problem, ConfigError):
         raise ConfigError("The viewer's chat needs a user. Pass a User or an id, such as 'viewer'.") from None
 
@@ -102,11 +102,7 @@ def _inspector(
     mode: Literal["chat", "token", "host"],
 ) -> APIRouter:
     """`viewer` is a dependency that refuses, or gives what `records` takes as `viewer=`."""
-    router = APIRouter(
-        prefix=prefix,
-        route_class=route_class(0, pipeline.turn_service().config.notices),
-        include_in_schema=False,
-    )
+    router = APIRouter(prefix=prefix, route_class=route_class(0, pipeline.notices), include_in_schema=False)
     assets = {file.name: file.read_bytes() for file in files(__package__).joinpath("static").iterdir()}
     html, me = assets.pop("index.html").replace(b"{mode}", mode.encode()), Depends(viewer)
 
