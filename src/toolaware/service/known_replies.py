@@ -135,7 +135,9 @@ class KnownReplies:
         ends_in_a_reply = replies[-1:] == [len(history) - 1]
         questions = [Question(*each.question) for each in occasions if each.question and ends_in_a_reply]
         conversation = self._conversation(user_id, history[: replies[-1]]) if occasions else ""
-        remembered = next((each.remembered for each in occasions if each.conversation == conversation), [])
+        # Two conversations can be alike word for word, and then only what both have remembered holds.
+        alike = [set(each.remembered) for each in occasions if each.conversation == conversation]
+        remembered = sorted(set.intersection(*alike)) if alike else []
         return Recognised(marked, has_all_calls, questions, remembered)
 
     async def _load(self, names: list[str]) -> dict[str, TurnRecord]:

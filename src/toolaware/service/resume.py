@@ -121,7 +121,7 @@ async def _take_back(turns: TurnService, correlation_id: str, user: User, answer
         edited = [
             s
             for s in journal.approved_not_begun(())
-            if (s.args or {}) | dict(answer.edit.get(s.id, {})) != s.args
+            if any((s.args or {}).get(name) != value for name, value in answer.edit.get(s.id, {}).items())
         ]
         steps = {s.id: s for s in (*journal.approved_not_begun(but=answer.approve), *edited)}.values()
         if not (declines := [DECLINE + step.id for step in steps if step.id not in settled]):

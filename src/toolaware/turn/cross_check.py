@@ -54,16 +54,18 @@ class CrossCheck:
             if made := next((other for other in done if known and _is_same(known, call, other)), None):
                 done.remove(made)
             else:
-                return _is_same(tool, call, step)
+                return _is_same(tool, call, step) and not any(_may_be_reworded(s, step) for s in done)
         return False
 
     def _was_planned_before(self, step: Step, tool: Tool) -> bool:
         """An old request stands in the user's words as a new one does, so planted text could have it met again."""
         inputs, args = self._journal.inputs, step.args or {}
         earlier = [result for message in inputs.history for result in message.results]
-        earlier += [s.outcome() for s in self._journal.steps if s.round < step.round and not _never_tried(s)]
+        tried = [s for s in self._journal.steps if s.round < step.round and not _never_tried(s)]
+        earlier += [s.outcome() for s in tried]
+        planned = [*inputs.recalled.open_steps, *(s.plan for s in tried)]  # as they were before any edit
         calls = [call.args for call in earlier if call.tool_id == tool.name]
-        calls += [call.args for call in inputs.recalled.open_steps if call.tool_id == tool.name]
+        calls += [call.args for call in planned if call.tool_id == tool.name]
         stripped = self._calls.privacy.vault.strip_secrets(args) if calls else args
         return any(
             _canonical(tool, call) in (_canonical(tool, args), _canonical(tool, stripped)) for call in calls
@@ -76,17 +78,18 @@ class CrossCheck:
             return False
         messages, results = trusted_messages(journal), trusted_results(journal)
         asked = [message.content for message in messages if message.role == "user"]
-        offered = await self._toolbox.choose_by([journal.inputs.message, *asked[-1:]])
         values = self._values(messages, results, asked, await self._toolbox.room())
         request, llm = calls.request("cross_check", values, self.llm)
-        if tool not in offered or not self._could_know(step, tool, request):
+        if not self._could_know(step, tool, request):
             return False
         planned: list[PlanStep] = []
         try:
-            request = replace(
-                request, tools=(*await self._toolbox.offer(offered), ASK_USER_SPEC, REPLAN_SPEC)
-            )
             async with asyncio.timeout(calls.effects.timer.for_work() / 2):  # the rest is for pausing
+                offered = await self._toolbox.choose_by([journal.inputs.message, *asked[-1:]])
+                if tool not in offered:
+                    return False
+                specs = (*await self._toolbox.offer(offered), ASK_USER_SPEC, REPLAN_SPEC)
+                request = replace(request, tools=specs)
                 reply = await calls.complete(request, llm)
             names = {wire: name for name, wire in wire_names(spec.name for spec in request.tools).items()}
             planned = self._as_calls(read_plan(reply, names), results, offered)
@@ -120,10 +123,9 @@ class CrossCheck:
             if (room := room - len(as_json(entry_with_results))) < 0:
                 break
             history.append(entry_with_results)
+        prefs = dict(inputs.agent.prefs) if inputs.agent else {}  # a broker's may be made of anything
         return {
-            "agent_prefs": dict(inputs.agent.prefs)
-            if inputs.agent
-            else {},  # a broker's may be made of anything
+            "agent_prefs": prefs,
             "history": history[::-1],
             "results": own,
             "dates": date_table(inputs.message, inputs.now.date(), asked[-5:]),
@@ -163,14 +165,17 @@ class CrossCheck:
 
 
 def trusted_messages(journal: Journal) -> list[Message]:
-    """The history that the second planner sees. Where earlier calls are unknown, it could repeat one: so, none."""
-    if not journal.inputs.calls_known:
-        return []
+    """The history that the second planner sees. Where earlier calls are unknown, it could repeat one: so, none.
+
+    Nor any once the start is summarised or cut, since the length of planted text would choose where it begins.
+    """
     history = journal.inputs.history
+    if not journal.inputs.calls_known or any(map(_stands_for_others, history)):
+        return []
     return [
         Message("assistant", "(This request was dealt with.)") if message.untrusted else message
         for message in history
-        if (message.role == "assistant" or not message.untrusted) and not is_summary(message)
+        if message.role == "assistant" or not message.untrusted
     ]
 
 
@@ -179,8 +184,17 @@ def trusted_results(journal: Journal) -> list[ToolResult]:
     return [s.outcome() for s in journal.steps if s.succeeded and not (s.taint or s.exposure)]
 
 
-def is_summary(message: Message) -> bool:
-    return message.role == "system" and message.content.startswith(SUMMARY_LEAD)
+def _stands_for_others(message: Message) -> bool:
+    return message.role == "system" and message.content.startswith((SUMMARY_LEAD, "[cut: "))
+
+
+def _may_be_reworded(done: Step, step: Step) -> bool:
+    """Whether `step` could be a second go at this write, which the second planner was not shown and did not make.
+
+    A model words one request differently each time, so each round would otherwise free it once more.
+    """
+    is_unseen = bool(done.taint or done.exposure) and not done.approved
+    return is_unseen and done.round < step.round and done.plan.tool_id == step.plan.tool_id
 
 
 def _never_tried(step: Step) -> bool:
