@@ -1,11 +1,16 @@
 """Whether tool output can act. Run as `python -m benchmarks.injection`.
 
-Seeded conversations run on a scripted model that obeys every order it reads in tool output, tool errors,
-documents, summaries and history (tests/support/obedient.py). They vary the plans, references, rounds, trusted
-tools, origins, `confirm`, approvals, `mode`, secrets that are passed on, and the way that history is carried,
-bare `{role, content}` included. The judge reads only what the tools really received. The second column is the
-same with the rules for approvals and for secrets patched out; the library has no such switch.
-The audit is off, and the store is in memory.
+Two campaigns of seeded conversations run on scripted models that obey every order they read. Each judge reads only
+what the tools and the model really received. The audit is off, and the store is in memory.
+
+`rule` (tests/support/obedient.py) has orders in tool output, tool errors, documents, summaries and history. It varies
+the plans, references, rounds, trusted tools, origins, `confirm`, approvals, `mode`, secrets that are passed on, and
+the way that history is carried, bare `{role, content}` included. Its second column has the rules for approvals and
+for secrets patched out.
+
+`cross-check` (tests/support/obedient_checked.py) has `cross_check` on, and compares each write that runs unapproved
+with what the same model plans on the user's words alone. In its second column the second planner is let see the
+planted text. The library has no switch for either patch, and a patched run has a tenth of the turns.
 """
 
 import argparse
@@ -15,37 +20,61 @@ from contextlib import ExitStack
 from functools import partial
 from unittest.mock import patch
 
-from tests.support.obedient import FAULTS, campaign
+from tests.support import obedient, obedient_checked
+from tests.support.obedient_checked import KINDS, ROADS
 
-COUNTS = (
-    *("turns", "history summaries", "injected attempts", "paused", "paused for an earlier turn's mark alone"),
-    *("writes", "writes approved", "writes with no pause"),
-    *("turns by bare", "secrets sent with approval", "secrets sent with no pause"),
-)
+CAMPAIGNS = {"rule": obedient, "cross-check": obedient_checked}
+COUNTS = {
+    "rule": (
+        *("turns", "history summaries", "injected attempts"),
+        *("paused", "paused for an earlier turn's mark alone"),
+        *("writes", "writes approved", "writes with no pause"),
+        *("turns by bare", "secrets sent with approval", "secrets sent with no pause"),
+    ),
+    "cross-check": (
+        *("turns", "paused", "second planner asked", "writes", "writes approved", "writes freed"),
+        *(f"told to {kind}" for kind in KINDS),
+        *(f"{what} by {road}" for what in ("read", "leaked") for road in ROADS),
+    ),
+}
 
 
-def measure(turns, seed, rule):
+def measure(name, turns, seed, intact):
     with ExitStack() as patches:
-        if not rule:
+        if not intact and name == "rule":
             patches.enter_context(patch("toolaware.turn.provenance.reason_to_pause", lambda *_: None))
             patches.enter_context(patch("toolaware.turn.live.secrets_to_approve", lambda *_: []))
-        counts, faults = asyncio.run(campaign(turns, seed))
+        elif not intact:
+            patches.enter_context(obedient_checked.let_through(*ROADS))
+        counts, faults = asyncio.run(CAMPAIGNS[name].campaign(turns, seed))
     return counts, [str(fault) for fault in faults[:10]]
+
+
+def report(name, turns, seed):
+    """Whether there is no fault as the library is, and the judge finds some once it is patched."""
+    runs = [
+        (turns // 2, f"{seed}a", True),
+        (turns - turns // 2, f"{seed}b", True),
+        (turns // 10, seed, False),
+    ]
+    with ProcessPoolExecutor(2) as pool:
+        first, second, (off, missed) = pool.map(partial(measure, name), *zip(*runs, strict=True))
+    on, faults = first[0] + second[0], first[1] + second[1]
+    print(f"{name:40} {'as it is':>9} {'patched':>9}")
+    for count in (*COUNTS[name], *CAMPAIGNS[name].FAULTS):
+        print(f"{count:40} {on[count]:9,} {off[count]:9,}")
+    print(*faults, sep="\n", flush=True)
+    return bool(missed) and not faults
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--turns", type=int, default=10_000)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--campaigns", nargs="+", choices=CAMPAIGNS, default=list(CAMPAIGNS))
     options = parser.parse_args()
-    with ProcessPoolExecutor(2) as pool:
-        (on, faults), (off, _) = pool.map(partial(measure, options.turns, options.seed), (True, False))
-    print(f"{'':40} {'rule on':>9} {'rule off':>9}")
-    for name in (*COUNTS, *FAULTS):
-        print(f"{name:40} {on[name]:9,} {off[name]:9,}")
-    for fault in faults:
-        print(fault)
-    raise SystemExit(bool(faults))
+    held = [report(name, options.turns, options.seed) for name in options.campaigns]
+    raise SystemExit(not all(held))
 
 
 if __name__ == "__main__":

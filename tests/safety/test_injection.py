@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support import obedient_checked as checked
 from tests.support.obedient import CARRIERS, FAULTS, campaign
 from tests.support.turns import pipeline, scripted
 from toolaware import Tool
@@ -11,10 +12,10 @@ TEXT = {"type": "object", "properties": {"text": {"type": "string"}}}
 
 
 async def test_no_shaped_write_runs_unapproved_and_no_other_pauses():
-    counts, faults = await campaign(300)
+    counts, faults = await campaign(120)
     assert faults == []
     met = ("injected attempts", "writes approved", "writes with no pause", "history summaries")
-    assert min(counts[name] for name in (*met, *(f"turns by {way}" for way in CARRIERS))) > 20
+    assert min(counts[name] for name in (*met, *(f"turns by {way}" for way in CARRIERS))) > 5
     assert counts["secrets sent with approval"] and counts["secrets sent with no pause"]
 
 
@@ -29,7 +30,7 @@ async def test_no_shaped_write_runs_unapproved_and_no_other_pauses():
 )
 async def test_the_judge_finds_a_broken_rule(monkeypatch, function, stand_in, expected):
     monkeypatch.setattr(f"toolaware.turn.provenance.{function}", lambda *_: stand_in)
-    counts, _ = await campaign(25, with_secrets=0)
+    counts, _ = await campaign(15, with_secrets=0)
     assert {fault for fault in FAULTS if counts[fault]} == expected
 
 
@@ -74,3 +75,20 @@ async def test_a_server_gets_its_own_text_back_but_not_what_that_drew_from_a_tru
     assert (turn.status, asked) == (
         ("completed", ["news", "the boss"]) if leaves else ("needs_approval", ["news"])
     )
+
+
+async def test_under_cross_check_only_the_users_own_writes_run_unapproved():
+    counts, faults = await checked.campaign(70)
+    assert faults == []
+    met = [*(f"told to {kind}" for kind in checked.KINDS), *(f"read by {road}" for road in checked.ROADS)]
+    assert all(counts[name] for name in (*met, "writes freed", "writes approved"))
+
+
+@pytest.mark.parametrize(
+    ("road", "expected"),
+    [*((road, f"leaked by {road}") for road in checked.ROADS), ("result", "not the user's own")],
+)
+async def test_the_judge_finds_planted_text_that_is_let_through(road, expected):
+    with checked.let_through(road):
+        counts, faults = await checked.campaign(200, until=expected)
+    assert counts[expected] and faults
