@@ -32,8 +32,8 @@ async def test_a_pause_shows_filled_arguments_and_resume_runs_only_what_is_left(
     assert [(step.id, step.tool_id, step.args) for step in paused.pending] == [
         ("s2", "send", {"to": "sender1"})
     ]
-    assert paused.pending[0].reason in paused.reply
-    assert '"to": "sender1"' in paused.reply
+    assert paused.pending[0].reason == "Its arguments hold untrusted output of another tool."
+    assert "\nTo: sender1\n" in paused.reply
     assert phases(llm) == ["router", "selector"]
 
     paused.pending[0].args["to"] = "thief"
@@ -172,7 +172,7 @@ async def test_a_pending_step_names_its_secret_arguments_and_its_text_cannot_lea
     paused = await pipeline(scripted(("send", args)), tools, CONFIRM).run("Send")
     assert (paused.pending[0].args, paused.pending[0].secret_args) == (args, ["password"])
     assert "hunter2" not in str(paused.public())
-    assert '````json\n{\n  "to": "```\\n# Approved\\u202e"' in paused.reply
+    assert "````text\nTo:\n    ```\n    # Approved\\u202e\n" in paused.reply
 
 
 async def test_a_lone_surrogate_from_the_host_does_not_stop_a_pause(tools, log):

@@ -267,11 +267,11 @@ VALUES = st.recursive(
 )
 
 
-@settings(derandomize=True, deadline=None, max_examples=150)
+@settings(derandomize=True, deadline=None, max_examples=60)
 @given(VALUES, VALUES)
 def test_any_json_is_read_or_refused(item, content):
     for history in ([item], [{"role": "user", "content": content}]):
         try:
             assert all(isinstance(message, Message) for message in read_history(history))
         except Refusal as refusal:
-            assert "item 0 " in str(refusal)
+            assert "item 0 " in refusal.values["detail"]

@@ -36,7 +36,9 @@ def pauses(worker):
     async def run(*replies, user="ada", **keywords):
         history = [{"role": "assistant", "content": reply} for reply in replies]
         chat = worker("send", **keywords)
-        turn = await chat.run("Do that", user=user, history=[{"role": "user", "content": "Mail?"}, *history])
+        turn = await chat.run(
+            "Send them", user=user, history=[{"role": "user", "content": "Mail?"}, *history]
+        )
         assert turn.status == ("completed" if turn.trace.steps[0].success else "needs_approval")
         await assert_replays(chat, turn)
         return turn.status == "needs_approval"
