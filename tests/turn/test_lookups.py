@@ -1,8 +1,9 @@
 import pytest
 
-from tests.support.chats import FIND_TOOLS, READ_RESULT, Model, fillers, made, offered
+from tests.support.chats import FIND_TOOLS, READ_RESULT, Chat, Model, fillers, made, offered
 from tests.support.turns import KEY, assert_replays
 from toolaware import Document
+from toolaware.guards import Redactor
 
 PAGE = "lorem ipsum " * 800 + "the code is zebra-7 at https://example.com/z " + "dolor sit " * 800
 page = made("page", lambda: PAGE)
@@ -59,6 +60,15 @@ async def test_a_result_is_read_on_from_an_offset(chat_in_each_mode):
     chat = chat_in_each_mode([page], context_tokens=3000)
     await chat.say("Read it", [("page", {})], read("s1", offset=9590))
     assert "zebra-7" not in chat.planners[1].text and "zebra-7" in chat.planners[2].text
+
+
+async def test_a_piece_of_a_result_holds_no_piece_of_a_masked_address():
+    people = made("people", lambda: " ".join(f"quentin{n}@zanzibar.example.com" for n in range(600)))
+    chat = Chat([people], mode="fast", context_tokens=3000, redactor=Redactor(mask_for_model=True))
+    await chat.say(
+        "Who?", [("people", {})], [call for n in range(3) for call in read("s1", offset=9000 + n * 11)]
+    )
+    assert "[offset " in chat.last and "quentin" not in chat.last and "example.com" not in chat.last
 
 
 @pytest.mark.parametrize("turns_between", [0, 3])

@@ -25,7 +25,7 @@ class Past:
         key, since = (conversation.id, conversation.user_id), conversation.summary_seq
         old = [message for message in self._old.get(key) or () if message.seq > since]
         new: list[StoredMessage] = []
-        if old:
+        if old and (old[0].seq == since + 1 or len(old) == MAX_LOADED_MESSAGES):  # a summary can be put back
             # The last one is read again: another process may have erased the conversation and begun it anew.
             new = await store.read_messages(conversation.id, old[-1].seq - 1, MAX_LOADED_MESSAGES)
             old, new = (old, new[1:]) if new and _name(new[0]) == _name(old[-1]) else ([], [])

@@ -19,6 +19,7 @@ MAX_LOOKUPS = 10  # in one round
 FOUND_TOOLS = 12
 PAGE_SHARE = 4  # one round's pages take at most this part of the room
 AROUND_MATCH = 300
+WORD_CHARS, WORD_ENDS = 200, ' ,"'
 
 SPECS = {
     FIND_TOOLS: ToolSpec(
@@ -107,11 +108,18 @@ def _earlier(journal: Journal) -> Iterator[tuple[str, ToolResult]]:
     yield from ((earlier_name(at, result), result) for at, m in enumerate(history) for result in m.results)
 
 
+def _between_words(text: str, start: int, end: int) -> tuple[int, int]:
+    """The span, widened to whole words: a piece of an address would escape masking."""
+    before = max(text.rfind(sign, max(start - WORD_CHARS, 0), start) for sign in WORD_ENDS)
+    after = (at for sign in WORD_ENDS if (at := text.find(sign, end, end + WORD_CHARS)) >= 0)
+    return before + 1 if before >= 0 else start, min(after, default=min(end, len(text)))
+
+
 def _read(text: str, lookup: Lookup, page: int) -> str:
     """Pieces of the result's JSON text, which so stays on one line."""
     start = min(max(lookup.offset, 0), len(text))
     if not lookup.find:
-        end = min(start + page, len(text))
+        start, end = _between_words(text, start, start + page)
         return f"[offset {start} to {end} of {len(text)}] {text[start:end]}"
     spellings = "|".join(re.escape(each) for each in {lookup.find, as_json(lookup.find)[1:-1]})
     matches = [
@@ -120,7 +128,7 @@ def _read(text: str, lookup: Lookup, page: int) -> str:
     spans: list[list[int]] = []
     shown = 0
     for left, right in matches:
-        left, right = max(left - AROUND_MATCH, 0), right + AROUND_MATCH
+        left, right = _between_words(text, max(left - AROUND_MATCH, 0), right + AROUND_MATCH)
         if spans and sum(b - a for a, b in spans) + 2 * AROUND_MATCH > page:
             break
         if spans and left <= spans[-1][1]:
