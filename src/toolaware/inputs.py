@@ -58,7 +58,7 @@ def read_message(message: object) -> str:
             f"The message is a {type(message).__name__}. Pass text; earlier messages go in history=."
         )
     if len(message) > MAX_MESSAGE_CHARS:
-        raise Refusal("message_too_long", length=f"{len(message):,}", limit=f"{MAX_MESSAGE_CHARS:,}")
+        raise Refusal("message_too_long", length=len(message), limit=MAX_MESSAGE_CHARS)
     if not message.strip():
         raise Refusal("empty_message")
     return valid_text(message)

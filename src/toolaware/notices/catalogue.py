@@ -32,7 +32,12 @@ class Words:
     def say(self, key: str, **values: object) -> str:
         """The values stay text, whatever braces they hold."""
         text = next((table[key] for table in self.tables if key in table), None)
-        return _NAME.sub(lambda name: str(values[name[1]]), _shipped("en")[key] if text is None else text)
+        return _NAME.sub(
+            lambda name: self._text(values[name[1]]), _shipped("en")[key] if text is None else text
+        )
+
+    def _text(self, value: object) -> str:
+        return f"{value:,}".replace(",", self.say("number.group")) if type(value) is int else str(value)
 
     def failure(self, code: str, retry_after: float | None = None) -> TurnError:
         key = f"failure.{code}" if f"failure.{code}" in self else "failure.other"

@@ -65,11 +65,8 @@ class KnownReplies:
 
     def _conversation(self, user_id: str, messages: Sequence[Message]) -> str:
         """The same reply can stand in two conversations, and what one has remembered must not reach the other."""
-        said = [
-            m.content
-            for m in messages
-            if m.role == "user" and not (approves(m.content) or declines(m.content))
-        ]
+        said = [message.content for message in messages if message.role == "user"]
+        said[1:] = [text for text in said[1:] if not (approves(text) or declines(text))]
         return self._ids(user_id, hashlib.sha256(json.dumps(said).encode()).hexdigest())[0][1:17]
 
     async def keep(self, inputs: Inputs, result: TurnResult, published: Callable[[], str]) -> None:
@@ -90,7 +87,7 @@ class KnownReplies:
             "untrusted" if reply.untrusted else "trusted",
             self._config.time() + self._config.settings.digest_ttl,
         )
-        for name in {self._ids(user_id, text)[0] for text in (result.reply, published())}:
+        for name in {self._ids(user_id, text)[0] for text in {result.reply, published()}}:
             record = TurnRecord(name, user_id, "", 1, "ended", status, expires_at=expires_at, claims=claims)
             if len(self._unsaved) < MAX_UNSAVED:
                 self._unsaved[name] = _joined(self._unsaved.get(name), record)

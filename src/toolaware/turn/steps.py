@@ -7,7 +7,7 @@ from copy import deepcopy
 from typing import Any
 
 from toolaware._support import event_loop
-from toolaware._support.json_values import cut, normalise
+from toolaware._support.json_values import CUT_NOTE, MAX_DEPTH, as_json, cut, normalise
 from toolaware.audit import describe
 from toolaware.config import Config
 from toolaware.dto import Citation, ErrorCode, ToolPlan, ToolResult
@@ -23,6 +23,7 @@ from toolaware.turn.journal import Answer, Journal, Step
 from toolaware.turn.plan import Plans, sources_of
 from toolaware.turn.privacy import Privacy
 from toolaware.turn.recorder import Recorder
+from toolaware.turn.references import MAX_ARGUMENT_CHARS
 from toolaware.turn.toolbox import Toolbox
 
 DENIED = "This tool does not exist, or may not be used here."
@@ -137,6 +138,9 @@ class Steps:
         tool = await self._permitted(step)
         if bound := sorted(changes.keys() & tool.bind.keys()):
             raise StepRefused("invalid_args", f"{', '.join(bound)} cannot be edited")
+        if len(text := as_json(changes)) > MAX_ARGUMENT_CHARS or CUT_NOTE.search(text):
+            limits = f"{MAX_ARGUMENT_CHARS:,} characters and {MAX_DEPTH} levels"
+            raise StepRefused("invalid_args", f"an edit must be JSON, within {limits}")
         args = tool.tidy({**(step.args or {}), **changes})
         await self._vet(step.model_copy(update={"args": args, "approved": True}), tool)
         return args
