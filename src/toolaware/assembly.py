@@ -75,7 +75,7 @@ def build_phases(config: Config, changed: Set[str], **given: Any) -> Phases:
 def _is_only_sized(phase: object) -> bool:
     """Whether it is a built-in phase that was given a number and no model of its own."""
     kind = type(phase)
-    if kind not in (LLMToolSelector, LLMComposer) or vars(phase)["llm"] is not None:
+    if kind not in (LLMToolSelector, LLMSummarizer, LLMComposer) or vars(phase)["llm"] is not None:
         return False
     return vars(phase) != vars(kind())
 

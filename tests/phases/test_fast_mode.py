@@ -6,6 +6,7 @@ from tests.support.turns import NEEDS_TOOLS, NO_TOOLS, codes, phases, pipeline, 
 from tests.support.wire import Answer, Wire
 from toolaware import Document, RouterDecision, Tool
 from toolaware.llm import LLMReply, ModelError, ToolCall
+from toolaware.phases import LLMSummarizer
 
 ADD = Tool("math.add", "Add one.", {"properties": {"n": {"type": "integer"}}}, lambda n: {"n": n + 1}, True)
 ONE = ("math.add", {"n": 1})
@@ -161,3 +162,9 @@ async def test_json_that_only_mentions_a_tool_is_the_reply(answer):
         "As JSON"
     )
     assert (turn.status, turn.reply, turn.trace.steps) == ("completed", answer, [])
+
+
+async def test_a_summarizer_that_is_only_given_a_size_costs_no_call():
+    llm = scripted(ONE)
+    await pipeline(llm, [ADD], mode="fast", summarizer=LLMSummarizer(max_chars=500)).run("Go")
+    assert phases(llm) == ["router", "composer"]

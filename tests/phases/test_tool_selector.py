@@ -122,7 +122,7 @@ async def test_a_question_by_code_gives_the_arguments_description():
     turn = await pipeline(scripted(selector=plan(("ship", {}))), [Tool("ship", "", schema, dict)]).run(
         "Ship it"
     )
-    assert turn.reply == 'What should "to city" be for ship? (Where the parcel goes)'
+    assert turn.reply == 'What should "Where the parcel goes" be for ship?'
 
 
 async def test_while_input_is_needed_only_complete_independent_reads_run(tools, calls):

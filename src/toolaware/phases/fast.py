@@ -16,8 +16,8 @@ from toolaware.turn.turn import Turn
 def fast_phases(own: Set[str], given: Mapping[str, Any], always_compose: bool) -> dict[str, Any]:
     """The phases that differ from `full`. `own` names the phases and templates that the host changed."""
     phases: dict[str, Any] = {"broker": SummarizingBroker(wait=False), **given}
-    if "outcome_summary" not in own:
-        phases.setdefault("summarizer", LLMSummarizer(skip_under=sys.maxsize))
+    if not own & {"summarizer", "outcome_summary"} and not getattr(given.get("summarizer"), "skip_under", 0):
+        phases["summarizer"] = LLMSummarizer(skip_under=sys.maxsize)
     if not own & {"router", "selector", "router_decision", "tool_candidates"}:
         may_reply = not (always_compose or "composer" in own)
         # Once a tool has run, whatever the host changed about summing up and replying must be heard.

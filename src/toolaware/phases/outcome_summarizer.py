@@ -19,7 +19,7 @@ class LLMSummarizer:
     def __init__(
         self, llm: str | LLM | None = None, max_chars: int | None = None, skip_under: int = 0
     ) -> None:
-        self.llm, self._max_chars, self.skip_under = llm, max_chars, skip_under
+        self.llm, self.max_chars, self.skip_under = llm, max_chars, skip_under
 
     async def summarize(self, turn: Turn, context: ContextBundle, trace: ExecutionTrace) -> OutcomeSummary:
         sizes = (len(result_text(step)) for step in trace.steps)
@@ -27,6 +27,6 @@ class LLMSummarizer:
             return summary_by_code(trace)
         values = {
             "user_message": await prompt_values.user_message(turn, context),
-            "results": prompt_values.results(trace.steps, self._max_chars or (await turn.limits()).room),
+            "results": prompt_values.results(trace.steps, self.max_chars or (await turn.limits()).room),
         }
         return with_seen_links(await turn.ask("outcome_summary", values, OutcomeSummary, llm=self.llm), trace)

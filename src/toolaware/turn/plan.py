@@ -186,15 +186,15 @@ def with_values(step: PlanStep, own: Sequence[ToolResult], previous: Sequence[To
 def _with_question(words: Words, need: InputNeeded, tool: Tool | None) -> InputNeeded:
     if need.question.strip():
         return need
-    label, name = tool.label(need.arg) if tool else None, tool.title if tool and tool.title else need.tool_id
-    field = label or in_words(need.arg)
-    question = words.say("question.field", field=field, tool=name) if field else words.say("question.more")
     schema = tool.parameters["properties"].get(need.arg) if tool else None
     about = (
         " ".join(str(schema.get("description", "")).split()).rstrip(".") if isinstance(schema, dict) else ""
     )
-    if about and about != label:
-        question += f" ({textwrap.shorten(about, 200, placeholder='…')})"
+    about = textwrap.shorten(about, 200, placeholder="…")
+    field = (tool and tool.label(need.arg)) or about or in_words(need.arg)
+    name = tool.title if tool and tool.title else need.tool_id
+    question = words.say("question.field", field=field, tool=name) if field else words.say("question.more")
+    question += f" ({about})" if about and about != field else ""
     return need.model_copy(update={"question": question})
 
 
