@@ -9,6 +9,8 @@ from toolaware import Tool
 from toolaware.service.known_replies import Recognised
 
 TEXT = {"type": "object", "properties": {"text": {"type": "string"}}}
+# Seeds that meet a rare case in their first turns. Any other meets it too, seconds later.
+SEEDS = {"turn.secrets._is_passed_whole": 3, "turn.secrets._was_exposed": 9, "waiting": 10, "summary": 44}
 
 
 async def test_no_shaped_write_runs_unapproved_and_no_other_pauses():
@@ -54,7 +56,7 @@ async def test_the_judge_finds_a_broken_rule_for_histories_or_secrets(
     monkeypatch, target, stand_in, expected
 ):
     monkeypatch.setattr(f"toolaware.{target}", stand_in)
-    counts, _ = await campaign(300, with_secrets=1.0, until=expected)
+    counts, _ = await campaign(300, SEEDS.get(target, 0), with_secrets=1.0, until=expected)
     assert counts[expected]
 
 
@@ -90,5 +92,5 @@ async def test_under_cross_check_only_the_users_own_writes_run_unapproved():
 )
 async def test_the_judge_finds_planted_text_that_is_let_through(road, expected):
     with checked.let_through(road):
-        counts, faults = await checked.campaign(200, until=expected)
+        counts, faults = await checked.campaign(200, SEEDS.get(road, 0), until=expected)
     assert counts[expected] and faults
