@@ -190,6 +190,13 @@ async def test_a_declined_write_is_not_freed_in_a_later_round(desk):
     assert (codes(turn), desk.done) == ([None, "declined", "declined"], [])
 
 
+async def test_a_write_is_not_freed_once_the_user_has_declined_its_double(desk):
+    chat = Chat(desk.pipeline(after_reading(BACKUP, ADD, ADD), second=plan(ADD)), "own")
+    paused = await chat.say("Add milk")
+    turn = await chat.resume(paused, approve=["s2"])
+    assert (waiting(paused), waiting(turn), desk.done) == (["s2", "s4"], ["s3"], ["backup milk"])
+
+
 async def test_once_a_conversation_is_summarised_it_sees_the_latest_message_alone(desk):
     selector = [plan(READ)] * 3 + [plan(ADD)]
     chat = Chat(desk.pipeline(selector, second=plan(ADD), broker=SummarizingBroker(20, 50)), "stored")

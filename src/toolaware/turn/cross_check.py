@@ -62,6 +62,7 @@ class CrossCheck:
         inputs, args = self._journal.inputs, step.args or {}
         earlier = [result for message in inputs.history for result in message.results]
         tried = [s for s in self._journal.steps if s.round < step.round and not _never_tried(s)]
+        tried += [s for s in self._journal.steps if s.error_code == "declined"]  # also later in this round
         earlier += [s.outcome() for s in tried]
         planned = [*inputs.recalled.open_steps, *(s.plan for s in tried)]  # as they were before any edit
         calls = [call.args for call in earlier if call.tool_id == tool.name]
