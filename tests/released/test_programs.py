@@ -12,7 +12,7 @@ from toolaware import Tool, ToolAwarePipeline
 RELEASE = Path(__file__).with_name("5a19c73")
 
 
-@pytest.mark.parametrize("templates", ["built in", "copied"])
+@pytest.mark.parametrize("templates", ["built in", pytest.param("copied", marks=pytest.mark.heavy)])
 @pytest.mark.parametrize(("page", "with_heavy"), list(runs(sorted((RELEASE / "programs").iterdir()))))
 async def test_the_released_examples_run(page, with_heavy, templates, tmp_path, monkeypatch):
     build = ToolAwarePipeline.__init__

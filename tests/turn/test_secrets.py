@@ -86,7 +86,7 @@ async def test_a_secret_goes_back_whole_unasked_and_else_after_approval(
     turn = await chat.run("Go on", user="ada")
     if asks:
         assert (got, turn.pending[0].secret_args) == ([], ["value"])
-        assert f"a secret from {source} to {target}" in turn.reply
+        assert f"a secret from `{source}` to `{target}`" in turn.reply
         turn = await approved(chat, turn)
     assert (turn.status, got) == ("completed", [real])
     assert not re.search(f"{TOKEN}|{PASSWORD}|48213", " ".join(call.text for call in llm.calls))
@@ -108,7 +108,7 @@ async def test_after_untrusted_text_only_a_closed_read_gets_a_secret_unasked(
     chat = pipeline(in_two_rounds(HOLD, target, str), tools, gate, redactor=Redactor(mask_for_model=masked))
     turn = await chat.run("Go on", user="ada")
     if asks:
-        assert (got, "a secret from trip.hold" in turn.reply) == ([], True)
+        assert (got, "a secret from `trip.hold`" in turn.reply) == ([], True)
         turn = await approved(chat, turn)
     assert got == [TOKEN]
     await assert_replays(chat, turn)

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from toolaware.dto import Approval, User
+from toolaware.dto import Approval, TurnSummary, User
 from toolaware.errors import Undecryptable
 from toolaware.service.turns import TurnService
 from toolaware.store import TurnFilter, TurnRecord
@@ -19,10 +19,12 @@ async def approvals(turns: TurnService, user: User) -> list[Approval]:
         records = {
             r.correlation_id: r for r in (await paused_turns(user.id, MAX_LISTED) if paused_turns else ())
         }
-        gone = []
+        gone: list[TurnSummary] = []
+        oldest = turns.config.time() - turns.config.settings.approval_ttl
         for summary in (summary for summary in audited if summary.correlation_id not in records):
             if (record := await store.load_turn(summary.correlation_id)) is None:
-                gone.append(summary)
+                # One that is gone before its time was erased.
+                gone += [summary] * (summary.started_at.timestamp() <= oldest)
             elif record.state == "paused" and record.user_id == user.id:
                 records[record.correlation_id] = record
     latest = sorted(records.values(), key=lambda record: -record.expires_at)
