@@ -174,7 +174,7 @@ async def run_worker(
                 raise
             kind, delay = "HandedBack", FIRST_RETRY
         except Exception as error:
-            kind, delay = type(error).__name__, None
+            kind, delay = (ConfigError if isinstance(error, ConfigError) else type(error)).__name__, None
         finally:
             beating.cancel()
         # Raised out here, so that no cause is attached. The pipeline has logged it, redacted.
