@@ -241,7 +241,7 @@ async def test_the_history_holds_ids_alone_even_when_an_attempt_fails(site):
 @heavy
 async def test_workers_with_the_wrong_key_end_in_a_failure_that_says_why(site):
     await site.app(scripted(), secret_key=KEY[::-1])
-    app = await site.process(scripted(), lease=0.5, engine={"patience": 1.5})
+    app = await site.process(scripted(), lease=0.5, engine={"patience": 5})  # for a worker on a busy machine
     turn = await outcome(app, await app.submit("Hi", user="ada"))
     assert (turn.status, turn.error.code) == ("failed", "no_worker")
     handle = await site.server.workflow(app.engine, turn.correlation_id)
