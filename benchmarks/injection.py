@@ -27,7 +27,7 @@ CAMPAIGNS = {"rule": obedient, "cross-check": obedient_checked}
 COUNTS = {
     "rule": (
         *("turns", "history summaries", "injected attempts"),
-        *("paused", "paused for an earlier turn's mark alone"),
+        *("paused", "paused for an earlier turn's mark alone", "paused after a failed write"),
         *("writes", "writes approved", "writes with no pause"),
         *("turns by bare", "secrets sent with approval", "secrets sent with no pause"),
     ),
