@@ -2,6 +2,7 @@
 
 from toolaware.dto import (
     Agent,
+    Attachment,
     AuditEvent,
     Citation,
     ContextBundle,
@@ -30,7 +31,8 @@ from toolaware.settings import Settings
 from toolaware.tools import Tool, ToolContext, ToolRegistry, tool
 
 __all__ = [
-    "Agent", "AuditEvent", "Citation", "ConfigError", "ContextBundle", "Document", "EngineUnavailable", "Event",
+    "Agent", "Attachment",
+    "AuditEvent", "Citation", "ConfigError", "ContextBundle", "Document", "EngineUnavailable", "Event",
     "ExecutionTrace", "Message", "OutcomeSummary", "PlanStep", "RouterDecision", "Settings", "StoreUnavailable",
     "Tool", "ToolAwarePipeline", "ToolContext", "ToolError", "ToolPlan", "ToolRegistry", "ToolResult",
     "TurnResult", "UnknownConversation", "UnknownTurn", "User", "tool",

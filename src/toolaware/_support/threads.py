@@ -10,7 +10,9 @@ from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 MAX_THREADS = 32
 IDLE_SECONDS = 30.0
@@ -88,7 +90,16 @@ class Threads:
             del job
 
 
-_callbacks = Threads()
+_callbacks, _own = Threads(), Threads()
+
+
+async def work(function: Callable[..., T], *args: Any) -> T:
+    """Do the library's own work off the event loop. The loop's default executor is the host's, and may be full."""
+    context = copy_context()
+    context.run(inline_jobs.set, None)
+    context.run(cleanup.set, None)
+    done: Future[T] = context.run(_own.submit, function, *args)
+    return await asyncio.wrap_future(done)
 
 
 async def call(function: Callable[..., Any], *args: Any) -> Any:

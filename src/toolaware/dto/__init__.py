@@ -1,5 +1,6 @@
 """Plain data."""
 
+from toolaware.dto.attachments import Attachment
 from toolaware.dto.documents import Citation, Document
 from toolaware.dto.messages import Message
 from toolaware.dto.people import Agent, User
@@ -30,7 +31,7 @@ from toolaware.dto.result import (
 )
 
 __all__ = [
-    "Agent", "Approval",
+    "Agent", "Approval", "Attachment",
     "AuditEvent", "Citation", "ContextBundle", "Conversation", "Document", "ErrorCode", "Event",
     "ExecutionTrace", "InputNeeded", "Lookup", "Message", "OutcomeSummary", "PendingStep", "PhaseUsage",
     "PlanStep",

@@ -5,6 +5,8 @@ from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
+from toolaware.dto import Attachment
+
 # The selector offers these two beside the real tools, last, so that a plan can say more than "call this".
 ASK_USER = "toolaware.ask_user"  # arguments: tool_id, arg, question
 REPLAN = "toolaware.replan"  # no arguments
@@ -34,7 +36,8 @@ class LLMRequest:
 
     At most one of `schema` (answer with JSON of this shape) and `tools` (answer with calls) is set.
     `stream` says whether anyone is waiting for the text piece by piece. `may_reply` says, where there are
-    tools, that text instead of calls will be the user's reply.
+    tools, that text instead of calls will be the user's reply. `attached_to` has, for each of the
+    `attachments`, the index of the user's message that it goes with; where it is empty, that is the last one.
     """
 
     phase: str
@@ -45,6 +48,13 @@ class LLMRequest:
     stream: bool = False
     max_tokens: int = 4096
     may_reply: bool = False
+    attachments: tuple[Attachment, ...] = ()
+    attached_to: tuple[int, ...] = ()
+
+    def attachments_of(self, index: int) -> list[Attachment]:
+        """Those that go with `messages[index]`."""
+        places = self.attached_to or [len(self.messages) - 1] * len(self.attachments)
+        return [each for each, place in zip(self.attachments, places, strict=True) if place == index]
 
     @property
     def text(self) -> str:
@@ -89,7 +99,8 @@ class LLM(Protocol):
     Optional members: `model` (its name in usage and the audit), `price(input_tokens, output_tokens)` (US
     dollars or `None`; `max_cost_usd` needs it), `turn_timeout` (seconds that a slow model needs for a turn),
     `context_window` (tokens for prompt and answer together, or `None`; quick to read), `prompt_set` ("small"
-    for the templates meant for small models) and `async aclose()`.
+    for the templates meant for small models), `reads_attachments` (true if it sends them on) and
+    `async aclose()`.
     """
 
     def generate(self, request: LLMRequest) -> AsyncIterator[str | LLMReply]:

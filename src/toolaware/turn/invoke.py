@@ -161,7 +161,7 @@ class Invocation:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
             raise RuntimeError(f"the tool raised {type(error).__name__}") from None
-        return read(value) if is_small(value) else await asyncio.to_thread(read, value)
+        return read(value) if is_small(value) else await threads.work(read, value)
 
     def _fail(self, error: Exception) -> None:
         outcome, is_write = self._outcome, not self._tool.read_only

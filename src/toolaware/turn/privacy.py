@@ -1,11 +1,11 @@
 """One turn's use of the redactor."""
 
-import asyncio
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
+from toolaware._support import threads
 from toolaware._support.json_values import SMALL_CHARS
 from toolaware.dto import ToolResult
 from toolaware.dto.base import SecretFilter
@@ -66,7 +66,7 @@ class Privacy:
 
     async def scrub(self, work: Callable[[], T], size: int) -> T:
         """Do redaction work, off the event loop if there is much of it or a detector's model takes part."""
-        return await asyncio.to_thread(work) if size > SMALL_CHARS or self._is_slow else work()
+        return await threads.work(work) if size > SMALL_CHARS or self._is_slow else work()
 
     def stripped(self, value: M, *fields: str) -> M:
         """`value` with no secret in these fields; the same object if it had none."""

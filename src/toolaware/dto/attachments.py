@@ -1,0 +1,55 @@
+"""Images and PDFs. Their bytes are passed on, and never decoded."""
+
+import base64
+import hashlib
+from functools import cached_property
+from typing import Any
+
+from pydantic import ConfigDict, Field, field_serializer, field_validator
+
+from toolaware.dto.base import DTO
+
+MEDIA_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
+# Of one turn, and of one request to a model.
+MAX_ATTACHMENTS = 20
+MAX_ATTACHMENT_BYTES = 20_000_000  # together
+
+
+class Attachment(DTO):
+    """An image or a PDF. In JSON, `data` is base64."""
+
+    model_config = ConfigDict(hide_input_in_errors=True)
+
+    data: bytes = Field(repr=False)
+    media_type: str
+    name: str | None = None
+
+    @field_validator("data", mode="before")
+    @classmethod
+    def _from_base64(cls, data: Any) -> Any:
+        try:
+            return base64.b64decode(data, validate=True) if isinstance(data, str) else data
+        except ValueError:
+            raise ValueError("text here must be base64; pass the file's bytes, not its path") from None
+
+    @field_validator("media_type")
+    @classmethod
+    def _bare(cls, media_type: str) -> str:
+        """A media type has no letter case, and no parameter of these types means anything to a model."""
+        return media_type.partition(";")[0].strip().lower()
+
+    @field_serializer("data", when_used="json")
+    def _as_base64(self, data: bytes) -> str:
+        return base64.b64encode(data).decode()
+
+    def base64(self) -> str:
+        return self._as_base64(self.data)
+
+    @cached_property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.data).hexdigest()
+
+    def described(self) -> dict[str, Any]:
+        """What stands for it in the audit, and in a tool's result."""
+        named = {"name": self.name} if self.name else {}
+        return {"media_type": self.media_type, "size": len(self.data), "sha256": self.sha256, **named}
