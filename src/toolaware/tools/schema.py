@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import suppress
+from datetime import date, datetime
 from functools import cached_property, lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,18 +11,31 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from pydantic_core import SchemaError as UnsupportedPattern
 from pydantic_core import SchemaValidator, core_schema
 
-from toolaware._support import exact_json
 from toolaware._support.json_schema import subschemas, target
 from toolaware.errors import ConfigError
+from toolaware.tools.text_values import read_texts
 
 if TYPE_CHECKING:
-    from jsonschema import FormatChecker
+    from jsonschema import FormatChecker, ValidationError
     from jsonschema.protocols import Validator
 
 MAX_SCHEMA_BYTES = 64_000
 MAX_PROBLEMS = 20
+MAX_CAUSES = 4  # of one value that fits no alternative
 
 _TYPES = frozenset(("string", "number", "integer", "boolean", "array", "object", "null"))
+_FORMS = {
+    "date": 'a day of the calendar as YYYY-MM-DD with no time, such as "2031-01-25"',
+    "email": 'one address, such as "name@example.com"',
+    "ipv4": 'four numbers with dots, such as "192.0.2.1"',
+    "ipv6": 'hex groups with colons, such as "2001:db8::1"',
+    "uuid": 'hex digits in groups of 8-4-4-4-12, such as "123e4567-e89b-42d3-a456-426614174000"',
+    "integer": "a whole number with no quotes, unit or leading zero, such as 12",
+    "number": "a number with no quotes or unit, such as 12.5",
+    "boolean": "true or false",
+    "array": "a JSON list, in [ ]",
+    "object": "a JSON object, in { }",
+}
 
 
 class Problem(NamedTuple):
@@ -118,20 +131,22 @@ class ArgumentSchema:
 
     def tidy(self, args: dict[str, Any]) -> dict[str, Any]:
         """Drop nulls that stand for "not given", and undo JSON encoded once too often or too seldom."""
+        from referencing.exceptions import Unresolvable
+
         tidied = {}
         for name, value in args.items():
             part = self.shown["properties"].get(name)
-            if value is None and part is not None and not self._validator.evolve(schema=part).is_valid(None):
-                continue
-            wanted = part.get("type") if isinstance(part, dict) else None
-            if wanted in ("array", "object") and isinstance(value, str):
-                with suppress(ValueError):  # it stays text, which the schema then refuses
-                    decoded = exact_json.loads(value)
-                    value = decoded if isinstance(decoded, list | dict) else value
-            elif wanted == "string" and isinstance(value, dict):
+            if value in (None, "null") and part is not None:
+                takes = self._validator.evolve(schema=part).is_valid
+                if not (takes(value) or takes(None)):
+                    continue
+            if isinstance(value, dict) and isinstance(part, dict) and part.get("type") == "string":
                 value = json.dumps(value, ensure_ascii=False)
             tidied[name] = value
-        return tidied
+        try:
+            return read_texts(self._validator, tidied)
+        except (RecursionError, re.error, Unresolvable):  # they stay as they came, for `problems` to judge
+            return tidied
 
     def problems(self, args: Mapping[str, Any]) -> list[Problem]:
         found = [
@@ -143,11 +158,46 @@ class ArgumentSchema:
             for error in islice(self._validator.iter_errors(dict(args)), MAX_PROBLEMS):
                 if list(error.schema_path) != ["required"]:
                     about_keys = error.validator in ("required", "additionalProperties")
-                    message = f"{location(error.absolute_path)}: {error.message}"
-                    found.append(Problem(message, None if about_keys else error.instance))
+                    found.append(Problem(_complaint(error), None if about_keys else error.instance))
         except (RecursionError, re.error):
             found.append(Problem("the tool's schema cannot be applied to these arguments"))
         return found
+
+
+def _complaint(error: "ValidationError") -> str:
+    """Where the fault is and what is wanted there, since a model mends only what it is told."""
+    places: dict[str, list[str]] = {}
+    for fault in islice(_causes(error), MAX_CAUSES):
+        places.setdefault(location(fault.absolute_path), []).append(fault.message + _wanted(fault))
+    return "; ".join(f"{place}: {', or '.join(dict.fromkeys(said))}" for place, said in places.items())
+
+
+def _causes(error: "ValidationError") -> Iterator["ValidationError"]:
+    """Of a union's alternatives, those of the value's own type say most. That it is not null says nothing."""
+    context = [e for e in error.context or () if e.relative_schema_path]  # the schema `false` has no path
+    mistyped = {e.relative_schema_path[0] for e in context if e.validator == "type" and not e.path}
+    causes = [e for e in context if e.relative_schema_path[0] not in mistyped]
+    causes = causes or [e for e in context if e.validator_value != "null"]
+    for cause in causes:
+        yield from _causes(cause)
+    if not causes:
+        yield error
+
+
+def _wanted(error: "ValidationError") -> str:
+    rule, value = error.validator_value, error.instance
+    if error.validator == "format" and rule == "date" and (day := _day_of(str(value))):
+        return f'. Write the day alone, as YYYY-MM-DD with no time or zone: "{day}"'
+    is_misspelt = error.validator == "format" or (error.validator == "type" and isinstance(value, str))
+    form = _FORMS.get(rule) if is_misspelt and isinstance(rule, str) else None
+    return f". Write {form}" if form else ""
+
+
+def _day_of(timestamp: str) -> date | None:
+    try:
+        return datetime.fromisoformat(timestamp).date()
+    except ValueError:
+        return None
 
 
 @lru_cache(maxsize=1024)

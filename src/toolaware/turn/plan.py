@@ -60,10 +60,13 @@ class Plans:
             if tool := await self._toolbox.get(step.tool_id):
                 args = tool.tidy(given)
             if waiting := [s for s in open_steps if s.tool_id == step.tool_id]:
-                open_steps.remove(earlier := max(waiting, key=lambda s: _agreement(s.args, given)))
+                open_steps.remove(earlier := max(waiting, key=lambda s: _agreement(s.args, given | args)))
                 # A null takes a value back, unless the tool cannot do without one.
                 required = tool.parameters.get("required", ()) if tool else ()
-                args = {n: v for n, v in earlier.args.items() if n not in given or n in required} | args
+                carried = {n: v for n, v in earlier.args.items() if n not in given or n in required}
+                # A reference may have filled one with text. Braces in it stay text only while it is unchanged.
+                plain = {n: v for n, v in carried.items() if "{{" not in as_json(v)}
+                args = carried | (tool.tidy(plain | args) if tool else args)
             steps.append(PlanStep(id=f"s{number}", tool_id=cut(step.tool_id, 300), args=args, why=step.why))
         return plan.model_copy(update={"plan_steps": steps})
 
