@@ -5,7 +5,7 @@ import logging
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from itertools import groupby
 from typing import Any, Literal, Protocol
 
@@ -51,19 +51,26 @@ class AuditLog:
         self._backlog: list[_Batch] = []
         self._waiting = 0
         self._writer: asyncio.AbstractEventLoop | None = None  # the loop on which `_drain` is running
-        self._failing = False
+        self._failing = self._closed = False
 
     async def write(
-        self, events: list[AuditEvent], summaries: list[TurnSummary], only_if: Condition | None = None
+        self,
+        events: list[AuditEvent],
+        summaries: list[TurnSummary],
+        only_if: Condition | None = None,
+        seconds: float = WAIT_SECONDS,
     ) -> None:
-        """Return once they are stored, or at once if the store is failing. Never raises.
+        """Return once they are stored, after `seconds`, or at once if the store is failing. Never raises.
 
         `only_if` is asked just before each attempt, and may raise as the store does.
         """
         batch: _Batch = (events, summaries, Future(), only_if)
         if not self._store.persistent:
-            await self._append([batch])
-            return
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await self._append([batch])
+                return
+            seconds = 0.0
         loop = event_loop.loop()
         with self._lock:
             if self._writer not in (None, loop):  # forked: the parent writes what it had
@@ -72,26 +79,40 @@ class AuditLog:
                 log(logging.ERROR, "audit_dropped", correlation_id=events[0].correlation_id)
                 return
             self._backlog.append(batch)
+            self._closed = False
             self._waiting += len(events)
             if self._writer is None:
                 self._writer = loop
                 event_loop.exit_hooks.add(self.flush)
                 event_loop.spawn(self._drain())
         if not self._failing:
-            await asyncio.wait([asyncio.wrap_future(batch[2])], timeout=WAIT_SECONDS)
+            await asyncio.wait([asyncio.wrap_future(batch[2])], timeout=seconds)
 
-    async def flush(self) -> None:
-        """Give whatever is waiting a last chance to be written."""
-        backlog = list(self._backlog)
-        if backlog and self._failing:
-            await self._append(backlog)
-        elif backlog:
-            await asyncio.wait([asyncio.wrap_future(backlog[-1][2])], timeout=WAIT_SECONDS)
+    async def flush(self, seconds: float = WRITE_SECONDS) -> bool:
+        """Give whatever is waiting a chance to be written, and say whether it was."""
+        if not (backlog := list(self._backlog)):
+            return True
+        if self._failing:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(seconds, WRITE_SECONDS)):
+                    return await self._append(backlog)
+            return False
+        last = asyncio.wrap_future(backlog[-1][2])
+        await asyncio.wait([last], timeout=min(seconds, WAIT_SECONDS))
+        return last.done() and not self._failing
 
     async def close(self) -> None:
-        await self.flush()
+        """A write that is only slow goes on. What the store refuses from now on is not tried again."""
+        is_written = await self.flush()
+        self._closed = True
+        if self._failing:
+            self._drop(is_written)
+
+    def _drop(self, is_written: bool = False) -> None:
         with self._lock:
-            self._backlog, self._waiting = [], 0
+            dropped, self._backlog, self._waiting = self._backlog, [], 0
+        for name in () if is_written else dict.fromkeys(events[0].correlation_id for events, *_ in dropped):
+            log(logging.ERROR, "audit_dropped", correlation_id=name)
 
     async def _drain(self) -> None:
         while batches := self._next():
@@ -100,6 +121,8 @@ class AuditLog:
                 if not written.done():
                     written.set_result(None)
             if self._failing:
+                if self._closed:
+                    self._drop()
                 await asyncio.sleep(RETRY_SECONDS)
                 continue
             with self._lock:

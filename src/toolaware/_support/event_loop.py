@@ -24,7 +24,7 @@ _loop: asyncio.AbstractEventLoop | None = None
 _tasks: set[asyncio.Task[Any]] = set()
 _pacing = threading.local()
 # Coroutine functions to run on the loop when the interpreter exits, for things that were never closed.
-exit_hooks: set[Callable[[], Coroutine[Any, Any, None]]] = set()
+exit_hooks: set[Callable[[], Coroutine[Any, Any, object]]] = set()
 
 
 def loop() -> asyncio.AbstractEventLoop:

@@ -15,7 +15,7 @@ from toolaware.dto import Status, TurnError, TurnResult, User
 from toolaware.errors import ConfigError, EngineUnavailable, StoreUnavailable
 from toolaware.inputs import Refusal
 from toolaware.phases import LLMComposer
-from toolaware.service import results
+from toolaware.service import patience, results
 from toolaware.service.execution import Execution
 from toolaware.service.feed import read_feed
 from toolaware.service.lease import LeaseLost
@@ -95,6 +95,11 @@ async def advance(
     turns: TurnService, correlation_id: str, deps: Any = None, retriever: Any = None
 ) -> Status | None:
     """Run a submitted turn until it pauses or ends; `None` if there is none. If this raises, call it again."""
+    with patience.untimed():
+        return await _advance(turns, correlation_id, deps, retriever)
+
+
+async def _advance(turns: TurnService, correlation_id: str, deps: Any, retriever: Any) -> Status | None:
     try:
         while True:
             async with turns.storage.use(correlation_id) as store:
@@ -191,6 +196,7 @@ async def wait(
         if turns.is_unheld(record):
             await _remind_engine(turns, record)
         await asyncio.sleep(pause)
+        patience.restart()
         pause = min(pause * 2, LAST_POLL_SECONDS)
 
 

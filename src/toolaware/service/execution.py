@@ -2,17 +2,19 @@
 
 import asyncio
 import logging
+import math
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from toolaware._support.event_loop import uninterrupted
+from toolaware._support.event_loop import detach, uninterrupted
 from toolaware._support.logs import log
+from toolaware.audit import WAIT_SECONDS
 from toolaware.dto import ToolResult, TurnResult, TurnSummary
 from toolaware.errors import StoreUnavailable
 from toolaware.inputs import Refusal
-from toolaware.service import conversations, results
+from toolaware.service import conversations, patience, results
 from toolaware.service.feed import Feed
 from toolaware.service.known_replies import KnownReplies
 from toolaware.service.lease import Lease, declined
@@ -62,6 +64,7 @@ class Execution:
             config, self.correlation_id, journal, privacy, self._feed.add if self._feed else sink
         )
         effects = LiveEffects(config, caches, journal, self._recorder, privacy, self, deps, retriever)
+        effects.timer = patience.from_the_call(effects.timer)
         self.parts = Parts(config, caches, journal, self._recorder, privacy, effects, self)
         self.flow = Flow(phases, self.parts, refusal)
 
@@ -100,6 +103,7 @@ class Execution:
     async def end(self, ending: Ending, leaves: bool = False) -> TurnResult:
         """Store the outcome: the audit first and the record last, so that whoever sees the end finds the rest."""
         lease = self.lease
+        patience.begin_ending()
         self._open_feed()
         await self.parts.steps.settle(cancel=True)
         if lease.lost or (leaves and not lease.record.cancel_requested):
@@ -112,17 +116,28 @@ class Execution:
         shared = paused or (record.submitted and record.journal is not None)
         if not shared:
             self._recent.keep(record, result, self.id_unchecked)
-        if record.version:
-            with suppress(StoreUnavailable):
-                await lease.release(
-                    state="paused" if paused else "ended",
-                    status=result.status,
-                    journal=self.sealed_journal() if paused else None,
-                    result=await results.sealed(self._storage, self._privacy, result) if shared else None,
-                    claims=record.claims if paused else (),
-                )
+        if record.version or lease.was_asked_for:
+            await self._release(
+                state="paused" if paused else "ended",
+                status=result.status,
+                journal=self.sealed_journal() if paused else None,
+                result=await results.sealed(self._storage, self._privacy, result) if shared else None,
+                claims=record.claims if paused else (),
+            )
         lease.let_go()
         return result
+
+    async def _release(self, **changes: Any) -> None:
+        """If the caller cannot wait, this goes on without it: else the turn would seem to be running."""
+
+        async def release() -> None:
+            with patience.untimed(), suppress(StoreUnavailable):
+                await self.lease.release(**changes)
+
+        with patience.wait() as seconds:
+            await asyncio.wait([task := detach(release())], timeout=seconds if seconds < math.inf else None)
+        if task.done():
+            task.result()
 
     async def _leave(self) -> TurnResult:
         """The turn goes on elsewhere, so nothing is ended here."""
@@ -174,10 +189,14 @@ class Execution:
 
     async def write_saved_audit(self, *summaries: TurnSummary) -> None:
         if events := list(self.journal.unaudited):
-            await self._storage.audit_log.write(
-                events, list(summaries), self._has_its_id if self.id_unchecked else None
-            )
+            only_if = self._may_be_audited if self.id_unchecked else None
+            with patience.wait(WAIT_SECONDS) as seconds:
+                await self._storage.audit_log.write(events, list(summaries), only_if, seconds)
             self.journal.audited(events[-1].seq)
+
+    async def _may_be_audited(self) -> bool:
+        with patience.untimed():  # the audit's writer asks, for all turns
+            return await self._has_its_id()
 
     async def _write_audit(self, *summaries: TurnSummary) -> None:
         async with self._storing:

@@ -3,12 +3,13 @@
 import asyncio
 import time
 import uuid
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
 from toolaware.errors import StoreUnavailable
+from toolaware.service import patience
 from toolaware.service.storage import Storage
 from toolaware.store import TurnRecord
 
@@ -36,18 +37,22 @@ class Lease:
         self._held_until: float | None = None  # monotonic, since the host's clock may stand still
         self.record = record
         self.lost = False
+        self.was_asked_for = False  # a commit that got no answer may still land
         self.on_stop: Callable[[], object] = lambda: None  # the turn was taken over, or asked to cancel
 
     async def commit(self, **changes: Any) -> None:
         """Take or renew the lease, with these changes. Raises `StoreUnavailable` if they were not stored."""
-        async with self._lock:
+        self.was_asked_for = True
+        with patience.wait() as seconds:
+            give_up = time.monotonic() + seconds
+        async with self._alone():
             while not self.lost:
                 try:
                     if await self._save(self._next(changes)):
                         break
                 except StoreUnavailable:
-                    # Nobody waits on a submitted turn, so it sits out an outage for as long as it is ours.
-                    if not self.record.submitted or time.monotonic() >= (self._held_until or 0.0):
+                    # A submitted turn sits out an outage for as long as it is ours, and its caller can wait.
+                    if not self.record.submitted or time.monotonic() >= min(self._held_until or 0.0, give_up):
                         raise
                     await asyncio.sleep(RETRY_SECONDS)
         if self._held_until and (self.lost or self.record.cancel_requested):
@@ -55,7 +60,18 @@ class Lease:
         if self.lost:
             raise LeaseLost(f"Another process has turn {self.record.correlation_id}.")
         if self.record.state == "running" and self._heartbeat is None:
-            self._heartbeat = asyncio.create_task(self._beat())
+            with patience.untimed():
+                self._heartbeat = asyncio.create_task(self._beat())
+
+    @asynccontextmanager
+    async def _alone(self) -> AsyncIterator[None]:
+        """One commit at a time. To wait for a heartbeat is to wait for the store."""
+        async with self._storage.use(self.record.correlation_id, bounded=False):
+            await self._lock.acquire()
+        try:
+            yield
+        finally:
+            self._lock.release()
 
     async def _save(self, record: TurnRecord) -> bool:
         async with self._storage.use(record.correlation_id) as store:

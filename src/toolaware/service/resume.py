@@ -6,7 +6,7 @@ from typing import Any
 
 from toolaware.dto import TurnResult, User
 from toolaware.inputs import Refusal
-from toolaware.service import background
+from toolaware.service import background, patience
 from toolaware.service.execution import Execution
 from toolaware.service.lease import DECLINE, LeaseLost, declined
 from toolaware.service.turns import LIVE, TurnService
@@ -29,7 +29,20 @@ async def resume(
     submit: bool = False,
 ) -> TurnResult:
     """Go on with a paused turn, or wait for whoever already has. With `submit`, neither run it nor wait."""
+    with patience.timed(turns.config.settings.timeout):
+        return await _resume(turns, correlation_id, user, answer, deps, sink, model, submit)
 
+
+async def _resume(
+    turns: TurnService,
+    correlation_id: str,
+    user: User,
+    answer: Answer,
+    deps: Any,
+    sink: Sink | None,
+    model: str | None,
+    submit: bool,
+) -> TurnResult:
     def is_free(record: TurnRecord) -> bool:
         # A process that died while it ran a resumed turn leaves it to the next resume.
         left = record.journal is not None and not record.submitted and turns.is_abandoned(record)

@@ -11,7 +11,7 @@ from toolaware.dto import TurnResult
 from toolaware.errors import ConfigError, StoreUnavailable, Undecryptable, UnknownTurn
 from toolaware.inputs import Refusal
 from toolaware.notices.answers import approves, declines
-from toolaware.service import background, resume
+from toolaware.service import background, patience, resume
 from toolaware.service.known_replies import Question
 from toolaware.service.lease import Lease, LeaseLost
 from toolaware.service.request import Request, TurnOptions
@@ -24,6 +24,13 @@ async def start(
     turns: TurnService, message: str, options: TurnOptions, sink: Sink | None = None, submit: bool = False
 ) -> TurnResult:
     """Run a turn, or with `submit` hand it to the engine and return it as `pending`."""
+    with patience.timed(turns.config.settings.timeout):
+        return await _start(turns, message, options, sink, submit)
+
+
+async def _start(
+    turns: TurnService, message: str, options: TurnOptions, sink: Sink | None, submit: bool
+) -> TurnResult:
     await event_loop.pace(new_work=True)
     try:
         request = Request(turns.config, message, options)

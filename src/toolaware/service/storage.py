@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import cached_property
@@ -13,6 +14,7 @@ from toolaware.config import Config
 from toolaware.dto.base import SecretFilter
 from toolaware.errors import NEVER_HIDDEN, ConfigError, StoreUnavailable
 from toolaware.models import CHARS_PER_TOKEN
+from toolaware.service import patience
 from toolaware.service.past import Past
 from toolaware.store import Store, TurnRecord
 from toolaware.turn.journal import JOURNAL_VERSION, Journal
@@ -37,8 +39,9 @@ class Storage:
     async def use(self, correlation_id: str | None = None, *, bounded: bool = True) -> AsyncIterator[Store]:
         """Whatever goes wrong in the block is logged and raised as `StoreUnavailable`."""
         try:
-            async with asyncio.timeout(STORE_SECONDS if bounded else None):
-                yield self.config.store
+            with patience.wait(STORE_SECONDS if bounded else math.inf) as seconds:
+                async with asyncio.timeout(seconds if seconds < math.inf else None):
+                    yield self.config.store
         except NEVER_HIDDEN:
             raise
         except Exception as error:

@@ -14,7 +14,7 @@ from toolaware.dto import PlanStep, TurnResult, User
 from toolaware.engines import Engine
 from toolaware.errors import StoreUnavailable, UnknownTurn
 from toolaware.inputs import is_id
-from toolaware.service import results
+from toolaware.service import patience, results
 from toolaware.service.execution import Execution
 from toolaware.service.known_replies import KnownReplies
 from toolaware.service.lease import declined
@@ -55,7 +55,8 @@ class TurnService:
         user = replace(user, locale=user.locale or inputs.user.locale) if user else inputs.user
         journal.reopen(user, agent, model or inputs.model)
         if self.config.settings.audit and not (record.state == "queued" and record.version == 1):
-            await storage.audit_log.flush()
+            with patience.wait() as seconds:
+                await storage.audit_log.flush(seconds)
             with suppress(StoreUnavailable):
                 async with storage.use(record.correlation_id) as store:
                     events = await store.read_audit(record.correlation_id)
