@@ -5,7 +5,8 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from tests.support.mcp_servers import call, tools_of
-from toolaware.demo.calendar_file import CalendarError, CalendarFile, sample_calendar
+from toolaware.demo.calendar_file import CalendarFile, sample_calendar
+from toolaware.demo.ics import CalendarError
 from toolaware.errors import ToolError
 from toolaware.tools.mcp import MCPServer
 
@@ -81,16 +82,103 @@ def test_other_ways_of_saving_give_the_same_events(tmp_path, saved):
         (ics()[:300], "not a calendar"),
         (b"Subject,Start\nLunch,12", "not a calendar"),
         (ics().decode().encode("utf-16"), "UTF-8"),
-        (ics("SUMMARY:Lunch|DTSTART:120000"), "'Lunch' has no valid DTSTART"),
-        (ics("SUMMARY:Lunch|DTSTART:soon"), "'Lunch' has no valid DTSTART"),
-        (ics("SUMMARY:Lunch|DTSTART:20270301T120000|RRULE:FREQ=OFTEN"), "'Lunch' has no valid RRULE"),
-        (ics("SUMMARY:Lunch|DTSTART;TZID=Mars/Base:20270301T120000"), "Mars/Base"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_file_is_named_with_the_cause(tmp_path, content, cause):
     with pytest.raises(CalendarError, match=rf"my\.ics .*{cause}"):
         opened(tmp_path, content)
+
+
+AT = "DTSTART:20270310T120000"
+
+
+@pytest.mark.parametrize(
+    ("lines", "problem"),
+    [
+        ("DTSTART;TZID=Customized Time Zone:20270310T120000", "zone, Customized Time Zone, is not defined"),
+        ("DTSTART;TZID=Amsterdam, Berlin, Bern:20270310T120000", "Amsterdam, Berlin, Bern, is not"),
+        ("DTSTART;TZID=(UTC+01:00) Nowhere, Else:20270310T120000", "(UTC+01:00) Nowhere, Else, is not"),
+        ('DTSTART;TZID="tzone://Microsoft/Custom":20270310T120000', "tzone://Microsoft/Custom, is not"),
+        (f"{AT}Z|DTEND;TZID=Mars/Base:20270310T130000", "Mars/Base"),
+        (f"{AT}Z|RRULE:FREQ=DAILY|EXDATE;TZID=Mars/Base:20270311T120000", "Mars/Base"),
+        ("DTSTART:120000", "no valid DTSTART"),
+        ("DTSTART:soon", "no valid DTSTART"),
+        ("LOCATION:Canteen", "no valid DTSTART"),
+        (f"{AT}|{AT}", "more than one DTSTART"),
+        (f"{AT}|DTEND:20270231T120000", "no valid DTEND"),
+        (f"{AT}|DURATION:an hour", "no valid DURATION"),
+        (f"{AT}|DURATION:P9999999D", "cannot be worked out"),
+        (f"{AT}|RRULE:FREQ=OFTEN", "no valid RRULE"),
+        (f"{AT}|RRULE FREQ=DAILY", "no valid RRULE"),
+        (f"{AT}|RRULE:COUNT=3", "cannot be worked out"),
+        (f"{AT}|RRULE:FREQ=SECONDLY", "more often than hourly"),
+        (f"{AT}|RRULE:FREQ=DAILY;INTERVAL=0", "no valid RRULE"),
+        (f"{AT}|BEGIN:VALARM", "has no END"),
+    ],
+)
+def test_a_bad_event_is_named_and_the_others_are_read(tmp_path, lines, problem):
+    calendar = opened(tmp_path, ics(f"UID:bad|SUMMARY:Lunch\\, late|{lines}\n{EVENTS}"))
+    [bad] = calendar.agenda(date(2027, 3, 10), date(2027, 3, 10))[1]
+    assert bad.title == "Lunch, late" and problem in bad.problem
+    assert agenda(calendar) == agenda(opened(tmp_path, ics()))
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: data.replace(b"END:VEVENT\r\n", b"", 1),
+        lambda data: data.replace(b"BEGIN:VEVENT\r\n", b"", 1),
+        lambda data: data.replace(b"Canteen", b"Caf\xe9"),
+    ],
+)
+def test_damage_to_one_event_stays_with_it(tmp_path, damage):
+    calendar = opened(tmp_path, damage(ics(f"SUMMARY:Lunch|{AT}|LOCATION:Canteen\n{EVENTS}")))
+    assert [bad.title for bad in calendar.agenda(date(2027, 3, 10), date(2027, 3, 10))[1]] == ["Lunch"]
+    assert agenda(calendar) == agenda(opened(tmp_path, ics()))
+
+
+def test_a_bad_event_is_named_only_for_days_that_it_may_fall_on(tmp_path):
+    at = "DTSTART;TZID=Mars/Base:20270310T120000"
+    calendar = opened(tmp_path, ics(f"SUMMARY:Once|{at}\nSUMMARY:Weekly|{at}|RRULE:FREQ=WEEKLY"))
+    days = [date(2027, 3, n) for n in (1, 11, 24)]
+    named = [[bad.title for bad in calendar.agenda(day, day)[1]] for day in days]
+    assert named == [[], ["Once", "Weekly"], ["Weekly"]]
+
+
+def test_a_series_is_not_shown_at_its_old_time_when_its_change_cannot_be_read(tmp_path):
+    moved = "RECURRENCE-ID:20270310T120000|DTSTART;TZID=Mars/Base:20270420T120000"
+    calendar = opened(tmp_path, ics(f"UID:1|SUMMARY:Lunch|{AT}|RRULE:FREQ=DAILY\nUID:1|{moved}"))
+    events, [bad] = calendar.agenda(date(2027, 3, 10), date(2027, 3, 10))
+    assert (events, bad.title) == ([], "Lunch")
+
+
+def test_a_zone_that_the_file_defines_is_used_and_a_bad_one_costs_only_its_events(tmp_path):
+    def zone(name, offset):
+        rule = f"DTSTART:16010101T000000|TZOFFSETFROM:{offset}|TZOFFSETTO:{offset}"
+        return f"BEGIN:VTIMEZONE|TZID:{name}|BEGIN:STANDARD|{rule}|END:STANDARD|END:VTIMEZONE|"
+
+    zones = (zone(r"Here\, There", "+0300") + zone("Broken", "east")).replace("|", "\r\n").encode()
+    events = "\n".join(f"SUMMARY:{z}|DTSTART;TZID={z}:20270310T120000" for z in ("Here, There", "Broken"))
+    calendar = opened(tmp_path, ics(events).replace(b"END:VCALENDAR", zones + b"END:VCALENDAR"))
+    assert agenda(calendar) == ["03-10 10:00 Here, There"]
+    assert [bad.title for bad in calendar.agenda(date(2027, 3, 10), date(2027, 3, 10))[1]] == ["Broken"]
+
+
+@pytest.mark.parametrize(
+    ("zone", "found"),
+    [("Asia/Tokyo", ["03-10 04:00 Local", "03-10 13:00 UTC"]), ("Mars", ["03-10 13:00 UTC"])],
+)
+def test_the_calendars_own_zone_holds_for_times_that_name_none(tmp_path, zone, found):
+    content = ics(f"SUMMARY:Local|{AT}\nSUMMARY:UTC|{AT}Z")
+    assert (
+        agenda(opened(tmp_path, content.replace(b"VERSION:2.0", f"X-WR-TIMEZONE:{zone}".encode()))) == found
+    )
+
+
+def test_a_fault_in_a_part_that_is_not_shown_does_no_harm(tmp_path):
+    extras = "CREATED:never|ATTENDEE;CN=A;B:x|a stray line|BEGIN:VALARM|DURATION:?|SUMMARY:Ring|END:VALARM"
+    assert agenda(opened(tmp_path, ics(f"{extras}|SUMMARY:Lunch|{AT}"))) == ["03-10 12:00 Lunch"]
 
 
 def test_moving_one_occurrence_leaves_the_series(tmp_path):
@@ -117,7 +205,8 @@ def serving(path):
 
 
 async def test_the_server_lists_and_changes_events_and_leaves_the_file_alone(tmp_path):
-    (file := tmp_path / "my.ics").write_bytes(ics())
+    content = ics(f"{EVENTS}\nSUMMARY:Lunch|DTSTART;TZID=Mars/Base:20270420T120000")
+    (file := tmp_path / "my.ics").write_bytes(content)
     async with serving(file) as server:
         tools = await tools_of(server)
         assert [name for name, tool in tools.items() if tool.read_only] == ["listEvents"]
@@ -148,7 +237,11 @@ async def test_the_server_lists_and_changes_events_and_leaves_the_file_alone(tmp
         ]:
             with pytest.raises(ToolError, match=message):
                 await call(server, name, **args)
-    assert file.read_bytes() == ics()
+        assert await call(server, "listEvents", start="2027-04-20", end="2027-04-20") == {
+            "events": [],
+            "could_not_be_read": [{"title": "Lunch", "problem": "its time zone, Mars/Base, is not defined"}],
+        }
+    assert file.read_bytes() == content
 
 
 async def test_a_missing_file_is_explained_to_the_client(tmp_path):

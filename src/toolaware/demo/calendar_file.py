@@ -1,26 +1,19 @@
 """The events of an .ics file, with changes that are kept in memory only."""
 
-import re
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from itertools import count
 from pathlib import Path
 from typing import Any
 
+from toolaware.demo.ics import CalendarError, Unreadable, one_line, read
 from toolaware.errors import needs_extra
 
 with needs_extra("demo", "The demo calendar"):
     import icalendar
-    import recurring_ical_events
 
-MAX_FILE_BYTES = 50 * 2**20
 MAX_DAYS = 366
 DAY = timedelta(days=1)
-_TIMING = ("DTSTART", "DTEND", "DURATION", "RRULE", "RDATE", "EXDATE", "RECURRENCE-ID")
-
-
-class CalendarError(Exception):
-    """A file or a request that cannot be used. The message says why."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +33,7 @@ class CalendarFile:
 
     def __init__(self, path: Path, zone: tzinfo | None = None) -> None:
         self._zone = zone
-        self._queries = _read(path)
+        self._series = read(path)
         # Short ids, given as occurrences are first seen, are ones that a small model can copy.
         self._numbers = count(1)
         self._ids: dict[tuple[object, ...], str] = {}
@@ -49,18 +42,23 @@ class CalendarFile:
 
     def between(self, first: date, last: date) -> list[Event]:
         """What touches the days from `first` to `last`, both included, in order."""
+        return self.agenda(first, last)[0]
+
+    def agenda(self, first: date, last: date) -> tuple[list[Event], list[Unreadable]]:
+        """The same, and the events that cannot be read and may fall on those days."""
         if last < first:
             raise CalendarError(f"The end, {last}, is before the start, {first}.")
         if (last - first).days >= MAX_DAYS or first.year < 1900 or last.year > 2200:
             raise CalendarError(f"Ask for at most {MAX_DAYS} days at a time, between 1900 and 2200.")
         start, end = datetime.combine(first, time()), datetime.combine(last + DAY, time())
-        # The margin covers events whose own zone puts them on another day.
-        found = [item for query in self._queries for item in query.between(first - 2 * DAY, last + 3 * DAY)]
-        occurrences = [
-            (self._event(item), str(item.get("UID", "")))
-            for item in found
-            if str(item.get("STATUS", "")).upper() != "CANCELLED"
-        ]
+        occurrences: list[tuple[Event, str]] = []
+        unreadable = []
+        for series in self._series:
+            try:
+                found = series.near(first, last)
+                occurrences += [(self._event(item), str(item.get("UID", ""))) for item in found]
+            except Exception:  # the libraries raise whatever a bad value runs into
+                unreadable += series.unreadable(first, last)
 
         def touches(event: Event) -> bool:
             return event.start < end and (event.end > start or event.start >= start)
@@ -71,7 +69,8 @@ class CalendarFile:
                 id = self._ids.get((uid, event)) or self._ids.setdefault((uid, event), self._new_id())
                 if id not in self._changed:
                     events[id] = self._seen[id] = replace(event, id=id)
-        return sorted(events.values(), key=lambda event: (event.start, not event.all_day, event.title))
+        ordered = sorted(events.values(), key=lambda event: (event.start, not event.all_day, event.title))
+        return ordered, list(dict.fromkeys(unreadable))
 
     def create(self, title: str, start: datetime, length: timedelta, location: str = "") -> Event:
         return self._keep(Event(self._new_id(), title, start, start + length, location=location))
@@ -103,52 +102,13 @@ class CalendarFile:
 
     def _event(self, item: Any) -> Event:
         start, end = item["DTSTART"].dt, item["DTEND"].dt
-        title, all_day = _line(item.get("SUMMARY")) or "(no title)", not isinstance(start, datetime)
-        return Event("", title, self._wall(start), self._wall(end), all_day, _line(item.get("LOCATION")))
+        title, all_day = one_line(item.get("SUMMARY")) or "(no title)", not isinstance(start, datetime)
+        return Event("", title, self._wall(start), self._wall(end), all_day, one_line(item.get("LOCATION")))
 
     def _wall(self, moment: date) -> datetime:
         if not isinstance(moment, datetime):
             return datetime.combine(moment, time())
         return moment.astimezone(self._zone).replace(tzinfo=None) if moment.tzinfo else moment
-
-
-def _line(value: object) -> str:
-    return " ".join(str(value[0] if isinstance(value, list) else value or "").split())
-
-
-def _read(path: Path) -> list[Any]:
-    advice = "Export the calendar again as an .ics file in UTF-8."
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise CalendarError(f"{path} is larger than the limit of {MAX_FILE_BYTES // 2**20} MB.")
-        # Lines are unfolded as bytes, because some programs fold in the middle of a character.
-        text = re.sub(rb"\n[ \t]", b"", b"\n".join(path.read_bytes().splitlines())).decode("utf-8-sig")
-        # As bytes again, because icalendar takes one line of text for the name of a file to open.
-        lines = [line.rstrip() for line in text.encode().splitlines()]
-        calendars = icalendar.Calendar.from_ical(b"\n".join(lines), multiple=True)
-        if not calendars or any(calendar.name != "VCALENDAR" for calendar in calendars):
-            raise ValueError("it has no complete BEGIN:VCALENDAR ... END:VCALENDAR")
-        for calendar in calendars:
-            for event in calendar.walk("VEVENT"):
-                _check(event)
-        return [recurring_ical_events.of(calendar) for calendar in calendars]
-    except OSError as error:
-        raise CalendarError(f"{path} cannot be read: {error.strerror}.") from None
-    except (ValueError, TypeError, KeyError, AttributeError) as error:
-        raise CalendarError(
-            f"{path} is not a calendar that can be read: {str(error)[:200]}. {advice}"
-        ) from None
-
-
-def _check(event: Any) -> None:
-    """Refuse an event that would otherwise be left out, or shown at the wrong time, without a word."""
-    title = _line(event.get("SUMMARY"))
-    broken = [name for name, _ in event.errors if name in _TIMING]
-    start = event.get("DTSTART")
-    if broken or not isinstance(getattr(start, "dt", None), date):
-        raise ValueError(f"the event {title!r} has no valid {broken[0] if broken else 'DTSTART'}")
-    if (zone := start.params.get("TZID")) and isinstance(start.dt, datetime) and start.dt.tzinfo is None:
-        raise ValueError(f"the event {title!r} is in the unknown time zone {zone!r}")
 
 
 def sample_calendar(today: date) -> bytes:

@@ -16,7 +16,8 @@ from zoneinfo import ZoneInfo
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from toolaware.demo.calendar_file import DAY, CalendarError, CalendarFile, Event
+from toolaware.demo.calendar_file import DAY, CalendarFile, Event
+from toolaware.demo.ics import CalendarError
 from toolaware.errors import needs_extra
 
 with needs_extra("demo", "The demo calendar"):
@@ -39,8 +40,14 @@ class Entry(TypedDict):
     location: NotRequired[str]
 
 
+class Problem(TypedDict):
+    title: str
+    problem: str
+
+
 class Events(TypedDict):
     events: list[Entry]
+    could_not_be_read: NotRequired[list[Problem]]
 
 
 class Change(TypedDict):
@@ -56,7 +63,11 @@ def build_server(calendar: CalendarFile) -> MCPServer:
     async def list_events(start: Day, end: Day) -> Events:
         """List the user's calendar events (meetings, appointments) from start to end, both days included."""
         with _explained():
-            return {"events": [_entry(event) for event in calendar.between(start, end)]}
+            events, unreadable = calendar.agenda(start, end)
+        listed: Events = {"events": list(map(_entry, events))}
+        if unreadable:
+            listed["could_not_be_read"] = [{"title": e.title, "problem": e.problem} for e in unreadable]
+        return listed
 
     @server.tool(name="createEvent")
     async def create_event(
