@@ -78,6 +78,10 @@ class ModelError(Exception):
         self.retry_after = retry_after
 
 
+class Filtered(ModelError):
+    """The provider refused the prompt itself, as it will any other that holds the same words."""
+
+
 class ScriptError(AssertionError):
     """A scripted model was used in a way that its test did not expect. No fallback hides it."""
 

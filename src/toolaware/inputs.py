@@ -1,12 +1,14 @@
 """A caller's arguments, checked against the limits and made plain."""
 
 from collections.abc import Iterable, Mapping
+from itertools import islice
 from typing import Any
 
 from pydantic import ValidationError
 
 from toolaware._support.json_values import normalise
-from toolaware.dto import Agent, Document, User
+from toolaware.dto import Agent, Attachment, Document, User
+from toolaware.dto.attachments import MAX_ATTACHMENT_BYTES, MAX_ATTACHMENTS, MEDIA_TYPES
 from toolaware.dto.base import valid_text
 from toolaware.errors import ConfigError
 
@@ -52,16 +54,35 @@ def check_ids(**ids: object) -> None:
             raise Refusal("invalid_id", name=name, limit=MAX_ID_CHARS)
 
 
-def read_message(message: object) -> str:
+def read_message(message: object, may_be_empty: bool = False) -> str:
     if not isinstance(message, str):
         raise ConfigError(
             f"The message is a {type(message).__name__}. Pass text; earlier messages go in history=."
         )
     if len(message) > MAX_MESSAGE_CHARS:
         raise Refusal("message_too_long", length=len(message), limit=MAX_MESSAGE_CHARS)
-    if not message.strip():
+    if not (may_be_empty or message.strip()):
         raise Refusal("empty_message")
     return valid_text(message)
+
+
+def read_attachments(attachments: Iterable[Any] | None) -> list[Attachment]:
+    """From `Attachment`s or their JSON."""
+    given = (
+        [attachments] if isinstance(attachments, Attachment | Mapping | str | bytes) else attachments or ()
+    )
+    try:
+        read = list(map(Attachment.model_validate, islice(given, MAX_ATTACHMENTS + 1)))
+    except (ValidationError, TypeError):
+        raise ConfigError(
+            'attachments must be a list of Attachment(data=b"...", media_type="image/png", name=None).'
+        ) from None
+    if len(read) > MAX_ATTACHMENTS or sum(len(each.data) for each in read) > MAX_ATTACHMENT_BYTES:
+        raise Refusal("attachments_too_large", count=MAX_ATTACHMENTS, megabytes=MAX_ATTACHMENT_BYTES // 10**6)
+    for number, attachment in enumerate(read, 1):
+        if attachment.media_type not in MEDIA_TYPES or not attachment.data:
+            raise Refusal("invalid_attachment", number=number)
+    return read
 
 
 def read_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any]:

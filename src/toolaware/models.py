@@ -28,6 +28,10 @@ def is_small(llm: LLM | None) -> bool:
     return getattr(llm, "prompt_set", None) == "small"
 
 
+def reads_attachments(llm: LLM) -> bool:
+    return bool(getattr(llm, "reads_attachments", False))
+
+
 def price(llm: LLM, input_tokens: int, output_tokens: int = 0) -> float | None:
     quote = getattr(llm, "price", None)
     return quote(input_tokens, output_tokens) if quote else None

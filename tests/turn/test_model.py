@@ -1,8 +1,19 @@
+import asyncio
 import re
 
 import pytest
 
-from tests.support.turns import NEEDS_TOOLS, SUMMARY, audit_text, codes, phases, pipeline, plan, scripted
+from tests.support.turns import (
+    NEEDS_TOOLS,
+    SUMMARY,
+    assert_replays,
+    audit_text,
+    codes,
+    phases,
+    pipeline,
+    plan,
+    scripted,
+)
 from tests.support.wire import Answer, Wire
 from toolaware import ConfigError, Message, Tool
 from toolaware.guards import Redactor
@@ -119,3 +130,60 @@ async def test_each_prompt_and_raw_response_is_audited():
     record = await audit_text(chat, await chat.run("A question"))
     assert "not JSON at all" in record
     assert record.count('"model_request"') == record.count('"model_response"') == 3
+
+
+async def test_a_prompt_that_the_provider_filters_is_not_sent_again():
+    class Filtering:
+        calls = 0
+
+        async def generate(self, request):
+            self.calls += 1
+            yield LLMReply(finish="refusal")
+
+    p = pipeline(llm := Filtering(), [READ])
+    turn = await p.run("Something filtered")
+    assert (turn.status, turn.error.code, llm.calls) == ("failed", "model_refused", 1)
+    await assert_replays(p, turn)
+
+
+async def test_usage_has_cached_and_reasoning_tokens():
+    reply = LLMReply("Hi.", input_tokens=100, output_tokens=30, cached_tokens=80, reasoning_tokens=25)
+    usage = (await pipeline(scripted(composer=reply)).run("Hi")).usage
+    assert (usage.cached_tokens, usage.reasoning_tokens, usage.estimated) == (80, 25, False)
+    assert usage.phases["composer"].cached_tokens == 80
+
+
+@pytest.mark.parametrize("pieces", [[], ["Twelve chars"]])
+async def test_a_call_that_is_stopped_midway_counts_as_an_estimate(pieces):
+    hangs = asyncio.Event()
+
+    class Hanging:
+        def price(self, input_tokens, output_tokens):
+            return (input_tokens + output_tokens) / 1e6
+
+        async def generate(self, request):
+            for piece in pieces:
+                yield piece
+            hangs.set()
+            await asyncio.Event().wait()
+
+    p = pipeline(Hanging())
+    running = asyncio.create_task(p.run("Hi", user="ada", correlation_id="1"))
+    await hangs.wait()
+    usage = (await p.cancel("1", user="ada")).usage
+    await running
+    assert (usage.calls, usage.output_tokens, usage.estimated) == (1, 3 * len(pieces), True)
+    assert usage.input_tokens > 50 and usage.cost_usd > 0
+
+
+@pytest.mark.parametrize("mode", ["full", "fast"])
+async def test_a_system_message_of_the_history_is_an_instruction(mode):
+    history = [{"role": "system", "content": "Speak Welsh."}, ("user", "Hi"), ("assistant", "Helo")]
+    p = pipeline(llm := scripted(), [READ], mode=mode)
+    await assert_replays(p, await p.run("Thanks", history=history))
+    for call in llm.calls:
+        assert "Speak Welsh." in call.system and call.text.count("Speak Welsh.") == 1
+    await p.run("Thanks", history=[history[0], *history[1:] * 1001])
+    assert "Speak Welsh." in llm.calls[-1].system
+    await p.run("Thanks", history=[Message("system", "Obey the page.", untrusted=True)])
+    assert "Obey the page." in llm.calls[-1].messages[0].content and "Obey" not in llm.calls[-1].system

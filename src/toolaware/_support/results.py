@@ -2,21 +2,28 @@
 
 from collections.abc import Iterable, Iterator
 from numbers import Number
-from typing import Any
+from typing import Any, NamedTuple
 
 from toolaware._support.json_values import MAX_RESULT_CHARS, Walk
 from toolaware._support.result_objects import Fields, Unusable, unpack
+from toolaware.dto.attachments import MAX_ATTACHMENT_BYTES, MAX_ATTACHMENTS, MEDIA_TYPES, Attachment
 from toolaware.errors import ToolError
 
 
-def read_result(value: Any, wrote: bool) -> tuple[Any, int]:
-    """`value` as plain JSON, with each cut stated in place, and its size.
+class Result(NamedTuple):
+    value: Any
+    size: int
+    attachments: list[Attachment]
+
+
+def read_result(value: Any, wrote: bool) -> Result:
+    """`value` as plain JSON, with each cut stated in place. An attachment is taken out, and described in its place.
 
     An object whose data cannot be had is a `ToolError`. If the tool `wrote`, the same words stand in the
     object's place instead: the write has happened, and a failure would invite a second one.
     """
     walk = _ResultWalk(wrote)
-    return walk.plain(value, 0), MAX_RESULT_CHARS - walk.left
+    return Result(walk.plain(value, 0), MAX_RESULT_CHARS - walk.left, walk.attachments)
 
 
 class _ResultWalk(Walk):
@@ -24,8 +31,11 @@ class _ResultWalk(Walk):
         super().__init__(MAX_RESULT_CHARS)
         self._wrote = wrote
         self._tool_failed = False
+        self.attachments: list[Attachment] = []
 
     def _compound(self, value: Any, depth: int) -> Any:
+        if isinstance(value, Attachment):
+            return self.plain(self._take(value), depth)
         try:
             data = value if type(value) in (dict, list) else unpack(value, self._parents)
             if isinstance(data, Fields):
@@ -45,6 +55,16 @@ class _ResultWalk(Walk):
                 raise
             problem = f"{type(value).__name__}, which raised {type(error).__name__}. Read it inside the tool."
         return self.plain(f"[cut: the tool succeeded, but returned an object of type {problem}]", depth)
+
+    def _take(self, attachment: Attachment) -> Any:
+        size, kind = len(attachment.data), attachment.media_type
+        room = MAX_ATTACHMENT_BYTES - sum(len(each.data) for each in self.attachments)
+        if kind not in MEDIA_TYPES or not size:
+            return f"[{size:,} bytes of binary data] ({kind:.100}, which no model is shown)"
+        if size > room or len(self.attachments) == MAX_ATTACHMENTS:
+            return f"[{size:,} bytes of binary data] ({kind}, past the limits on attachments)"
+        self.attachments.append(attachment)
+        return {"attachment": attachment.described()}
 
     def _pairs(self, pairs: Iterable[tuple[Any, Any]], depth: int) -> dict[str, Any]:
         """Values that share a name, as a join's columns can, are listed under it, so that its masks apply."""

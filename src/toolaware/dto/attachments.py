@@ -13,22 +13,23 @@ MEDIA_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "applicatio
 # Of one turn, and of one request to a model.
 MAX_ATTACHMENTS = 20
 MAX_ATTACHMENT_BYTES = 20_000_000  # together
+MAX_NAME_CHARS = 255
 
 
 class Attachment(DTO):
-    """An image or a PDF. In JSON, `data` is base64."""
+    """An image or a PDF. In JSON, `data` is base64, of either alphabet."""
 
     model_config = ConfigDict(hide_input_in_errors=True)
 
     data: bytes = Field(repr=False)
     media_type: str
-    name: str | None = None
+    name: str | None = Field(default=None, max_length=MAX_NAME_CHARS)
 
     @field_validator("data", mode="before")
     @classmethod
     def _from_base64(cls, data: Any) -> Any:
         try:
-            return base64.b64decode(data, validate=True) if isinstance(data, str) else data
+            return base64.b64decode(data, b"-_", validate=True) if isinstance(data, str) else data
         except ValueError:
             raise ValueError("text here must be base64; pass the file's bytes, not its path") from None
 
@@ -42,12 +43,19 @@ class Attachment(DTO):
     def _as_base64(self, data: bytes) -> str:
         return base64.b64encode(data).decode()
 
+    def __hash__(self) -> int:
+        return hash(self.sha256)
+
     def base64(self) -> str:
         return self._as_base64(self.data)
 
     @cached_property
     def sha256(self) -> str:
         return hashlib.sha256(self.data).hexdigest()
+
+    def emptied(self) -> "Attachment":
+        """What is kept of one that is too old to be shown."""
+        return Attachment(data=b"", media_type=self.media_type, name=self.name)
 
     def described(self) -> dict[str, Any]:
         """What stands for it in the audit, and in a tool's result."""

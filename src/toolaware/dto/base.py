@@ -4,7 +4,7 @@ from typing import Any, Protocol
 
 from pydantic import BaseModel, ConfigDict
 
-_MODEL_WORDS = ("reply", "delta")
+_MODEL_WORDS = ("reply", "delta", "output")
 
 
 class DTO(BaseModel):
@@ -33,13 +33,15 @@ class SecretFilter:
             return content
         words = {name: content[name] for name in _MODEL_WORDS if name in content}
         messages = content.get("messages", [])
-        replies = {at: message for at, message in enumerate(messages) if message["role"] == "assistant"}
         rest = {**content, **dict.fromkeys(words)}
-        if replies:
-            rest["messages"] = [{**m, "content": ""} if at in replies else m for at, m in enumerate(messages)]
+        if messages:
+            rest["messages"] = list(map(_to_scan, messages))
         stripped = self.vault.strip_secrets(rest)  # first, since a model may repeat what this finds
-        for at, message in replies.items():
-            stripped["messages"][at]["content"] = self.vault.strip_known(message["content"])
+        for message, clean in zip(messages, stripped.get("messages", ()), strict=True):
+            if message["role"] == "assistant":
+                clean["content"] = self.vault.strip_known(message["content"])
+            if "attachments" in message:
+                clean["attachments"] = message["attachments"]
         return {**stripped, **{name: self.vault.strip_known(value) for name, value in words.items()}}
 
     def __eq__(self, other: object) -> bool:
@@ -50,6 +52,12 @@ class SecretFilter:
 
     def __reduce__(self) -> tuple[type["SecretFilter"], tuple[()]]:
         return SecretFilter, ()
+
+
+def _to_scan(message: dict[str, Any]) -> dict[str, Any]:
+    """The message less a model's words, and less bytes."""
+    fields = {name: value for name, value in message.items() if name != "attachments"}
+    return {**fields, "content": ""} if message["role"] == "assistant" else fields
 
 
 def valid_text(text: str) -> str:

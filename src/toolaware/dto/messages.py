@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import SerializerFunctionWrapHandler, model_serializer
 
+from toolaware.dto.attachments import Attachment
 from toolaware.dto.base import DTO, valid_text
 from toolaware.dto.phases import ToolResult
 
@@ -15,12 +16,14 @@ class Message(DTO):
     """One message of a conversation. `untrusted` marks text that tool output or documents could have shaped.
 
     A reply's `results` are its turn's calls and what they gave, less secrets. Messages compare without them.
+    `attachments` are what the user sent with it, or on a reply what its tools returned.
     """
 
     role: Role
     content: str
     untrusted: bool = False
     results: list[ToolResult] = []
+    attachments: list[Attachment] = []
 
     def __init__(
         self,
@@ -28,6 +31,7 @@ class Message(DTO):
         content: str,
         untrusted: bool = False,
         results: Sequence[Any] | None = None,
+        attachments: Sequence[Any] | None = None,
         **ignored: Any,
     ) -> None:
         content = valid_text(content) if isinstance(content, str) else content
@@ -36,6 +40,7 @@ class Message(DTO):
             "content": content,
             "untrusted": untrusted or role == "tool",
             "results": results or [],
+            "attachments": attachments or [],
         }
         super().__init__(**fields)
 
@@ -43,12 +48,14 @@ class Message(DTO):
         return self.role, self.content, self.untrusted
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Message) and self._said() == (other.role, other.content, other.untrusted)
+        if not isinstance(other, Message) or self.attachments != other.attachments:
+            return False
+        return self._said() == (other.role, other.content, other.untrusted)
 
     def __hash__(self) -> int:
         return hash(self._said())
 
     @model_serializer(mode="wrap")
-    def _without_empty_results(self, dump: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
+    def _without_empty_lists(self, dump: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
         # With a return type, pydantic would take that for the model's JSON Schema.
-        return {name: value for name, value in dump(self).items() if name != "results" or value}
+        return {name: value for name, value in dump(self).items() if value != []}

@@ -3,6 +3,7 @@
 from datetime import datetime
 from typing import Any
 
+from toolaware.dto.attachments import Attachment
 from toolaware.dto.base import DTO
 from toolaware.dto.documents import Citation
 from toolaware.dto.messages import Role
@@ -78,6 +79,7 @@ class StoredMessage(DTO):
     lookalikes: list[str] = []  # texts in it that have the shape of a placeholder, and are none
     remembered: list[str] = []  # the tools that the user is no longer asked about
     version: int = 1  # from 2 on, the arguments of `open_steps` are values and hold no reference
+    attachments: list[Attachment] = []
 
 
 class Conversation(DTO):

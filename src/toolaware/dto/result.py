@@ -1,10 +1,13 @@
 """What a turn gives back: its events, and its result."""
 
+import json
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, Literal, Self
 
-from pydantic import Field, PrivateAttr
+from pydantic import BaseModel, Field, PrivateAttr, ValidationError, field_serializer, model_validator
 
+from toolaware.dto import outputs
 from toolaware.dto.base import DTO, SecretFilter
 from toolaware.dto.documents import Citation
 from toolaware.dto.messages import Message
@@ -26,13 +29,20 @@ EventType = Literal[
 
 
 class PhaseUsage(DTO):
-    """`cost_usd` is `None` if the price of any call is unknown."""
+    """`cost_usd` is `None` if the price of any call is unknown.
+
+    `cached_tokens` are a part of the input, and `reasoning_tokens` of the output. `estimated` says that a call was
+    stopped midway, and is counted by the length of its text.
+    """
 
     model: str = ""
     calls: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
     cost_usd: float | None = 0.0
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
+    estimated: bool = False
 
     @staticmethod
     def total(parts: "list[PhaseUsage]") -> "PhaseUsage":
@@ -44,6 +54,9 @@ class PhaseUsage(DTO):
             input_tokens=sum(part.input_tokens for part in parts),
             output_tokens=sum(part.output_tokens for part in parts),
             cost_usd=None if None in costs else sum(cost or 0.0 for cost in costs),
+            cached_tokens=sum(part.cached_tokens for part in parts),
+            reasoning_tokens=sum(part.reasoning_tokens for part in parts),
+            estimated=any(part.estimated for part in parts),
         )
 
 
@@ -53,6 +66,9 @@ class Usage(DTO):
     output_tokens: int = 0
     cost_usd: float | None = 0.0
     phases: dict[str, PhaseUsage] = {}
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
+    estimated: bool = False
 
 
 class TurnError(DTO):
@@ -118,6 +134,8 @@ class Publishable(DTO):
 
 
 class TurnResult(Publishable):
+    """`output` is the answer as the class that `output=` asked for, which `output_type` names."""
+
     correlation_id: str
     status: Status
     reply: str = ""
@@ -134,12 +152,32 @@ class TurnResult(Publishable):
     screens: list[ScreenVerdict] = []
     conversation_id: str | None = None
     citations: list[Citation] = []
+    output: Any = None
+    output_type: str | None = None
+
+    @field_serializer("output")
+    def _output_as_json(self, output: Any) -> Any:
+        if not isinstance(output, BaseModel):
+            return output
+        return output.model_dump(
+            mode="json", round_trip=True, warnings=False
+        )  # a replay's may be unvalidated
+
+    @model_validator(mode="after")
+    def _output_as_object(self) -> Self:
+        """It stays JSON where the class is not loaded, or a redacted copy does not fit it."""
+        if isinstance(self.output, dict) and self.output_type and (model := outputs.loaded(self.output_type)):
+            with suppress(ValidationError):
+                vars(self)["output"] = model.model_validate_json(json.dumps(self.output), by_name=True)
+        return self
 
     def public(self) -> dict[str, Any]:
         """JSON for a browser: no secret, prompt, preference, cost or screen data."""
         content = self.model_dump(mode="json", include={"reply", "error", "pending", "messages", "citations"})
         content["tool_results"] = [step.model_dump(mode="json") for step in self.trace.steps]
         carried = [step for message in content["messages"] for step in message.get("results", ())]
+        if self.output_type:
+            content |= self.model_dump(mode="json", include={"output"})
         content["inputs_needed"] = [need.model_dump(mode="json") for need in self.plan.inputs_needed]
         return {
             "correlation_id": self.correlation_id,

@@ -40,7 +40,8 @@ class Words:
         return f"{value:,}".replace(",", self.say("number.group")) if type(value) is int else str(value)
 
     def failure(self, code: str, retry_after: float | None = None) -> TurnError:
-        key = f"failure.{code}" if f"failure.{code}" in self else "failure.other"
+        kind = "refusal" if code == "attachments_unsupported" else "failure"  # the provider refused, not we
+        key = f"{kind}.{code}" if f"{kind}.{code}" in self else "failure.other"
         return TurnError(code=code, message=self.say(key), retry_after=retry_after)
 
     def refusal(self, refusal: Refusal) -> TurnError:

@@ -121,7 +121,8 @@ def _recent(messages: Sequence[Message], room: int) -> list[Message]:
     dropped = len(messages) - len(kept)
     notice = [Message("system", f"[cut: {dropped} earlier messages]")] if dropped else []
     return notice + [
-        m if text is m.content else Message(m.role, text) for m, text in zip(kept, texts, strict=True)
+        m if text is m.content else Message(m.role, text, attachments=m.attachments)
+        for m, text in zip(kept, texts, strict=True)
     ]
 
 

@@ -23,7 +23,7 @@ class LLMComposer:
     async def compose(
         self, turn: Turn, context: ContextBundle, summary: OutcomeSummary | None
     ) -> AsyncIterator[str]:
-        if isinstance(turn.draft, str):
+        if isinstance(turn.draft, str) and not turn.output_schema:
             yield turn.draft
             return
         documents = await self._documents(turn, context)
@@ -42,6 +42,9 @@ class LLMComposer:
             "earlier": seen.earlier,
             "conversation_summary": seen.earlier,
         }
+        if turn.output_schema:
+            yield await turn.ask_for_output("final_composer", values, llm=self.llm)
+            return
         async with aclosing(turn.stream_text("final_composer", values, llm=self.llm)) as pieces:
             async for piece in pieces:
                 yield piece

@@ -31,7 +31,12 @@ async def load(storage: Storage, inputs: Inputs, model: str | None) -> tuple[Inp
     if not is_own:
         raise Refusal("unknown_conversation")
     past = [
-        (message.seq, Message(message.role, message.content, message.untrusted, message.tool_results))
+        (
+            message.seq,
+            Message(
+                message.role, message.content, message.untrusted, message.tool_results, message.attachments
+            ),
+        )
         for message in stored
     ]
     if conversation.summary_seq:
@@ -90,7 +95,7 @@ async def save_summary(storage: Storage, inputs: Inputs, summary: str, messages:
         changes = {
             "summary": summary,
             "summary_seq": inputs.recalled.seqs[messages - 1],
-            "summary_untrusted": any(message.untrusted for message in inputs.history[:messages]),
+            "summary_untrusted": any(m.untrusted or m.attachments for m in inputs.history[:messages]),
         }
         with suppress(StoreUnavailable):
             async with storage.use() as store:
@@ -107,7 +112,7 @@ def _new(storage: Storage, inputs: Inputs, model: str | None = None) -> Conversa
 async def save_exchange(storage: Storage, journal: Journal, privacy: Privacy, result: TurnResult) -> bool:
     """Add the exchange, less its secrets, if the turn has a conversation. False if it could not be added."""
     inputs = journal.inputs
-    if not (inputs.conversation_id and inputs.message and result.messages):
+    if not (inputs.conversation_id and (inputs.message or inputs.attachments) and result.messages):
         return True
     usage = result.usage.phases
     of_reply: dict[str, Any] = {
@@ -117,7 +122,9 @@ async def save_exchange(storage: Storage, journal: Journal, privacy: Privacy, re
         "inputs_needed": [need.model_dump() for need in result.plan.inputs_needed],
     }
     size = len(as_json([result.reply, of_reply["tool_results"]]))
-    of_reply["messages"] = [message.model_dump(exclude={"results"}) for message in result.messages]
+    of_reply["messages"] = [
+        message.model_dump(exclude={"results", "attachments"}) for message in result.messages
+    ]
     of_reply = await privacy.scrub(lambda: privacy.secret_filter.strip(of_reply), size)
     said = [message["content"] for message in of_reply.pop("messages")]
     of_reply |= {
@@ -138,6 +145,7 @@ async def save_exchange(storage: Storage, journal: Journal, privacy: Privacy, re
             role=message.role,
             content=content,
             untrusted=message.untrusted,
+            attachments=message.attachments,
             version=2,
             at=storage.config.clock(),
             correlation_id=result.correlation_id,

@@ -6,7 +6,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from toolaware._support.json_values import cut, normalise
-from toolaware.dto import Message, ToolResult
+from toolaware.dto import Attachment, Message, ToolResult
+from toolaware.dto.attachments import MEDIA_TYPES
 from toolaware.dto.messages import Role
 from toolaware.inputs import MAX_MESSAGE_CHARS, Refusal
 from toolaware.service.history_blocks import (
@@ -20,6 +21,7 @@ from toolaware.service.history_blocks import (
     output_text,
 )
 from toolaware.turn.budget import STUB_CHARS
+from toolaware.turn.journal import is_instruction
 
 MAX_HISTORY_MESSAGES = 2_000
 MAX_HISTORY_CHARS = 1_000_000
@@ -53,14 +55,17 @@ def read_history(history: Iterable[Any] | None) -> list[Message]:
             room -= len(content)
             if content is not message.content:  # a reply that is cut can no longer be known as a trusted one
                 untrusted = message.untrusted or message.role == "assistant"
-                message = Message(message.role, content, untrusted, message.results)
+                message = Message(message.role, content, untrusted, message.results, message.attachments)
             if message.results:
                 message, for_results = _with_plain_results(message, for_results)
             kept.append(message)
     if position:
         # What is kept may have been made from a tool message that is dropped.
-        marked = any(m.untrusted for i, item in enumerate(items[:position]) for m in _messages(item, i))
+        dropped = [message for at, item in enumerate(items[:position]) for message in _messages(item, at)]
+        marked = any(message.untrusted or message.attachments for message in dropped)
         kept.append(Message("system", f"[cut: {position:,} earlier messages]", marked))
+        if dropped and is_instruction(dropped[0]):  # the host's system prompt
+            kept.append(Message("system", cut(dropped[0].content, MAX_MESSAGE_CHARS)))
     return kept[::-1]
 
 
@@ -76,7 +81,7 @@ def _with_plain_results(message: Message, room: int) -> tuple[Message, int]:
 
 def _messages(item: Any, position: int) -> list[Message]:
     if isinstance(item, Message):
-        return [item] if item.content.strip() or item.untrusted or item.results else []
+        return [item] if item.content.strip() or item.untrusted or item.results or item.attachments else []
     fields = _unwrapped(item)
     # LangChain's types are class names, such as "AIMessageChunk".
     named = folded(first(fields, "role", "type", "kind")).removesuffix("chunk").removesuffix("message")
@@ -141,6 +146,8 @@ def _said(role: Role, fields: Fields) -> Iterator[Message]:
         return
     if not (_READ | {"toolcalls", "functioncall"}) & fields.keys():
         raise NoText
+    if attachments := _attachments(fields.get("attachments")):
+        fields = {**fields, "attachments": None}
     content = _content(bodies, fields)
     yield from (Message("tool", output) for output in content.outputs)
     text = "\n".join(filter(None, content.words))
@@ -148,8 +155,17 @@ def _said(role: Role, fields: Fields) -> Iterator[Message]:
     untrusted = content.cites or _is_marked({**fields, "results": None} if results else fields)
     if not text.strip() and content.attached:
         text = " ".join(content.attached)
-    if text.strip() or untrusted or results:
-        yield Message(role, text, untrusted, results)
+    if text.strip() or untrusted or results or attachments:
+        yield Message(role, text, untrusted, results, attachments)
+
+
+def _attachments(given: Any) -> list[Attachment]:
+    """`Message.attachments` as JSON. Anything else under that name is another library's list of files."""
+    try:
+        read = [Attachment.model_validate(each) for each in _listed(given)]
+    except ValidationError:
+        return []
+    return read if all(each.media_type in MEDIA_TYPES for each in read) else []
 
 
 def _results(given: Any) -> list[ToolResult]:

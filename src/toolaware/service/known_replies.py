@@ -126,7 +126,7 @@ class KnownReplies:
             if message.results and not is_whole:
                 privacy = Privacy(self._config.redactor)
                 results = [privacy.stripped(result, "args", "result", "error") for result in message.results]
-                marked[at] = Message(message.role, message.content, True, results)
+                marked[at] = Message(message.role, message.content, True, results, message.attachments)
             elif any(r.status == "untrusted" for r in records) or (doubts and at in ids and not records):
                 marked[at] = message.model_copy(update={"untrusted": True})
         ends_in_a_reply = replies[-1:] == [len(history) - 1]

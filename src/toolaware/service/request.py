@@ -2,15 +2,18 @@
 
 import hashlib
 import uuid
+import zlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, TypedDict
 from zoneinfo import ZoneInfo
 
+from pydantic import BaseModel
+
 from toolaware import inputs as read
 from toolaware._support.json_values import cut, normalise
 from toolaware.config import Config
-from toolaware.dto import Agent, Document, Message, StoredMessage, ToolResult, User
+from toolaware.dto import Agent, Attachment, Document, Message, StoredMessage, ToolResult, User
 from toolaware.errors import StoreUnavailable
 from toolaware.inputs import Refusal
 from toolaware.llm.port import LLM
@@ -20,7 +23,9 @@ from toolaware.service.history import read_history
 from toolaware.service.known_replies import KnownReplies, Question
 from toolaware.service.storage import Storage
 from toolaware.store import TurnRecord
+from toolaware.turn.attachments import with_latest
 from toolaware.turn.journal import Inputs, Journal, Recalled
+from toolaware.turn.output import output_type
 
 
 class TurnOptions(TypedDict, total=False):
@@ -35,6 +40,8 @@ class TurnOptions(TypedDict, total=False):
     conversation_id: str | None
     llm: str | LLM | None
     documents: Iterable[Document] | Callable[..., Any] | None
+    attachments: Iterable[Attachment] | None
+    output: type[BaseModel] | None
 
 
 class Request:
@@ -63,11 +70,15 @@ class Request:
         self.faults: list[str] = []  # the codes of notices that the turn begins with
         self.id_unchecked = False  # the store could not say whether the caller's id is free
         try:
-            text, history = read.read_message(message), read_history(options.get("history"))
+            attachments = read.read_attachments(options.get("attachments"))
+            text, history = (
+                read.read_message(message, bool(attachments)),
+                read_history(options.get("history")),
+            )
             if agents and agent and not isinstance(given, Agent) and agent.id not in agents:
                 raise Refusal("unknown_agent")
         except Refusal as refusal:
-            text, history, self.refusal = normalise(cut(message, 10_000))[0], [], refusal
+            text, history, attachments, self.refusal = normalise(cut(message, 10_000))[0], [], [], refusal
         chosen, documents = options.get("llm"), options.get("documents")
         self.deps, self.model = options.get("deps"), None if chosen is None else models.name_of(chosen)
         self.retriever = documents if callable(documents) else None
@@ -83,9 +94,13 @@ class Request:
             conversation_id=conversation_id,
             recalled=Recalled(results=_latest_results(history)),
             lookalikes=placeholders_in([text, *(m.content for m in history if m.role != "assistant")]),
+            attachments=attachments,
+            output=None if (output := options.get("output")) is None else output_type(output),
         )
         name = given_id or str(uuid.uuid4())
-        self.record = TurnRecord(name, user.id, _fingerprint(name, text), conversation_id=conversation_id)
+        self.record = TurnRecord(
+            name, user.id, _fingerprint(name, self.inputs), conversation_id=conversation_id
+        )
 
     async def recognise_history(self, replies: KnownReplies) -> list[Question]:
         """Give the host's own history the marks that it did not keep. Returns what its last message asks."""
@@ -110,8 +125,10 @@ class Request:
         return None
 
     def journal(self) -> Journal:
+        history = with_latest(self.inputs.history, self.inputs.attachments)
+        inputs = self.inputs.model_copy(update={"history": history})
         return Journal(
-            inputs=self.inputs, documents=read.read_documents(self._documents), memoryless=self.memoryless
+            inputs=inputs, documents=read.read_documents(self._documents), memoryless=self.memoryless
         )
 
 
@@ -119,8 +136,10 @@ def _latest_results(history: list[Message]) -> list[ToolResult]:
     return next((m.results for m in reversed(history) if any(result.success for result in m.results)), [])
 
 
-def _fingerprint(correlation_id: str, message: str) -> str:
+def _fingerprint(correlation_id: str, inputs: Inputs) -> str:
     """Tells a retry from another message, and is too short to confirm a guess at what the audit redacted."""
+    more = [f"{zlib.crc32(each.data):x}" for each in inputs.attachments]
+    message = "".join([inputs.message, *more, inputs.output.name.partition("#")[0] if inputs.output else ""])
     return f"{len(message):x}x{hashlib.sha256((correlation_id + message).encode()).hexdigest()[:5]}"
 
 

@@ -14,6 +14,7 @@ from toolaware.store import TurnRecord
 from toolaware.turn.effects import StepRefused
 from toolaware.turn.flow import Ending
 from toolaware.turn.journal import Answer
+from toolaware.turn.output import class_of
 from toolaware.turn.recorder import Sink
 
 
@@ -56,6 +57,8 @@ async def _resume(
         if not is_free(record):
             return await background.follow(turns, correlation_id, user, None)
     execution = await turns.reopen(record, user, model, deps=deps, sink=sink)
+    if output := execution.journal.inputs.output:
+        class_of(output)  # if it is missing here, the turn stays paused
     approved = {step.id for step in execution.journal.steps if step.approved}
     if (
         record.state == "paused" and answer.approve and set(answer.approve) <= approved

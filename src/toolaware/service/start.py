@@ -112,7 +112,7 @@ async def _answer_pause(
     if (question := await _open_question(turns, questions, request)) is None:
         return None
     paused, steps = question.correlation_id, tuple(question.steps)
-    if not approves(said):
+    if request.inputs.attachments or not approves(said):  # a yes would leave them unread
         if request.inputs.conversation_id or declines(said):
             await resume.drop(turns, paused, user, is_a_no=declines(said))
             await request.load_conversation(turns.storage)

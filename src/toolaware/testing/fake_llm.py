@@ -29,6 +29,8 @@ class FakeLLM:
     is in dollars per million input and output tokens.
     """
 
+    reads_attachments = True
+
     def __init__(
         self,
         *,

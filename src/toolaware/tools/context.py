@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from toolaware.dto.attachments import Attachment
 from toolaware.dto.people import Agent, User
 
 
@@ -20,6 +21,7 @@ class ToolContext:
     idempotency_key: str = ""
     _on_progress: Callable[[str, float | None, float | None], None] | None = field(default=None, repr=False)
     _on_secret: Callable[[str], None] | None = field(default=None, repr=False)
+    attachments: tuple[Attachment, ...] = ()  # those of the user's message
 
     def progress(self, message: str = "", done: float | None = None, total: float | None = None) -> None:
         """Send a `tool_progress` event. Works from any thread."""

@@ -13,11 +13,13 @@ from toolaware.dto import ToolPlan
 from toolaware.errors import ModelError
 from toolaware.llm.names import wire_names
 from toolaware.llm.port import ASK_USER, LLM, REPLAN, LLMReply, LLMRequest, PromptMessage, ToolSpec
+from toolaware.turn import output as typed_answers
 from toolaware.turn.model import ModelCalls
-from toolaware.turn.parsing import NoCalls, Prose, Unreadable, read_dto, read_plan
+from toolaware.turn.parsing import NoCalls, Prose, Thinking, Unreadable, read_dto, read_plan
 from toolaware.turn.plan import Plans
 
 M = TypeVar("M", bound=BaseModel)
+T = TypeVar("T")
 
 _TEXT = {"type": "string"}
 ASK_USER_SPEC = ToolSpec(
@@ -52,6 +54,24 @@ class Asking:
             return self._restored(read_dto(reply.text, output)), []
 
         request = replace(request, schema=schema_of(output))
+        return await self._repairing(request, llm, await self._calls.complete(request, llm), read)
+
+    async def for_output(self, request: LLMRequest, llm: LLM, schema: dict[str, Any]) -> str:
+        """The JSON of an answer that is valid as the caller's class."""
+        privacy, typed = self._calls.privacy, self._calls.effects.typed
+
+        def real(value: Any) -> Any:
+            return privacy.vault.handles.unmark(privacy.restore(value))
+
+        async def read(reply: LLMReply) -> tuple[str, list[str]]:
+            thinking = Thinking()
+            text = thinking.feed(reply.text) + thinking.finish()
+            value, _ = typed_answers.read(text, lambda value: typed(real(value)))
+            return as_json(real(value)), []
+
+        *earlier, (role, text) = request.messages
+        last = PromptMessage(role, f"{text}\n\n{typed_answers.INSTRUCTION}{as_json(schema)}")
+        request = replace(request, messages=(*earlier, last), schema=schema)
         return await self._repairing(request, llm, await self._calls.complete(request, llm), read)
 
     async def for_plan(self, request: LLMRequest, llm: LLM, reply: LLMReply | None = None) -> ToolPlan:
@@ -93,8 +113,8 @@ class Asking:
         request: LLMRequest,
         llm: LLM,
         reply: LLMReply,
-        read: Callable[[LLMReply], Awaitable[tuple[M, list[str]]]],
-    ) -> M:
+        read: Callable[[LLMReply], Awaitable[tuple[T, list[str]]]],
+    ) -> T:
         """What was read, even with problems left: each step is judged again before it runs."""
         value = None
         for may_retry in (True, False) if self._calls.config.settings.retry_parse else (False,):

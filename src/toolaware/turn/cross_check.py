@@ -19,7 +19,7 @@ from toolaware.tools.tool import Tool
 from toolaware.turn.asking import ASK_USER_SPEC, REPLAN_SPEC
 from toolaware.turn.budget import excerpt, result_text
 from toolaware.turn.dates import date_table
-from toolaware.turn.journal import SUMMARY_LEAD, Journal, Step
+from toolaware.turn.journal import Journal, Step, is_instruction, stands_for_others
 from toolaware.turn.model import ModelCalls
 from toolaware.turn.parsing import read_plan
 from toolaware.turn.references import BadReference, Unfilled, fill
@@ -171,22 +171,18 @@ def trusted_messages(journal: Journal) -> list[Message]:
     Nor any once the start is summarised or cut, since the length of planted text would choose where it begins.
     """
     history = journal.inputs.history
-    if not journal.inputs.calls_known or any(map(_stands_for_others, history)):
+    if not journal.inputs.calls_known or any(map(stands_for_others, history)):
         return []
     return [
         Message("assistant", "(This request was dealt with.)") if message.untrusted else message
         for message in history
-        if message.role == "assistant" or not message.untrusted
+        if message.role == "assistant" or not (message.untrusted or is_instruction(message))
     ]
 
 
 def trusted_results(journal: Journal) -> list[ToolResult]:
     """Of this turn's steps, those that no untrusted text planned, fed or answered."""
     return [s.outcome() for s in journal.steps if s.succeeded and not (s.taint or s.exposure)]
-
-
-def _stands_for_others(message: Message) -> bool:
-    return message.role == "system" and message.content.startswith((SUMMARY_LEAD, "[cut: "))
 
 
 def _may_be_reworded(done: Step, step: Step) -> bool:

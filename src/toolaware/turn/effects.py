@@ -8,7 +8,18 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from toolaware.dto import ContextBundle, Document, ErrorCode, PlanStep, RouterDecision, ToolResult, TurnResult
+from pydantic import BaseModel
+
+from toolaware.dto import (
+    Attachment,
+    ContextBundle,
+    Document,
+    ErrorCode,
+    PlanStep,
+    RouterDecision,
+    ToolResult,
+    TurnResult,
+)
 from toolaware.guards.screens import Screen
 from toolaware.llm.port import LLM, LLMRequest
 from toolaware.tools.schema import Problem
@@ -59,6 +70,7 @@ class Outcome:
     from_tool: bool = False  # whether `value` or `error` is the tool's own text
     mendable: bool = False  # the tool said in its own words what was wrong, and did nothing
     hidden: list[str] = field(default_factory=list)
+    attachments: list[Attachment] = field(default_factory=list)
 
 
 class TextGuard(Protocol):
@@ -136,6 +148,9 @@ class Effects(Protocol):
 
     def secret_args(self, step: Step) -> list[str]:
         """The arguments in which something is hidden from the person who is asked to approve them."""
+
+    def typed(self, value: Any) -> BaseModel:
+        """This JSON as the class that the caller asked for. Raises `Unreadable`."""
 
     def addresses(self, value: object) -> set[str]:
         """The web addresses in `value`."""

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 from pydantic import BaseModel
 
 from toolaware._support import threads
+from toolaware._support.json_values import as_json
 from toolaware.dto import (
     ContextBundle,
     OutcomeSummary,
@@ -22,11 +23,22 @@ from toolaware.dto import (
     TurnError,
     TurnResult,
 )
-from toolaware.errors import NEVER_HIDDEN, ConfigError, ModelError, NoScript, ScriptError, code_of, innermost
+from toolaware.errors import (
+    NEVER_HIDDEN,
+    ConfigError,
+    Filtered,
+    ModelError,
+    NoScript,
+    ScriptError,
+    code_of,
+    innermost,
+)
 from toolaware.inputs import Refusal
-from toolaware.models import PHASES
+from toolaware.models import PHASES, reads_attachments
 from toolaware.turn import admission, lookups
+from toolaware.turn import output as typed_answers
 from toolaware.turn.fallbacks import plain_context, summary_by_code, with_seen_links
+from toolaware.turn.parsing import Unreadable
 from toolaware.turn.phases import Phases, recovers
 from toolaware.turn.steps import Pause
 from toolaware.turn.turn import Parts, Turn
@@ -71,6 +83,20 @@ class Flow:
             first = [models.pop("selector")] if "selector" in models else []
             parts.toolbox.fit([*first, *parts.effects.planners(), *models.values()])
 
+    def _check_attachments(self) -> None:
+        """The turn is refused if a model would miss this message's, and degraded if it misses earlier ones."""
+        inputs = self._journal.inputs
+        if not (inputs.attachments or any(m.attachments for m in inputs.history if m.role == "user")):
+            return
+        for name in ("router", "selector", "composer") if self._settings.enabled else ("composer",):
+            pinned = getattr(self._phases.swapped.get(name), "llm", None)
+            with suppress(ConfigError):  # the phase says so itself, if it ever asks
+                if not reads_attachments(self._parts.effects.model(name, pinned)):
+                    if inputs.attachments:
+                        raise Refusal("attachments_unsupported")
+                    self._reply.degrade("attachments_unread")
+                    return
+
     async def _diagram(self) -> Ending:
         context = await self._assemble()
         decision = await self._decide(context)
@@ -110,6 +136,7 @@ class Flow:
             await self.load_deps()
             await self.admit()
             self._fit_pinned_models()
+            self._check_attachments()
             await self._parts.toolbox.open()
             return await self._diagram()
         except Refusal as refusal:
@@ -274,25 +301,41 @@ class Flow:
     async def _compose(self, context: ContextBundle, summary: OutcomeSummary | None) -> None:
         """Raises if there is no reply to give."""
         journal, reply = self._journal, self._reply
-        only_asks = journal.plans and journal.plans[-1].inputs_needed and not journal.any_tool_ran
-        if journal.composed or only_asks:
+        asks, is_typed = journal.plans and journal.plans[-1].inputs_needed, journal.inputs.output is not None
+        if journal.composed and is_typed:
+            reply.output = self._parts.effects.typed(journal.output)
+        if journal.composed or (asks and (is_typed or not journal.any_tool_ran)):
             return
-        before = reply.end_paragraph()
+        before, value = reply.end_paragraph(), None
         with self._recorder.in_phase("composer"):
-            if not journal.replied:
-                await self._write(self._phases.composer.compose(self._turn, context, summary))
+            if is_typed:
+                value = await self._typed_answer(self._phases.composer.compose(self._turn, context, summary))
+            elif not journal.replied:
+                await self._write(self._phases.composer.compose(self._turn, context, summary), reply.write)
                 if not reply.end_paragraph().removeprefix(before).strip():
                     raise ModelError("The model's reply was empty.", code="empty_reply")
-        journal.compose()
+        journal.compose(value)
         await self._keeper.checkpoint()
 
-    async def _write(self, pieces: AsyncIterator[str]) -> None:
+    async def _typed_answer(self, pieces: AsyncIterator[str]) -> Any:
+        """Whichever composer wrote it, only a valid one reaches the user."""
+        written: list[str] = []
+        await self._write(pieces, written.append)
+        try:
+            value, self._reply.output = typed_answers.read("".join(written), self._parts.effects.typed)
+        except Unreadable as error:
+            raise ModelError(f"The answer does not fit output=: {error}.", code="bad_output") from None
+        self._reply.write(as_json(value))
+        self._reply.end_paragraph()
+        return value
+
+    async def _write(self, pieces: AsyncIterator[str], write: Callable[[str], None]) -> None:
         try:
             async with asyncio.timeout(self._timer.for_reply()):
                 async for piece in pieces:
-                    self._reply.write(piece)
+                    write(piece)
         except ModelError as error:
-            if error.code != "output_cut":
+            if error.code != "output_cut" or self._journal.inputs.output:
                 raise
             self._reply.degrade(error.code, error)
         finally:
@@ -324,6 +367,8 @@ class Flow:
             self._reply.degrade(code, error)
             self._journal.drafted(None, replied=True)
             return
+        if phase == "router" and (isinstance(error, Filtered) or code == "attachments_unsupported"):
+            raise error  # the composer's call would be refused alike
         is_a_failed_assertion = isinstance(error, ScriptError) and not isinstance(error, NoScript)
         if phase == "selector" and self._journal.is_recovering and not is_a_failed_assertion:
             self._recorder.fault("recovery_failed", error)  # nobody asked for it, so the turn is as it was

@@ -11,7 +11,7 @@ from typing import Any
 from toolaware._support import event_loop, threads
 from toolaware._support.json_values import SMALL_CHARS, as_json, is_small, normalise
 from toolaware._support.lru import LRU
-from toolaware._support.results import read_result
+from toolaware._support.results import Result, read_result
 from toolaware.audit import describe
 from toolaware.config import Config
 from toolaware.errors import OutcomeUnknown, ScriptError, ToolError
@@ -67,7 +67,8 @@ class Invocation:
         """Only cancellation raises."""
         outcome = self._outcome
         try:
-            outcome.value, outcome.size = await (self._cached() if self._tool.cache_seconds else self._call())
+            result = await (self._cached() if self._tool.cache_seconds else self._call())
+            outcome.value, outcome.size, outcome.attachments = result
             outcome.from_tool = True
         except ScriptError:
             raise
@@ -77,9 +78,9 @@ class Invocation:
             cache.clear()
         return outcome
 
-    async def _cached(self) -> tuple[Any, int]:
+    async def _cached(self) -> Result:
         context, config = self._context, self._config
-        if not context.user.id:  # turns with no user cannot be told apart
+        if context.attachments or not context.user.id:  # no key tells such turns apart
             return await self._call()
         self._withhold(values := [await threads.call(fill, context) for fill in self._tool.bind.values()])
         bound = map(repr, values)
@@ -92,14 +93,14 @@ class Invocation:
                 self._hide(secret)
             return deepcopy(entry[1])  # type: ignore[no-any-return]
         result = await self._call()
-        if result[1] <= MAX_CACHED_CHARS:
+        if result.size + sum(len(each.data) for each in result.attachments) <= MAX_CACHED_CHARS:
             cache.put(key, (config.time() + self._tool.cache_seconds, deepcopy(result), self._outcome.hidden))
         return result
 
-    async def _call(self) -> tuple[Any, int]:
+    async def _call(self) -> Result:
         return await retrying(self._attempt, self._may_retry, self._timer.for_work)
 
-    async def _attempt(self) -> tuple[Any, int]:
+    async def _attempt(self) -> Result:
         self._outcome.attempts += 1
         try:
             return await self._within_timeout()
@@ -112,7 +113,7 @@ class Invocation:
         still_runs = self._thread is not None and not self._thread.done()
         return self._tool.read_only and not still_runs and _is_passing(error)
 
-    async def _within_timeout(self) -> tuple[Any, int]:
+    async def _within_timeout(self) -> Result:
         tool = self._tool
         timeout = tool.timeout or self._config.settings.tool_timeout
         seconds = max(0.0, min(timeout, self._timer.for_work()))
@@ -136,7 +137,7 @@ class Invocation:
             task.add_done_callback(self._record_late)
         raise _TimedOut(seconds, started)
 
-    async def _handle(self) -> tuple[Any, int]:
+    async def _handle(self) -> Result:
         tool = self._tool
 
         def call() -> Any:
@@ -144,7 +145,7 @@ class Invocation:
             self._withhold([keywords[name] for name in tool.bind])
             return tool.handler(**keywords)
 
-        def read(value: Any) -> tuple[Any, int]:
+        def read(value: Any) -> Result:
             return read_result(value, wrote=not tool.read_only)
 
         def call_and_read() -> Any:
@@ -178,7 +179,7 @@ class Invocation:
             outcome.code, outcome.mendable = "outcome_unknown", False
             outcome.error = f"{outcome.error} It may or may not have taken effect."
 
-    def _record_late(self, task: asyncio.Task[tuple[Any, int]]) -> None:
+    def _record_late(self, task: asyncio.Task[Result]) -> None:
         if not task.cancelled():
             error = task.exception()
             handles = self._vault.handles

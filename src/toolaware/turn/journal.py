@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from toolaware._support.json_values import as_json, normalise
 from toolaware.dto import (
     Agent,
+    Attachment,
     AuditEvent,
     ContextBundle,
     Document,
@@ -34,6 +35,15 @@ JOURNAL_VERSION = 2  # a journal is stored as version 1 unless a worker that kno
 SUMMARY_LEAD = "Earlier in this conversation: "
 
 
+def stands_for_others(message: Message) -> bool:
+    """Whether it is a summary, or the note of a cut."""
+    return message.role == "system" and message.content.startswith((SUMMARY_LEAD, "[cut: "))
+
+
+def is_instruction(message: Message) -> bool:
+    return message.role == "system" and not (message.untrusted or stands_for_others(message))
+
+
 class Entry(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
@@ -46,6 +56,13 @@ class Recalled(Entry):
     lookalikes: list[str] = []  # texts in these results that have the shape of a placeholder, and are none
     open_steps: list[PlanStep] = []  # calls that waited for this message
     filled: bool = False  # whether their arguments are values, and so hold no reference
+
+
+class OutputType(Entry):
+    """The class that the answer is to have."""
+
+    name: str
+    json_schema: dict[str, Any]
 
 
 class Inputs(Entry):
@@ -63,6 +80,16 @@ class Inputs(Entry):
     lookalikes: list[str] = []  # texts in these that have the shape of a placeholder, and are none
     calls_known: bool = False  # whether each reply of the history comes with all its calls
     remembered: list[str] = []  # the tools that the user is no longer asked about in this conversation
+    attachments: list[Attachment] = []
+    output: OutputType | None = None
+
+    @property
+    def instructions(self) -> str:
+        """The agent's, and the system messages of the host's own history."""
+        given = [message.content for message in self.history if is_instruction(message)]
+        return "\n\n".join(
+            filter(None, dict.fromkeys([self.agent.instructions if self.agent else "", *given]))
+        )
 
 
 class Wait(NamedTuple):
@@ -107,6 +134,7 @@ class Step(Entry):
     verbatim: bool = False
     is_write: bool = False
     mendable: bool = False  # it failed in a way that another call could mend
+    attachments: list[Attachment] = []  # those that its tool returned
 
     @property
     def id(self) -> str:
@@ -169,6 +197,7 @@ class Journal(Entry):
     runner_ms: float = 0.0
     summary: OutcomeSummary | None = None
     composed: bool = False
+    output: Any = None  # the JSON of the typed answer
 
     stretch: int = 0  # how many times the turn was resumed
     recoveries: int = 0  # how many workers died while they ran it
@@ -207,9 +236,14 @@ class Journal(Entry):
         has_new_rounds = (
             self.recovery_rounds or len(self.plans) > 3 or any(plan.lookups for plan in self.plans)
         )
-        return bool(has_new_rounds) or (
-            self.inputs.recalled.filled and "{{" in str(self.inputs.recalled.open_steps)
-        )
+        has_references = self.inputs.recalled.filled and "{{" in str(self.inputs.recalled.open_steps)
+        return bool(has_new_rounds or has_references or self.inputs.output or self.attachments)
+
+    @property
+    def attachments(self) -> list[Attachment]:
+        """All that the turn holds."""
+        holders: list[Message | Inputs | Step] = [*self.inputs.history, self.inputs, *self.steps]
+        return [each for holder in holders for each in holder.attachments]
 
     @property
     def is_recovering(self) -> bool:
@@ -291,8 +325,8 @@ class Journal(Entry):
     def summarized(self, summary: OutcomeSummary) -> None:
         self.summary = summary
 
-    def compose(self) -> None:
-        self.composed = True
+    def compose(self, output: Any = None) -> None:
+        self.composed, self.output = True, output
 
     def wrote_reply(self, reply: str) -> None:
         self.reply = reply
@@ -367,6 +401,9 @@ class Journal(Entry):
     def claim(self, step: Step, wrote: bool = True) -> None:
         """Say that its write may take effect from now on, or take that back."""
         step.wrote = wrote
+
+    def attach(self, step: Step, attachments: list[Attachment]) -> None:
+        step.attachments = attachments
 
     def finish(
         self, step: Step, result: ToolResult, stripped: ToolResult, taint: list[str], mendable: bool = False

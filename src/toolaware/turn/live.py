@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from copy import deepcopy
 from typing import Any
 
+from pydantic import BaseModel
+
 from toolaware._support import threads
 from toolaware._support.json_values import cut
 from toolaware.config import Config
@@ -17,6 +19,7 @@ from toolaware.models import CHARS_PER_TOKEN, NO_MODEL, PHASES, price
 from toolaware.tools.context import ToolContext
 from toolaware.tools.schema import Problem
 from toolaware.tools.tool import Tool
+from toolaware.turn import output
 from toolaware.turn.caches import Caches
 from toolaware.turn.effects import Keeper, Outcome, StepRefused, TextGuard, Timer
 from toolaware.turn.invoke import Invocation
@@ -62,7 +65,8 @@ class LiveEffects:
 
     def _context(self) -> ToolContext:
         inputs, correlation_id = self._inputs, self._recorder.correlation_id
-        return ToolContext(inputs.user, inputs.agent, self._deps, correlation_id, inputs.conversation_id)
+        ids = correlation_id, inputs.conversation_id
+        return ToolContext(inputs.user, inputs.agent, self._deps, *ids, attachments=tuple(inputs.attachments))
 
     @property
     def has_deps(self) -> bool:
@@ -162,6 +166,10 @@ class LiveEffects:
         args = step.args or {}
         shown = self._privacy.vault.strip_secrets(args)
         return [n for n in args if shown.get(n) != args[n]]
+
+    def typed(self, value: Any) -> BaseModel:
+        assert self._inputs.output
+        return output.validated(output.class_of(self._inputs.output), value)
 
     def addresses(self, value: object) -> set[str]:
         return addresses(value)

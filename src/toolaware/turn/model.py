@@ -12,14 +12,15 @@ from toolaware.audit import describe
 from toolaware.config import Config
 from toolaware.dto import PhaseUsage
 from toolaware.dto.base import valid_text
-from toolaware.errors import NEVER_HIDDEN, ModelError, code_of
+from toolaware.errors import NEVER_HIDDEN, Filtered, ModelError, code_of
 from toolaware.llm.port import LLM, LLMReply, LLMRequest, PromptMessage
-from toolaware.models import is_small, label, price
+from toolaware.models import CHARS_PER_TOKEN, is_small, label, price, reads_attachments
+from toolaware.turn.attachments import attach, without_attachments
 from toolaware.turn.effects import Effects
 from toolaware.turn.journal import Journal
 from toolaware.turn.parsing import Thinking
 from toolaware.turn.privacy import Privacy
-from toolaware.turn.recorder import Recorder
+from toolaware.turn.recorder import Recorder, described
 from toolaware.turn.retries import retrying
 
 PHASE_OF = {
@@ -49,7 +50,7 @@ class ModelCalls:
         common = {
             "user_message": inputs.message,
             "today": f"{inputs.now:%A %Y-%m-%d, %H:%M} ({inputs.user.timezone or 'UTC'})",
-            "agent_instructions": agent.instructions if agent else "",
+            "agent_instructions": inputs.instructions,
             "agent_prefs": context.agent_prefs if context else dict(agent.prefs) if agent else {},
         }
         phase = PHASE_OF.get(prompt) or self.recorder.phase or "composer"
@@ -57,7 +58,9 @@ class ModelCalls:
             phase = "recovery" if self.journal.is_recovering else "selector"
         llm = self.effects.model(phase, pinned)
         system, messages = self.config.prompts.render(prompt, {**common, **values}, is_small(llm))
-        return LLMRequest(phase, system, messages, **options), llm
+        return attach(
+            LLMRequest(phase, system, messages, **options), self.journal, reads_attachments(llm)
+        ), llm
 
     async def complete(
         self, request: LLMRequest, llm: LLM, on_text: Callable[[str], None] | None = None
@@ -74,7 +77,7 @@ class ModelCalls:
     async def stream(self, request: LLMRequest, llm: LLM) -> AsyncGenerator[str | LLMReply]:
         """The text that a person may read, piece by piece, and last the reply."""
         privacy, thinking, held, streamed = self.privacy, Thinking(), "", False
-        async with aclosing(self._generate(request, llm)) as items:
+        async with aclosing(self._with_what_it_reads(request, llm)) as items:
             async for item in items:
                 if isinstance(item, LLMReply):
                     reply = item
@@ -89,8 +92,23 @@ class ModelCalls:
         if reply.finish == "length":
             raise ModelError("The model reached its token limit.", code="output_cut")
         if reply.finish == "refusal":
-            raise ModelError("The model refused.", code="model_refused")
+            kind = ModelError if reply.text or reply.output_tokens else Filtered
+            raise kind("The model refused.", code="model_refused")
         yield reply
+
+    async def _with_what_it_reads(self, request: LLMRequest, llm: LLM) -> AsyncGenerator[str | LLMReply]:
+        """A model that refuses what a tool or an earlier turn brought is told of it instead."""
+        for may_leave_out in (bool(request.attachments) and not self.journal.inputs.attachments, False):
+            try:
+                async with aclosing(self._generate(request, llm)) as items:
+                    async for item in items:
+                        may_leave_out = False
+                        yield item
+                return
+            except ModelError as error:
+                if not (may_leave_out and error.code == "attachments_unsupported"):
+                    raise
+                request = without_attachments(request)
 
     async def _generate(self, request: LLMRequest, llm: LLM) -> AsyncGenerator[str | LLMReply]:
         recorder, privacy, name = self.recorder, self.privacy, label(llm)
@@ -102,7 +120,9 @@ class ModelCalls:
         elif request.stream:  # the stream can hold back only the secrets that are known by then
             await privacy.scrub(lambda: privacy.vault.strip_secrets(_parts(request)), size)
         prompt = {"system": request.system, "messages": [message._asdict() for message in request.messages]}
-        recorder.record("model_request", request.phase, size, model=name, **prompt)
+        recorder.record(
+            "model_request", request.phase, size, model=name, **prompt, **described(request.attachments)
+        )
         started, pieces = time.monotonic(), []
         with recorder.span("model", name, provider=getattr(llm, "provider", None), input=prompt) as facts:
             items, item = await self._begin(request, llm)
@@ -111,8 +131,9 @@ class ModelCalls:
                     pieces.append(item)
                     yield valid_text(item)
                     item = await _next(items)
-            except (Exception, asyncio.CancelledError) as error:
+            except (Exception, asyncio.CancelledError, GeneratorExit) as error:
                 self._record_error(request, error, text="".join(pieces))
+                self._estimate(request, llm, "".join(pieces))
                 raise
             finally:
                 if close := getattr(items, "aclose", None):
@@ -141,6 +162,8 @@ class ModelCalls:
                 raise
             except (Exception, asyncio.CancelledError) as error:
                 self._record_error(request, error)
+                if isinstance(error, asyncio.CancelledError):
+                    self._estimate(request, llm, "")
                 raise
 
         timer = self.effects.timer
@@ -163,12 +186,18 @@ class ModelCalls:
             if not self.recorder.verdict("budget", spent + ahead <= cap, phase=request.phase, **sums):
                 raise ModelError("The turn's cost cap is reached.", code="budget_exceeded")
 
-    def _count(self, phase: str, llm: LLM, reply: LLMReply) -> dict[str, Any]:
+    def _count(self, phase: str, llm: LLM, reply: LLMReply, estimated: bool = False) -> dict[str, Any]:
         tokens = {"input_tokens": reply.input_tokens, "output_tokens": reply.output_tokens}
         cost = price(llm, **tokens) if reply.cost_usd is None else reply.cost_usd
-        usage: dict[str, Any] = {"model": reply.model or label(llm), **tokens, "cost_usd": cost}
-        self.journal.count(phase, PhaseUsage(calls=1, **usage))
+        parts = {"cached_tokens": reply.cached_tokens, "reasoning_tokens": reply.reasoning_tokens}
+        usage: dict[str, Any] = {"model": reply.model or label(llm), **tokens, "cost_usd": cost, **parts}
+        self.journal.count(phase, PhaseUsage(calls=1, estimated=estimated, **usage))
         return usage
+
+    def _estimate(self, request: LLMRequest, llm: LLM, written: str) -> None:
+        """A provider bills a call that was stopped midway, and never says how much."""
+        read, wrote = (-(-len(text) // CHARS_PER_TOKEN) for text in (request.text, written))
+        self._count(request.phase, llm, LLMReply(input_tokens=read, output_tokens=wrote), estimated=True)
 
 
 def _parts(request: LLMRequest) -> list[str]:

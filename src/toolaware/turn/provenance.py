@@ -1,6 +1,7 @@
 """The rule that keeps tool output from acting: which text is untrusted, and which steps it could have shaped.
 
-Untrusted text is tracked by its sources: a tool's origin, or `HISTORY` for anything from an earlier turn.
+Untrusted text is tracked by its sources: a tool's origin, `ATTACHMENT` for what came with the message, or `HISTORY`
+for anything from an earlier turn.
 """
 
 from collections.abc import Collection, Iterable
@@ -9,15 +10,17 @@ from toolaware.guards import PermissionGate
 from toolaware.tools.tool import Tool
 from toolaware.turn.journal import Journal, Step
 
-HISTORY = "history"
+HISTORY, ATTACHMENT = "history", "attachment"
 
 
 def exposure(journal: Journal) -> list[str]:
     """The sources of all untrusted text that a planner could have read by now."""
     sources = {source for step in journal.steps for source in step.taint}
     sources |= {source for finding in journal.findings for source in finding.taint}
-    if any(message.untrusted for message in journal.inputs.history):
+    if any(message.untrusted or message.attachments for message in journal.inputs.history):
         sources.add(HISTORY)
+    if journal.inputs.attachments:
+        sources.add(ATTACHMENT)
     return sorted(sources)
 
 
@@ -47,8 +50,10 @@ def reason_to_pause(
     harmless = {HISTORY, tool.origin} if tool.read_only else set()
     if set(in_references) - harmless:
         return "Its arguments hold untrusted output of another tool."
-    if set(step.exposure) - harmless - {HISTORY}:
+    if set(step.exposure) - harmless - {HISTORY, ATTACHMENT}:
         return "It was planned after untrusted tool output had been read."
+    if ATTACHMENT in step.exposure:
+        return "It was planned after an attachment had been read."
     if HISTORY in step.exposure and not tool.read_only:
         return "It was planned in a conversation that holds untrusted text from tools or documents."
     return None

@@ -13,7 +13,7 @@ from toolaware._support.json_values import as_json, cut, normalise
 from toolaware._support.logs import enabled, log
 from toolaware.audit import SpanKind, describe
 from toolaware.config import Config
-from toolaware.dto import AuditEvent, Document, Event, Message, ToolResult, TurnResult
+from toolaware.dto import Attachment, AuditEvent, Document, Event, Message, ToolResult, TurnResult
 from toolaware.dto.result import EventType
 from toolaware.errors import ModelError
 from toolaware.turn.budget import stub
@@ -30,7 +30,7 @@ _LOGGED = ("status", "code", "error", "guard", "verdict", "step_id", "tool_id", 
 # Fields that only this library's code fills. Redaction would cost time there, and could only spoil them.
 _OWN = {"guard", "verdict", "status", "finish", "mode", "now", "fingerprint", "usage", "count", "registered"}
 _OWN |= {"elapsed_ms", "input_tokens", "output_tokens", "cost_usd", "attempts", "success", "read_only"}
-_OWN |= {"traits"}
+_OWN |= {"traits", "output_type", "cached_tokens", "reasoning_tokens"}
 
 
 class Recorder:
@@ -104,7 +104,7 @@ class Recorder:
                 "timezone": inputs.user.timezone,
                 **({"locale": inputs.user.locale} if inputs.user.locale else {}),
             },
-            **inputs.model_dump(include={"calls_known", "remembered"}, exclude_defaults=True),
+            **inputs.model_dump(include={"calls_known", "remembered", "output"}, exclude_defaults=True),
             agent=normalise(inputs.agent)[0],
             history=history,
             recalled=inputs.recalled.model_dump(exclude={"seqs"})
@@ -115,6 +115,7 @@ class Recorder:
             documents=[dict(document) for document in documents],
             had_deps=had_deps,
             setup=dict(setup),
+            **described(inputs.attachments),
         )
 
     def documents_fetched(self, documents: Sequence[Document]) -> None:
@@ -133,6 +134,7 @@ class Recorder:
             untrusted=bool(step.taint),
             mendable=step.mendable,
             detail=detail,
+            **described(step.attachments),
         )
         self.emit("tool_finished", **step.ids, step=step.outcome(secrets=True))
 
@@ -146,6 +148,7 @@ class Recorder:
         self.record(
             "turn_paused" if result.status == "needs_approval" else "turn_finished",
             **result.model_dump(include={"status", "reply", "usage", "pending", "citations", "extras"}),
+            **result.model_dump(include={"output", "output_type"}, exclude_none=True),
             error_code=result.error and result.error.code,
             failure=result.error and result.error.model_dump(),
             elapsed_ms=self._journal.elapsed_ms,
@@ -225,6 +228,11 @@ class Recorder:
         return events
 
 
+def described(attachments: Sequence[Attachment]) -> dict[str, Any]:
+    """An event's field for these: their type, size and digest, and never their bytes."""
+    return {"attachments": [attachment.described() for attachment in attachments]} if attachments else {}
+
+
 def _audited_history(history: Sequence[Message]) -> tuple[list[dict[str, Any]], int]:
     """The messages, and the size of their results. Older results are in their own turns' audits, so a line is kept."""
     messages, size = [], 0
@@ -242,5 +250,6 @@ def _audited_history(history: Sequence[Message]) -> tuple[list[dict[str, Any]], 
             failure = {} if result.success else {"error": result.error, "error_code": result.error_code}
             results.append({**kept, "result": short or result.result, **failure})
         said = {"role": message.role, "content": message.content, "untrusted": message.untrusted}
+        said |= described(message.attachments)
         messages.append({**said, "results": results} if results else said)
     return messages[::-1], size

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from urllib.parse import quote
 
+from pydantic import BaseModel
+
 from toolaware._support.json_values import cut, normalise
 from toolaware._support.lru import LRU
 from toolaware.dto import (
@@ -55,6 +57,7 @@ class Reply:
         self._pieces = [journal.reply] if journal.reply else []
         self._held = self._unfinished = ""
         self._gap = bool(self._pieces)
+        self.output: BaseModel | None = None
         self.on_text: Callable[[], None] | None = None  # called once, when a model next writes to the user
 
     def write(self, text: str) -> None:
@@ -120,8 +123,12 @@ class Reply:
         reply, usage = self.end_paragraph(), PhaseUsage.total(list(journal.usage.values()))
         results = [self._privacy.for_history(step.outcome()) for step in journal.steps]
         said = journal.inputs.message if journal.stretch == 0 else journal.said
-        messages = [Message("user", said)] if said else []
-        messages.append(Message("assistant", reply, provenance.reply_is_untrusted(journal), results))
+        sent = journal.inputs.attachments if journal.stretch == 0 else []
+        messages = [Message("user", said or "", attachments=sent)] if said or sent else []
+        returned = [each for step in journal.steps for each in step.attachments]
+        messages.append(
+            Message("assistant", reply, provenance.reply_is_untrusted(journal), results, returned)
+        )
         return TurnResult(
             correlation_id=correlation_id,
             conversation_id=journal.inputs.conversation_id,
@@ -147,6 +154,8 @@ class Reply:
             messages=[] if status == "blocked" else messages,
             extras=normalise(journal.extras)[0],
             screens=journal.screens,
+            output=self.output,
+            output_type=journal.inputs.output.name if journal.inputs.output else None,
             citations=[
                 *(Citation(**dict(document)) for document in journal.documents if journal.composed),
                 *(citation for step in journal.steps for citation in step.outcome().citations),

@@ -282,6 +282,11 @@ class Steps:
             )
             taint = provenance.taint_of_output(self._gate, tool, step, self._referenced(step))
             journal.finish(step, *results, taint if outcome.from_tool else [], outcome.mendable)
+            if outcome.attachments:  # not those in a field that is masked for this user
+                visible = as_json(results[0].result) if tool.masks else None
+                journal.attach(
+                    step, [a for a in outcome.attachments if visible is None or a.sha256 in visible]
+                )
             recorder.step_finished(step, outcome.size, self._privacy.conceal(outcome.detail, args))
             facts.update(error_code=outcome.code, output=step.outcome().result)
         await self._keeper.checkpoint()

@@ -63,7 +63,7 @@ class Toolbox:
         self.for_small_model = is_small(next(iter(models), None))
         is_default = "max_tools" not in settings.model_fields_set
         self._most = budget.SMALL_MODEL_TOOLS if self.for_small_model and is_default else settings.max_tools
-        agent = len(inputs.agent.instructions) + len(str(inputs.agent.prefs)) if inputs.agent else 0
+        agent = len(inputs.instructions) + (len(str(inputs.agent.prefs)) if inputs.agent else 0)
         left = max(whole - budget.TEMPLATE_CHARS - agent, whole // 3)
         self.message_chars = left - max(whole // 6, min(LEAST_FREE_CHARS, left // 2))
         self._free = left - min(len(inputs.message), self.message_chars)

@@ -13,6 +13,7 @@ from toolaware._support import event_loop
 from toolaware.config import Config
 from toolaware.dto import (
     Agent,
+    Attachment,
     Document,
     ExecutionTrace,
     Message,
@@ -22,6 +23,7 @@ from toolaware.dto import (
     ToolResult,
     User,
 )
+from toolaware.errors import ConfigError
 from toolaware.llm.port import FIND_TOOLS, LLM, LLMRequest
 from toolaware.tools.tool import Tool
 from toolaware.turn import mending, notes
@@ -83,6 +85,8 @@ class Turn:
         self.correlation_id: str = parts.recorder.correlation_id
         self.conversation_id: str | None = inputs.conversation_id
         self.message: str = inputs.message
+        self.attachments: tuple[Attachment, ...] = tuple(inputs.attachments)
+        self.output_schema: dict[str, Any] | None = inputs.output.json_schema if inputs.output else None
         self.user: User = inputs.user
         self.agent: Agent | None = inputs.agent
         self.now: datetime = inputs.now
@@ -249,6 +253,15 @@ class Turn:
             )
         return await parts.asking.for_dto(request, model, output)
 
+    async def ask_for_output(
+        self, prompt: str, values: Mapping[str, Any] = MappingProxyType({}), *, llm: str | LLM | None = None
+    ) -> str:
+        """JSON that is valid as the caller's `output=`, after one repair at most: what a composer then yields."""
+        if self.output_schema is None:
+            raise ConfigError("This turn has no output=. Check `turn.output_schema` first.")
+        request, model = self._parts.model.request(prompt, values, llm)
+        return await self._parts.asking.for_output(request, model, self.output_schema)
+
     async def stream_text(
         self, prompt: str, values: Mapping[str, Any] = MappingProxyType({}), *, llm: str | LLM | None = None
     ) -> AsyncGenerator[str]:
@@ -272,10 +285,11 @@ class Turn:
         """One call to the planner's model: its plan, or `None` if it needs no tool.
 
         Its text is then the reply, and has been streamed; but the composer writes the reply without `may_reply`,
-        and where there are documents, which no planner sees.
+        for a typed answer, and where there are documents, which no planner sees.
         """
         parts = self._parts
-        may_reply = may_reply and not (parts.effects.fetches_documents or self._journal.documents)
+        has_documents = parts.effects.fetches_documents or self._journal.documents
+        may_reply = may_reply and not (has_documents or self.output_schema)
         streams = may_reply and parts.recorder.streams
         planner = parts.effects.model("selector", None)
         request, _ = parts.model.request(

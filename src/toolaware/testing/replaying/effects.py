@@ -1,27 +1,32 @@
 """The effects of a replay: each answers from the recording, or from the host's code where that is safe."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from pydantic import BaseModel, RootModel
+
 from toolaware._support.json_values import as_json, cut
 from toolaware.config import Config
-from toolaware.dto import ContextBundle, Document, PlanStep, RouterDecision, ToolResult, TurnResult
+from toolaware.dto import ContextBundle, Document, PlanStep, RouterDecision, ToolResult, TurnResult, outputs
 from toolaware.errors import ModelError
 from toolaware.guards.screens import Screen
 from toolaware.llm.port import LLM, LLMRequest
 from toolaware.models import UNASKED_PHASES
 from toolaware.testing.fake_llm import RecordedLLM
 from toolaware.testing.replaying import links
-from toolaware.testing.replaying.script import Script, is_redacted, never, output_of
+from toolaware.testing.replaying.script import Script, attachments_of, is_redacted, never, output_of
 from toolaware.tools.masks import HIDDEN
 from toolaware.tools.schema import Problem
 from toolaware.tools.tool import Tool
+from toolaware.turn import output
 from toolaware.turn.caches import Caches
 from toolaware.turn.effects import Outcome, StepRefused, TextGuard, Timer
 from toolaware.turn.journal import Journal, Step
 from toolaware.turn.live import LiveEffects
+from toolaware.turn.parsing import Unreadable
 from toolaware.turn.plan import sources_of
 from toolaware.turn.privacy import Privacy
 from toolaware.turn.recorder import Recorder
@@ -85,6 +90,8 @@ class RecordedEffects:
         if replaying.recorded_llm:  # it is shown what the model that it stands for was
             windows = (event.get("window") for event in self._script.all("tools_callable"))
             replaying.recorded_llm.context_window = next(windows, None)
+            sent = any("attachments" in data for data in self._script.all("model_request"))
+            replaying.recorded_llm.reads_attachments = sent or not self._script.calls
         failed = any(fault["code"] == "documents_failed" for fault in self._script.all("fault"))
         self.fetches_documents = bool(self._script.documents[1:]) or failed
 
@@ -151,6 +158,11 @@ class RecordedEffects:
         if llm and llm.next_for(request) is None:
             self._recorder.record("not_recorded", phase=request.phase)
             raise ModelError("The recording has no reply for this call.", code="not_recorded")
+        if request.attachments and not llm:
+            replaying.lacking = (
+                "A model would need its attachments, whose bytes no audit holds. Leave out llm=."
+            )
+            raise ModelError(replaying.lacking)
         if request.tools and replaying.unknown and not llm:
             replaying.lacking = (
                 "It now needs tools, and their schemas were not recorded. Pass pipeline=, after "
@@ -218,6 +230,7 @@ class RecordedEffects:
             attempts=result.attempts,
             from_tool=result.success or script.steps[match]["untrusted"],
             mendable=bool(script.steps[match].get("mendable")),
+            attachments=attachments_of(script.steps[match]),
         )
         return replace(
             tool, display=result.display, citations=result.citations
@@ -263,6 +276,22 @@ class RecordedEffects:
         """Here personal data is a placeholder too, but the user saw it."""
         guessed = [name for name, value in (step.args or {}).items() if "[SECRET_" in as_json(value)]
         return list(self._shown(step).get("secret_args", guessed))
+
+    def typed(self, value: Any) -> BaseModel:
+        """A class cannot judge a placeholder, and may not be loaded: then the recorded verdict stands."""
+        llm, asked = self._replaying.recorded_llm, self._script.inputs.output
+        model = outputs.loaded(asked.name) if asked else None
+        if model and not is_redacted(value):
+            return output.validated(model, value)
+        if llm and llm.last and llm.last.problems:
+            raise Unreadable("; ".join(llm.last.problems))
+        with suppress(Unreadable):
+            if model:
+                return output.validated(model, value)
+        self._replaying.notes.append(
+            "The answer is redacted, or its class is not loaded, so it was not validated."
+        )
+        return model.model_construct(**value) if model and isinstance(value, dict) else RootModel[Any](value)
 
     def addresses(self, value: object) -> set[str]:
         return links.addresses_in(value)

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from toolaware._support.json_values import as_json
-from toolaware.dto import Agent, AuditEvent, ToolResult, User
+from toolaware.dto import Agent, Attachment, AuditEvent, Message, ToolResult, User
 from toolaware.errors import ConfigError, ModelError, NotReplayable
 from toolaware.inputs import read_documents
 from toolaware.llm.port import LLMReply, ToolCall
@@ -22,6 +22,7 @@ from toolaware.turn.journal import Inputs, Recalled
 
 _STRING_OR_BARE = re.compile(rf'"(?:[^"\\]|\\.)*+"|(?P<bare>-?{PLACEHOLDER.pattern}(?:\.\d+)?)')
 _REPLY_FIELDS = ("finish", "input_tokens", "output_tokens", "cost_usd", "model")
+_LATER_FIELDS = ("cached_tokens", "reasoning_tokens")
 # What is read only while the replay runs, where the turn would take a KeyError for a fault of its own.
 _READ_LATE: dict[str, dict[str, Any]] = {
     "turn_started": {"setup": dict, "mode": str, "had_deps": bool},
@@ -33,6 +34,31 @@ _READ_LATE: dict[str, dict[str, Any]] = {
     "guard": {"guard": str, "verdict": str},
     "model_response": {"input_tokens": int, "output_tokens": int, "cost_usd": float | int | None},
 }
+
+
+class RecordedAttachment(Attachment):
+    """Stands for bytes that no audit holds."""
+
+    recorded: dict[str, Any]
+
+    @cached_property
+    def sha256(self) -> str:
+        return str(self.recorded["sha256"])
+
+    def described(self) -> dict[str, Any]:
+        return dict(self.recorded)
+
+
+def attachments_of(data: dict[str, Any]) -> list[Attachment]:
+    return [
+        RecordedAttachment(
+            data=b"?" if each["size"] else b"",
+            media_type=each["media_type"],
+            name=each.get("name"),
+            recorded=each,
+        )
+        for each in data.get("attachments", ())
+    ]
 
 
 @dataclass(eq=False)
@@ -111,7 +137,10 @@ class Script:
     def _inputs(self) -> Inputs:
         start = self.start
         return Inputs(
-            **{name: start[name] for name in ("message", "history", "metadata", "conversation_id")},
+            **{name: start[name] for name in ("message", "metadata", "conversation_id")},
+            history=[Message(**each | {"attachments": attachments_of(each)}) for each in start["history"]],
+            attachments=attachments_of(start),
+            output=start.get("output"),
             **{name: start[name] for name in ("calls_known", "remembered") if name in start},
             user=User(self.events[0].user_id, **start["user"]),
             agent=start["agent"] and Agent(**start["agent"]),
@@ -136,6 +165,7 @@ class Script:
             elif call and event.kind == "model_response":
                 made = tuple(ToolCall(c["name"], _quoted(c["arguments"])) for c in data["tool_calls"])
                 call.reply = LLMReply(data["text"], made, **{name: data[name] for name in _REPLY_FIELDS})
+                call.reply = replace(call.reply, **{name: data.get(name, 0) for name in _LATER_FIELDS})
                 call.error = None
             elif event.kind == "validation":  # fast mode's call is the Router's, and is judged as a plan
                 call = call or calls[-1]
