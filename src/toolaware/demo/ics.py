@@ -180,7 +180,7 @@ def _property(line: str, name: str, unknown_zone: str) -> Any:
         line = f'{line[: named.start(1)]}"{zone}"{line[named.end(1) :]}'
     try:
         parsed = icalendar.Event.from_ical(f"BEGIN:VEVENT\n{line}\nEND:VEVENT")
-        value = parsed[name]
+        value: Any = parsed[name]
         times = [each.dt for each in getattr(value, "dts", [value]) if hasattr(each, "dt")]
         if parsed.errors or (name == "RRULE" and min(value.get("INTERVAL", [1])) < 1):  # 0 would never end
             raise ValueError(name)
