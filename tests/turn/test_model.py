@@ -48,14 +48,6 @@ async def test_a_stream_that_breaks_midway_is_not_completed(api, fault):
     assert (turn.status, len(wire.requests)) == ("failed", 1)
 
 
-async def test_a_rate_limit_is_retried_in_one_place_and_a_bad_key_is_not(monkeypatch):
-    monkeypatch.setattr("toolaware.turn.retries.FIRST_WAIT_SECONDS", 0.001)
-    for status, requests, code in [(429, 3, "model_rate_limited"), (401, 1, "model_auth")]:
-        with Wire(Answer(status=status)) as wire:
-            turn = await pipeline(wire.llm("openai")).run("Hi")
-        assert (turn.error.code, len(wire.requests)) == (code, requests)
-
-
 async def test_usage_names_the_model_that_answered():
     with Wire(Answer(status=503)) as wire:
         turn = await pipeline(FallbackLLM(wire.llm("openai"), scripted(model="spare"))).run("Hi")

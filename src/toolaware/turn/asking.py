@@ -15,7 +15,7 @@ from toolaware.llm.names import wire_names
 from toolaware.llm.port import ASK_USER, LLM, REPLAN, LLMReply, LLMRequest, PromptMessage, ToolSpec
 from toolaware.turn import output as typed_answers
 from toolaware.turn.model import ModelCalls
-from toolaware.turn.parsing import NoCalls, Prose, Thinking, Unreadable, read_dto, read_plan
+from toolaware.turn.parsing import NoCalls, Prose, Unreadable, after_reasoning, read_dto, read_plan
 from toolaware.turn.plan import Plans
 
 M = TypeVar("M", bound=BaseModel)
@@ -64,9 +64,7 @@ class Asking:
             return privacy.vault.handles.unmark(privacy.restore(value))
 
         async def read(reply: LLMReply) -> tuple[str, list[str]]:
-            thinking = Thinking()
-            text = thinking.feed(reply.text) + thinking.finish()
-            value, _ = typed_answers.read(text, lambda value: typed(real(value)))
+            value, _ = typed_answers.read(after_reasoning(reply.text), lambda value: typed(real(value)))
             return as_json(real(value)), []
 
         *earlier, (role, text) = request.messages

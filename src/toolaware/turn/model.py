@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import aclosing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from toolaware._support.json_values import as_json, normalise
@@ -18,10 +18,10 @@ from toolaware.models import CHARS_PER_TOKEN, is_small, label, price, reads_atta
 from toolaware.turn.attachments import attach, without_attachments
 from toolaware.turn.effects import Effects
 from toolaware.turn.journal import Journal
-from toolaware.turn.parsing import Thinking
 from toolaware.turn.privacy import Privacy
 from toolaware.turn.recorder import Recorder, described
-from toolaware.turn.retries import retrying
+from toolaware.turn.retries import Patience
+from toolaware.turn.thinking import Thinking
 
 PHASE_OF = {
     "history_summary": "broker",
@@ -41,6 +41,7 @@ class ModelCalls:
     recorder: Recorder
     privacy: Privacy
     effects: Effects
+    patience: Patience = field(default_factory=Patience)
 
     def request(
         self, prompt: str, values: Mapping[str, Any], pinned: str | LLM | None, **options: Any
@@ -76,17 +77,22 @@ class ModelCalls:
 
     async def stream(self, request: LLMRequest, llm: LLM) -> AsyncGenerator[str | LLMReply]:
         """The text that a person may read, piece by piece, and last the reply."""
-        privacy, thinking, held, streamed = self.privacy, Thinking(), "", False
-        async with aclosing(self._with_what_it_reads(request, llm)) as items:
-            async for item in items:
-                if isinstance(item, LLMReply):
-                    reply = item
-                    continue
-                streamed, held = True, held + thinking.feed(item)
-                ready = len(held) - (privacy.vault.unfinished(held) if privacy.masking else 0)
-                if ready:
-                    yield privacy.restore(held[:ready])
-                    held = held[ready:]
+        privacy, thinking, held, streamed = self.privacy, Thinking(request, llm), "", False
+        try:
+            async with aclosing(self._with_what_it_reads(request, llm)) as items:
+                async for item in items:
+                    if isinstance(item, LLMReply):
+                        reply = item
+                        continue
+                    streamed, held = True, held + thinking.feed(item)
+                    ready = len(held) - (privacy.vault.unfinished(held) if privacy.masking else 0)
+                    if ready:
+                        yield privacy.restore(held[:ready])
+                        held = held[ready:]
+        except Exception:
+            if said := thinking.broken_off():
+                yield privacy.restore(held + said)
+            raise
         if rest := held + ("" if streamed else thinking.feed(reply.text)) + thinking.finish():
             yield privacy.restore(rest)
         if reply.finish == "length":
@@ -166,10 +172,7 @@ class ModelCalls:
                     self._estimate(request, llm, "")
                 raise
 
-        timer = self.effects.timer
-        return await retrying(
-            attempt, is_retryable, timer.for_reply if request.phase == "composer" else timer.for_work
-        )
+        return await self.patience.retrying(attempt, is_retryable, request.phase, llm, self.effects.timer)
 
     def _record_error(self, request: LLMRequest, error: BaseException, **more: Any) -> None:
         """A call that the turn's deadline or its caller cut short has the code `stopped`."""

@@ -12,17 +12,16 @@ from toolaware._support.json_values import normalise
 from toolaware.dto import InputNeeded, Lookup, PlanStep, ToolPlan
 from toolaware.llm.port import ASK_USER, FIND_TOOLS, READ_RESULT, REPLAN, LLMReply
 from toolaware.tools.schema import location
+from toolaware.turn import markup
+from toolaware.turn.thinking import CALLS_FOLLOW, Thinking
 
 M = TypeVar("M", bound=BaseModel)
 
 MAX_CANDIDATES = 20  # objects in one answer that are tried as its DTO
 
-_OPEN, _CLOSE = "<think>", "</think>"
-_CALL_MARKS = ("<tool_call>", "[TOOL_CALLS]")
 _JSON_OPENERS = ("{", "[{", "[\n", "```json")
 _NO_REPLY = ("NONE", "NO_TOOL")
 _JSON_START = re.compile(r"""\{\s*["'}]|\[\s*[{\]]""")
-_BRACKETS = re.compile(rf"""{exact_json.STRING}|[\[\]{{}}"']""", re.DOTALL)
 _NO_TOOL = re.compile(r'\bNO_TOOL\b|"no_tool": ?true')
 _NOTHING = re.compile(r"\W*(?:(?:none|no_tool)\W*)?", re.IGNORECASE)
 
@@ -41,48 +40,24 @@ class _Call(NamedTuple):
     why: str = ""
 
 
-class Thinking:
-    """Drops a leading `<think>…</think>` from text as it streams."""
-
-    def __init__(self) -> None:
-        self._held: str | None = ""
-
-    def feed(self, text: str) -> str:
-        if self._held is None:
-            return text
-        held = (self._held + text).lstrip()
-        while held.startswith(_OPEN) and _CLOSE in held:
-            held = held.partition(_CLOSE)[2].lstrip()
-        if held.startswith(_OPEN):
-            self._held = _OPEN + held.removeprefix(_OPEN)[-len(_CLOSE) :]
-        else:
-            self._held = held if _OPEN.startswith(held) else None
-        return held if self._held is None else ""
-
-    def finish(self) -> str:
-        return "" if not self._held or self._held.startswith(_OPEN) else self._held
-
-
 class Prose:
-    """Passes on streamed text, and holds back from where it may turn into a tool call that is written as text."""
+    """Passes on the text that `Thinking` gives, and holds back what is or may turn into a tool call."""
 
     def __init__(self, write: Callable[[str], None]) -> None:
         self._write = write
+        self._has_markup = False
         self.text = self.held = ""
 
     def feed(self, piece: str) -> None:
-        self.text, self.held = self.text + piece, self.held + piece
-        if len(self.text) == len(self.held) and any(o.startswith(self.text[: len(o)]) for o in _JSON_OPENERS):
-            return
-        if any(word.startswith(self.text.strip()) for word in _NO_REPLY):
-            return
-        starts = (match.start() for match in re.finditer(r"[<\[]", self.held))
-        marked = (
-            i for i in starts if any(mark.startswith(self.held[i : i + len(mark)]) for mark in _CALL_MARKS)
+        said, has_markup, calls = ("", True, piece) if self._has_markup else piece.partition(CALLS_FOLLOW)
+        self.text, self.held = self.text + said, self.held + said
+        is_json = len(self.text) == len(self.held) and any(
+            opener.startswith(self.text[: len(opener)]) for opener in _JSON_OPENERS
         )
-        if end := next(marked, len(self.held)):
-            self._write(self.held[:end])
-            self.held = self.held[end:]
+        if said and not (is_json or any(word.startswith(self.text.strip()) for word in _NO_REPLY)):
+            self._write(self.held)
+            self.held = ""
+        self._has_markup, self.held = bool(has_markup), self.held + calls
 
     @property
     def says_nothing(self) -> bool:
@@ -90,7 +65,7 @@ class Prose:
 
     def ends_in_calls(self, offered: Container[str]) -> bool:
         """Whether what was held back is calls, and not JSON that the user asked for, even about tools."""
-        if self.held.startswith(_CALL_MARKS) and _JSON_START.search(self.held):
+        if self._has_markup:
             return True
         try:
             outlines = [exact_json.outline(text) for text in _bracketed(self.held)]
@@ -118,14 +93,9 @@ def json_values(text: str) -> Iterator[Any]:
 def _bracketed(text: str) -> Iterator[str]:
     position = 0
     while start := _JSON_START.search(text, position):
-        depth = 0
-        for token in _BRACKETS.finditer(text, start.start()):
-            depth += (token[0] in ("{", "[")) - (token[0] in ("}", "]"))
-            if depth == 0 or token[0] in ('"', "'"):
-                break
-        if depth:
+        if (end := markup.closing(text, start.start())) is None:
             raise Unreadable("the JSON is not complete")
-        position = token.end()
+        position = end
         yield text[start.start() : position]
 
 
@@ -136,10 +106,10 @@ def _decode(text: str) -> Any:
         raise Unreadable(f"the JSON is not valid ({error})") from None
 
 
-def _answer(text: str) -> str:
-    """`text` after its reasoning. Some chat templates open the `<think>` themselves, so only its end shows."""
-    before, closed, after = text.partition(_CLOSE)
-    return after if closed and not before.lstrip().startswith(("{", "[", "`")) else Thinking().feed(text)
+def after_reasoning(text: str) -> str:
+    """`text` less its reasoning and control tokens, for code to read. Calls and JSON strings are untouched."""
+    thinking = Thinking()
+    return thinking.feed(text) + thinking.finish()
 
 
 def _validated(output: type[M], value: Any) -> M:
@@ -173,7 +143,7 @@ def _is_nullable(hint: Any) -> bool:
 
 def read_dto(text: str, output: type[M]) -> M:
     problem = Unreadable("it holds no JSON object")
-    for value in islice(json_values(_answer(text)), MAX_CANDIDATES):
+    for value in islice(json_values(after_reasoning(text)), MAX_CANDIDATES):
         try:
             return _validated(output, value)
         except Unreadable as error:
@@ -183,7 +153,9 @@ def read_dto(text: str, output: type[M]) -> M:
 
 def read_plan(reply: LLMReply, names: Mapping[str, str]) -> ToolPlan:
     """A plan from native calls, calls written as text, or the DTO's own JSON. `names` maps wire names back."""
-    calls = [_Call(c.name, c.arguments) for c in reply.tool_calls] or _written_calls(_answer(reply.text))
+    calls = [_Call(c.name, c.arguments) for c in reply.tool_calls] or _written_calls(
+        after_reasoning(reply.text)
+    )
     steps, needs, lookups, replan = [], [], [], False
     for call in calls:
         name, args = names.get(call.name, call.name), _arguments(call)
@@ -196,12 +168,12 @@ def read_plan(reply: LLMReply, names: Mapping[str, str]) -> ToolPlan:
             needs.append(need.model_copy(update={"tool_id": names.get(need.tool_id, need.tool_id)}))
         else:
             steps.append(_validated(PlanStep, {"tool_id": name, "args": args, "why": call.why}))
-    no_tool = not calls and bool(_NO_TOOL.search(_answer(reply.text)))
+    no_tool = not calls and bool(_NO_TOOL.search(after_reasoning(reply.text)))
     return ToolPlan(plan_steps=steps, inputs_needed=needs, replan=replan, lookups=lookups, no_tool=no_tool)
 
 
 def _written_calls(text: str) -> list[_Call]:
-    values = list(json_values(text))
+    values = _marked_up(text) or list(json_values(text))
     if not values and not _NOTHING.fullmatch(text):
         raise NoCalls("it holds no tool call. Call the tools, or answer NONE if no tool is of use")
     calls: list[_Call] = []
@@ -211,7 +183,7 @@ def _written_calls(text: str) -> list[_Call]:
             values[:0] = value
         elif not isinstance(value, dict):
             raise Unreadable("a call must be an object with `name` and `arguments`")
-        elif isinstance(name := value.get("name", value.get("tool_id")), str):
+        elif isinstance(name := value.get("name", value.get("tool_id", value.get("tool_name"))), str):
             arguments = value.get("arguments", value.get("args", value.get("parameters")))
             calls.append(_Call(name, arguments, str(value.get("why") or "")))
         elif value.keys() <= {*ToolPlan.model_fields, "selected_tool_ids"} or "plan_steps" in value:
@@ -228,6 +200,17 @@ def _written_calls(text: str) -> list[_Call]:
         else:
             values.insert(0, value.get("tool_calls", value.get("function")))
     return calls
+
+
+def _marked_up(text: str) -> list[Any]:
+    """The calls that `text` has as markup, as JSON values. Markup inside JSON is somebody's argument."""
+    start, json_start = markup.BARE.match(text) or markup.START.search(text), _JSON_START.search(text)
+    if not start or (json_start and json_start.start() < start.start()):
+        return []
+    found = markup.read(text, start.start())
+    if found.is_broken:
+        raise Unreadable("a call is not complete, or names an argument twice. Close each tag and bracket")
+    return [{"name": name, "arguments": args} if name else _decode(args) for name, args in found.calls]
 
 
 def _objects(value: Any) -> list[dict[str, Any]]:

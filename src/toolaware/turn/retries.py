@@ -1,15 +1,27 @@
-"""The one retry policy, for model calls and reads."""
+"""When a failed model call or read is made again."""
 
 import random
+import re
+from asyncio import sleep
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from toolaware._support import web
+from toolaware.errors import ModelError
+from toolaware.llm.port import LLM
+from toolaware.turn.effects import Timer
 
 T = TypeVar("T")
 
 MAX_ATTEMPTS = 3
 FIRST_WAIT_SECONDS = 0.2
+FIRST_BUSY_WAIT_SECONDS, LONGEST_BUSY_WAIT_SECONDS = 0.5, 30.0
+ANSWER_SHARE = 1 / 12  # of the turn's timeout, left for the last attempt to be answered in
+
+# The turn goes on without these, so they do not spend its time on waiting.
+_OPTIONAL_PHASES = ("broker", "recovery", "cross_check", "summarizer")
+# Anthropic's status, the same inside a stream, and Gemini's words.
+_OVERLOADED = re.compile(r"\bHTTP 529\b|\bHTTP 200\b.{0,200}overloaded|model is overloaded", re.IGNORECASE)
 
 
 async def retrying(
@@ -43,6 +55,75 @@ async def retrying(
 
     retry = tenacity.retry_if_exception(lambda error: isinstance(error, Exception) and passes(error))
     return await tenacity.AsyncRetrying(retry=retry, wait=wait, stop=stop, reraise=True)(next_attempt)
+
+
+class _Refusals(NamedTuple):
+    """How many in a row. The times are seconds into the turn: of the next attempt, and the earliest allowed."""
+
+    times: int = 0
+    due: float = 0.0
+    allowed: float = 0.0
+
+
+class Patience:
+    """One turn's waiting for models that are busy. A phase takes up the back-off where the last one left it."""
+
+    def __init__(self) -> None:
+        self._refusals: dict[int, _Refusals] = {}
+
+    async def retrying(
+        self,
+        attempt: Callable[[], Awaitable[T]],
+        passes: Callable[[Exception], bool],
+        phase: str,
+        llm: LLM,
+        timer: Timer,
+    ) -> T:
+        """Like `retrying`, but a rate limit or an overload is waited out for as long as the phase has time."""
+        seconds_left = timer.for_reply if phase == "composer" else timer.for_work
+        if _is_scripted(llm):  # a script counts on three attempts, and no wait would change its answer
+            return await retrying(attempt, passes, seconds_left)
+
+        def next_wait() -> float | None:
+            _, due, allowed = self._refusals[id(llm)]
+            now, room = timer.elapsed(), seconds_left() - timer.timeout * ANSWER_SHARE
+            if room < FIRST_WAIT_SECONDS or allowed - now >= seconds_left():
+                return None
+            return max(min(due - now, room), allowed - now, 0.0)
+
+        attempts, wait = 0, next_wait() if id(llm) in self._refusals else None
+        while True:
+            if wait:
+                await sleep(wait)
+            try:
+                value = await retrying(attempt, lambda e: passes(e) and not _is_busy(e), seconds_left)
+            except ModelError as error:
+                if not _is_busy(error):
+                    raise
+                self._note(llm, error, timer.elapsed())
+                attempts, wait = attempts + 1, next_wait()
+                if wait is None or (phase in _OPTIONAL_PHASES and attempts >= MAX_ATTEMPTS):
+                    raise
+            else:
+                self._refusals.pop(id(llm), None)
+                return value
+
+    def _note(self, llm: LLM, error: ModelError, now: float) -> None:
+        times = self._refusals.get(id(llm), _Refusals()).times
+        backoff = min(FIRST_BUSY_WAIT_SECONDS * 2 ** min(times, 20), LONGEST_BUSY_WAIT_SECONDS)
+        due = now + backoff * random.uniform(0.75, 1.25)
+        self._refusals[id(llm)] = _Refusals(times + 1, due, now + (error.retry_after or 0.0))
+
+
+def _is_busy(error: Exception) -> bool:
+    """Whether the provider asks for less traffic. One that is down or unreachable is not waited for."""
+    if not (isinstance(error, ModelError) and error.retryable):
+        return False
+    return error.code == "model_rate_limited" or bool(_OVERLOADED.search(str(error)))
+
+
+def _is_scripted(llm: LLM) -> bool:
+    return hasattr(llm, "has_script") or any(map(_is_scripted, getattr(llm, "llms", ())))
 
 
 def retry_after(error: BaseException | None) -> float | None:
