@@ -14,6 +14,7 @@ from toolaware.phases import (
     LLMRouter,
     LLMSummarizer,
     LLMToolSelector,
+    RecordComposer,
     SummarizingBroker,
 )
 from toolaware.phases.fast import fast_phases
@@ -29,6 +30,8 @@ _METHODS = {
     "summarizer": "summarize",
     "composer": "compose",
 }
+# Whatever the host changed among these must be heard in the reply.
+_REPLYING = {"summarizer", "outcome_summary", "composer", "final_composer"}
 
 
 # The settings that shape an outcome, so that a replay with no pipeline needs them.
@@ -69,6 +72,14 @@ def build_phases(config: Config, changed: Set[str], **given: Any) -> Phases:
         **swapped,
         **(fast_phases(own, swapped, settings.always_compose) if settings.mode == "fast" else {}),
     }
+    if not (settings.always_compose or own & _REPLYING):
+        built_in["composer"] = RecordComposer(always=False, otherwise=built_in["composer"])
+    composer, summarizer = built_in["composer"], built_in["summarizer"]
+    if isinstance(composer, RecordComposer) and not own & {"summarizer", "outcome_summary"}:
+        # A reply that code writes has no use for a model's summary.
+        built_in["summarizer"] = LLMSummarizer(
+            None, summarizer.max_chars, summarizer.skip_under, skip_if=summarizer.skip_if or composer.sets_out
+        )
     return Phases(**built_in, swapped=swapped, setup=_setup(config, own, swapped))
 
 

@@ -3,6 +3,7 @@
 from toolaware.phases.context_broker import SummarizingBroker
 from toolaware.phases.final_composer import LLMComposer
 from toolaware.phases.outcome_summarizer import LLMSummarizer
+from toolaware.phases.record_composer import RecordComposer
 from toolaware.phases.router import LLMRouter
 from toolaware.phases.tool_runner import ConcurrentToolRunner
 from toolaware.phases.tool_selector import LLMToolSelector
@@ -18,5 +19,6 @@ from toolaware.turn.turn import Turn
 
 __all__ = [
     "ConcurrentToolRunner", "ContextBroker", "FinalComposer", "LLMComposer", "LLMRouter", "LLMSummarizer",
-    "LLMToolSelector", "OutcomeSummarizer", "Router", "SummarizingBroker", "ToolRunner", "ToolSelector", "Turn",
+    "LLMToolSelector", "OutcomeSummarizer", "RecordComposer", "Router", "SummarizingBroker", "ToolRunner",
+    "ToolSelector", "Turn",
 ]  # fmt: skip

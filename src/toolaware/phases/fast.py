@@ -49,7 +49,8 @@ class OneCallPlanner:
 
     async def select_tools(self, turn: Turn, context: ContextBundle, decision: RouterDecision) -> ToolPlan:
         if turn.plans and turn.prompt_uses("route_and_plan", "results"):
-            return await self._plan(turn, context, self._may_end) or ToolPlan()
+            may_end = self._may_end and not (await turn.limits()).small_model  # code may set the results out
+            return await self._plan(turn, context, may_end) or ToolPlan()
         return await self._selector.select_tools(turn, context, decision)
 
     async def wants_recovery(self, turn: Turn, context: ContextBundle) -> bool:

@@ -25,6 +25,7 @@ from toolaware.dto import (
 )
 from toolaware.errors import ConfigError
 from toolaware.llm.port import FIND_TOOLS, LLM, LLMRequest
+from toolaware.notices.catalogue import Words
 from toolaware.tools.tool import Tool
 from toolaware.turn import mending, notes
 from toolaware.turn.approvals import Approvals
@@ -88,6 +89,7 @@ class Turn:
         self.attachments: tuple[Attachment, ...] = tuple(inputs.attachments)
         self.output_schema: dict[str, Any] | None = inputs.output.json_schema if inputs.output else None
         self.user: User = inputs.user
+        self.words: Words = parts.words
         self.agent: Agent | None = inputs.agent
         self.now: datetime = inputs.now
         self.metadata: dict[str, Any] = inputs.metadata

@@ -19,7 +19,7 @@ from toolaware.guards import PermissionGate, Redactor, StepLimiter
 from toolaware.guards.screens import Block, Flag, Screen
 from toolaware.llm.port import LLM
 from toolaware.models import Models
-from toolaware.phases import LLMSummarizer, SummarizingBroker
+from toolaware.phases import LLMSummarizer, RecordComposer, SummarizingBroker
 from toolaware.pipeline import ToolAwarePipeline
 from toolaware.prompts import Prompts
 from toolaware.redaction.spans import PLACEHOLDER
@@ -166,6 +166,13 @@ def _phases(replaying: Replaying, config: Config, theirs: Phases) -> Phases:
     phases = assembly.build_phases(config, {*changed, *recorded}, **theirs.swapped)
     if type(phases.broker) is SummarizingBroker:
         phases = replace(phases, broker=RecordedBroker(replaying, phases.broker))
+    was_composed = script.all("model_request", "guard", phase="composer")
+    if replaying.recorded_llm and script.all("phase_started", phase="composer") and not was_composed:
+        # Code set the results out, for a small model or because the host asked for that.
+        if replaying.alone:
+            phases = replace(phases, composer=RecordComposer())
+        elif isinstance(phases.composer, RecordComposer):
+            phases.composer.always |= phases.composer is not theirs.swapped.get("composer")
     summarizer = copy(phases.summarizer) if type(phases.summarizer) is LLMSummarizer else None
     # Whether the results were short enough to need no summary depended on their unredacted length.
     unsure = (
