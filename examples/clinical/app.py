@@ -10,7 +10,8 @@ from toolaware import Settings, ToolAwarePipeline, User
 from toolaware.guards import KeywordScreen, PermissionGate, RateLimiter
 from toolaware.integrations.fastapi import chat_router
 
-from .phases import AlwaysTools, Findings, TypedNumbersOnly
+from .phases import AlwaysTools, ConfirmedValuesOnly, Findings
+from .quantities import QUANTITIES
 from .samples import drug_interaction, lab_range, patient
 from .sofa import sofa_score
 
@@ -46,7 +47,7 @@ def build(llm) -> ToolAwarePipeline:
         rate_limiter=RateLimiter(tiers={"free": "5/hour", "pro": "200/hour"}),
         screens=[EMERGENCY],
         router=AlwaysTools(),
-        selector=TypedNumbersOnly(),
+        selector=ConfirmedValuesOnly(),
         composer=Findings(),
         settings=Settings(mode="fast"),
     )
@@ -57,4 +58,11 @@ def create_app(pipeline: ToolAwarePipeline) -> FastAPI:
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
     app.include_router(chat_router(pipeline, user=demo_user))
     app.get("/")(lambda: FileResponse(Path(__file__).with_name("page.html")))
+
+    @app.get("/labels")
+    def labels() -> dict:
+        """What the page calls each tool and each value of a score."""
+        tools = {name: {"label": each.title} for name, each in pipeline.registry.snapshot().items()}
+        return tools | {name: {"label": each.label, "unit": each.unit} for name, each in QUANTITIES.items()}
+
     return app

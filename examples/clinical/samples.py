@@ -30,7 +30,7 @@ PATIENTS = {  # invented people, by bed
 Name = Annotated[str, Field(min_length=1, max_length=60)]
 
 
-@tool(name="drugs.interaction", read_only=True, display="card", citations=[SOURCE])
+@tool(name="drugs.interaction", title="Drug interaction", read_only=True, display="card", citations=[SOURCE])
 def drug_interaction(first_drug: Name, second_drug: Name) -> dict:
     """Look up whether two drugs interact."""
     first, second = sorted(drug.strip().lower() for drug in (first_drug, second_drug))
@@ -39,7 +39,7 @@ def drug_interaction(first_drug: Name, second_drug: Name) -> dict:
     return _card("unknown", f"The pair {first} and {second} is not in the sample table. They may interact.")
 
 
-@tool(name="labs.range", read_only=True, display="card", citations=[SOURCE])
+@tool(name="labs.range", title="Lab range", read_only=True, display="card", citations=[SOURCE])
 def lab_range(test: Name, value: Annotated[float, Field(ge=0, le=1_000_000)], unit: Name) -> dict:
     """Say whether one lab value, such as potassium or sodium, is low or high."""
     test, unit = test.strip().lower(), unit.strip()
@@ -52,6 +52,7 @@ def lab_range(test: Name, value: Annotated[float, Field(ge=0, le=1_000_000)], un
 
 @tool(
     name="patients.get",
+    title="Patient record",
     read_only=True,
     display="card",
     masks={"name": ["physician", "nurse"], "born": ["physician"]},

@@ -17,8 +17,7 @@ SOURCE = Citation(
 )
 
 
-# The bounds refuse impossible values, and many that are in another unit, such as creatinine in µmol/L.
-@tool(name="sofa.score", read_only=True, display="card", citations=[SOURCE])
+@tool(name="sofa.score", title="SOFA score", read_only=True, display="card", citations=[SOURCE])
 def sofa_score(
     pao2_fio2_mmhg: Annotated[float, Field(ge=10, le=800)],
     platelets_k_per_ul: Annotated[float, Field(ge=0, le=3000)],
@@ -26,20 +25,23 @@ def sofa_score(
     map_mmhg: Annotated[float, Field(gt=0, le=250)],
     gcs: Annotated[int, Field(ge=3, le=15)],
     creatinine_mg_dl: Annotated[float, Field(gt=0, le=40)],
-    respiratory_support: bool = False,
+    respiratory_support: bool | None = None,
     urine_ml_day: Annotated[float, Field(ge=0, le=30_000)] | None = None,
-    dopamine: Annotated[float, Field(ge=0, le=100)] = 0,
-    dobutamine: Annotated[float, Field(ge=0, le=100)] = 0,
-    epinephrine: Annotated[float, Field(ge=0, le=10)] = 0,
-    norepinephrine: Annotated[float, Field(ge=0, le=10)] = 0,
+    dopamine: Annotated[float, Field(ge=0, le=100)] | None = None,
+    dobutamine: Annotated[float, Field(ge=0, le=100)] | None = None,
+    epinephrine: Annotated[float, Field(ge=0, le=10)] | None = None,
+    norepinephrine: Annotated[float, Field(ge=0, le=10)] | None = None,
 ) -> dict:
     """Calculate the SOFA organ failure score. Drug doses are in mcg/kg/min."""
     caveats = []
     respiration = sum(pao2_fio2_mmhg < limit for limit in (400, 300, 200, 100))
     if respiration > 2 and not respiratory_support:
         respiration = 2
-        caveats.append("No respiratory support was stated, so respiration is capped at 2.")
+        lack = "No respiratory support was stated" if respiratory_support is None else "There is no support"
+        caveats.append(f"{lack}, so respiration is capped at 2.")
 
+    doses = (dopamine, dobutamine, epinephrine, norepinephrine)
+    dopamine, dobutamine, epinephrine, norepinephrine = (dose or 0 for dose in doses)
     if dopamine > 15 or epinephrine > 0.1 or norepinephrine > 0.1:
         circulation = 4
     elif dopamine > 5 or epinephrine or norepinephrine:
@@ -48,6 +50,7 @@ def sofa_score(
         circulation = 2
     else:
         circulation = int(map_mmhg < 70)
+    if all(dose is None for dose in doses):
         caveats.append("No vasopressor dose in mcg/kg/min was given; with one, the score is higher.")
 
     renal = sum(creatinine_mg_dl >= limit for limit in (1.2, 2.0, 3.5, 5.0))

@@ -62,14 +62,62 @@ async def test_a_made_up_urine_output_is_dropped_and_the_reply_says_that_there_w
         assert "No urine output was given" in (await ask(f"SOFA for {VALUES}, creatinine 2.1?"))["reply"]
 
 
-async def test_an_impossible_value_is_neither_scored_nor_mended_by_the_model():
-    wrong, mended = (("sofa.score", KNOWN | {"creatinine_mg_dl": value}) for value in (110, 1.1))
-    async with clinic(wrong, wrong, wrong, mended) as ask:
-        refused = await ask(f"SOFA for {VALUES}, creatinine 110?")
-        asked = await ask(f"SOFA for {VALUES}, creatinine 110?")
-    assert (refused["tool_results"][0]["error_code"], result(refused)) == ("invalid_args", None)
-    assert "creatinine_mg_dl" in refused["reply"]
-    assert (asked["status"], result(asked)) == ("needs_input", None)
+async def test_a_value_in_another_unit_is_asked_about_and_the_others_are_kept():
+    wrong = lab("creatinine", 320, "mg/dL")
+    async with clinic(("sofa.score", KNOWN | {"norepinephrine": 2}), wrong, None) as ask:
+        first = await ask(f"SOFA for {VALUES}, norepinephrine 0,2?")
+        second = await ask("Creatinine is 320", after=first)
+        assert (second["status"], result(second)) == ("needs_input", None)
+        assert second["reply"] == "Is the creatinine of 320 in mg/dL or µmol/L?"
+        turn = await ask("µmol/L", after=second)  # for which the model picks no tool
+    assert turn["tool_results"][0]["args"].items() >= (KNOWN | {"norepinephrine": 0.2}).items()
+    assert (turn["status"], result(turn)["renal"], result(turn)["total"]) == ("completed", 3, 13)
+    assert "I took 320 µmol/L as a creatinine of 3.62 mg/dL." in turn["reply"]
+
+
+async def test_what_the_model_leaves_out_is_scored_or_asked_about():
+    step = ("sofa.score", KNOWN | {"creatinine_mg_dl": 2.1})
+    async with clinic(step, step, step) as ask:
+        read = await ask(f"SOFA for {VALUES}, creatinine 2.1, norepinephrine 0,2, anuric")
+        asked = await ask(f"SOFA for {VALUES}, creatinine 2.1, kidneys have shut down")
+        assert (asked["status"], result(asked)) == ("needs_input", None)
+        assert "I did not understand “kidneys have shut down”" in asked["reply"]
+        answered = await ask("urine 150 mL/day, no pressors", after=asked)
+    assert (result(read)["cardiovascular"], result(read)["renal"], result(answered)["renal"]) == (4, 4, 4)
+    assert "was given" not in read["reply"] + answered["reply"]
+
+
+async def test_a_drug_that_was_named_to_another_tool_is_asked_about():
+    async with clinic(PAIR, ("sofa.score", KNOWN)) as ask:
+        first = await ask("She is on norepinephrine. Do warfarin and aspirin interact?")
+        turn = await ask(f"SOFA for {VALUES}, creatinine 2.1", after=first)
+    assert (turn["status"], "about vasopressors" in turn["reply"]) == ("needs_input", True)
+
+
+async def test_a_value_can_be_changed_and_none_passes_to_the_next_patient():
+    step = ("sofa.score", KNOWN | {"creatinine_mg_dl": 2.1})
+    async with clinic(step, BED, step, step, step) as ask:
+        first = await ask(f"SOFA for {VALUES}, creatinine 2.1, dopamine 20")
+        await ask("Who is in bed 1?", after=first)
+        assert result(await ask("And if GCS is 5?", after=first))["total"] == result(first)["total"] + 3
+        second = await ask("Next patient: GCS 15, anuric", after=first)
+        assert len(second["inputs_needed"]) == 5
+        third = await ask(f"SOFA for {VALUES}, creatinine 2.1", after=first)
+    assert result(third)["total"] == 9
+
+
+@pytest.mark.parametrize(
+    ("message", "value", "asked"),
+    [
+        ("Is potassium 5,8 mmol/l high?", 5.8, []),
+        ("Is potassium 5,8 mmol/L high?", 58, ["value"]),
+        ("Is potassium 5,8 mmol/L high?", 5, ["value"]),
+        ("Is potassium 5.8 high?", 5.8, ["unit"]),
+    ],
+)
+async def test_a_lab_value_and_its_unit_must_both_have_been_typed(message, value, asked):
+    async with clinic(lab("potassium", value)) as ask:
+        assert [need["arg"] for need in (await ask(message))["inputs_needed"]] == asked
 
 
 def lab(test, value, unit="mmol/L"):
