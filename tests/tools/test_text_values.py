@@ -8,8 +8,10 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel
 
+from tests.support.http_recorder import serving
 from tests.support.turns import KEY, assert_replays, codes, phases, pipeline, plan, prompt, scripted
 from toolaware import Tool, tool
+from toolaware.tools import OpenAPITools
 
 INT, NUMBER, FLAG, TEXT, NULL = ({"type": t} for t in ("integer", "number", "boolean", "string", "null"))
 DAY = {"type": "string", "format": "date"}
@@ -162,6 +164,22 @@ async def test_what_is_checked_shown_and_run_is_the_value_that_was_read():
     turn = await chat.resume(turn.correlation_id, user="ada", approve=["s1"], edit={"s1": {"rush": "true"}})
     assert seen == [([Line(count=3, size=2)], True)]
     await assert_replays(chat, turn)
+
+
+async def test_an_api_gets_the_values_and_not_their_text():
+    line = record(count={"type": "integer", "nullable": True}, rush=FLAG)
+    body = record(lines=many({"$ref": "#/components/schemas/Line"}))
+    operation = {"operationId": "order", "requestBody": {"content": {"application/json": {"schema": body}}}}
+    document = {
+        "openapi": "3.0.3",
+        "paths": {"/x": {"post": operation}},
+        "components": {"schemas": {"Line": line}},
+    }
+    with serving() as server:
+        (order,) = OpenAPITools(document, base_url=server.url)
+        sent = {"lines": [{"count": "3", "rush": "true"}, {"count": "null"}]}
+        assert codes(await pipeline(scripted((order.name, sent)), [order]).run("Order")) == [None]
+    assert json.loads(server.seen[0].body) == {"lines": [{"count": 3, "rush": True}, {"count": None}]}
 
 
 FIND = Tool("find", handler=lambda: {"id": "7", "code": "007", "name": 'a", "b'}, read_only=True)
