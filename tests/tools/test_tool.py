@@ -1,12 +1,14 @@
 import dataclasses
 import enum
 import json
+import re
 from datetime import UTC, date, datetime
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NotRequired
 
 import pytest
 from pydantic import BaseModel, Field, field_validator
+from typing_extensions import Doc, TypeAliasType, TypedDict
 
 from tests.support.turns import Clock, codes, pipeline, prompt, scripted
 from toolaware import ConfigError, Tool, ToolContext, User, tool
@@ -81,6 +83,67 @@ def test_the_signature_and_docstring_make_the_schema_and_the_function_stays_call
         "a": {"type": "integer", "description": "The start."},
         "b": {"type": "integer", "description": "More.", "default": 1, "exclusiveMinimum": 0},
     }
+
+
+class Pet(TypedDict):
+    kind: NotRequired[Annotated[str, "Species"]]
+
+
+@dataclasses.dataclass
+class Home:
+    rooms: dict[str, Annotated[int, "Square metres"]]
+
+
+class Person(BaseModel):
+    given: Annotated[str, "Given name"] = Field(alias="givenName")
+    age: Annotated[int, "Not this", Field(description="In years")]
+    home: Annotated[Home, "Where they live"]
+    pets: list[Pet]
+
+
+Code = TypeAliasType("Code", Annotated[str, "Postal code"])
+
+
+async def test_text_in_annotated_describes_a_parameter_or_field_at_any_depth():
+    @tool
+    def enrol(
+        family: Annotated[str, "Family name"],
+        person: Person,
+        code: Code,
+        place: tuple[Annotated[float, "Latitude"], Annotated[float, Doc("Longitude")]],
+        tags: Annotated[list[Annotated[str, "One word"]] | None, "Labels"] = None,
+        nick: Annotated[str, "Nickname"] | None = None,
+        key: Annotated[int, "Number"] | Annotated[str, "Slug"] = 0,
+    ) -> Home:
+        """Enrol someone.
+
+        Args:
+            family: Not this.
+        """
+
+    llm = scripted(("enrol", {}))
+    turn = await pipeline(llm, [enrol]).run("Enrol me")
+    described = re.findall(r'"description": "([^"]+)"', json.dumps(llm.calls[1].tools[0].parameters))
+    assert sorted(described) == sorted(
+        [
+            "Family name",
+            "Given name",
+            "In years",
+            "Where they live",
+            "Square metres",
+            "Species",
+            "Postal code",
+            "Latitude",
+            "Longitude",
+            "Labels",
+            "One word",
+            "Nickname",
+            "Number",
+            "Slug",
+        ]
+    )
+    assert "Family name" in turn.reply
+    assert (enrol.label("nick"), "Square metres" in str(enrol.output_schema)) == ("Nickname", True)
 
 
 class Counter:

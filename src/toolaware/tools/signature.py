@@ -13,6 +13,7 @@ from pydantic.fields import FieldInfo
 from toolaware._support.json_schema import without_titles
 from toolaware.errors import ConfigError
 from toolaware.tools.context import ToolContext
+from toolaware.tools.descriptions import WithDescriptions, text_of
 from toolaware.tools.schema import Problem, location
 
 
@@ -41,7 +42,7 @@ class Signature:
             is_open = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
             config = ConfigDict(extra="allow" if is_open else "forbid")
             self._model = create_model("Arguments", __config__=config, **fields)
-            self.parameters = without_titles(self._model.model_json_schema())
+            self.parameters = without_titles(self._model.model_json_schema(schema_generator=WithDescriptions))
             self.titles = {f.alias: f.title for f in self._model.model_fields.values() if f.alias and f.title}
         except (PydanticUserError, NameError) as error:
             raise ConfigError(
@@ -62,6 +63,7 @@ class Signature:
                 f"{self.name}() takes `{parameter}` by position. A tool's arguments need names."
             )
         hint = _resolve(target, parameter.annotation)
+        description = text_of(hint) or description
         if description and not any(getattr(note, "description", None) for note in get_args(hint)):
             hint = Annotated[hint, Field(description=description)]
         if isinstance(parameter.default, FieldInfo):
@@ -117,7 +119,10 @@ def _resolve(target: Any, annotation: Any) -> Any:
 @lru_cache(maxsize=256)
 def _schema_of(hint: Any) -> dict[str, Any] | None:
     """Many tools return the same class, and its schema is a third of what a tool costs to build."""
-    return without_titles(TypeAdapter(hint).json_schema(mode="serialization")) or None
+    return (
+        without_titles(TypeAdapter(hint).json_schema(mode="serialization", schema_generator=WithDescriptions))
+        or None
+    )
 
 
 def _output_schema(target: Any) -> dict[str, Any] | None:

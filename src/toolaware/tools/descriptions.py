@@ -1,0 +1,67 @@
+"""The text in `Annotated[str, "Family name"]` as a schema's description. Pydantic leaves it out."""
+
+from contextlib import suppress
+from types import NoneType, UnionType
+from typing import Annotated, Any, NotRequired, Required, Union, get_args, get_origin, get_type_hints
+
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import core_schema
+
+
+class WithDescriptions(GenerateJsonSchema):
+    """Describes the fields of models, dataclasses and typed dicts, unless a `Field` has."""
+
+    def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
+        made = super().model_schema(schema)
+        for name, field in schema["cls"].model_fields.items():
+            alias = field.validation_alias if self.mode == "validation" else field.serialization_alias
+            part = made.get("properties", {}).get(alias if isinstance(alias, str) else name)
+            _describe(field.rebuild_annotation(), part)
+        return made
+
+    def dataclass_schema(self, schema: core_schema.DataclassSchema) -> JsonSchemaValue:
+        return _with_fields_of(schema["cls"], super().dataclass_schema(schema))
+
+    def typed_dict_schema(self, schema: core_schema.TypedDictSchema) -> JsonSchemaValue:
+        return _with_fields_of(schema.get("cls"), super().typed_dict_schema(schema))
+
+
+def text_of(hint: Any) -> str | None:
+    """The last text or `Doc` on an annotation, which for an alias that is annotated again is the nearest."""
+    notes = get_args(hint)[1:] if get_origin(hint) is Annotated else ()
+    texts = (getattr(note, "documentation", note) for note in reversed(notes))
+    return next((text.strip() for text in texts if isinstance(text, str) and text.strip()), None)
+
+
+def _with_fields_of(kind: type | None, made: JsonSchemaValue) -> JsonSchemaValue:
+    with suppress(NameError):  # pydantic also finds names that are local to a function
+        for name, hint in get_type_hints(kind, include_extras=True).items() if kind else ():
+            _describe(hint, made.get("properties", {}).get(name))
+    return made
+
+
+def _describe(hint: Any, part: Any) -> None:
+    """Follow an annotation and its schema side by side, as far as the next class."""
+    if not isinstance(part, dict):
+        return
+    origin, args = get_origin(hint), get_args(hint)
+    pairs: list[tuple[Any, Any]] = []
+    if origin in (Annotated, Required, NotRequired):
+        if text := text_of(hint):
+            part.setdefault("description", text)
+        pairs = [(args[0], part)]
+    elif origin in (Union, UnionType):
+        members = [arg for arg in args if arg is not NoneType]
+        branches = [branch for branch in part.get("anyOf", ()) if branch != {"type": "null"}]
+        if len(members) == 1 and (text := text_of(members[0])):  # it describes the optional value as a whole
+            part.setdefault("description", text)
+            members = [get_args(members[0])[0]]
+        pairs = list(zip(members, branches, strict=True)) if len(members) == len(branches) else []
+    elif text := text_of(getattr(hint, "__value__", None)):  # a named alias, which is a `$ref` here
+        part.setdefault("description", text)
+    elif "prefixItems" in part:
+        pairs = list(zip(args, part["prefixItems"], strict=False))
+    elif args:
+        pairs = [(args[0], part.get("items")), (args[-1], part.get("additionalProperties"))]
+    for inner, its_part in pairs:
+        _describe(inner, its_part)
