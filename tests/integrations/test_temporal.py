@@ -11,14 +11,17 @@ import sys
 from pathlib import Path
 
 import pytest
+from opentelemetry import baggage, context
 from temporalio import workflow
 from temporalio.client import WorkflowFailureError, WorkflowHistory
 from temporalio.worker import Replayer
 
+from tests.integrations.test_otel import Traces
 from tests.support.temporal import Gate, Site, Temporal, outcome, until, working
 from tests.support.turns import KEY, codes, phases, pipeline, scripted
 from toolaware import ConfigError, EngineUnavailable, ToolContext, UnknownTurn, User, tool
 from toolaware.guards import RateLimiter
+from toolaware.integrations.otel import OpenTelemetryTracer
 from toolaware.integrations.temporal import TemporalEngine, TurnWorkflow, run_worker
 
 ROOT = Path(__file__).parents[2]
@@ -98,6 +101,31 @@ def mail():
         sent.append(1)
 
     return {"llm": scripted(("send", {})), "tools": [send], "gate": {"confirm": ["send"]}}, sent
+
+
+@heavy
+async def test_a_workers_spans_are_children_of_the_request_that_submitted_or_resumed(site):
+    (parts, sent), traces = mail(), Traces()
+    app = await site.app(**parts, tracer=OpenTelemetryTracer(traces.provider))
+    token = context.attach(baggage.set_baggage("customer", "walrus"))
+    with traces.host("submit"):
+        turn_id = await app.submit("Send", user="ada")
+    context.detach(token)
+    await outcome(app, turn_id)
+    with traces.host("resume"):
+        await app.resume(turn_id, user="ada", approve=["s1"])
+    for stretch in (0, 1):
+        await (handle := await site.server.workflow(app.engine, turn_id, stretch)).result()
+        history = await handle.fetch_history()
+        assert not any(b"walrus" in event.SerializeToString() for event in history.events)
+        await Replayer(workflows=[TurnWorkflow], build_id="test").replay_workflow(history)
+    assert sent == [1]
+    assert traces.paths() >= {
+        "submit > invoke_agent > phase router > chat scripted",
+        "resume > invoke_agent > phase runner > execute_tool send",
+    }
+    await (await site.server.workflow(app.engine, await app.submit("Send", user="ada"))).result()
+    assert "invoke_agent > phase router" in traces.paths()
 
 
 @heavy

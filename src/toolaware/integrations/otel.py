@@ -1,10 +1,11 @@
 """OpenTelemetry spans for a turn, by the GenAI semantic conventions."""
 
-import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from toolaware._support.json_values import as_json, cut, normalise
 from toolaware.errors import ConfigError, needs_extra
 
 if TYPE_CHECKING:
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 __all__ = ["OpenTelemetryTracer"]
 
 MAX_CONTENT_CHARS = 64_000  # a collector drops a whole batch that is too large
+MIN_TEXT_CHARS = 200  # sooner than cut each text further, older messages are left out
 
 # For each kind of span: its operation, and the attribute that holds its name.
 _KINDS = {
@@ -35,6 +37,11 @@ _FACTS = {
     "cancelled": "toolaware.cancelled",
     "cost_usd": "toolaware.cost_usd",
 }
+# These are 0 where the provider does not report them.
+_PARTS_OF_USAGE = {
+    "cached_tokens": "gen_ai.usage.cache_read.input_tokens",
+    "reasoning_tokens": "gen_ai.usage.reasoning.output_tokens",
+}
 
 
 class OpenTelemetryTracer:
@@ -52,6 +59,11 @@ class OpenTelemetryTracer:
         if tracer_provider is not None and not hasattr(tracer_provider, "get_tracer"):
             raise ConfigError("OpenTelemetryTracer takes a TracerProvider, or nothing for the global one.")
         self.content = content
+        # Past its own limit, the SDK would cut the JSON anywhere.
+        given = os.getenv("OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT") or os.getenv(
+            "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT", ""
+        )
+        self._limit = min(int(given), MAX_CONTENT_CHARS) if given.isdecimal() else MAX_CONTENT_CHARS
         self._tracer = trace.get_tracer("toolaware", tracer_provider=tracer_provider)
 
     @contextmanager
@@ -72,7 +84,7 @@ class OpenTelemetryTracer:
             # Not `detach`: a model's stream that a phase abandons is closed in another task, where that fails.
             context.attach(outer)
             if span.is_recording():
-                span.set_attributes(_attributes(kind, name, facts) | _content(kind, facts))
+                span.set_attributes(_attributes(kind, name, facts) | _content(kind, facts, self._limit))
                 if facts.get("error_code") and (kind != "turn" or facts.get("status", "failed") == "failed"):
                     span.set_attribute("error.type", facts["error_code"])
                     span.set_status(trace.StatusCode.ERROR)
@@ -87,11 +99,12 @@ def _attributes(kind: str, name: str, facts: dict[str, Any]) -> dict[str, Any]:
         "gen_ai.tool.type": "function" if kind == "tool" else None,
         "gen_ai.response.finish_reasons": [facts["finish"]] if "finish" in facts else None,
         **{attribute: facts.get(fact) for fact, attribute in _FACTS.items()},
+        **{attribute: facts.get(fact) or None for fact, attribute in _PARTS_OF_USAGE.items()},
     }
     return {key: value for key, value in attributes.items() if value is not None}
 
 
-def _content(kind: str, facts: dict[str, Any]) -> dict[str, str]:
+def _content(kind: str, facts: dict[str, Any], limit: int) -> dict[str, str]:
     """The turn gives `input` and `output` only to a tracer that asks for content."""
     given, made = facts.get("input"), facts.get("output")
     content: dict[str, Any] = {}
@@ -104,11 +117,38 @@ def _content(kind: str, facts: dict[str, Any]) -> dict[str, str]:
         content["system_instructions"] = _parts(given["system"])
         content["input.messages"] = [_message(each["role"], each["content"]) for each in given["messages"]]
         content["output.messages"] = made and [_answer(made["text"], made["tool_calls"], facts["finish"])]
-    return {
-        f"gen_ai.{key}": json.dumps(value, ensure_ascii=False)[:MAX_CONTENT_CHARS]
-        for key, value in content.items()
-        if value is not None
-    }
+    fitted = _fitted if kind == "tool" else _fitted_messages
+    return {f"gen_ai.{key}": fitted(value, limit) for key, value in content.items() if value is not None}
+
+
+def _fitted(value: Any, limit: int) -> str:
+    """`value` as JSON within `limit`: its start, with each cut stated in place."""
+    text, size = as_json(value), limit
+    while len(text) > limit and size:
+        text, size = as_json(normalise(value, size)[0]), size * 3 // 4
+    return text if len(text) <= limit else '"[cut]"'
+
+
+def _fitted_messages(messages: list[Any], limit: int) -> str:
+    """The same for messages or parts, which keep their shape: long texts give way, and then older messages."""
+    kept, note, size = messages, list[Any](), limit
+    while len(text := as_json([*note, *_with_short_texts(kept, size)])) > limit:
+        if size > MIN_TEXT_CHARS:
+            size = size * 3 // 4
+        elif len(kept) > 1:
+            kept = kept[-(len(kept) * 3 // 4) :]
+            note = [_message("system", f"[cut: {len(messages) - len(kept):,} earlier messages]")]
+        else:
+            return _fitted(kept, limit)
+    return text
+
+
+def _with_short_texts(value: Any, size: int) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_short_texts(item, size) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_short_texts(item, size) for item in value]
+    return cut(value, max(size, MIN_TEXT_CHARS)) if isinstance(value, str) else value
 
 
 def _parts(text: str) -> list[dict[str, Any]]:

@@ -1,16 +1,19 @@
 """Submitted turns on Temporal, so that they outlive a machine.
 
 Temporal only sees to it that some worker calls `pipeline.advance`. The turn's state stays in the store, so a
-workflow's history holds ids and timeouts, and nothing of what the turn says or reads.
+workflow's history holds ids, timeouts and the trace context, and nothing of what the turn says or reads.
 """
 
 import asyncio
 import logging
 import math
 import os
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import cache
+from importlib.util import find_spec
 from typing import Any
 
 from toolaware import ToolAwarePipeline
@@ -44,6 +47,7 @@ class Order:
     correlation_id: str
     heartbeat_timeout: float
     patience: float
+    trace: dict[str, str] = field(default_factory=dict)
 
 
 # The sandbox would import the whole library again for each run, to guard one call.
@@ -56,7 +60,8 @@ class TurnWorkflow:
         patience = timedelta(seconds=order.patience)
         await workflow.execute_activity(
             ACTIVITY,
-            order.correlation_id,
+            # With no trace, a worker of an earlier version can take it too.
+            args=[order.correlation_id, order.trace] if order.trace else [order.correlation_id],
             schedule_to_start_timeout=patience,
             start_to_close_timeout=timedelta(days=1),  # the turn keeps its own, shorter time
             heartbeat_timeout=timedelta(seconds=order.heartbeat_timeout),
@@ -108,7 +113,7 @@ class TemporalEngine:
             async with asyncio.timeout(self.timeout):
                 await (await self.connect()).start_workflow(
                     TurnWorkflow.run,
-                    Order(correlation_id, self.heartbeat_timeout, self.patience),
+                    Order(correlation_id, self.heartbeat_timeout, self.patience, _current_trace()),
                     id=f"{self.task_queue}/{correlation_id}/{stretch}",
                     task_queue=self.task_queue,
                     # An id whose workflow has closed may be used again: the store knows if work is left.
@@ -164,10 +169,11 @@ async def run_worker(
         )
 
     @activity.defn(name=ACTIVITY)
-    async def advance(correlation_id: str) -> None:
+    async def advance(correlation_id: str, trace: dict[str, str] | None = None) -> None:
         beating = asyncio.create_task(_beat())
         try:
-            await pipeline.advance(correlation_id)
+            with _under(trace):
+                await pipeline.advance(correlation_id)
             return
         except asyncio.CancelledError:
             if not activity.is_worker_shutdown():
@@ -196,6 +202,40 @@ async def run_worker(
         activities=[advance],
         **(defaults | worker_options),
     ).run()
+
+
+def _current_trace() -> dict[str, str]:
+    """The W3C trace context of the current span, if there is one. Baggage may be private, so it stays here."""
+    carrier: dict[str, str] = {}
+    if _has_opentelemetry():
+        from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+        TraceContextTextMapPropagator().inject(carrier)
+    return carrier
+
+
+@contextmanager
+def _under(carrier: dict[str, str] | None) -> Iterator[None]:
+    """Make the submitter's span the parent, unless an interceptor of the host's has put us in its trace."""
+    if not (carrier and _has_opentelemetry()):
+        yield
+        return
+    from opentelemetry import context, trace
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+    here = context.get_current()
+    there = TraceContextTextMapPropagator().extract(carrier, here)
+    ids = {trace.get_current_span(each).get_span_context().trace_id for each in (here, there)}
+    token = context.attach(here if len(ids) == 1 else there)
+    try:
+        yield
+    finally:
+        context.detach(token)
+
+
+@cache
+def _has_opentelemetry() -> bool:
+    return bool(find_spec("opentelemetry") and find_spec("opentelemetry.trace"))
 
 
 async def _beat() -> None:
