@@ -17,6 +17,9 @@ OWNERS = {"pipeline": "ToolAwarePipeline", "ctx": "ToolContext"}
 SHARED = {
     "toolaware.errors.needs_extra",
     "toolaware._support.sealing.Cipher",
+    "toolaware._support.threads",
+    *(f"toolaware._support.json_values.{name}" for name in ("SMALL_CHARS", "is_small")),
+    *(f"toolaware.dto.attachments.MAX_{name}" for name in ("ATTACHMENTS", "ATTACHMENT_BYTES", "NAME_CHARS")),
     "toolaware.tools.tool.Preview",
     "toolaware.tools.wording.SourceOptions",
     "toolaware.tools.wording.Wording",

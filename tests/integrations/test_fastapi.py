@@ -43,8 +43,15 @@ ROUTES = [
         "/ag-ui/",
         {"threadId": "t", "runId": "r", "messages": [{"id": "1", "role": "user", "content": "Hi"}]},
     ),
+    (
+        "POST",
+        "/ai-sdk/",
+        {"id": "c", "messages": [{"id": "1", "role": "user", "parts": [{"type": "text", "text": "Hi"}]}]},
+    ),
+    ("GET", "/ai-sdk/c/", None),
+    ("GET", "/ai-sdk/c/stream", None),
 ]
-TURN_ROUTES = {route: body for _, route, body in ROUTES if route in ("/", "/stream/", "/ag-ui/")}
+TURN_ROUTES = {route: body for _, route, body in ROUTES if route in ("/", "/stream/", "/ag-ui/", "/ai-sdk/")}
 
 
 @tool(read_only=True)

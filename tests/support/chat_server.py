@@ -23,7 +23,7 @@ def host(pipeline, user=named_in_header, **options):
 
 
 @asynccontextmanager
-async def serving(app, prefix="/api/chat"):
+async def serving(app, prefix="/api/chat", seconds=60):
     """A client signed in as "ada". Leaving the block waits for every request that is still running."""
     server = uvicorn.Server(
         uvicorn.Config(app, log_config=None, lifespan="off", timeout_graceful_shutdown=10)
@@ -35,7 +35,7 @@ async def serving(app, prefix="/api/chat"):
     await server.startup([listener])
     try:
         async with (
-            asyncio.timeout(60),
+            asyncio.timeout(seconds),
             httpx2.AsyncClient(
                 base_url=url, headers={"x-user": "ada"}, trust_env=False, verify=False
             ) as client,
@@ -47,4 +47,4 @@ async def serving(app, prefix="/api/chat"):
 
 def frames(response):
     assert response.headers["content-type"].startswith("text/event-stream"), response.text
-    return [json.loads(line[6:]) for line in response.text.split("\n") if line.startswith("data: ")]
+    return [json.loads(line[6:]) for line in response.text.split("\n") if line.startswith("data: {")]

@@ -1,13 +1,14 @@
 """A turn in the terms of the AG-UI protocol. `chat_router` serves it."""
 
-import hashlib
 import json
 import uuid
 from collections.abc import Iterator
 from typing import Any
 
-from toolaware import Event, User
+from toolaware import User
 from toolaware.errors import needs_extra
+from toolaware.integrations import front_ends
+from toolaware.integrations.front_ends import File, Frame, InvalidRun, call_id, step_of
 from toolaware.notices import approves
 
 with needs_extra("server", "AG-UI"):
@@ -25,34 +26,19 @@ ANSWER_SCHEMA = {
     "additionalProperties": False,
 }
 _PAYLOAD: dict[str, type] = {"approved": bool, "editedArgs": dict, "edit": dict, "remember": bool}
-_CHOICES = {"agentId": "agent_id", "agent_id": "agent_id", "modelId": "model_id", "model_id": "model_id"}
-
-
-class InvalidRun(ValueError):
-    """The input asks for nothing that a turn can do. The message is fit for the client."""
 
 
 class Run:
-    """Reads one run's input, and translates its turn's events.
-
-    Of the client's messages only the last is read. The rest have lost their mark as untrusted and could be
-    forged, so history comes from the stored conversation, whose id is made from the user and the thread.
-    """
+    """Reads one run's input, and translates its turn's events."""
 
     def __init__(self, given: ag.RunAgentInput, user: User) -> None:
         self._ids: dict[str, Any] = {"thread_id": given.thread_id, "run_id": given.run_id}
-        owned = json.dumps([user.id, given.thread_id]).encode()
-        self.conversation_id = f"ag-ui-{hashlib.sha256(owned).hexdigest()[:32]}"
-        props = given.forwarded_props if isinstance(given.forwarded_props, dict) else {}
-        self.choices: dict[str, Any] = {
-            name: str(props[key]) for key, name in _CHOICES.items() if props.get(key) is not None
-        }
+        self.conversation_id = front_ends.conversation_of("ag-ui", user, given.thread_id)
+        self.choices = front_ends.choices_in(given.forwarded_props)
+        self.files: list[File] = []
         answers = given.resume or []
-        turns = {answer.interrupt_id.rpartition(":")[0] for answer in answers}
-        if len(turns) > 1:
-            raise InvalidRun("resume must answer the interrupts of one run.")
-        self.paused = next(iter(turns), None)
-        payloads = {a.interrupt_id.rpartition(":")[2]: yes for a in answers if (yes := _approval(a))}
+        self.paused = front_ends.turn_of(answer.interrupt_id for answer in answers)
+        payloads = {step_of(a.interrupt_id): yes for a in answers if (yes := _approval(a))}
         self.approved = list(payloads)
         self.remember = [step for step, yes in payloads.items() if yes.get("remember")]
         self.edit = {step: yes["edit"] for step, yes in payloads.items() if "edit" in yes}
@@ -75,11 +61,7 @@ class Run:
                 raise InvalidRun(
                     f"editedArgs lacks {missing}. Send every argument, or only the changes as edit."
                 )
-            self.edit[step["id"]] = {
-                name: value
-                for name, value in new.items()
-                if name not in old or json.dumps(old[name]) != json.dumps(value)
-            }
+            self.edit[step["id"]] = front_ends.changed(old, new)
 
     def _new_message(self, messages: list[Any], calls: set[str]) -> str | None:
         last = messages[-1] if messages and messages[-1].role == "user" else None
@@ -92,17 +74,19 @@ class Run:
             raise InvalidRun("Send an approval and a new message in separate runs.")
         if isinstance(last.content, str):
             return last.content
-        if any(part.type != "text" for part in last.content):
-            raise InvalidRun("A message may hold only text.")
-        return "\n".join(part.text for part in last.content)
+        self.files = [_file(part) for part in last.content if part.type != "text"]
+        return "\n".join(part.text for part in last.content if part.type == "text")
 
-    def translate(self, event: Event) -> list[dict[str, Any]]:
-        return self._dump(self._events(event.public()))
+    def translate(self, event: dict[str, Any]) -> list[Frame]:
+        frames = self._dump(self._events(event))
+        if event["type"] == "done" and frames[-1]["type"] == "RUN_FINISHED":
+            frames[-1]["result"] = event["result"]  # it is JSON already, and may be large
+        return frames
 
-    def fail(self, code: str, message: str) -> list[dict[str, Any]]:
+    def fail(self, code: str, message: str) -> list[Frame]:
         return self._dump(iter([*self._close(), ag.RunErrorEvent(code=code, message=message)]))
 
-    def _dump(self, events: Iterator[ag.BaseEvent]) -> list[dict[str, Any]]:
+    def _dump(self, events: Iterator[ag.BaseEvent]) -> list[Frame]:
         opening = (
             [] if self._started else [ag.RunStartedEvent(**self._ids, protocol_version=ag.PROTOCOL_VERSION)]
         )
@@ -110,7 +94,7 @@ class Run:
         return [event.model_dump(mode="json", by_alias=True) for event in (*opening, *events)]
 
     def _events(self, event: dict[str, Any]) -> Iterator[ag.BaseEvent]:
-        call = f"{event['correlation_id']}:{event.get('step_id')}"
+        call = call_id(event["correlation_id"], event.get("step_id", ""))
         match event["type"]:
             case "phase_started" if event["phase"] not in self._steps:
                 self._steps.append(event["phase"])
@@ -127,7 +111,7 @@ class Run:
                 step = event["step"]
                 yield from self._announce(call, step)  # one that was refused never started
                 value = step["result"] if step["success"] else {k: step[k] for k in ("error", "error_code")}
-                content = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+                content = value if isinstance(value, str) else _as_text(value)
                 yield ag.ToolCallResultEvent(
                     message_id=f"{call}:result", tool_call_id=call, content=content, role="tool"
                 )
@@ -144,7 +128,7 @@ class Run:
         if call not in self._announced:
             self._announced.add(call)
             yield ag.ToolCallStartEvent(tool_call_id=call, tool_call_name=step["tool_id"])
-            yield ag.ToolCallArgsEvent(tool_call_id=call, delta=json.dumps(step["args"], ensure_ascii=False))
+            yield ag.ToolCallArgsEvent(tool_call_id=call, delta=_as_text(step["args"]))
             yield ag.ToolCallEndEvent(tool_call_id=call)
 
     def _close(self) -> Iterator[ag.BaseEvent]:
@@ -160,7 +144,7 @@ class Run:
             return
         interrupts = []
         for step in turn["pending"]:
-            call = f"{turn['correlation_id']}:{step['id']}"
+            call = call_id(turn["correlation_id"], step["id"])
             yield from self._announce(call, step)
             message = "\n".join(filter(None, [step["title"] or step["tool_id"], step["preview"]]))
             about = {"message": message, "metadata": step, "response_schema": ANSWER_SCHEMA}
@@ -170,7 +154,22 @@ class Run:
             outcome = ag.RunFinishedCancelledOutcome()
         elif interrupts:
             outcome = ag.RunFinishedInterruptOutcome(interrupts=interrupts)
-        yield ag.RunFinishedEvent(**self._ids, outcome=outcome, result=turn)
+        yield ag.RunFinishedEvent(**self._ids, outcome=outcome)
+
+
+def _as_text(value: Any) -> str:
+    """Unlike `json.dumps`, this lets other threads run."""
+    return "".join(json.JSONEncoder(ensure_ascii=False).iterencode(value))
+
+
+def _file(part: Any) -> File:
+    if part.type not in ("image", "document") or part.source.type not in ("data", "url"):
+        raise InvalidRun("A message may hold only text, and images and documents whose source is their data.")
+    source, about = part.source, part.metadata if isinstance(part.metadata, dict) else {}
+    name = about["filename"] if isinstance(about.get("filename"), str) else None
+    if source.type == "url":
+        return front_ends.file_at(source.value, source.mime_type, name)
+    return File(source.value, source.mime_type, name)
 
 
 def _approval(answer: ag.ResumeEntry) -> dict[str, Any] | None:

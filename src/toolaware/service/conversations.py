@@ -197,6 +197,14 @@ class Conversations:
         async with self._storage.use() as store:
             return await store.read_messages(conversation_id, after, last)
 
+    async def rewind(self, conversation_id: str, *, user: User | str | None, keep: int) -> bool:
+        """Delete the messages whose `seq` is above `keep`. False if the store has no `drop_messages`."""
+        await self.get(conversation_id, user=user)
+        async with self._storage.use() as store:
+            if drop := getattr(store, "drop_messages", None):
+                await drop(conversation_id, max(keep, 0))
+        return drop is not None
+
     async def export(self, user: User | str | None) -> list[dict[str, Any]]:
         """All of a user's conversations with their messages, as JSON."""
         exported = []

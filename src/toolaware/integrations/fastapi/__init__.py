@@ -1,4 +1,4 @@
-"""Chat routes for a FastAPI app: JSON, server-sent events, a WebSocket and AG-UI. See docs/http.md."""
+"""Chat routes for a FastAPI app: JSON, server-sent events, a WebSocket, AG-UI and `useChat`. See docs/http.md."""
 
 from toolaware.errors import needs_extra
 

@@ -1,18 +1,17 @@
-"""The JSON that comes in and goes out."""
+"""The shapes of the JSON that comes in and goes out."""
 
-import math
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, StrictInt
 
-from toolaware import Citation, Event, Message, ToolResult, TurnResult, UnknownConversation
-from toolaware.dto import InputNeeded, PendingStep, Status, StoredMessage, TurnError
-from toolaware.integrations.fastapi.edge import Problem
+from toolaware import Citation, Message, ToolResult
+from toolaware.dto import InputNeeded, PendingStep, Status, TurnError
 
-# A screen's block is an answer like any other; these are faults of the request.
-_REFUSALS = {"rate_limited": 429, "message_too_long": 413, "empty_message": 422, "invalid_id": 422}
-_OF_A_REPLY = {"correlation_id", "status", "tool_results", "citations", "pending", "inputs_needed"}
-_OF_A_MESSAGE = {"seq", "role", "content", "untrusted", "at", "agent_id", *_OF_A_REPLY}
+
+class Upload(BaseModel):
+    data: str = Field(description="Base64.")
+    media_type: str
+    name: str | None = None
 
 
 class ChatRequest(BaseModel):
@@ -23,6 +22,7 @@ class ChatRequest(BaseModel):
     conversation_id: str | None = Field(default=None, description="Leave it out to start a conversation.")
     agent_id: str | None = None
     model_id: str | None = None
+    attachments: list[Upload] = []
     background: bool = Field(default=False, description="Let the turn outlive this request.")
 
 
@@ -65,6 +65,7 @@ class ChatResponse(BaseModel):
     pending: list[PendingStep] = []
     inputs_needed: list[InputNeeded] = []
     error: TurnError | None = None
+    output: Any = Field(default=None, description="The typed answer, if the host asks for one.")
 
 
 class Listing(BaseModel):
@@ -80,51 +81,3 @@ class ToolListing(Listing):
 class ChatError(BaseModel):
     detail: str
     error: TurnError
-
-
-def turn_body(turn: TurnResult) -> dict[str, Any]:
-    body = turn.public()
-    if body["reply"] and not body["messages"]:  # a blocked turn adds nothing to the history, yet is shown
-        body["messages"] = [Message("assistant", body["reply"]).model_dump()]
-    return body
-
-
-def event_body(event: Event) -> dict[str, Any]:
-    if event.result is None:
-        return event.public()
-    return {"type": event.type, "correlation_id": event.correlation_id, "result": turn_body(event.result)}
-
-
-def stored_body(message: StoredMessage) -> dict[str, Any]:
-    return message.model_dump(mode="json", include=_OF_A_MESSAGE)
-
-
-def last_reply_body(stored: list[StoredMessage]) -> dict[str, Any]:
-    """The last stored reply, in the shape of a turn."""
-    body = ChatResponse().model_dump()
-    if stored:
-        body |= stored[-1].model_dump(mode="json", include=_OF_A_REPLY) | {"reply": stored[-1].content}
-    return body
-
-
-def edit_taken(turn: TurnResult) -> TurnResult:
-    """The turn, unless it still waits because an edit was refused."""
-    if turn.status == "needs_approval" and turn.error and turn.error.code == "invalid_edit":
-        problem = Problem(422, turn.error.code, turn.error.message)
-        problem.body |= turn.public()
-        raise problem
-    return turn
-
-
-def admitted(turn: TurnResult) -> TurnResult:
-    """The turn, unless it was refused for a reason that has an HTTP status."""
-    if turn.status != "blocked" or turn.error is None:
-        return edit_taken(turn)
-    if turn.error.code == "unknown_conversation":
-        raise UnknownConversation
-    if status := _REFUSALS.get(turn.error.code):
-        wait = max(math.ceil(turn.error.retry_after or 0), 1) if status == 429 else None
-        problem = Problem(status, turn.error.code, turn.error.message, wait)
-        problem.body |= turn_body(turn)
-        raise problem
-    return turn

@@ -1,54 +1,25 @@
-"""What a request must pass, and how a refusal is told. Only that of an edit may repeat what was sent."""
+"""What a request must pass."""
 
+import asyncio
 import json
 import uuid
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any
 
-from fastapi import HTTPException, Request, Response
-from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
+from fastapi import Request, Response
 from fastapi.routing import APIRoute
+from starlette.requests import ClientDisconnect
 
-from toolaware import ConfigError, EngineUnavailable, StoreUnavailable, UnknownConversation, UnknownTurn, User
-from toolaware.errors import Undecryptable
+from toolaware import ConfigError, User
+from toolaware.integrations.fastapi.answers import json_response, published
+from toolaware.integrations.fastapi.problems import Problem, as_problem
+from toolaware.integrations.fastapi.uploads import Room, Uploads
+from toolaware.integrations.json_pieces import PIECE, SMALL_CHARS, aside, cut, loads
 from toolaware.notices import Notices, Words
 
 MAX_DEPTH = 64
 WORDS = "toolaware.words"  # in a request's scope: the notices in its user's language
-# pydantic's own words for these hold the client's text.
-_FAULTS = {"union_tag_invalid": "Unknown kind of item", "extra_forbidden": "A field that is not allowed"}
-
-
-class Problem(HTTPException):
-    def __init__(self, status: int, code: str, message: str, retry_after: int | None = None) -> None:
-        super().__init__(status, message, {"Retry-After": str(retry_after)} if retry_after else None)
-        self.body: dict[str, Any] = {"detail": message, "error": {"code": code, "message": message}}
-
-
-def as_problem(error: Exception, words: Words) -> Problem | None:
-    """What to tell the client, or `None` if the error is the host's to handle."""
-    match error:
-        case Problem():
-            return error
-        case UnknownTurn():
-            return Problem(404, "unknown_turn", words.say("refusal.unknown_turn"))
-        case UnknownConversation():
-            return Problem(404, "unknown_conversation", words.say("refusal.unknown_conversation"))
-        case Undecryptable():
-            return Problem(410, "unreadable_turn", words.say("refusal.unreadable_turn"))
-        case StoreUnavailable():
-            return Problem(503, "store_unavailable", words.say("refusal.unavailable"), 1)
-        case EngineUnavailable():
-            return Problem(503, "engine_unavailable", words.say("refusal.unavailable"), 1)
-        case RequestValidationError():
-            return Problem(422, "invalid_request", "; ".join(map(_describe, error.errors()[:3])) + ".")
-    return None
-
-
-def _describe(fault: Mapping[str, Any]) -> str:
-    place = fault["loc"][:-1] if fault["type"] == "extra_forbidden" else fault["loc"]
-    return f"{'.'.join(map(str, place))}: {_FAULTS.get(fault['type'], fault['msg'])}"
+UPLOADS = "toolaware.uploads"  # there too: the files that were set aside, if any
 
 
 def signed_in(found: object, words: Words) -> User:
@@ -62,15 +33,10 @@ def signed_in(found: object, words: Words) -> User:
     return who
 
 
-def check_size(size: int, limit: int) -> None:
-    if size > limit:
-        raise Problem(413, "body_too_large", f"The body is over the limit of {limit:,} bytes.")
-
-
 def parse(body: bytes) -> Any:
     too_deep = Problem(400, "body_too_deep", f"The body is nested more than {MAX_DEPTH} levels deep.")
     try:
-        value = json.loads(body)
+        value = loads(body)
     except RecursionError:
         raise too_deep from None
     except ValueError as error:
@@ -85,27 +51,76 @@ def parse(body: bytes) -> Any:
     return value
 
 
-def route_class(limit: int, notices: Notices) -> type[APIRoute]:
-    """Routes that read at most `limit` bytes of JSON, and answer the library's errors themselves."""
+class BoundedRequest(Request):
+    """Reads JSON, within `room`. Past the limit for a body with no files it reads on only in `read_files`."""
 
-    class BoundedRequest(Request):
-        async def body(self) -> bytes:
-            if not hasattr(self, "_body"):
-                # A page of another site can send a form or plain text with the user's cookies, but not JSON.
-                kind = self.headers.get("content-type", "").partition(";")[0].strip().lower()
-                if self.method == "POST" and kind != "application/json":
-                    raise Problem(415, "not_json", "Send the body with Content-Type: application/json.")
-                declared = self.headers.get("content-length", "")
-                check_size(int(declared) if declared.isdecimal() else 0, limit)
-                body = bytearray()
-                async for chunk in self.stream():
-                    body += chunk
-                    check_size(len(body), limit)
-                self._body = bytes(body)
-            return self._body
+    def __init__(self, request: Request, room: Room) -> None:
+        super().__init__(request.scope, request.receive)
+        self._room = room
+        self._unread: AsyncIterator[bytes] | None = None
 
-        async def json(self) -> Any:
-            return parse(await self.body())
+    async def body(self) -> bytes:
+        if not hasattr(self, "_body"):
+            # A page of another site can send a form or plain text with the user's cookies, but not JSON.
+            kind = self.headers.get("content-type", "").partition(";")[0].strip().lower()
+            if self.method == "POST" and kind != "application/json":
+                raise Problem(415, "not_json", "Send the body with Content-Type: application/json.")
+            declared = self.headers.get("content-length", "")
+            self._room.check(int(declared) if declared.isdecimal() else 0)
+            head, size, chunks = [], 0, self.stream()
+            async for chunk in chunks:
+                head.append(chunk)
+                self._room.check(size := size + len(chunk))
+                if size > self._room.other:
+                    self._unread, head = _pieces(head, chunks), [b"{}"]
+                    break
+            self._body = b"".join(head)
+        return self._body
+
+    async def json(self) -> Any:
+        if not hasattr(self, "_json"):
+            body = await self.body()
+            self._json = await aside(len(body) <= SMALL_CHARS, parse, body)
+        return self._json
+
+    async def read_files(self) -> None:
+        """Read the rest, for a user who is signed in. FastAPI validates a body after its dependencies have run."""
+        if self._unread is None:
+            return
+        uploads, size, unread, self._unread = Uploads(self._room), 0, self._unread, None
+        try:
+            async for piece in unread:
+                self._room.check(size := size + len(piece))
+                uploads.feed(piece)
+        except ClientDisconnect:
+            raise Problem(499, "client_left", "The client closed the connection.") from None
+
+        def read() -> dict[str, Any]:
+            if not isinstance(fields := parse(uploads.rest()), dict):
+                raise Problem(422, "invalid_request", "The body must be an object.")
+            try:
+                uploads.put_back(fields)
+            except ValueError:
+                raise Problem(400, "invalid_json", "The body is not valid JSON in UTF-8.") from None
+            return fields
+
+        (await self.json()).update(await aside(False, read))
+        self.scope[UPLOADS] = uploads
+
+
+async def _pieces(head: list[bytes], rest: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """A chunk may be of any size, and may be there at once."""
+    since = 0
+    while chunk := head.pop(0) if head else await anext(rest, b""):
+        for piece in cut(chunk):
+            yield piece
+            if (since := since + len(piece)) >= PIECE:
+                since = 0
+                await asyncio.sleep(0)
+
+
+def route_class(room: Room, notices: Notices) -> type[APIRoute]:
+    """Routes that read no more JSON than there is room for, and answer the library's errors themselves."""
 
     class ChatRoute(APIRoute):
         def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
@@ -114,11 +129,12 @@ def route_class(limit: int, notices: Notices) -> type[APIRoute]:
             async def handler(request: Request) -> Response:
                 request.scope[WORDS] = notices.words(None)
                 try:
-                    response = await handle(BoundedRequest(request.scope, request.receive))
+                    response = await handle(BoundedRequest(request, room))
                 except Exception as error:
                     if (problem := as_problem(error, request.scope[WORDS])) is None:
                         raise
-                    response = JSONResponse(problem.body, problem.status_code, problem.headers)
+                    body = problem.body | (await published(problem.turn) if problem.turn else {})
+                    response = await json_response(body, problem.status_code, problem.headers)
                 response.headers["Cache-Control"] = "no-store"
                 return response
 

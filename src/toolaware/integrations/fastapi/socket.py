@@ -5,6 +5,7 @@ ends is noticed at the next one; and no database session is held for the life of
 """
 
 import asyncio
+import codecs
 import json
 from collections.abc import Collection
 from contextlib import suppress
@@ -14,11 +15,14 @@ from urllib.parse import quote
 from fastapi import WebSocket, WebSocketDisconnect
 from starlette.types import Message
 
-from toolaware.integrations.fastapi.edge import Problem, check_size, parse
-from toolaware.integrations.fastapi.streaming import error_frame
+from toolaware.integrations.fastapi.edge import parse
+from toolaware.integrations.fastapi.problems import Problem
+from toolaware.integrations.fastapi.streaming import ECHO, error_frame
+from toolaware.integrations.json_pieces import PIECE, SMALL_CHARS, aside, loads, texts
 
 MAX_REQUESTS = 8
 _ROUTES = {"message": "stream/", "approve": "approve/stream/", "cancel": "cancel/"}
+_EVENTS = b"text/event-stream"
 _KEPT = ("asgi", "server", "client", "root_path", "app_root_path", "query_string", "user", "auth", "session")
 _DROPPED = (b"sec-websocket-", b"upgrade", b"connection", b"content-", b"accept-encoding")
 
@@ -33,7 +37,7 @@ class Socket:
         # Browsers send cookies with any site's handshake, and CORS does not apply to it.
         origin, host = self._socket.headers.get("origin"), self._socket.headers.get("host")
         is_ours = origin in (None, f"http://{host}", f"https://{host}", *origins)
-        if not is_ours or await self._request("GET", "agents/", b"") != 200:
+        if not is_ours or await self._request("GET", "agents/", [b""]) != 200:
             await self._socket.close(1008)
             return
         await self._socket.accept()
@@ -42,7 +46,8 @@ class Socket:
         async with asyncio.TaskGroup() as group:
             while (received := await self._socket.receive())["type"] != "websocket.disconnect":
                 try:
-                    route, body = self._read(received.get("bytes") or (received.get("text") or "").encode())
+                    frame = received.get("bytes") or received.get("text") or ""
+                    route, body = await aside(len(frame) <= SMALL_CHARS, self._read, frame)
                     # Cancelling must stay possible when the turns have taken all their places.
                     if len(running) >= MAX_REQUESTS * (2 if route == _ROUTES["cancel"] else 1):
                         raise Problem(429, "socket_busy", f"A socket runs {MAX_REQUESTS} turns at once.")
@@ -53,40 +58,47 @@ class Socket:
                 task.add_done_callback(running.discard)
             self._closed.set()
 
-    def _read(self, data: bytes) -> tuple[str, bytes]:
-        check_size(len(data), self._limit)
-        frame = parse(data)
+    def _read(self, data: str | bytes) -> tuple[str, list[bytes]]:
+        """The route, and the body for it."""
+        cuts = (data[at : at + PIECE] for at in range(0, len(data), PIECE))
+        pieces = [piece.encode() if isinstance(piece, str) else piece for piece in cuts]
+        if sum(map(len, pieces)) > self._limit:  # only a message with files may be, and its route will judge
+            return _ROUTES["message"], pieces
+        frame = parse(b"".join(pieces))
         kind = frame.pop("type", "message") if isinstance(frame, dict) else None
         if not isinstance(kind, str) or kind not in _ROUTES:
             raise Problem(422, "invalid_request", f"Send an object whose type is one of {list(_ROUTES)}.")
-        return _ROUTES[kind], json.dumps(frame, ensure_ascii=False).encode(errors="surrogatepass")
+        written = "".join(json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).iterencode(frame))
+        return _ROUTES[kind], [written.encode(errors="surrogatepass")]
 
-    async def _request(self, method: str, route: str, body: bytes) -> int:
+    async def _request(self, method: str, route: str, body: list[bytes]) -> int:
         """Pass on each server-sent event as it comes, or else the whole answer. Returns the status."""
-        unread: list[Message] = [{"type": "http.request", "body": body}]
-        status, is_stream, rest = 0, False, b""
+        status, kind, held = 0, b"", list[str]()
 
         async def receive() -> Message:
-            if unread:
-                return unread.pop()
+            if body:
+                return {"type": "http.request", "body": body.pop(0), "more_body": bool(body)}
             await self._closed.wait()
             return {"type": "http.disconnect"}
 
         async def send(message: Message) -> None:
-            nonlocal status, is_stream, rest
+            nonlocal status, kind
             if message["type"] == "http.response.start":
-                kind = dict(message.get("headers", ())).get(b"content-type", b"")
-                status, is_stream = message["status"], kind.startswith(b"text/event-stream")
-            rest += message.get("body", b"")
-            if is_stream:
-                *events, rest = rest.split(b"\n\n")
-                for event in events:
-                    if event.startswith(b"data: "):
-                        await self._send(event.removeprefix(b"data: ").decode())
+                status, kind = message["status"], dict(message.get("headers", ())).get(b"content-type", b"")
+            text = decoder.decode(message.get("body", b""))
+            *ends, rest = text.split("\n") if kind.startswith(_EVENTS) else [text]
+            for end in ends:
+                line = "".join([*held, end])
+                held.clear()
+                if line.startswith("data: "):
+                    await self._send(line.removeprefix("data: "))
+            held.append(rest)
 
-        await self._socket.app(self._scope(method, route, len(body)), receive, send)
-        if not is_stream:
-            await self._send(json.dumps(_whole(status, rest)))
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        await self._socket.app(self._scope(method, route, sum(map(len, body))), receive, send)
+        if not kind.startswith(_EVENTS):
+            whole = "".join(held)
+            await self._send(await aside(len(whole) <= SMALL_CHARS, _as_frame, status, whole))
         return status
 
     def _scope(self, method: str, route: str, size: int) -> dict[str, Any]:
@@ -102,6 +114,7 @@ class Socket:
             "raw_path": quote(path).encode(),
             "headers": [*headers, (b"content-type", b"application/json"), (b"content-length", b"%d" % size)],
             "state": dict(outer.get("state", {})),
+            ECHO: False,  # the server would compress them on its event loop
         }
 
     async def _send(self, text: str) -> None:
@@ -110,10 +123,14 @@ class Socket:
                 await self._socket.send_text(text)
 
 
-def _whole(status: int, body: bytes) -> dict[str, Any]:
-    with suppress(ValueError, TypeError):
-        if status == 200:
-            return {"type": "result", "result": json.loads(body)}
-        return {**json.loads(body), "type": "error", "http_status": status}
-    # The host answered with a page.
-    return error_frame(Problem(status, "refused", "The request was refused."))
+def _as_frame(status: int, body: str) -> str:
+    try:
+        said = loads(body.encode())
+        frame = (
+            {"type": "result", "result": said}
+            if status == 200
+            else {**said, "type": "error", "http_status": status}
+        )
+    except (ValueError, TypeError):  # the host answered with a page
+        frame = error_frame(Problem(status, "refused", "The request was refused."))
+    return "".join(texts(frame))

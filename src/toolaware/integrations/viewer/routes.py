@@ -14,7 +14,9 @@ from pydantic import AwareDatetime, BaseModel, Field
 from toolaware import ConfigError, ToolAwarePipeline, UnknownTurn, User
 from toolaware.dto import Status
 from toolaware.integrations.fastapi import chat_router
-from toolaware.integrations.fastapi.edge import WORDS, Problem, route_class, signed_in
+from toolaware.integrations.fastapi.edge import WORDS, route_class, signed_in
+from toolaware.integrations.fastapi.problems import Problem
+from toolaware.integrations.fastapi.uploads import Room
 from toolaware.integrations.viewer.waterfall import waterfall
 
 MIN_TOKEN_CHARS = 16
@@ -102,7 +104,9 @@ def _inspector(
     mode: Literal["chat", "token", "host"],
 ) -> APIRouter:
     """`viewer` is a dependency that refuses, or gives what `records` takes as `viewer=`."""
-    router = APIRouter(prefix=prefix, route_class=route_class(0, pipeline.notices), include_in_schema=False)
+    router = APIRouter(
+        prefix=prefix, route_class=route_class(Room(0), pipeline.notices), include_in_schema=False
+    )
     assets = {file.name: file.read_bytes() for file in files(__package__).joinpath("static").iterdir()}
     html, me = assets.pop("index.html").replace(b"{mode}", mode.encode()), Depends(viewer)
 

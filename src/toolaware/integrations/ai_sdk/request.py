@@ -1,0 +1,157 @@
+"""What `useChat` sends: a new message, an earlier one again, or answers to approval requests."""
+
+import uuid
+from collections.abc import Collection, Sequence
+from typing import Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError
+from pydantic.alias_generators import to_camel
+
+from toolaware import User
+from toolaware.dto import StoredMessage
+from toolaware.integrations import front_ends
+from toolaware.integrations.front_ends import File, InvalidRun, call_id, step_of
+
+M = TypeVar("M", bound=BaseModel)
+
+PROTOCOL = "ai-sdk"
+
+
+class _Camel(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, coerce_numbers_to_str=True)
+
+
+class UIRequest(_Camel):
+    id: str = Field(description="The chat's id.")
+    messages: list[dict[str, Any]] = Field(min_length=1, description="`UIMessage`s. The last one is enough.")
+    trigger: Literal["submit-message", "regenerate-message"] = "submit-message"
+    message_id: str | None = None
+    agent_id: str | None = None
+    model_id: str | None = None
+    edit: dict[str, dict[str, Any]] = Field(
+        default={}, description="New values of arguments, by approval id."
+    )
+    remember: list[str] = Field(
+        default=[], description="Approval ids whose tools are not asked about again in this chat."
+    )
+
+
+class _Message(_Camel):
+    id: str
+    parts: list[dict[str, Any]]
+
+
+class _Text(_Camel):
+    text: str
+
+
+class _File(_Camel):
+    url: str
+    media_type: str | None = None
+    filename: str | None = None
+
+
+class _Approval(_Camel):
+    id: str
+    approved: StrictBool
+
+
+class _Answer(_Camel):
+    approval: _Approval
+    input: dict[str, Any] | None = None
+
+
+def read(body: UIRequest, user: User) -> "Said | Answered":
+    """The one thing that the request asks for. Nothing else in its messages is looked at."""
+    conversation_id = front_ends.conversation_of(PROTOCOL, user, body.id)
+    named = next((m for m in reversed(body.messages) if m.get("id") == body.message_id is not None), None)
+    last = named if named and named.get("role") == "assistant" else body.messages[-1]
+    if last.get("role") == "user":
+        return Said(body, _as(_Message, last, "A message"), conversation_id)
+    if last.get("role") == "assistant" and body.trigger == "submit-message":
+        return Answered(body, _as(_Message, last, "A message"), conversation_id)
+    raise InvalidRun("The last message must be the user's, or answer an approval request.")
+
+
+class Said:
+    """A user's message. It `is_repeated` if they edited it, or want another reply to it."""
+
+    def __init__(self, body: UIRequest, message: _Message, conversation_id: str) -> None:
+        self.conversation_id, self._id = conversation_id, message.id
+        self.choices = front_ends.choices_in(body.model_dump(include={"agent_id", "model_id"}))
+        self.is_repeated = body.trigger == "regenerate-message" or body.message_id == message.id
+        texts: list[str] = []
+        self.files: list[File] = []
+        for part in message.parts:
+            if part.get("type") == "text":
+                texts.append(_as(_Text, part, "A text part").text)
+            elif part.get("type") == "file":
+                file = _as(_File, part, "A file part")
+                self.files.append(front_ends.file_at(file.url, file.media_type, file.filename))
+            elif not str(part.get("type")).startswith("data-"):  # the SDK shows those to no model either
+                raise InvalidRun("A user's message may hold only text, file and data parts.")
+        self.text = "\n".join(texts)
+        # It starts the id of each turn that answers this message, so that the store can find them again.
+        self._mark = front_ends.digest(conversation_id, message.id)[:20]
+
+    def correlation_id(self, attempt: int | None = None) -> str:
+        """A new id for a turn that answers it; with `attempt`, always the same one."""
+        rest = uuid.uuid4().hex if attempt is None else front_ends.digest(self.text, str(attempt))
+        return f"{self._mark}-{rest[:12]}"
+
+    def is_stored_as(self, message: StoredMessage) -> bool:
+        is_named = message.id == self._id or message.correlation_id.startswith(self._mark)
+        return message.role == "user" and is_named
+
+
+def last_to_keep(since: Sequence[StoredMessage], reads: Collection[str]) -> int:
+    """The `seq` at which history ends when the first of these is said again. What a write did is never forgotten."""
+    wrote = [m.seq for m in since if any(r.attempts and r.tool_id not in reads for r in m.tool_results)]
+    return max(wrote, default=since[0].seq - 1)
+
+
+class Answered:
+    """Answers to one turn's approval requests. What runs is what the server stored, with the changes in `edit`."""
+
+    def __init__(self, body: UIRequest, message: _Message, conversation_id: str) -> None:
+        self.conversation_id = conversation_id
+        responded = (part for part in message.parts if part.get("state") == "approval-responded")
+        self._answers = {a.approval.id: a for a in (_as(_Answer, part, "An answer") for part in responded)}
+        if (paused := front_ends.turn_of(self._answers)) is None:
+            raise InvalidRun("The last message must be the user's, or answer an approval request.")
+        self.paused = paused
+        self.verdicts = {call: answer.approval.approved for call, answer in self._answers.items()}
+        approved = [call for call, is_approved in self.verdicts.items() if is_approved]
+        if {*body.edit, *body.remember} - {*approved}:
+            raise InvalidRun("edit and remember take the ids of requests that this message approves.")
+        self._edit = body.edit
+        self.keywords: dict[str, Any] = {
+            "approve": list(map(step_of, approved)),
+            "edit": {step_of(call): changes for call, changes in body.edit.items()},
+            "remember": list(map(step_of, body.remember)),
+        }
+
+    def answers(self, pending: list[dict[str, Any]]) -> bool:
+        """Whether it is about these steps, not earlier ones. A part of an answer is refused, as is a changed call."""
+        shown = {call_id(self.paused, step["id"]): step["args"] for step in pending}
+        if shown.keys().isdisjoint(self._answers):
+            return False
+        if shown.keys() - self._answers.keys():
+            raise InvalidRun("Answer all of a message's approval requests, and then send it.")
+        for call, args in shown.items():
+            given = self._answers[call].input
+            if self.verdicts[call] and given is not None:
+                versions = args, args | self._edit.get(call, {})
+                if all(each.keys() != given.keys() or front_ends.changed(each, given) for each in versions):
+                    raise InvalidRun("A call's input is not what was asked about. Send changes as edit.")
+        return True
+
+
+def _as(model: type[M], value: Any, name: str) -> M:
+    try:
+        return model.model_validate(value)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise InvalidRun(
+            f"{name} is not valid. {'.'.join(map(str, fault['loc']))}: {fault['msg']}."
+        ) from None

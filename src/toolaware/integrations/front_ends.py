@@ -1,0 +1,80 @@
+"""What the protocols of chat front ends share.
+
+Their clients send the whole thread with each request. Only its new message, or its answer to a pause, is read:
+the rest has lost its marks as untrusted and could be forged. History comes from the stored conversation.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from toolaware import User
+
+Frame = dict[str, Any]
+
+_CHOICES = {"agentId": "agent_id", "agent_id": "agent_id", "modelId": "model_id", "model_id": "model_id"}
+
+
+class InvalidRun(ValueError):
+    """The input asks for nothing that a turn can do. The message is fit for the client."""
+
+
+class File(NamedTuple):
+    """A file as a client sent it, with `data` in base64."""
+
+    data: str
+    media_type: str
+    name: str | None = None
+
+
+def digest(*names: str) -> str:
+    return hashlib.sha256(json.dumps(names).encode()).hexdigest()[:32]
+
+
+def conversation_of(protocol: str, user: User, thread: str) -> str:
+    """The id of a thread's conversation. No name that a client picks leads to another user's."""
+    return f"{protocol}-{digest(user.id, thread)}"
+
+
+def choices_in(given: Any) -> dict[str, Any]:
+    """The agent and the model that these fields ask for."""
+    fields = given if isinstance(given, Mapping) else {}
+    return {name: str(fields[key]) for key, name in _CHOICES.items() if fields.get(key) is not None}
+
+
+def file_at(url: str, media_type: str | None, name: str | None) -> File:
+    """The file that a data URL holds. No other URL is ever fetched."""
+    head, comma, _ = url[:400].partition(",")
+    if not (comma and head.lower().startswith("data:") and head.lower().endswith(";base64")):
+        raise InvalidRun("Send a file as a data URL in base64. The server fetches no URL.")
+    return File(url[len(head) + 1 :], media_type or head[len("data:") :], name)
+
+
+def call_id(correlation_id: str, step_id: str) -> str:
+    return f"{correlation_id}:{step_id}"
+
+
+def step_of(call: str) -> str:
+    return call.rpartition(":")[2]
+
+
+def turn_of(calls: Iterable[str]) -> str | None:
+    """The one turn whose calls these are, if there are any."""
+    if len(turns := {call.rpartition(":")[0] for call in calls}) > 1:
+        raise InvalidRun("Answer the requests of one turn at a time.")
+    return next(iter(turns), None)
+
+
+def changed(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments that are not as they were shown. To JavaScript every number is a float."""
+
+    def as_shown(value: Any) -> str:
+        number = lambda text: float(text) + 0.0  # noqa: E731
+        return json.dumps(json.loads(json.dumps(value), parse_int=number, parse_float=number), sort_keys=True)
+
+    return {
+        name: value
+        for name, value in new.items()
+        if name not in old or as_shown(old[name]) != as_shown(value)
+    }
