@@ -19,6 +19,7 @@ SHARED = {
     "toolaware._support.sealing.Cipher",
     "toolaware._support.threads",
     *(f"toolaware._support.json_values.{name}" for name in ("SMALL_CHARS", "is_small")),
+    *(f"toolaware._support.json_values.{name}" for name in ("as_json", "cut", "normalise")),
     *(f"toolaware.dto.attachments.MAX_{name}" for name in ("ATTACHMENTS", "ATTACHMENT_BYTES", "NAME_CHARS")),
     "toolaware.tools.tool.Preview",
     "toolaware.tools.wording.SourceOptions",
