@@ -69,6 +69,7 @@ class Settings(BaseSettings):
     enabled_tools: Annotated[list[str] | None, NoDecode, Commas] = None
 
     audit: bool = True
+    audit_earlier_chars: PositiveInt = 8_000
     redact: bool = True
     secret_key: Key | None = None
     old_secret_keys: Annotated[list[Key], NoDecode, Commas] = []

@@ -10,8 +10,9 @@ from enum import Enum
 from typing import Any
 
 from pydantic import BaseModel
+from pydantic_core import PydanticSerializationError, to_json
 
-from toolaware.dto.base import valid_text
+from toolaware.dto.base import DTO, valid_text
 
 MAX_RESULT_CHARS = 1_000_000
 MAX_DEPTH = 32
@@ -22,6 +23,7 @@ CUT_NOTE = re.compile(  # what stands where a part of a value was left out
     r"\[cut: (?:[\d,]+ of [\d,]+ characters shown|more \w+ follow|a cycle|a number too|nested deeper|the tool succ)"
     r"|\[[\d,]+ bytes of binary data\]"
 )
+_TEXTS, _CONTAINERS, _SCALARS = (str, bytes), (dict, list, tuple), (int, float, date)
 
 
 def normalise(value: Any, limit: int = MAX_RESULT_CHARS) -> tuple[Any, int]:
@@ -30,17 +32,21 @@ def normalise(value: Any, limit: int = MAX_RESULT_CHARS) -> tuple[Any, int]:
     return walk.plain(value, 0), limit - walk.left
 
 
-def is_small(value: Any) -> bool:
-    """Whether `value` is plain data that is quick to walk. Nothing lazy is touched."""
-    left, stack = SMALL_CHARS, [value]
+def is_small(value: Any, limit: int = SMALL_CHARS) -> bool:
+    """Whether `value` is plain data, or DTOs, and is quick to walk. Nothing lazy is touched."""
+    left, stack = limit, [value]
     while stack and left > 0:
         item = stack.pop()
-        if isinstance(item, str):
+        if isinstance(item, _TEXTS):
             left -= len(item)
-        elif isinstance(item, dict | list | tuple):
+        elif isinstance(item, _CONTAINERS):
             left -= 10 * len(item)
             stack.extend((item.values() if isinstance(item, dict) else item) if left > 0 else ())
-        elif not (item is None or isinstance(item, int | float | date)):
+        elif item is None or isinstance(item, _SCALARS):
+            continue
+        elif isinstance(item, DTO):
+            stack.append(vars(item))
+        else:
             return False
     return left > 0
 
@@ -54,6 +60,9 @@ class Walk:
 
     def plain(self, value: Any, depth: int) -> Any:
         self.left -= 4
+        if type(value) is str and len(value) <= self.left and value.isascii():  # most keys and values
+            self.left -= len(value)
+            return value
         if isinstance(value, Enum):
             return self.plain(value.value, depth)
         if isinstance(value, str):
@@ -126,7 +135,10 @@ def _excluded(model: BaseModel, name: str) -> bool:
 
 
 def as_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    try:
+        return to_json(value).decode()
+    except PydanticSerializationError:  # a lone surrogate, which only the slower encoder takes
+        return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
 def cut(text: str, limit: int) -> str:

@@ -1,9 +1,11 @@
 """Authenticated encryption under `secret_key`."""
 
 import base64
+import codecs
 import os
 from collections.abc import Sequence
 
+from toolaware.dto.base import in_pieces
 from toolaware.errors import ConfigError, Undecryptable
 from toolaware.settings import Settings
 
@@ -23,13 +25,14 @@ class Cipher:
 
     def seal(self, data: bytes, purpose: str) -> str:
         nonce = os.urandom(_NONCE_BYTES)
-        return base64.urlsafe_b64encode(nonce + self._keys[0].encrypt(nonce, data, purpose.encode())).decode()
+        raw = nonce + self._keys[0].encrypt(nonce, data, purpose.encode())
+        return "".join(base64.urlsafe_b64encode(piece).decode() for piece in in_pieces(raw))
 
     def open(self, text: str, purpose: str) -> bytes:
         """Raises `ValueError` for text that was changed, or sealed with another key."""
         from cryptography.exceptions import InvalidTag
 
-        raw = base64.urlsafe_b64decode(text)
+        raw = memoryview(b"".join(base64.urlsafe_b64decode(piece) for piece in in_pieces(text)))
         for key in self._keys:
             try:
                 return key.decrypt(raw[:_NONCE_BYTES], raw[_NONCE_BYTES:], purpose.encode())
@@ -54,7 +57,9 @@ class Sealer:
         if self._cipher:
             return _SEALED + self._cipher.seal(data, correlation_id)
         if self._may_be_plain:
-            return _PLAIN + data.decode().encode("unicode_escape").decode()
+            return _PLAIN + "".join(
+                piece.encode("unicode_escape").decode() for piece in in_pieces(data.decode())
+            )
         raise ConfigError(
             "Pausing or submitting a turn writes its messages and tool data to the store. Set secret_key "
             "(TOOL_AWARE_SECRET_KEY, 32 characters or more) to encrypt them, or plaintext_checkpoints=True."
@@ -63,7 +68,8 @@ class Sealer:
     def open(self, text: str, correlation_id: str) -> bytes:
         # Where a key is required, plain text is refused: whoever can write a row could forge an approval.
         if text.startswith(_PLAIN) and self._may_be_plain:
-            return text.removeprefix(_PLAIN).encode().decode("unicode_escape").encode()
+            pieces = codecs.iterdecode(in_pieces(text.removeprefix(_PLAIN).encode()), "unicode_escape")
+            return b"".join(piece.encode() for piece in pieces)
         try:
             if self._cipher and text.startswith(_SEALED):
                 return self._cipher.open(text.removeprefix(_SEALED), correlation_id)

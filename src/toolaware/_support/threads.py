@@ -102,6 +102,11 @@ async def work(function: Callable[..., T], *args: Any) -> T:
     return await asyncio.wrap_future(done)
 
 
+async def work_if(is_large: bool, function: Callable[[], T]) -> T:
+    """`work`, but at once where it takes less time than a thread's hand-over."""
+    return await work(function) if is_large else function()
+
+
 async def call(function: Callable[..., Any], *args: Any) -> Any:
     """Call one of the host's callbacks, sync or async. A sync one may block, and may use Django's ORM."""
     if inspect.iscoroutinefunction(function):

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ConfigDict, Field, field_serializer, field_validator
 
-from toolaware.dto.base import DTO
+from toolaware.dto.base import DTO, in_pieces
 
 MEDIA_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
 # Of one turn, and of one request to a model.
@@ -28,8 +28,10 @@ class Attachment(DTO):
     @field_validator("data", mode="before")
     @classmethod
     def _from_base64(cls, data: Any) -> Any:
+        if not isinstance(data, str):
+            return data
         try:
-            return base64.b64decode(data, b"-_", validate=True) if isinstance(data, str) else data
+            return b"".join(base64.b64decode(piece, b"-_", validate=True) for piece in in_pieces(data))
         except ValueError:
             raise ValueError("text here must be base64; pass the file's bytes, not its path") from None
 
@@ -41,7 +43,7 @@ class Attachment(DTO):
 
     @field_serializer("data", when_used="json")
     def _as_base64(self, data: bytes) -> str:
-        return base64.b64encode(data).decode()
+        return "".join(base64.b64encode(piece).decode() for piece in in_pieces(data))
 
     def __hash__(self) -> int:
         return hash(self.sha256)

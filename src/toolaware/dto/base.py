@@ -1,9 +1,13 @@
 """What all DTOs share."""
 
-from typing import Any, Protocol
+import json
+from collections.abc import Iterator
+from typing import Any, AnyStr, Protocol
 
 from pydantic import BaseModel, ConfigDict
+from pydantic_core import PydanticSerializationError
 
+PIECE = 12 * 2**16
 _MODEL_WORDS = ("reply", "delta", "output")
 
 
@@ -11,6 +15,28 @@ class DTO(BaseModel):
     """Frozen, and equal to itself after a trip through JSON."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+def json_text(model: BaseModel, **options: Any) -> str:
+    try:
+        return model.model_dump_json(**options)
+    except PydanticSerializationError:  # a lone surrogate
+        return valid_text(json.dumps(model.model_dump(mode="json", **options), ensure_ascii=False))
+
+
+def from_json(text: str | bytes) -> Any:
+    """Calls Python for each object, so that a thread which reads megabytes lets the event loop run between them."""
+    return json.loads(text, object_hook=lambda fields: fields)
+
+
+def as_plain(model: BaseModel, **options: Any) -> Any:
+    """As `model_dump(mode="json")`, which would hold the interpreter for the whole of a large value."""
+    return from_json(json_text(model, **options))
+
+
+def in_pieces(data: AnyStr) -> Iterator[AnyStr]:
+    """Pieces that base64 can take one by one, either way."""
+    return (data[at : at + PIECE] for at in range(0, len(data), PIECE))
 
 
 class SecretStripper(Protocol):

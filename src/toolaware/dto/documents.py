@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from pydantic import field_serializer
+
 from toolaware.dto.base import DTO
 
 
@@ -24,6 +26,10 @@ class Document(DTO):
     ) -> None:
         super().__init__(text=text, title=title, url=url, score=score, metadata=metadata or {})  # type: ignore[call-arg]
 
+    @field_serializer("text")
+    def _one_by_one(self, text: str) -> str:
+        return text  # as in `ToolResult`
+
 
 class Citation(DTO):
     """A source behind a reply: a document, or one that the tool of step `step_id` declared."""
@@ -34,3 +40,7 @@ class Citation(DTO):
     score: float | None = None
     metadata: dict[str, Any] = {}
     step_id: str | None = None
+
+    @field_serializer("text")
+    def _one_by_one(self, text: str) -> str:
+        return text  # as in `ToolResult`

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from pydantic import Field, computed_field, model_validator
+from pydantic import Field, computed_field, field_serializer, model_validator
 
 from toolaware.dto.base import DTO
 from toolaware.dto.documents import Citation
@@ -118,6 +118,11 @@ class ToolResult(DTO):
     elapsed_ms: float = 0.0
     display: str | None = None
     citations: list[Citation] = []
+
+    @field_serializer("result")
+    def _one_by_one(self, value):  # type: ignore[no-untyped-def]
+        # While Python runs, the event loop can: a thread that writes many large ones does not hold it for all.
+        return value
 
 
 class ExecutionTrace(DTO):

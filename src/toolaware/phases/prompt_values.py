@@ -200,7 +200,7 @@ def _went_on(history: Sequence[Message], at: int) -> bool:
 
 def _messages(message: Message, entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """An instruction is in the system prompt. A reply's attachments are its tools', which speak as the user."""
-    if is_instruction(message):
+    if is_instruction(message) or not (message.content or message.attachments or entries):
         return []
     if message.role == "assistant":
         attached = {"role": "user", "content": labelled("", message.attachments), "results": []}

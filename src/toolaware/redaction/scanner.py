@@ -65,20 +65,22 @@ class Scanner:
         self._kinds.update(self.secret_kinds)
         self._scans: dict[int, Findings] = {}
         self._names: dict[int, str] = {}
+        self._clean: dict[int, None] = {}
 
-    def scan(self, text: str) -> Findings:
-        """The secrets and the personal data that rules find. Spans may overlap."""
+    def scan(self, text: str, personal: bool = True) -> Findings:
+        """The secrets that rules find, and if asked the `personal` data. Spans may overlap."""
         key = hash(text) + len(text)  # strings of different widths can share their bytes, and so their hash
-        findings = self._scans.get(key)
+        findings = self._scans.get(key) or (None if personal else self._scans.get(~key))
         if findings is None:
-            findings = self._scan(text)
+            known = self._scans.get(~key)
+            findings = self._scan(text, personal, known and known[0])
             if "]" in text and DEFANGED.search(text):
-                findings = self._with_defanged(text, findings)
+                findings = self._with_defanged(text, findings, personal)
             if len(findings[0]) + len(findings[1]) <= 8:
-                _remember(self._scans, key, findings)
+                _remember(self._scans, key if personal else ~key, findings)
         return findings
 
-    def _with_defanged(self, text: str, findings: Findings) -> Findings:
+    def _with_defanged(self, text: str, findings: Findings, with_personal: bool) -> Findings:
         """Also what stands in an address that was made harmless, as the link guard does: `example[.]com`."""
         signs = [match.start() - 2 * n for n, match in enumerate(DEFANGED.finditer(text))]
 
@@ -86,26 +88,42 @@ class Scanner:
             start, end = (at + 2 * bisect_left(signs, at) for at in span[:2])
             return span._replace(start=start, end=end)
 
-        secrets, personal = self._scan(DEFANGED.sub(r"\1", text))
+        secrets, personal = self._scan(DEFANGED.sub(r"\1", text), with_personal)
         if not (secrets or personal):
             return findings
         return (*findings[0], *map(placed, secrets)), (*findings[1], *map(placed, personal))
 
-    def _scan(self, text: str) -> Findings:
-        secrets: list[Span] = []
+    def _scan(self, text: str, with_personal: bool, known: tuple[Span, ...] | None = None) -> Findings:
+        """`known` are its secrets, if it was searched for those before."""
+        secrets: list[Span] = list(known or ())
         personal: tuple[Span, ...] = ()
-        for kind, pattern in self._patterns:
-            secrets += [Span(*match.span(), kind) for match in pattern.finditer(text) if match[0]]
-        if self.given.secrets:
-            secrets += [Span(start, end, "SECRET") for start, end in self.given.find(text)]
+        if known is None:
+            for kind, pattern in self._patterns:
+                secrets += [Span(*match.span(), kind) for match in pattern.finditer(text) if match[0]]
+            if self.given.secrets:
+                secrets += [Span(start, end, "SECRET") for start, end in self.given.find(text)]
         if not _HARMLESS.fullmatch(text):
             plain = _folded(text)
             lower = plain.lower()
-            secrets += find_credentials(text, plain)
-            for start, end in find_mentioned(text, lower, self._allowed):
-                secrets.append(Span(start, end, "SECRET", GUESSED))
-            personal = tuple(find_personal(text, plain, lower))
+            if known is None:
+                secrets += find_credentials(text, plain)
+                for start, end in find_mentioned(text, lower, self._allowed):
+                    secrets.append(Span(start, end, "SECRET", GUESSED))
+            if with_personal:
+                personal = tuple(find_personal(text, plain, lower))
         return (tuple(secrets), personal) if secrets or personal else NOTHING
+
+    @property
+    def has_own_rules(self) -> bool:
+        """Whether the host gave secrets or patterns, which unlike the built-in rules can match a bare number."""
+        return bool(self._patterns or self.given.secrets)
+
+    def is_clean(self, key: int) -> bool:
+        """Whether a large result with this key was searched, by any turn, and held no secret."""
+        return key in self._clean
+
+    def found_clean(self, key: int) -> None:
+        _remember(self._clean, key, None)
 
     def meaning(self, name: str, outer: str = "") -> str:
         """What a field's name says of its value: one of `names.KINDS`, a cue such as "phone", or nothing.

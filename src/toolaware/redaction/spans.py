@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from toolaware._support.json_values import as_json
+
 PLACEHOLDER = re.compile(r"\[([A-Z][A-Z0-9_]{0,39})_[0-9]{1,7}(?:_[a-z]{8})?\]")
 _ESCAPE = re.compile(r"\\{1,4}u([0-9a-f]{4})")
 GUESSED = 0.8  # the score of a secret that only a name or a cue points to
@@ -20,7 +22,7 @@ class Span(NamedTuple):
 
 def placeholders_in(value: object) -> list[str]:
     """Each text in plain data that has the shape of a placeholder, once."""
-    return list(dict.fromkeys(match[0] for match in PLACEHOLDER.finditer(str(value))))
+    return list(dict.fromkeys(match[0] for match in PLACEHOLDER.finditer(as_json(value))))
 
 
 def kind_name(label: str) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 _SCHEMA_TYPES = ("string", "integer", "number", "boolean", "object", "array", "null")
 _SCHEMA_KEYS = frozenset(("$ref", "anyOf", "oneOf", "allOf"))
 _LEAVES = frozenset((str, int, float, bool, type(None)))
+_MAPPINGS = (dict, Mapping)
 _CONTAINERS = (dict, list, Mapping, tuple, set, frozenset)
 
 
@@ -17,9 +18,15 @@ def _is_schema(node: Mapping[Any, Any]) -> bool:
 
 
 def rewritten(
-    value: Any, leaf: Callable[[Any, str], Any], meaning: Callable[[str, str], str] | None = None
+    value: Any,
+    leaf: Callable[[Any, str], Any],
+    meaning: Callable[[str, str], str] | None = None,
+    result: Callable[[Any], Any] | None = None,
 ) -> Any:
-    """A copy of `value`, at any depth, with `leaf(item, its field's meaning)` for each key and leaf."""
+    """A copy of `value`, at any depth, with `leaf(item, its field's meaning)` for each key and leaf.
+
+    `result` is asked first about each field of that name, and answers `None` to have it treated like the others.
+    """
     if isinstance(value, str):
         return leaf(value, "")
     root: list[Any] = [None]
@@ -35,7 +42,7 @@ def rewritten(
             parent[slot] = seen[0]
             continue
         copy: Any
-        if isinstance(node, dict | Mapping):
+        if isinstance(node, _MAPPINGS):
             inherited = context if context and not _is_schema(node) else ""
             copy, children = {}, []
             for key, item in node.items():
@@ -43,8 +50,9 @@ def rewritten(
                 if meaning and key == "value" and isinstance(name := node.get("name", node.get("key")), str):
                     own = own or meaning(name, "")
                 new_key = leaf(key, "")
-                copy[new_key] = None
-                children.append((copy, new_key, item, own))
+                copy[new_key] = whole = result(item) if result and key == "result" and not own else None
+                if whole is None:
+                    children.append((copy, new_key, item, own))
         else:
             copy = [None] * len(node)
             children = [(copy, index, item, context) for index, item in enumerate(node)]

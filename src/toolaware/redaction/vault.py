@@ -5,7 +5,10 @@ import re
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
+
+from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from toolaware.errors import ModelError
 from toolaware.redaction.credentials import is_ordinary
@@ -19,6 +22,7 @@ from toolaware.redaction.values import rewritten
 _LONGEST_LEARNED = 4096
 _SHORTEST_TYPED = 4
 _PASSES = 4
+_LARGE_BYTES = 10_000
 _APART = re.compile(r"""(?:[^\d\0]*[\s"])?\0(?:[.,?!]?(?:(?:\s|"(?!\w))[^\d\0]*)?)""")
 _WORD = re.compile(r"[A-Za-z0-9]")
 # The parts of a header's value that are secrets by themselves: each cookie, or what follows the scheme.
@@ -48,6 +52,7 @@ class Vault:
         self._restorable: dict[str, str] = dict(state.get("restorable", ()))
         self._foreign: set[str] = set(state.get("foreign", ()))
         self._detected: dict[str, list[Span]] = {}
+        self._stripped: dict[tuple[int, int], bytes | None] = {}  # large results; `None` if unchanged
         self._spared = ""
         self._defanged: set[str] = set(state.get("defanged", ()))
         self.handles = Handles(scanner.given.secrets, state.get("handles"))
@@ -88,6 +93,11 @@ class Vault:
         with self._reading:
             self._unread += [*((text, True) for text in typed), *((text, False) for text in shown)]
 
+    def learn(self, texts: Iterable[str]) -> None:
+        """Have `redact` remove the secrets in these texts wherever else they stand."""
+        for text in texts:
+            self._spans(text, personal=False, known=False)
+
     def spare(self, names: Iterable[str]) -> None:
         """Learn no part of these names, so that a text cannot hide one by calling it a password."""
         self._spared = "\0".join(names)
@@ -122,7 +132,7 @@ class Vault:
 
         Nothing is guessed from a name or a cue, and nothing is learned.
         """
-        self._read_inputs()
+        self.read_inputs()
         value = self.handles.unmark(value)
         return rewritten(value, lambda item, _: self._without_known(item) if isinstance(item, str) else item)
 
@@ -158,7 +168,7 @@ class Vault:
 
     def unfinished(self, text: str) -> int:
         """How many characters to hold back from the end of streamed text, until more of it has come."""
-        self._read_inputs()
+        self.read_inputs()
         held = 0
         if (
             (self._restorable or self.handles)
@@ -185,7 +195,8 @@ class Vault:
         """The places in `text` that `redact` replaces, in order."""
         return self._spans(text, personal=True, known=False)
 
-    def _read_inputs(self) -> None:
+    def read_inputs(self) -> None:
+        """Read the texts of `add_inputs` now."""
         with self._reading:
             for text, typed in self._unread:
                 for start, end, _, _ in self._spans(text, personal=False, known=True):
@@ -199,7 +210,7 @@ class Vault:
             self._unread.clear()
 
     def _without_known(self, text: str) -> str:
-        spans = [span for span in self._scanner.scan(text)[0] if span.score > GUESSED]
+        spans = [span for span in self._scanner.scan(text, False)[0] if span.score > GUESSED]
         spans += [Span(start, end, "SECRET") for start, end in self._known.find(text)]
         for start, end in self._typed.find(text):
             if not _WORD.search(text[max(0, start - 1) : start] + text[end : end + 1]):
@@ -211,23 +222,50 @@ class Vault:
     ) -> Any:
         return rewritten(value, lambda item, _: shape.sub(replace, item) if isinstance(item, str) else item)
 
-    def _clean(self, value: Any, personal: bool, issue: Issue | None = None) -> Any:
+    def _clean(self, value: Any, personal: bool, issue: Issue | None = None, nested: bool = False) -> Any:
         if type(value) is str:
             return self._text(value, personal, issue=issue)
 
-        scan, detectors, learned = self._scanner.scan, self._scanner.detectors, self._learned.secrets
+        scanner, learned = self._scanner, self._learned.secrets
+        scan, detectors = scanner.scan, personal and scanner.detectors
+        reads_numbers = personal or scanner.has_own_rules
 
         def leaf(item: Any, meaning: str) -> Any:
             if type(item) is not str or meaning:
+                if type(item) is int and not (meaning or reads_numbers or learned):
+                    return item
                 return self._leaf(item, meaning, personal, issue)
-            if not (learned or detectors) and scan(item) is NOTHING:  # most keys and values, on every turn
+            if not (learned or detectors) and scan(item, personal) is NOTHING:  # most keys and values
                 return item
             return self._text(item, personal, issue=issue)
 
-        known = len(self._learned.secrets)
-        copy = rewritten(value, leaf, self._scanner.meaning)
-        if len(self._learned.secrets) > known:
-            copy = rewritten(value, leaf, self._scanner.meaning)  # a new secret may stand in an earlier part
+        known, result = len(learned), None if personal or nested else partial(self._large_result, issue)
+        copy = rewritten(value, leaf, scanner.meaning, result)
+        if len(learned) > known:  # a new secret may stand in an earlier part
+            copy = rewritten(value, leaf, scanner.meaning, result)
+        return copy
+
+    def _large_result(self, issue: Issue | None, value: Any) -> Any:
+        """A large result less its secrets, or `None` for a small one. Wherever it is shown, it is searched once."""
+        try:
+            if len(text := to_json(value)) <= _LARGE_BYTES:
+                return None
+        except PydanticSerializationError:
+            return None
+        key, learned = hash(text), self._learned.secrets
+        if not learned and self._scanner.is_clean(key):
+            return value
+        if not issue and (key, len(learned)) in self._stripped:
+            known = self._stripped[key, len(learned)]
+            return value if known is None else from_json(known)
+        copy = self._clean(value, False, issue, nested=True)
+        if copy == value:
+            self._stripped[key, len(learned)] = None
+            if not learned:
+                self._scanner.found_clean(key)
+            return value
+        plain = to_json(self.handles.unmark(copy), fallback=str)
+        self._stripped |= {(key, len(learned)): plain, (hash(plain), len(learned)): None}
         return copy
 
     def _leaf(self, item: Any, meaning: str, personal: bool, issue: Issue | None) -> Any:
@@ -268,7 +306,7 @@ class Vault:
 
     def _spans(self, text: str, personal: bool, known: bool) -> list[Span]:
         scanner = self._scanner
-        secrets, people = scanner.scan(text)
+        secrets, people = scanner.scan(text, personal)
         spans = [*secrets]
         for start, end, _, _ in secrets:
             self._learn(text[start:end], known)

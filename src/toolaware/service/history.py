@@ -1,6 +1,6 @@
 """A host's own history, in whatever shape its chat library stores it, as `Message`s."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from pydantic import ValidationError
@@ -67,6 +67,11 @@ def read_history(history: Iterable[Any] | None) -> list[Message]:
         if dropped and is_instruction(dropped[0]):  # the host's system prompt
             kept.append(Message("system", cut(dropped[0].content, MAX_MESSAGE_CHARS)))
     return kept[::-1]
+
+
+def latest_results(history: Sequence[Message]) -> list[ToolResult]:
+    """Those that `{{prev.s1}}` reaches."""
+    return next((m.results for m in reversed(history) if any(result.success for result in m.results)), [])
 
 
 def _with_plain_results(message: Message, room: int) -> tuple[Message, int]:

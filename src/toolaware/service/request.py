@@ -13,13 +13,13 @@ from pydantic import BaseModel
 from toolaware import inputs as read
 from toolaware._support.json_values import cut, normalise
 from toolaware.config import Config
-from toolaware.dto import Agent, Attachment, Document, Message, StoredMessage, ToolResult, User
+from toolaware.dto import Agent, Attachment, Document, StoredMessage, User
 from toolaware.errors import StoreUnavailable
 from toolaware.inputs import Refusal
 from toolaware.llm.port import LLM
 from toolaware.redaction.spans import placeholders_in
 from toolaware.service import conversations
-from toolaware.service.history import read_history
+from toolaware.service.history import latest_results, read_history
 from toolaware.service.known_replies import KnownReplies, Question
 from toolaware.service.storage import Storage
 from toolaware.store import TurnRecord
@@ -92,7 +92,7 @@ class Request:
             history=history,
             metadata=read.read_metadata(options.get("metadata")),
             conversation_id=conversation_id,
-            recalled=Recalled(results=_latest_results(history)),
+            recalled=Recalled(results=latest_results(history)),
             lookalikes=placeholders_in([text, *(m.content for m in history if m.role != "assistant")]),
             attachments=attachments,
             output=None if (output := options.get("output")) is None else output_type(output),
@@ -105,7 +105,7 @@ class Request:
     async def recognise_history(self, replies: KnownReplies) -> list[Question]:
         """Give the host's own history the marks that it did not keep. Returns what its last message asks."""
         known = await replies.recognise(self.inputs.user.id, self._given.history)
-        changes = {"history": known.history, "recalled": Recalled(results=_latest_results(known.history))}
+        changes = {"history": known.history, "recalled": Recalled(results=latest_results(known.history))}
         more = {"calls_known": known.has_all_calls, "remembered": known.remembered}
         self.inputs = self._given = self._given.model_copy(update=changes | more)
         return known.questions
@@ -130,10 +130,6 @@ class Request:
         return Journal(
             inputs=inputs, documents=read.read_documents(self._documents), memoryless=self.memoryless
         )
-
-
-def _latest_results(history: list[Message]) -> list[ToolResult]:
-    return next((m.results for m in reversed(history) if any(result.success for result in m.results)), [])
 
 
 def _fingerprint(correlation_id: str, inputs: Inputs) -> str:

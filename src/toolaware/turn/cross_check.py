@@ -34,6 +34,9 @@ class CrossCheck:
     def __init__(self, calls: ModelCalls, toolbox: Toolbox) -> None:
         self._calls, self._toolbox, self._journal = calls, toolbox, calls.journal
         self.llm: str | LLM | None = None  # the selector's, where it has its own
+        self.asks_always = (
+            False  # a replay may lack the text that code went by, and has the answer if there was one
+        )
 
     async def frees(self, step: Step, tool: Tool, once_done: Sequence[Step] = ()) -> bool:
         """Whether the second planner makes this very call, and every write that it puts before it has succeeded.
@@ -42,6 +45,7 @@ class CrossCheck:
         """
         journal, tools = self._journal, await self._toolbox.open()
         if self._was_planned_before(step, tool):
+            self._calls.recorder.verdict("planned_before", False, args=step.args, **step.ids)
             return False
         if step.round not in journal.cross_checks and not await self._ask(step, tool):
             return False
@@ -81,7 +85,7 @@ class CrossCheck:
         asked = [message.content for message in messages if message.role == "user"]
         values = self._values(messages, results, asked, await self._toolbox.room())
         request, llm = calls.request("cross_check", values, self.llm)
-        if not self._could_know(step, tool, request):
+        if not (self.asks_always or self._could_know(step, tool, request)):
             return False
         planned: list[PlanStep] = []
         try:

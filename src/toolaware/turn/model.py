@@ -19,7 +19,7 @@ from toolaware.turn.attachments import attach, without_attachments
 from toolaware.turn.effects import Effects
 from toolaware.turn.journal import Journal
 from toolaware.turn.privacy import Privacy
-from toolaware.turn.recorder import Recorder, described
+from toolaware.turn.recorder import Recorder
 from toolaware.turn.retries import Patience
 from toolaware.turn.thinking import Thinking
 
@@ -126,9 +126,7 @@ class ModelCalls:
         elif request.stream:  # the stream can hold back only the secrets that are known by then
             await privacy.scrub(lambda: privacy.vault.strip_secrets(_parts(request)), size)
         prompt = {"system": request.system, "messages": [message._asdict() for message in request.messages]}
-        recorder.record(
-            "model_request", request.phase, size, model=name, **prompt, **described(request.attachments)
-        )
+        recorder.model_request(request, name)
         started, pieces = time.monotonic(), []
         with recorder.span("model", name, provider=getattr(llm, "provider", None), input=prompt) as facts:
             items, item = await self._begin(request, llm)

@@ -9,14 +9,15 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from toolaware._support.json_values import as_json, cut, normalise
+from toolaware._support.json_values import as_json, cut, is_small, normalise
 from toolaware._support.logs import enabled, log
 from toolaware.audit import SpanKind, describe
 from toolaware.config import Config
-from toolaware.dto import Attachment, AuditEvent, Document, Event, Message, ToolResult, TurnResult
+from toolaware.dto import AuditEvent, Document, Event, ToolResult, TurnResult
 from toolaware.dto.result import EventType
 from toolaware.errors import ModelError
-from toolaware.turn.budget import stub
+from toolaware.llm.port import LLMRequest
+from toolaware.turn.earlier import Earlier, described, latest_messages, latest_text
 from toolaware.turn.journal import Journal, Step
 from toolaware.turn.privacy import Privacy
 
@@ -30,7 +31,7 @@ _LOGGED = ("status", "code", "error", "guard", "verdict", "step_id", "tool_id", 
 # Fields that only this library's code fills. Redaction would cost time there, and could only spoil them.
 _OWN = {"guard", "verdict", "status", "finish", "mode", "now", "fingerprint", "usage", "count", "registered"}
 _OWN |= {"elapsed_ms", "input_tokens", "output_tokens", "cost_usd", "attempts", "success", "read_only"}
-_OWN |= {"traits", "output_type", "cached_tokens", "reasoning_tokens"}
+_OWN |= {"partial", "traits", "output_type", "cached_tokens", "reasoning_tokens"}
 
 
 class Recorder:
@@ -51,6 +52,7 @@ class Recorder:
         self._seq = journal.audit_seq
         self._pending: list[tuple[int, datetime, str, str | None, dict[str, Any]]] = []
         self._size = 0  # roughly how much text waits to be redacted
+        self._left_out: list[str] = []  # texts that the audit lacks, and whose secrets it must still know
         self.correlation_id = correlation_id
         self.streams = sink is not None
         self.phase: str | None = None
@@ -84,15 +86,13 @@ class Recorder:
 
     def turn_started(self, fingerprint: str, had_deps: bool, setup: Mapping[str, Any]) -> None:
         inputs, settings, documents = self._journal.inputs, self._config.settings, self._journal.documents
-        history, carried = _audited_history(inputs.history)
-        texts = (
-            inputs.message,
-            *(message.content for message in inputs.history),
-            *(d.text for d in documents),
-        )
+        earlier = Earlier(inputs, settings.audit_earlier_chars)
+        self._left_out = [message.content for message in earlier.left_out]
         self.record(
             "turn_started",
-            size=carried + sum(map(len, texts)),
+            size=len(inputs.message)
+            + sum(len(d.text) for d in documents)
+            + sum(len(m.content) for m in inputs.history),
             message=inputs.message,
             fingerprint=fingerprint,
             flow=FLOW_VERSION,
@@ -106,10 +106,7 @@ class Recorder:
             },
             **inputs.model_dump(include={"calls_known", "remembered", "output"}, exclude_defaults=True),
             agent=normalise(inputs.agent)[0],
-            history=history,
-            recalled=inputs.recalled.model_dump(exclude={"seqs"})
-            if inputs.conversation_id or inputs.recalled.results
-            else None,
+            **earlier.fields,
             metadata=inputs.metadata,
             conversation_id=inputs.conversation_id,
             documents=[dict(document) for document in documents],
@@ -117,6 +114,17 @@ class Recorder:
             setup=dict(setup),
             **described(inputs.attachments),
         )
+
+    def model_request(self, request: LLMRequest, model: str) -> None:
+        """What a prompt repeats of earlier turns is recorded in part, as their messages are."""
+        room, context = self._config.settings.audit_earlier_chars, self._journal.context
+        messages = latest_messages(request.messages, room // 4)
+        if context and len(transcript := context.conversation_summary) > room:
+            messages[-1]["content"] = messages[-1]["content"].replace(
+                transcript, latest_text(transcript, room)
+            )
+        size = len(request.system) + sum(len(message["content"]) for message in messages)
+        self.record("model_request", request.phase, size, model=model, system=request.system, messages=messages, **described(request.attachments))
 
     def documents_fetched(self, documents: Sequence[Document]) -> None:
         size = sum(len(document.text) for document in documents)
@@ -139,14 +147,24 @@ class Recorder:
         self.emit("tool_finished", **step.ids, step=step.outcome(secrets=True))
 
     def result_read(self, place: int, result: ToolResult) -> None:
-        """A planner looks into this result of an earlier message."""
+        """The turn goes by this result of an earlier message."""
         size = len(text := as_json(result.result))
         value = cut(text, MAX_AUDITED_CHARS) if size > MAX_AUDITED_CHARS else result.result
-        self.record("result_read", size=size, place=place, step_id=result.step_id, result=value)
+        call = {"step_id": result.step_id, "tool_id": result.tool_id, "args": result.args}
+        self.record("result_read", size=size, place=place, **call, result=value)
 
     def turn_ended(self, result: TurnResult) -> None:
+        journal, room = self._journal, self._config.settings.audit_earlier_chars
+        if (recalled := journal.inputs.recalled.results) and not is_small(recalled, room // 4):
+            named = as_json(
+                [[step.plan.args for step in journal.steps], [f.lookup.step for f in journal.findings]]
+            )
+            reached: list[dict[str, Any]] = [dict(r, citations=[]) for r in recalled if f"prev.{r.step_id}" in named]
+            if reached:
+                self.record("results_recalled", size=len(as_json(reached)), results=reached)
         self.record(
             "turn_paused" if result.status == "needs_approval" else "turn_finished",
+            size=len(result.reply) + sum(len(citation.text or "") for citation in result.citations),
             **result.model_dump(include={"status", "reply", "usage", "pending", "citations", "extras"}),
             **result.model_dump(include={"output", "output_type"}, exclude_none=True),
             error_code=result.error and result.error.code,
@@ -168,6 +186,9 @@ class Recorder:
                 facts["error_code"] = next((fault.code for fault in self._journal.faults[known:]), None)
         finally:
             elapsed_ms = (time.monotonic() - started) * 1000
+            if name == "broker" and (context := finished.get("output")):
+                room = self._config.settings.audit_earlier_chars
+                context["conversation_summary"] = latest_text(context["conversation_summary"], room)
             self.record("phase_finished", elapsed_ms=elapsed_ms, **finished)
             self.emit("phase_finished", phase=name, elapsed_ms=elapsed_ms)
             self.phase = None
@@ -208,6 +229,11 @@ class Recorder:
             cause = type(error).__name__
             log(logging.WARNING, "tracer_failed", correlation_id=self.correlation_id, error=cause)
 
+    def _redact(self, values: list[Any]) -> Any:
+        texts, self._left_out = self._left_out, []
+        self._privacy.vault.learn(texts)
+        return self._privacy.vault.redact(values)
+
     async def take(self) -> list[AuditEvent]:
         """The events since the last call. They are redacted together, so a secret met late leaves early ones too."""
         ids = {"correlation_id": self.correlation_id, "user_id": self._journal.inputs.user.id}
@@ -215,7 +241,7 @@ class Recorder:
         while pending := self._pending[len(events) :]:  # more may come while a large batch is redacted
             places = [(data, key) for *_, data in pending for key in data if data[key] and key not in _OWN]
             values, size, self._size = [data[key] for data, key in places], self._size, 0
-            redacted = await self._privacy.scrub(partial(self._privacy.vault.redact, values), size)
+            redacted = await self._privacy.scrub(partial(self._redact, values), size)
             for (data, key), value in zip(places, redacted, strict=True):
                 data[key] = value
             events += (
@@ -226,30 +252,3 @@ class Recorder:
             )
         self._pending = []
         return events
-
-
-def described(attachments: Sequence[Attachment]) -> dict[str, Any]:
-    """An event's field for these: their type, size and digest, and never their bytes."""
-    return {"attachments": [attachment.described() for attachment in attachments]} if attachments else {}
-
-
-def _audited_history(history: Sequence[Message]) -> tuple[list[dict[str, Any]], int]:
-    """The messages, and the size of their results. Older results are in their own turns' audits, so a line is kept."""
-    messages, size = [], 0
-    for message in reversed(history):
-        results = []
-        for result in message.results:
-            size += len(as_json(result.result)) if size <= MAX_AUDITED_CHARS else 0
-            short = stub(result) if size > MAX_AUDITED_CHARS and result.success else None
-            kept = {
-                "step_id": result.step_id,
-                "tool_id": result.tool_id,
-                "args": result.args,
-                "success": result.success,
-            }
-            failure = {} if result.success else {"error": result.error, "error_code": result.error_code}
-            results.append({**kept, "result": short or result.result, **failure})
-        said = {"role": message.role, "content": message.content, "untrusted": message.untrusted}
-        said |= described(message.attachments)
-        messages.append({**said, "results": results} if results else said)
-    return messages[::-1], size

@@ -53,6 +53,7 @@ _RUN = re.compile(RUN)
 _SCHEME = re.compile(r"https?://|(?<![a-z0-9+])[a-z][a-z0-9+]{0,30}://|mailto:", re.IGNORECASE | re.ASCII)
 _WORDS_BEFORE = re.compile(rf"[^.]*{UNSPACED}(?=[A-Za-z0-9])")
 _WORDS_AFTER = re.compile(rf"(?<=[!-~]){UNSPACED}")
+_NUMBERS, _CONTAINERS = (int, float), (dict, list, Mapping, tuple, set, frozenset)
 _OPENING = "(*_~'{"
 _CLOSING = ".,;:!?*_~'}\\"
 
@@ -81,17 +82,21 @@ def before_words(address: str) -> str:
 
 def addresses(value: object) -> set[str]:
     """The addresses in a text, or in the keys and values of anything JSON-like."""
-    found: set[str] = set()
+    words: set[str] = set()
     pending, seen = [value], set()
     while pending:
         item = pending.pop()
         if isinstance(item, str):
             if "." in item or ":" in item:
-                found.update(*(_in_word(word) for word in item.split() if "." in word or ":" in word))
-        elif isinstance(item, Mapping | list | tuple | set | frozenset) and id(item) not in seen:
+                words.update([word for word in item.split() if "." in word or ":" in word])
+        elif type(item) not in _NUMBERS and isinstance(item, _CONTAINERS) and id(item) not in seen:
             seen.add(id(item))
             pending += [*item, *item.values()] if isinstance(item, Mapping) else item
-    return found
+    return {address for word in words if may_hold_address(word) for address in _in_word(word)}
+
+
+def may_hold_address(text: str) -> bool:
+    return bool(_MENTION.search(text))
 
 
 def _in_word(word: str) -> list[str]:

@@ -157,8 +157,8 @@ def outcome(events: Sequence[AuditEvent]) -> Facts:
     return facts
 
 
-def prompts(events: Sequence[AuditEvent]) -> Facts:
-    """Each model call's whole text, with the tools that it was offered."""
+def prompts(events: Sequence[AuditEvent], only_last: bool) -> Facts:
+    """Each model call's text, or of its messages `only_last`, with the tools that it was offered."""
     facts: Facts = {}
     tools: list[str] = []
     for event in events:
@@ -167,7 +167,8 @@ def prompts(events: Sequence[AuditEvent]) -> Facts:
             tools = [f"{tool['name']}: {tool['description']} {tool['parameters']}" for tool in data["tools"]]
         elif event.kind == "model_request":
             number = sum(known == phase for known, _ in facts) + 1
-            text = "\n".join([data["system"], *(message["content"] for message in data["messages"]), *tools])
+            messages = data["messages"][-1:] if only_last else data["messages"]
+            text = "\n".join([data["system"], *(message["content"] for message in messages), *tools])
             facts[phase, f"prompt {number}"], tools = ((event.seq,), text), []
     return facts
 

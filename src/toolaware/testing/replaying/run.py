@@ -3,14 +3,16 @@
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
 from toolaware.config import Config
 from toolaware.dto import AuditEvent, TurnResult
-from toolaware.errors import NotReplayable
+from toolaware.errors import ConfigError, NotReplayable
 from toolaware.inputs import Refusal
 from toolaware.llm.port import LLM
 from toolaware.pipeline import ToolAwarePipeline
 from toolaware.service import waiting
+from toolaware.service.history import latest_results, read_history
 from toolaware.testing.recording import Recording
 from toolaware.testing.replaying import report
 from toolaware.testing.replaying.effects import KeepsNothing, RecordedEffects, Replaying
@@ -34,18 +36,26 @@ async def replay(
     pipeline: ToolAwarePipeline | None = None,
     llm: str | LLM | None = None,
     prompts: str | os.PathLike[str] | Mapping[str, str] | None = None,
+    history: Iterable[Any] | None = None,
 ) -> Replay:
     """Run a recorded turn again and say where it now differs. No tool runs, and no model but `llm`.
 
     `pipeline` lends its present prompts, phases, settings, guards and schemas, and is left as it was.
+    `history` stands in for the recorded one, which has only the end of a long conversation.
     Raises `NotReplayable` if the record lacks something that the turn depends on.
     """
     if not isinstance(turn, Recording):
         turn = Recording.load(turn) if isinstance(turn, str | os.PathLike) else Recording.from_audit(turn)
     script = Script(turn)
     with reading():
-        recorded = report.outcome(script.events), report.prompts(script.events)
+        recorded = report.outcome(script.events), report.prompts(script.events, script.has_cut_prompts)
+    if history is not None:
+        _use_history(script, history)
     replaying, config, phases = set_up(script, pipeline, llm, prompts)
+    if script.is_partial and llm is not None and history is None:
+        replaying.notes.append(
+            "The record has only the end of the conversation. Pass history= to show all of it."
+        )
     privacy = Privacy(config.redactor, {"foreign": script.placeholders}, redacted=True)
     try:
         result, events = await waiting.result(_run(replaying, config, phases, privacy))
@@ -59,13 +69,26 @@ async def replay(
         old = {key: (place, privacy.vault.redact(value)) for key, (place, value) in old.items()}
         return list(report.differences(old, new, known))
 
-    changes = compare(recorded[1], report.prompts(events))
+    changes = compare(recorded[1], report.prompts(events, script.has_cut_prompts))
     return Replay(
         differences=compare(recorded[0], report.outcome(events), "".join(script.placeholders)),
         prompt_changes=[change for change in changes if change.recorded and change.replayed],
         notes=list(dict.fromkeys(replaying.notes)),
         result=result,
     )
+
+
+def _use_history(script: Script, given: Iterable[Any]) -> None:
+    try:
+        history = read_history(given)
+    except Refusal as refusal:
+        raise ConfigError(f"history cannot be read. {refusal.values['detail']}") from None
+    if history and any(message.untrusted for message in script.inputs.history):  # the host may keep no marks
+        history[-1] = history[-1].model_copy(update={"untrusted": True})
+    recalled = script.inputs.recalled
+    recalled = recalled.model_copy(update={"results": latest_results(history) or recalled.results})
+    script.inputs = script.inputs.model_copy(update={"history": history, "recalled": recalled})
+    script.has_own_history = True
 
 
 async def _run(
@@ -81,6 +104,7 @@ async def _run(
     while True:
         effects = RecordedEffects(replaying, config, journal, recorder, privacy)
         parts = Parts(config, Caches(), journal, recorder, privacy, effects, KeepsNothing(script))
+        parts.cross_check.asks_always = script.is_partial and replaying.recorded_llm is not None
         flow = Flow(phases, parts, _refusal(replaying))
         if answer:
             parts.steps.answer(

@@ -22,6 +22,7 @@ from toolaware.turn.journal import Inputs, Recalled
 
 _STRING_OR_BARE = re.compile(rf'"(?:[^"\\]|\\.)*+"|(?P<bare>-?{PLACEHOLDER.pattern}(?:\.\d+)?)')
 _REPLY_FIELDS = ("finish", "input_tokens", "output_tokens", "cost_usd", "model")
+MAX_LEFT_OUT = 10_000  # more messages than any turn has
 _LATER_FIELDS = ("cached_tokens", "reasoning_tokens")
 # What is read only while the replay runs, where the turn would take a KeyError for a fault of its own.
 _READ_LATE: dict[str, dict[str, Any]] = {
@@ -85,7 +86,10 @@ class Script:
             self.start, self.end = self.all("turn_started")[0], self.all("turn_paused", "turn_finished")[-1]
             self.setup: dict[str, Any] = self.start["setup"]
             self.is_first_flow = "flow" not in self.start  # of three rounds, with no recovery or cross-check
-            self.inputs = self._inputs()
+            self.is_partial = bool(self.start.get("partial"))  # it leaves out earlier text
+            leads = (data["messages"][0]["content"] for data in self.all("model_request"))
+            self.has_cut_prompts = self.is_partial or any(lead.startswith("[cut: ") for lead in leads)
+            self.inputs, self.has_own_history = self._inputs(), False
             fetched = self.all("turn_started", "documents_fetched")
             self.documents = [read_documents(data["documents"]) for data in fetched]
             self.calls = self._calls()
@@ -138,15 +142,50 @@ class Script:
         start = self.start
         return Inputs(
             **{name: start[name] for name in ("message", "metadata", "conversation_id")},
-            history=[Message(**each | {"attachments": attachments_of(each)}) for each in start["history"]],
+            history=self._history(),
             attachments=attachments_of(start),
             output=start.get("output"),
             **{name: start[name] for name in ("calls_known", "remembered") if name in start},
             user=User(self.events[0].user_id, **start["user"]),
             agent=start["agent"] and Agent(**start["agent"]),
             now=datetime.fromisoformat(start["now"]),
-            recalled=Recalled(**start["recalled"] or {}),
+            recalled=self._recalled(),
         )
+
+    def _history(self) -> list[Message]:
+        """Messages that the record leaves out keep their places, and hold only what the turn went by."""
+        history = [Message(**each | {"attachments": attachments_of(each)}) for each in self.start["history"]]
+        if not self.is_partial:
+            return history
+        left_out = self.start.get("left_out", {"messages": 0})
+        if count := left_out["messages"]:
+            if not 0 < count <= MAX_LEFT_OUT:
+                raise ValueError("the count of earlier messages")
+            lead = [Message("system", text) for text in left_out["instructions"]]
+            lead += [Message("user", "")] * (count - len(lead))
+            if len(left_out["instructions"]) < count:
+                some = [ToolResult(tool_id="", success=True)] * left_out["has_results"]
+                lead[-1] = Message(
+                    "system", f"[cut: {count:,} earlier messages]", left_out["untrusted"], some
+                )
+            history = [*lead, *history]
+        # A call that was refused for having been made before may be among those left out.
+        repeated = (each for each in self.all("guard") if each["guard"] == "planned_before")
+        used = [(0, ToolResult(tool_id=each["tool_id"], args=each["args"] or {})) for each in repeated]
+        used += [(read["place"], ToolResult(success=True, **read)) for read in self.all("result_read")]
+        for place, result in used:
+            if all(not known.step_id or known.step_id != result.step_id for known in history[place].results):
+                history[place] = history[place].model_copy(
+                    update={"results": [result, *history[place].results]}
+                )
+        return history
+
+    def _recalled(self) -> Recalled:
+        recalled = Recalled(**self.start["recalled"] or {})
+        reached = {
+            r["step_id"]: ToolResult(**r) for data in self.all("results_recalled") for r in data["results"]
+        }
+        return recalled.model_copy(update={"results": [reached.get(r.step_id, r) for r in recalled.results]})
 
     def _calls(self) -> list[Call]:
         calls: list[Call] = []

@@ -30,7 +30,7 @@ from toolaware.testing.replaying.script import Script, is_redacted, never, outpu
 from toolaware.tools.context import ToolContext
 from toolaware.tools.registry import ToolRegistry
 from toolaware.tools.tool import Tool
-from toolaware.turn.phases import Phases
+from toolaware.turn.phases import Phases, recovers
 from toolaware.turn.turn import Turn
 
 _NO_MODELS = dict.fromkeys(("model", "router_model", "candidate_model", "summary_model", "composer_model"))
@@ -77,7 +77,12 @@ def set_up(
     config = replace(
         theirs,
         settings=theirs.settings.model_copy(
-            update={"audit": True, "max_cost_usd": cap, **_as_then(script, theirs.settings)}
+            update={
+                "audit": True,
+                "audit_earlier_chars": sys.maxsize,
+                "max_cost_usd": cap,
+                **_as_then(script, theirs.settings),
+            }
         ),
         models=models,
         prompts=theirs.prompts if prompts is None else Prompts(prompts).over(theirs.prompts),
@@ -152,6 +157,7 @@ class RecordedBroker:
         self._broker = SummarizingBroker(0 if waited else sys.maxsize, like.summary_chars, like.preview_tools)
         recorded = output_of(replaying.script.events, "broker")
         stands = (replaying.recorded_llm or not waited) and "conversation_summary" in recorded
+        stands = stands and not replaying.script.has_own_history
         self._recorded = {"conversation_summary": recorded["conversation_summary"]} if stands else {}
 
     async def assemble(self, turn: Turn) -> ContextBundle:
@@ -173,6 +179,8 @@ def _phases(replaying: Replaying, config: Config, theirs: Phases) -> Phases:
             phases = replace(phases, composer=RecordComposer())
         elif isinstance(phases.composer, RecordComposer):
             phases.composer.always |= phases.composer is not theirs.swapped.get("composer")
+    if script.is_partial and (llm := replaying.recorded_llm) and recovers(phases.selector):
+        phases = replace(phases, selector=_recovering_as_recorded(phases.selector, llm))
     summarizer = copy(phases.summarizer) if type(phases.summarizer) is LLMSummarizer else None
     # Whether the results were short enough to need no summary depended on their unredacted length.
     unsure = (
@@ -186,6 +194,17 @@ def _phases(replaying: Replaying, config: Config, theirs: Phases) -> Phases:
             summarizer.skip_under = 0 if was_asked else sys.maxsize
         phases = replace(phases, summarizer=summarizer)
     return phases
+
+
+def _recovering_as_recorded(selector: Any, llm: RecordedLLM) -> Any:
+    """Whether a result was cut depended on the room that the whole conversation left for it."""
+
+    async def wants_recovery(turn: Turn, context: ContextBundle) -> bool:
+        return next((call.phase for call in llm.left if call.phase != "broker"), None) == "recovery"
+
+    selector = copy(selector)
+    selector.wants_recovery = wants_recovery
+    return selector
 
 
 def _as_given(script: Script, guard: dict[str, Any]) -> Block | Flag | None:
