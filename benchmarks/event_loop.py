@@ -19,27 +19,14 @@ from tests.support.turns import KEY, NEEDS_TOOLS, NO_TOOLS, pipeline, scripted
 from toolaware import Attachment, Document, Message, Tool, ToolResult
 from toolaware.guards import Redactor
 
-WORDS = [
-    "the",
-    "order",
-    "of",
-    "12",
-    "lamps",
-    "for",
-    "ada@example.com",
-    "ships",
-    "on",
-    "2027-01-04,",
-    "see",
-    "https://example.com/a?b=1",
-    "or",
-    "call",
-]
+SENTENCE = (
+    "the order of 12 lamps for ada@example.com ships on 2027-01-04, see https://example.com/a?b=1 or call"
+)
 
 
 def prose(chars, seed):
     chosen = random.Random(seed)
-    return " ".join(chosen.choices(WORDS, k=chars // 4))[:chars]
+    return " ".join(chosen.choices(SENTENCE.split(), k=chars // 4))[:chars]
 
 
 def pairs(seed):

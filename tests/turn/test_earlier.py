@@ -81,7 +81,9 @@ async def test_a_look_into_a_result_that_the_record_leaves_out_replays():
 
 
 async def test_a_link_from_text_that_the_record_leaves_out_replays():
-    p, turn = await after_a_read(composer="See https://shop.example/700 and https://evil.example/1")
+    p, turn = await after_a_read(
+        composer=["Here.", "See https://shop.example/700 and https://evil.example/1"]
+    )
     assert "See https://shop.example/700 and" in turn.reply and " https://evil.example/1" not in turn.reply
     await replays(p, turn)
 

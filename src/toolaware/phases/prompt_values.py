@@ -1,23 +1,26 @@
 """What the phases put into prompts: all of the conversation and the results, as far as the turn's budget goes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from toolaware._support.json_values import as_json, cut, shares
+from toolaware._support import threads
+from toolaware._support.json_values import as_json, cut, is_small, shares
 from toolaware.dto import ContextBundle, Message, ToolResult
 from toolaware.llm.port import FIND_TOOLS, READ_RESULT
 from toolaware.tools.tool import Tool
 from toolaware.turn.attachments import ATTACHMENT_CHARS, labelled
 from toolaware.turn.budget import STUB_CHARS, excerpt, is_stub, result_text, shortened, stub
 from toolaware.turn.dates import date_table
-from toolaware.turn.journal import is_instruction
+from toolaware.turn.journal import Finding, is_instruction
 from toolaware.turn.lookups import earlier_name
 from toolaware.turn.turn import Turn
 
 MESSAGES_SHARE = 0.75  # of the room; past this, old messages are summarised
 ENTRY_CHARS = 30  # what a template puts around a result
 OLD_ARGS_CHARS = 100
+QUICK_CHARS = 200_000  # more than this is set out off the event loop
 SHOWN_BELOW = " (The user is shown this below your reply: do not repeat it.)"
 
 
@@ -82,6 +85,15 @@ def results(steps: Sequence[ToolResult], room: int) -> list[dict[str, Any]]:
     ]
 
 
+async def fitted(steps: Sequence[ToolResult], room: int) -> list[dict[str, Any]]:
+    """`results`, off the event loop if they are large."""
+    return (
+        await threads.work_if(not is_small(steps, QUICK_CHARS), partial(results, steps, room))
+        if steps
+        else []
+    )
+
+
 def _entry(step: ToolResult, args: str, text: str) -> dict[str, Any]:
     return {
         "step_id": step.step_id,
@@ -102,8 +114,22 @@ async def shown(
     turn: Turn, context: ContextBundle, result_chars: int | None = None, reserved: int = 0
 ) -> Shown:
     """This turn's results come first. Old results shrink to make room for them."""
-    room, history = (await turn.limits()).room - reserved, turn.history
-    first, earlier = _within(history, *_split(history, context.conversation_summary, room), room * 7 // 8)
+    room, history, steps = (await turn.limits()).room - reserved, turn.history, turn.trace.steps
+    given = history, context.conversation_summary, steps, turn.findings, await turn.tools()
+    is_large = not is_small([history, steps], QUICK_CHARS)
+    return await threads.work_if(is_large, partial(_shown, *given, room, result_chars))
+
+
+def _shown(
+    history: list[Message],
+    summary: str,
+    steps: list[ToolResult],
+    findings: list[Finding],
+    tools: Mapping[str, Tool],
+    room: int,
+    result_chars: int | None,
+) -> Shown:
+    first, earlier = _within(history, *_split(history, summary, room), room * 7 // 8)
     spoken = len(earlier) + least_size(history[first:])
     found: list[dict[str, Any]] = [
         {
@@ -113,15 +139,14 @@ async def shown(
             "success": True,
             "text": f.text,
         }
-        for f in turn.findings
+        for f in findings
     ]
     own_room = room - spoken
     for entry, limit in zip(
         found, shares([len(entry["text"]) for entry in found], own_room * 3 // 4), strict=True
     ):
         entry["text"] = cut(entry["text"], limit)
-    own = results(turn.trace.steps, own_room - _size(found) if result_chars is None else result_chars)
-    tools = await turn.tools()
+    own = results(steps, own_room - _size(found) if result_chars is None else result_chars)
     for entry in own:
         if entry["success"] and getattr(tools.get(entry["tool_id"]), "verbatim", False):
             entry["text"] += SHOWN_BELOW
@@ -224,7 +249,7 @@ async def waiting(turn: Turn) -> list[dict[str, str]]:
 
 async def previous(turn: Turn) -> list[dict[str, Any]]:
     """For a template that does not show the results in `history`."""
-    return results(turn.previous_results, (await turn.limits()).room // 4)
+    return await fitted(turn.previous_results, (await turn.limits()).room // 4)
 
 
 async def for_planning(
@@ -234,13 +259,15 @@ async def for_planning(
     limits, waits = await turn.limits(), [] if turn.plans else await waiting(turn)
     reserved = limits.room - (await turn.limits(tools)).room + sum(len(step["args"]) for step in waits)
     seen = await shown(turn, context, reserved=reserved)
+    asked = _asked(turn)[-5:]
+    dates = partial(date_table, turn.message, turn.now.date(), asked)
     values = {
         "user_message": await user_message(turn, context),
         "history": seen.history,
         "earlier": seen.earlier,
         "results": seen.results,
         "first_step": f"s{len(turn.trace.steps) + 1}",
-        "dates": date_table(turn.message, turn.now.date(), _asked(turn)[-5:]),
+        "dates": await threads.work_if(not is_small([turn.message, asked]), dates),
         "previous": await previous(turn),
         "waiting": waits,
         "can_replan": turn.can_replan,

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from toolaware._support.json_values import as_json
+from toolaware._support.json_values import SMALL_CHARS, as_json, is_small
 from toolaware.dto import Conversation, Message, PlanStep, StoredMessage, ToolResult, TurnResult, User
 from toolaware.errors import StoreUnavailable, UnknownConversation
 from toolaware.inputs import Refusal, as_user, is_id
+from toolaware.service.history import latest_results
 from toolaware.service.known_replies import KnownReplies
 from toolaware.service.results import Recent
 from toolaware.service.storage import Storage
@@ -44,7 +45,7 @@ async def load(storage: Storage, inputs: Inputs, model: str | None) -> tuple[Inp
         past.insert(0, (conversation.summary_seq, summary))
     # What the host passes as history stands before the stored part, and a summary of it alone covers nothing.
     seqs = [conversation.summary_seq] * len(inputs.history) + [seq for seq, _ in past]
-    results = _latest_results(stored) or inputs.recalled.results
+    results = latest_results(m.tool_results for m in stored) or inputs.recalled.results
     lookalikes = next((message.lookalikes for message in stored if message.tool_results is results), [])
     changes = {
         "model": model or conversation.model or inputs.model,
@@ -56,10 +57,6 @@ async def load(storage: Storage, inputs: Inputs, model: str | None) -> tuple[Inp
         "lookalikes": [*inputs.lookalikes, *(text for message in stored for text in message.lookalikes)],
     }
     return inputs.model_copy(update=changes), stored[-1] if stored else None
-
-
-def _latest_results(stored: Sequence[StoredMessage]) -> list[ToolResult]:
-    return next((m.tool_results for m in reversed(stored) if any(r.success for r in m.tool_results)), [])
 
 
 def _waiting(stored: Sequence[StoredMessage]) -> list[PlanStep]:
@@ -74,7 +71,10 @@ def _waiting(stored: Sequence[StoredMessage]) -> list[PlanStep]:
         )
         for step, result in zip(last.open_steps, planned, strict=False)
     ]
-    return [with_values(step, last.tool_results, _latest_results(stored[:-1])) for step in kept]
+    return [
+        with_values(step, last.tool_results, latest_results(m.tool_results for m in stored[:-1]))
+        for step in kept
+    ]
 
 
 async def stored_results(storage: Storage, inputs: Inputs, place: int) -> list[ToolResult]:
@@ -114,32 +114,44 @@ async def save_exchange(storage: Storage, journal: Journal, privacy: Privacy, re
     inputs = journal.inputs
     if not (inputs.conversation_id and (inputs.message or inputs.attachments) and result.messages):
         return True
-    usage = result.usage.phases
+    results = [step.outcome() for step in journal.steps]
+    size = 0 if is_small([result.reply, inputs.message, results, result.citations]) else SMALL_CHARS + 1
+    messages = await privacy.scrub(lambda: _as_stored(storage, journal, privacy, result), size)
+    with suppress(StoreUnavailable):
+        async with storage.use(result.correlation_id) as store:
+            if (
+                journal.memoryless
+                and (await store.add_conversation(_new(storage, inputs))).user_id != inputs.user.id
+            ):
+                return False
+            await store.append_messages(inputs.conversation_id, messages)
+            return True
+    return False
+
+
+def _as_stored(
+    storage: Storage, journal: Journal, privacy: Privacy, result: TurnResult
+) -> list[StoredMessage]:
+    inputs, usage, outcomes = journal.inputs, result.usage.phases, [step.outcome() for step in journal.steps]
     of_reply: dict[str, Any] = {
-        "tool_results": [step.outcome().model_dump() for step in journal.steps],
+        "tool_results": [{**each.model_dump(exclude={"result"}), "result": each.result} for each in outcomes],
         "citations": [citation.model_dump() for citation in result.citations],
         "pending": [step.model_dump() for step in result.pending],
         "inputs_needed": [need.model_dump() for need in result.plan.inputs_needed],
+        "messages": [{"role": message.role, "content": message.content} for message in result.messages],
     }
-    size = len(as_json([result.reply, of_reply["tool_results"]]))
-    of_reply["messages"] = [
-        message.model_dump(exclude={"results", "attachments"}) for message in result.messages
-    ]
-    of_reply = await privacy.scrub(lambda: privacy.secret_filter.strip(of_reply), size)
+    of_reply = privacy.secret_filter.strip(of_reply)
     said = [message["content"] for message in of_reply.pop("messages")]
+    stored = as_json([said, of_reply]) if journal.lookalikes else ""
     of_reply |= {
         "open_steps": _open_steps(journal, privacy) if result.status == "needs_input" else [],
         "model": next((usage[phase].model for phase in ("composer", *usage) if phase in usage), None),
         "cost_usd": result.usage.cost_usd,
         "status": result.status,
         "remembered": inputs.remembered,
-        "lookalikes": [
-            text
-            for text in journal.lookalikes
-            if text in as_json([said, of_reply]) and not privacy.vault.handles.hid(text)
-        ],
+        "lookalikes": [t for t in journal.lookalikes if t in stored and not privacy.vault.handles.hid(t)],
     }
-    messages = [
+    return [
         StoredMessage(
             id=f"{result.correlation_id}:{journal.stretch}:{message.role}",
             role=message.role,
@@ -154,16 +166,6 @@ async def save_exchange(storage: Storage, journal: Journal, privacy: Privacy, re
         )
         for message, content in zip(result.messages, said, strict=True)
     ]
-    with suppress(StoreUnavailable):
-        async with storage.use(result.correlation_id) as store:
-            if (
-                journal.memoryless
-                and (await store.add_conversation(_new(storage, inputs))).user_id != inputs.user.id
-            ):
-                return False
-            await store.append_messages(inputs.conversation_id, messages)
-            return True
-    return False
 
 
 def _open_steps(journal: Journal, privacy: Privacy) -> list[PlanStep]:

@@ -1,6 +1,6 @@
 """A host's own history, in whatever shape its chat library stores it, as `Message`s."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from pydantic import ValidationError
@@ -69,9 +69,9 @@ def read_history(history: Iterable[Any] | None) -> list[Message]:
     return kept[::-1]
 
 
-def latest_results(history: Sequence[Message]) -> list[ToolResult]:
-    """Those that `{{prev.s1}}` reaches."""
-    return next((m.results for m in reversed(history) if any(result.success for result in m.results)), [])
+def latest_results(of_each: Iterable[list[ToolResult]]) -> list[ToolResult]:
+    """Of each message's results, those that `{{prev.s1}}` reaches."""
+    return next((each for each in reversed(list(of_each)) if any(result.success for result in each)), [])
 
 
 def _with_plain_results(message: Message, room: int) -> tuple[Message, int]:

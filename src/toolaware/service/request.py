@@ -11,7 +11,8 @@ from zoneinfo import ZoneInfo
 from pydantic import BaseModel
 
 from toolaware import inputs as read
-from toolaware._support.json_values import cut, normalise
+from toolaware._support import threads
+from toolaware._support.json_values import cut, is_small, normalise
 from toolaware.config import Config
 from toolaware.dto import Agent, Attachment, Document, StoredMessage, User
 from toolaware.errors import StoreUnavailable
@@ -82,7 +83,7 @@ class Request:
         chosen, documents = options.get("llm"), options.get("documents")
         self.deps, self.model = options.get("deps"), None if chosen is None else models.name_of(chosen)
         self.retriever = documents if callable(documents) else None
-        self._documents = None if callable(documents) else documents
+        self._documents = [] if callable(documents) else read.read_documents(documents)
         self.inputs = self._given = Inputs(
             message=text,
             user=user,
@@ -92,7 +93,7 @@ class Request:
             history=history,
             metadata=read.read_metadata(options.get("metadata")),
             conversation_id=conversation_id,
-            recalled=Recalled(results=latest_results(history)),
+            recalled=Recalled(results=latest_results(m.results for m in history)),
             lookalikes=placeholders_in([text, *(m.content for m in history if m.role != "assistant")]),
             attachments=attachments,
             output=None if (output := options.get("output")) is None else output_type(output),
@@ -102,10 +103,35 @@ class Request:
             name, user.id, _fingerprint(name, self.inputs), conversation_id=conversation_id
         )
 
+    @classmethod
+    async def read(cls, config: Config, message: str, options: TurnOptions) -> "Request":
+        """A request, read off the event loop if it is large."""
+        documents = options.get("documents")
+        given = [
+            message,
+            options.get("history"),
+            options.get("attachments"),
+            callable(documents) or documents,
+        ]
+        return await threads.work_if(
+            not is_small(given), lambda: cls(config, message, options).with_digests()
+        )
+
+    def with_digests(self) -> "Request":
+        """Work out the digests of its attachments, which keep them."""
+        own = self.inputs.attachments
+        earlier = (each for message in with_latest(self.inputs.history, own) for each in message.attachments)
+        for attachment in (*own, *earlier):
+            attachment.described()
+        return self
+
     async def recognise_history(self, replies: KnownReplies) -> list[Question]:
         """Give the host's own history the marks that it did not keep. Returns what its last message asks."""
         known = await replies.recognise(self.inputs.user.id, self._given.history)
-        changes = {"history": known.history, "recalled": Recalled(results=latest_results(known.history))}
+        changes = {
+            "history": known.history,
+            "recalled": Recalled(results=latest_results(m.results for m in known.history)),
+        }
         more = {"calls_known": known.has_all_calls, "remembered": known.remembered}
         self.inputs = self._given = self._given.model_copy(update=changes | more)
         return known.questions
@@ -116,6 +142,9 @@ class Request:
             return None
         try:
             self.inputs, last = await conversations.load(storage, self._given, self.model)
+            await threads.work_if(
+                any(message.attachments for message in self.inputs.history), self.with_digests
+            )
             return last
         except Refusal as refusal:
             self.refusal = refusal
@@ -127,9 +156,7 @@ class Request:
     def journal(self) -> Journal:
         history = with_latest(self.inputs.history, self.inputs.attachments)
         inputs = self.inputs.model_copy(update={"history": history})
-        return Journal(
-            inputs=inputs, documents=read.read_documents(self._documents), memoryless=self.memoryless
-        )
+        return Journal(inputs=inputs, documents=self._documents, memoryless=self.memoryless)
 
 
 def _fingerprint(correlation_id: str, inputs: Inputs) -> str:

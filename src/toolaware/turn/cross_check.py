@@ -22,6 +22,7 @@ from toolaware.turn.dates import date_table
 from toolaware.turn.journal import Journal, Step, is_instruction, stands_for_others
 from toolaware.turn.model import ModelCalls
 from toolaware.turn.parsing import read_plan
+from toolaware.turn.privacy import CONTENT
 from toolaware.turn.references import BadReference, Unfilled, fill
 from toolaware.turn.toolbox import Toolbox
 
@@ -114,7 +115,7 @@ class CrossCheck:
             return [
                 {"step_id": s.step_id, "tool_id": s.tool_id, "args": as_json(s.args), "success": s.success}
                 | {"text": excerpt(s, result_text(s), room // 2 // len(steps))}
-                for s in (privacy.defanged(step, "args", "result", "error") for step in steps)
+                for s in (privacy.defanged(step, *CONTENT) for step in steps)
             ]
 
         own, history = shown(results), list[dict[str, Any]]()

@@ -18,6 +18,8 @@ from toolaware.turn.journal import Inputs
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 
+CONTENT = ("args", "result", "error")  # the fields of a result that can hold a secret
+
 
 class _NoVault:
     """Stands in for the vault when `redact` is off."""
@@ -38,7 +40,7 @@ class _NoVault:
         return False
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        return lambda value, *_: value
+        return lambda value=None, *_: value
 
 
 class Privacy:
@@ -64,7 +66,7 @@ class Privacy:
         self.vault.add_inputs(said, given)
         self.vault.avoid(inputs.lookalikes)
 
-    async def scrub(self, work: Callable[[], T], size: int) -> T:
+    async def scrub(self, work: Callable[[], T], size: int = SMALL_CHARS + 1) -> T:
         """Do redaction work, off the event loop if there is much of it or a detector's model takes part."""
         return await threads.work(work) if size > SMALL_CHARS or self._is_slow else work()
 
@@ -80,7 +82,7 @@ class Privacy:
             content = vault.with_handles(content, result.tool_id)
             return {name: self.conceal(value, result.args) for name, value in content.items()}
 
-        return _changed(result, ("args", "result", "error"), hide)
+        return _changed(result, CONTENT, hide)
 
     def for_host(self, result: ToolResult) -> ToolResult:
         """A tool's output with its secrets, less any that it was sent and that are too plain to be known again."""
@@ -97,7 +99,7 @@ class Privacy:
     def for_history(self, result: ToolResult) -> ToolResult:
         """A step's outcome as later turns get it: with plain placeholders, also for secrets that were met after it."""
         is_clean = result.attempts and not self.vault.has_learned()
-        return result if is_clean else self.stripped(result, "args", "result", "error")
+        return result if is_clean else self.stripped(result, *CONTENT)
 
     def conceal(self, value: T, args: dict[str, Any]) -> T:
         """`value` less the secrets that `real` puts into these arguments, however plain they look."""
@@ -113,7 +115,8 @@ class Privacy:
 
     def defanged(self, value: M, *fields: str) -> M:
         """`value` with no forged placeholder in these fields, which `mask_for_model` would restore."""
-        return _changed(value, fields, self.vault.defang) if self._defangs else value
+        has_any = self._defangs and placeholders_in([getattr(value, name) for name in fields])
+        return _changed(value, fields, self.vault.defang) if has_any else value
 
     def restore(self, value: T) -> T:
         """What a model wrote, with the values that were masked for it."""

@@ -124,7 +124,15 @@ class Recorder:
                 transcript, latest_text(transcript, room)
             )
         size = len(request.system) + sum(len(message["content"]) for message in messages)
-        self.record("model_request", request.phase, size, model=model, system=request.system, messages=messages, **described(request.attachments))
+        self.record(
+            "model_request",
+            request.phase,
+            size,
+            model=model,
+            system=request.system,
+            messages=messages,
+            **described(request.attachments),
+        )
 
     def documents_fetched(self, documents: Sequence[Document]) -> None:
         size = sum(len(document.text) for document in documents)
@@ -150,7 +158,7 @@ class Recorder:
         """The turn goes by this result of an earlier message."""
         size = len(text := as_json(result.result))
         value = cut(text, MAX_AUDITED_CHARS) if size > MAX_AUDITED_CHARS else result.result
-        call = {"step_id": result.step_id, "tool_id": result.tool_id, "args": result.args}
+        call = result.model_dump(include={"step_id", "tool_id", "args"})
         self.record("result_read", size=size, place=place, **call, result=value)
 
     def turn_ended(self, result: TurnResult) -> None:
@@ -159,7 +167,9 @@ class Recorder:
             named = as_json(
                 [[step.plan.args for step in journal.steps], [f.lookup.step for f in journal.findings]]
             )
-            reached: list[dict[str, Any]] = [dict(r, citations=[]) for r in recalled if f"prev.{r.step_id}" in named]
+            reached: list[dict[str, Any]] = [
+                dict(r, citations=[]) for r in recalled if f"prev.{r.step_id}" in named
+            ]
             if reached:
                 self.record("results_recalled", size=len(as_json(reached)), results=reached)
         self.record(

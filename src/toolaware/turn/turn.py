@@ -38,10 +38,11 @@ from toolaware.turn.journal import Finding, Journal
 from toolaware.turn.lookups import SPECS
 from toolaware.turn.model import ModelCalls
 from toolaware.turn.plan import Plans
-from toolaware.turn.privacy import Privacy
+from toolaware.turn.privacy import CONTENT, Privacy
+from toolaware.turn.readable import Readable
 from toolaware.turn.recorder import Recorder
 from toolaware.turn.reply import Reply
-from toolaware.turn.steps import CONTENT, Steps
+from toolaware.turn.steps import Steps
 from toolaware.turn.toolbox import Toolbox
 
 M = TypeVar("M", bound=BaseModel)
@@ -64,6 +65,7 @@ class Parts:
         self.privacy, self.effects, self.keeper = privacy, effects, keeper
         self.words = config.notices.words(journal.inputs.user.locale)
         privacy.read_inputs(journal.inputs)
+        self.readable = Readable(journal, privacy)
         self.reply = Reply(config.settings, self.words, journal, recorder, privacy, effects)
         self.toolbox = Toolbox(config, caches, journal, recorder, privacy, effects, self.reply)
         self.model = ModelCalls(config, journal, recorder, privacy, effects)
@@ -81,7 +83,6 @@ class Turn:
 
     def __init__(self, parts: Parts) -> None:
         self._parts, self._journal, inputs = parts, parts.journal, parts.journal.inputs
-        self._history: list[Message] | None = None
         self._room: tuple[int, bool] | None = None
         self.correlation_id: str = parts.recorder.correlation_id
         self.conversation_id: str | None = inputs.conversation_id
@@ -98,15 +99,7 @@ class Turn:
     @property
     def history(self) -> list[Message]:
         """Earlier messages. A stored conversation's summary comes first, as a `system` message."""
-        if self._history is None:
-            self._history = list(map(self._readable, self._journal.inputs.history))
-        return list(self._history)
-
-    def _readable(self, message: Message) -> Message:
-        if message.results and self._parts.privacy.masking:
-            results = [self._parts.privacy.defanged(result, *CONTENT) for result in message.results]
-            message = message.model_copy(update={"results": results})
-        return self._untrusted(message, "content") if message.untrusted else message
+        return self._parts.readable.history()
 
     @property
     def previous_results(self) -> list[ToolResult]:
@@ -126,7 +119,7 @@ class Turn:
         phase, journal = self._parts.recorder.phase, self._journal
         is_between_phases = phase is None and journal.context is not None and not journal.composed
         shown = phase in (None, "summarizer", "composer") and not is_between_phases
-        return [self._untrusted(d, "text", "title") for d in self._journal.documents] if shown else []
+        return self._parts.readable.documents() if shown else []
 
     @property
     def decision(self) -> RouterDecision | None:
@@ -342,7 +335,3 @@ class Turn:
         has_all = len(offered) == len(await self.tools())
         more = [SPECS[name] for name in lookups if not (name == FIND_TOOLS and has_all)]
         return replace(request, tools=(*offered, *more, ASK_USER_SPEC, REPLAN_SPEC))
-
-    def _untrusted(self, value: M, *fields: str) -> M:
-        privacy = self._parts.privacy
-        return privacy.defanged(privacy.stripped(value, *fields), *fields)

@@ -86,7 +86,9 @@ def _use_history(script: Script, given: Iterable[Any]) -> None:
     if history and any(message.untrusted for message in script.inputs.history):  # the host may keep no marks
         history[-1] = history[-1].model_copy(update={"untrusted": True})
     recalled = script.inputs.recalled
-    recalled = recalled.model_copy(update={"results": latest_results(history) or recalled.results})
+    recalled = recalled.model_copy(
+        update={"results": latest_results(m.results for m in history) or recalled.results}
+    )
     script.inputs = script.inputs.model_copy(update={"history": history, "recalled": recalled})
     script.has_own_history = True
 
