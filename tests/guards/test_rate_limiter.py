@@ -1,4 +1,5 @@
 import asyncio
+import signal
 import subprocess
 import sys
 import uuid
@@ -8,7 +9,8 @@ import pytest
 from tests.support.servers import Redis
 from tests.support.turns import codes, pipeline, scripted
 from toolaware import ConfigError, Tool, User
-from toolaware.guards import RateLimiter
+from toolaware._support.threads import MAX_THREADS
+from toolaware.guards import RateLimiter, windows
 
 TOOLS = [Tool(name, handler=lambda: 1, read_only=True) for name in ("search.web", "search.news", "clock")]
 
@@ -104,3 +106,24 @@ async def test_while_redis_is_down_each_process_keeps_the_limit_by_itself(caplog
         assert await admitted(chat, 1, user="ada") == 1
     assert await admitted(chat, 9, user="ada") == 3
     assert "rate_limit_storage_failed" in caplog.text
+
+
+@pytest.mark.heavy
+async def test_a_redis_that_never_answers_is_waited_for_once_and_used_again_when_it_does(caplog, monkeypatch):
+    asked, take = [], windows.RedisWindows._take
+    monkeypatch.setattr(windows.RedisWindows, "_take", lambda *args: asked.append(1) or take(*args))
+    monkeypatch.setattr(windows, "REDIS_REST_SECONDS", 0.5)
+    with Redis() as server:
+        chat, other = (limited(turns="100/hour", storage=server.url) for _ in range(2))
+        assert await admitted(other, 100, user="bob") == 100
+        asked.clear()
+        server.signal(signal.SIGSTOP)  # the kernel still accepts for it
+        assert await admitted(chat, 110, user="ada") == 100
+        assert len(asked) <= MAX_THREADS  # those that were under way
+        asked.clear()
+        assert (await admitted(chat, 5, user="cy"), asked) == (5, [])
+        assert caplog.text.count("rate_limit_storage_failed") == 1
+        server.signal(signal.SIGCONT)
+        while not asked:
+            await admitted(chat, 1, user="cy")
+        assert await admitted(chat, 1, user="bob") == 0  # only Redis knows that Bob is at his limit

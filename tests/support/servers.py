@@ -37,6 +37,9 @@ class Redis:
         self._process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
         wait_for_port(self._port, self._process)
 
+    def signal(self, number):
+        self._process.send_signal(number)
+
     def stop(self):
         self._process.kill()
         self._process.wait()

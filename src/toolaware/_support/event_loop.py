@@ -14,6 +14,8 @@ from concurrent.futures import Future, wait
 from contextlib import nullcontext, suppress
 from typing import Any, TypeVar
 
+from toolaware._support import dns
+
 T = TypeVar("T")
 
 EXIT_GRACE_SECONDS = 5.0
@@ -33,6 +35,8 @@ def loop() -> asyncio.AbstractEventLoop:
     with _lock:
         if _loop is None:
             _loop = asyncio.new_event_loop()
+            # The async tools of `run_sync` and of submitted turns can fill this loop's executor too.
+            _loop.getaddrinfo = dns.getaddrinfo  # type: ignore[method-assign]
             threading.Thread(target=_loop.run_forever, name="toolaware", daemon=True).start()
         return _loop
 

@@ -1,21 +1,30 @@
-"""Running the host's blocking functions without blocking an event loop."""
+"""Running blocking functions without blocking an event loop, and so that one that hangs starves no other.
+
+The loop's default executor is never used: it is the host's, and may be full.
+"""
 
 import asyncio
 import inspect
 import os
 import threading
-from collections import deque
-from collections.abc import Callable
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
+from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 T = TypeVar("T")
 
 MAX_THREADS = 32
+MAX_WITH_STUCK = 128
+STUCK_SECONDS = 0.5
 IDLE_SECONDS = 30.0
+_MAX_WRAPPERS = 20
 _NO_LOOP_CAN_CARRY = (StopIteration, SystemExit, asyncio.CancelledError)
 
 Job = Callable[[], None]
@@ -26,25 +35,33 @@ cleanup: ContextVar[Callable[[], object] | None] = ContextVar("cleanup", default
 
 
 class Threads:
-    """A bounded pool of daemon threads. `ThreadPoolExecutor` would hold up exit for a function that hangs."""
+    """A bounded pool of daemon threads. `ThreadPoolExecutor` would hold up exit for a function that hangs.
 
-    def __init__(self) -> None:
+    It has `size` of them. With `most`, one that is stuck in a job does not count, until there are that many in all.
+    """
+
+    def __init__(self, size: int = MAX_THREADS, most: int = 0, name: str = "toolaware-worker") -> None:
+        self._size, self._most, self._name = size, max(size, most), name
         self._reset()
 
     def _reset(self) -> None:
         self._pid = os.getpid()
         self._wake = threading.Condition()
-        self._jobs: deque[Job] = deque()
-        self._threads = self._idle = 0
+        self._jobs: OrderedDict[Future[Any], Callable[[], Any]] = OrderedDict()
+        self._busy_since: dict[int, float] = {}
+        self._threads = 0
+        self._is_watched = self._is_closed = False
 
     def submit(self, function: Callable[..., Any], *args: Any) -> Future[Any]:
-        """Run `function` with the caller's context variables. The future can be cancelled until it starts."""
-        future: Future[Any] = Future()
+        """Run the host's `function` with the caller's context variables, and on its thread if it asked for that."""
         context = copy_context()
         # The caller's thread is taken while it runs a job, so whatever that job starts must not wait for it.
         context.run(inline_jobs.set, None)
-        inline = inline_jobs.get()
-        tidy = None if inline else cleanup.get()
+        if inline := inline_jobs.get():
+            future: Future[Any] = Future()
+            inline.put(partial(_settle, future, partial(context.run, function, *args)))
+            return future
+        tidy = cleanup.get()
 
         def work() -> Any:
             try:
@@ -54,52 +71,108 @@ class Threads:
                     if tidy:
                         tidy()
 
-        def job() -> None:
-            if future.set_running_or_notify_cancel():
-                try:
-                    future.set_result(context.run(work))
-                except _NO_LOOP_CAN_CARRY as error:
-                    future.set_exception(RuntimeError(f"{type(error).__name__}: {error}"))
-                except BaseException as error:
-                    future.set_exception(error)
+        return self.start(partial(context.run, work))
 
-        if inline:
-            inline.put(job)
-            return future
+    def start(self, work: Callable[[], T]) -> Future[T]:
+        """The future can be cancelled until `work` starts. Raises `RuntimeError` if no thread can be had."""
         if self._pid != os.getpid():
             self._reset()
+        future: Future[T] = Future()
         with self._wake:
-            self._jobs.append(job)
-            if len(self._jobs) > self._idle and self._threads < MAX_THREADS:
-                self._threads += 1
-                threading.Thread(target=self._work, name="toolaware-worker", daemon=True).start()
+            if len(self._jobs) + len(self._busy_since) >= self._threads:
+                if self._threads < self._size:
+                    self._hire()
+                else:
+                    future.add_done_callback(self._forget)  # or a pool that hangs would keep all it was sent
+                    if self._threads < self._most and not self._is_watched:
+                        self._is_watched = _spawn(self._watch, self._name)
+            self._jobs[future] = work
             self._wake.notify()
         return future
 
-    def _work(self) -> None:
+    def close(self) -> None:
+        """Block until all jobs are done and the threads have ended."""
+        with self._wake:
+            self._is_closed = True
+            self._wake.notify_all()
+            self._wake.wait_for(lambda: not self._threads)
+
+    def _hire(self) -> None:
+        self._threads += _spawn(self._work, self._name)
+        if not self._threads:
+            raise RuntimeError("No thread can be started.")
+
+    def _forget(self, future: Future[Any]) -> None:
+        with self._wake:
+            self._jobs.pop(future, None)
+
+    def _watch(self) -> None:
+        """While jobs wait, start a thread in the place of each that is stuck."""
         while True:
             with self._wake:
-                self._idle += 1
-                has_job = self._wake.wait_for(lambda: self._jobs, IDLE_SECONDS)
-                self._idle -= 1
-                if not has_job:
-                    self._threads -= 1
+                if not self._jobs or self._threads >= self._most:
+                    self._is_watched = False
                     return
-                job = self._jobs.popleft()
-            job()
+                before = time.monotonic() - STUCK_SECONDS
+                allowed = min(self._size + sum(at <= before for at in self._busy_since.values()), self._most)
+                for _ in range(min(allowed, len(self._jobs) + len(self._busy_since)) - self._threads):
+                    self._hire()
+            time.sleep(STUCK_SECONDS / 5)
+
+    def _work(self) -> None:
+        me = threading.get_ident()
+        while True:
+            with self._wake:
+                self._busy_since.pop(me, None)
+                self._wake.wait_for(lambda: self._jobs or self._is_closed, IDLE_SECONDS)
+                if not self._jobs:
+                    self._threads -= 1
+                    if self._is_closed:
+                        self._wake.notify_all()
+                    return
+                job = self._jobs.popitem(last=False)
+                self._busy_since[me] = time.monotonic()
+            _settle(*job)
             del job
 
 
-_callbacks, _own = Threads(), Threads()
+def _spawn(target: Job, name: str) -> bool:
+    """False if the process is ending, or has all the threads that it may."""
+    with suppress(RuntimeError):
+        threading.Thread(target=target, name=name, daemon=True).start()
+        return True
+    return False
+
+
+def _settle(future: Future[T], work: Callable[[], T]) -> None:
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(work())
+        except _NO_LOOP_CAN_CARRY as error:
+            future.set_exception(RuntimeError(f"{type(error).__name__}: {error}"))
+        except BaseException as error:
+            future.set_exception(error)
+
+
+# A pool lives for as long as it has a thread.
+_pools: WeakValueDictionary[Hashable, Threads] = WeakValueDictionary()
+
+
+def _pool(key: Hashable) -> Threads:
+    return _pools.get(key) or _pools.setdefault(key, Threads(most=MAX_WITH_STUCK))
 
 
 async def work(function: Callable[..., T], *args: Any) -> T:
-    """Do the library's own work off the event loop. The loop's default executor is the host's, and may be full."""
+    """Do the library's own computing off the event loop. What may hang goes to `wait_on`."""
+    return await wait_on("the processor", function, *args)
+
+
+async def wait_on(thing: Hashable, function: Callable[..., T], *args: Any) -> T:
+    """Do the library's own work that blocks on `thing`, such as a server or a download, on threads kept for it."""
     context = copy_context()
     context.run(inline_jobs.set, None)
     context.run(cleanup.set, None)
-    done: Future[T] = context.run(_own.submit, function, *args)
-    return await asyncio.wrap_future(done)
+    return await asyncio.wrap_future(_pool(thing).start(lambda: context.run(function, *args)))
 
 
 async def work_if(is_large: bool, function: Callable[[], T]) -> T:
@@ -111,5 +184,18 @@ async def call(function: Callable[..., Any], *args: Any) -> Any:
     """Call one of the host's callbacks, sync or async. A sync one may block, and may use Django's ORM."""
     if inspect.iscoroutinefunction(function):
         return await function(*args)
-    value = await asyncio.wrap_future(_callbacks.submit(function, *args))
+    # The arguments tell a screen from a retriever, also where one decorator hides both.
+    pool = _pool((_code_of(function), *map(type, args)))
+    value = await asyncio.wrap_future(pool.submit(function, *args))
     return await value if inspect.isawaitable(value) else value
+
+
+def _code_of(function: Any) -> object:
+    """What a callback shares with its like from other turns: a lambda or a bound method is new each time."""
+    for _ in range(_MAX_WRAPPERS):
+        inner = function.func if isinstance(function, partial) else getattr(function, "__wrapped__", None)
+        if inner is None:
+            break
+        function = inner
+    code = getattr(function, "__code__", None)
+    return (code.co_filename, code) if inspect.iscode(code) else type(function)

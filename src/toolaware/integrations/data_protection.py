@@ -1,8 +1,6 @@
 """Ready-made tools that redact, classify, screen and encrypt text."""
 
-import asyncio
 import base64
-import inspect
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -11,6 +9,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from toolaware import ConfigError, Settings, Tool, ToolContext, ToolError, tool
+from toolaware._support import threads
 from toolaware._support.sealing import Cipher
 from toolaware.guards import Block, Flag, Redactor
 from toolaware.tools.tool import Preview
@@ -131,8 +130,7 @@ def _token(sealed: bytes) -> str:
 async def _verdict(screen: Callable[..., Any], text: str, context: ToolContext) -> Block | Flag | None:
     """As before a turn, a screen that crashes or answers with something else blocks."""
     with suppress(Exception):
-        verdict = await asyncio.to_thread(screen, text, context)
-        verdict = await verdict if inspect.isawaitable(verdict) else verdict
+        verdict = await threads.call(screen, text, context)
         if isinstance(verdict, Block | Flag | None):
             return verdict
     return Block("", "screen_failed")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, urlsplit
 
-from toolaware._support import threads, web
+from toolaware._support import dns, threads, web
 from toolaware.errors import ConfigError, OutcomeUnknown, ToolError
 from toolaware.tools.context import ToolContext
 from toolaware.tools.http import styles
@@ -109,7 +109,7 @@ class Endpoint:
         unsure = ToolError if self._reads else OutcomeUnknown
         acted = False
         # A client for each call: no cookie reaches another user, and no connection is tied to one event loop.
-        async with httpx2.AsyncClient(verify=web.tls_context()) as client:
+        async with dns.own_lookups(httpx2.AsyncClient(verify=web.tls_context())) as client:
             try:
                 for _ in range(MAX_REDIRECTS + 1):
                     async with aclosing(await client.send(request, stream=True)) as response:

@@ -1,12 +1,12 @@
 """Finding the tools that fit a request: by words, and with an embedder by meaning too."""
 
-import asyncio
 import logging
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
+from toolaware._support import threads
 from toolaware._support.logs import log
 from toolaware.errors import NEVER_HIDDEN, ConfigError, needs_extra
 from toolaware.tools.search.minilm import MiniLM
@@ -55,9 +55,7 @@ class ToolSearch:
             table = await meaning.table(texts)
             (vector,) = await meaning.embed([query])
             small = len(texts) <= _INLINE_TOOLS
-            ranked = (
-                table.rank(vector, scores) if small else await asyncio.to_thread(table.rank, vector, scores)
-            )
+            ranked = table.rank(vector, scores) if small else await threads.work(table.rank, vector, scores)
         except NEVER_HIDDEN:
             raise
         except Exception as error:
@@ -82,7 +80,7 @@ class ToolSearch:
             with self._lock:
                 return self._score(self._tools(), query)
 
-        return await asyncio.to_thread(wait_and_score)
+        return await threads.wait_on(("index", id(self)), wait_and_score)
 
     def _new_in(self, tools: Mapping[str, Tool]) -> list[Tool]:
         old = self._indexed

@@ -1,7 +1,6 @@
 """Ranking by meaning: embeddings, added to the scores for words."""
 
 import asyncio
-import inspect
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
@@ -9,6 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from toolaware._support import threads
 
 BATCH = 64
 # Similarity counts in standard deviations, which every model shares. This is a point of BM25 on that scale.
@@ -51,9 +52,7 @@ class MeaningIndex:
 
     async def embed(self, texts: list[str]) -> Vectors:
         """Unit vectors, one for each text."""
-        call = self._embedder
-        answer = call(texts) if inspect.iscoroutinefunction(call) else await asyncio.to_thread(call, texts)
-        vectors = np.array(list(await answer if inspect.isawaitable(answer) else answer), dtype=np.float32)
+        vectors = np.array(list(await threads.call(self._embedder, texts)), dtype=np.float32)
         if vectors.ndim != 2 or len(vectors) != len(texts) or not np.isfinite(vectors).all():
             raise ValueError("The embedder must return one vector of finite numbers for each text.")
         vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-9)
@@ -78,7 +77,7 @@ class MeaningIndex:
             for start in range(0, len(missing), BATCH):
                 batch = missing[start : start + BATCH]
                 self._vectors.update(zip(batch, await self.embed(batch), strict=True))
-            self._table, self._vectors = await asyncio.to_thread(_tabulate, texts, dict(self._vectors))
+            self._table, self._vectors = await threads.work(_tabulate, texts, dict(self._vectors))
             return self._table
         except Exception as error:
             failure = error

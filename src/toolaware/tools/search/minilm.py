@@ -1,5 +1,6 @@
 """`embedder="local"`: all-MiniLM-L6-v2 with 8-bit weights on the CPU, through ONNX Runtime."""
 
+import os
 import threading
 from importlib import import_module
 from importlib.util import find_spec
@@ -40,6 +41,7 @@ class MiniLM:
 
 
 def _load() -> tuple[Any, Any]:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or ONNX Runtime reports to Microsoft
     with needs_extra("search", _FEATURE):
         onnxruntime, tokenizers = import_module("onnxruntime"), import_module("tokenizers")
         download = import_module("huggingface_hub").hf_hub_download

@@ -12,6 +12,7 @@ import Stemmer  # type: ignore[import-not-found]
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _INDIC = "\u0900-\u0963\u0966-\u0dff"  # their vowel signs are not letters to `\w`
 _WORD = re.compile(f"[{_UNSPACED}]+|(?:[^\\W_{_UNSPACED}]|[{_INDIC}])+")
+_MAX_CACHED_CHARS = 24  # of a word, which bounds the cache in bytes
 _IS_UNSPACED = re.compile(f"[{_UNSPACED}]").match
 _ACCENT = re.compile("[\u0300-\u036f]")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z](?!s\b)[a-z])|(?<=\D)(?=\d)|(?<=\d)(?=\D)")
@@ -40,10 +41,14 @@ def terms(text: str) -> list[str]:
     return [term for word in _WORD.findall(text) for term in _terms_of(word[:200])]
 
 
-@lru_cache(maxsize=50_000)
 def _terms_of(word: str) -> tuple[str, ...]:
     if _IS_UNSPACED(word):
         return (*word, *map("".join, pairwise(word)))
+    return _stems_of(word) if len(word) <= _MAX_CACHED_CHARS else _stems_of.__wrapped__(word)
+
+
+@lru_cache(maxsize=50_000)
+def _stems_of(word: str) -> tuple[str, ...]:
     # The whole word stays beside its parts, so that "github" finds "GitHub".
     parts = dict.fromkeys(part.casefold() for part in (*_HUMP.split(word), word))
     with _stemmer_lock:
