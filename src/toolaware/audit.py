@@ -12,6 +12,7 @@ from typing import Any, Literal, Protocol
 from toolaware._support import event_loop
 from toolaware._support.json_values import normalise
 from toolaware._support.logs import log
+from toolaware._support.lru import MB, weigh_aside
 from toolaware.dto import AuditEvent, TurnSummary
 from toolaware.errors import innermost
 from toolaware.store import Store
@@ -25,6 +26,7 @@ WRITE_SECONDS = 30.0
 RETRY_SECONDS = 1.0
 MAX_BATCH = 2_000
 MAX_BACKLOG = 50_000
+MAX_BACKLOG_BYTES = 128 * MB
 
 
 class Tracer(Protocol):
@@ -39,19 +41,19 @@ class Tracer(Protocol):
 
 
 Condition = Callable[[], Awaitable[bool]]
-_Batch = tuple[list[AuditEvent], list[TurnSummary], "Future[None]", Condition | None]
+_Batch = tuple[list[AuditEvent], list[TurnSummary], "Future[None]", Condition | None, int]
 
 
 class AuditLog:
-    """Writes many turns' events together. While the store fails they wait in memory, up to `MAX_BACKLOG`."""
+    """Writes many turns' events together. While the store fails they wait in memory, up to a bound."""
 
     def __init__(self, store: Store, redact: Callable[[Any], Any]) -> None:
         self._store, self._redact = store, redact
         self._lock = threading.Lock()
         self._backlog: list[_Batch] = []
-        self._waiting = 0
+        self._waiting = self._bytes = 0
         self._writer: asyncio.AbstractEventLoop | None = None  # the loop on which `_drain` is running
-        self._failing = self._closed = False
+        self._failing = self._is_late = self._closed = False
 
     async def write(
         self,
@@ -64,29 +66,33 @@ class AuditLog:
 
         `only_if` is asked just before each attempt, and may raise as the store does.
         """
-        batch: _Batch = (events, summaries, Future(), only_if)
+        batch: _Batch = (events, summaries, Future(), only_if, 0)
         if not self._store.persistent:
             with suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
                     await self._append([batch])
                 return
             seconds = 0.0
+        if self._failing or self._is_late:  # while the writer keeps up, no more waits than turns are running
+            batch = (*batch[:4], await weigh_aside(events, MAX_BACKLOG_BYTES))
         loop = event_loop.loop()
         with self._lock:
             if self._writer not in (None, loop):  # forked: the parent writes what it had
-                self._backlog, self._waiting, self._writer = [], 0, None
-            if self._waiting > MAX_BACKLOG:
+                self._backlog, self._waiting, self._bytes, self._writer = [], 0, 0, None
+            if self._waiting > MAX_BACKLOG or self._bytes > MAX_BACKLOG_BYTES:
                 log(logging.ERROR, "audit_dropped", correlation_id=events[0].correlation_id)
                 return
             self._backlog.append(batch)
             self._closed = False
             self._waiting += len(events)
+            self._bytes += batch[4]
             if self._writer is None:
                 self._writer = loop
                 event_loop.exit_hooks.add(self.flush)
                 event_loop.spawn(self._drain())
         if not self._failing:
             await asyncio.wait([asyncio.wrap_future(batch[2])], timeout=seconds)
+            self._is_late = not batch[2].done()
 
     async def flush(self, seconds: float = WRITE_SECONDS) -> bool:
         """Give whatever is waiting a chance to be written, and say whether it was."""
@@ -110,14 +116,14 @@ class AuditLog:
 
     def _drop(self, is_written: bool = False) -> None:
         with self._lock:
-            dropped, self._backlog, self._waiting = self._backlog, [], 0
+            dropped, self._backlog, self._waiting, self._bytes = self._backlog, [], 0, 0
         for name in () if is_written else dict.fromkeys(events[0].correlation_id for events, *_ in dropped):
             log(logging.ERROR, "audit_dropped", correlation_id=name)
 
     async def _drain(self) -> None:
         while batches := self._next():
             self._failing = not await self._append(batches)
-            for _, _, written, _ in list(self._backlog) if self._failing else batches:
+            for _, _, written, *_ in list(self._backlog) if self._failing else batches:
                 if not written.done():
                     written.set_result(None)
             if self._failing:
@@ -129,6 +135,7 @@ class AuditLog:
                 if self._backlog and self._backlog[0] is batches[0]:
                     del self._backlog[: len(batches)]
                     self._waiting -= sum(len(events) for events, *_ in batches)
+                    self._bytes -= sum(batch[4] for batch in batches)
 
     def _next(self) -> list[_Batch]:
         with self._lock:

@@ -49,8 +49,8 @@ class Models:
     ) -> None:
         self._settings, self._named = settings, named
         self._own: dict[str, LLM] = {}
-        self._lent: LRU[LLM] = LRU(MAX_LENT)
-        self._lent_names: LRU[tuple[LLM, str]] = LRU(MAX_LENT)
+        self._lent: LRU[LLM] = LRU(MAX_LENT, weight=lambda *_: 0)  # the objects are the host's
+        self._lent_names: LRU[tuple[LLM, str]] = LRU(MAX_LENT, weight=lambda *_: 0)
         default = settings.model if default is None else default
         summary = settings.summary_model
         by_phase = (

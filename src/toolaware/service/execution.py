@@ -115,7 +115,7 @@ class Execution:
         record, paused = lease.record, result.status == "needs_approval"
         shared = paused or (record.submitted and record.journal is not None)
         if not shared:
-            self._recent.keep(record, result, self.id_unchecked)
+            await self._recent.keep(record, result, self.id_unchecked)
         if record.version or lease.was_asked_for:
             await self._release(
                 state="paused" if paused else "ended",

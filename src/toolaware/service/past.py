@@ -1,13 +1,14 @@
 """Reading a stored conversation for a turn, at a cost that does not grow with its old results."""
 
 from toolaware._support.json_values import as_json
-from toolaware._support.lru import LRU
+from toolaware._support.lru import LRU, MB, weigh_aside
 from toolaware.dto import Conversation, StoredMessage, ToolResult
 from toolaware.store import Store
 from toolaware.turn.budget import stub
 
 MAX_LOADED_MESSAGES = 2_000  # since the summary, which keeps them far fewer
 KEPT_CONVERSATIONS = 256
+KEPT_BYTES = 32 * MB
 
 
 class Past:
@@ -18,12 +19,13 @@ class Past:
 
     def __init__(self, whole_chars: int) -> None:
         self._whole_chars = whole_chars
-        self._old: LRU[list[StoredMessage]] = LRU(KEPT_CONVERSATIONS)
+        self._old: LRU[list[tuple[StoredMessage, int]]] = LRU(KEPT_CONVERSATIONS, KEPT_BYTES)  # with weights
 
     async def read(self, store: Store, conversation: Conversation) -> list[StoredMessage]:
         """The messages since the summary."""
         key, since = (conversation.id, conversation.user_id), conversation.summary_seq
-        old = [message for message in self._old.get(key) or () if message.seq > since]
+        kept = [pair for pair in self._old.get(key) or () if pair[0].seq > since]
+        old = [message for message, _ in kept]
         new: list[StoredMessage] = []
         if old and (old[0].seq == since + 1 or len(old) == MAX_LOADED_MESSAGES):  # a summary can be put back
             # The last one is read again: another process may have erased the conversation and begun it anew.
@@ -32,7 +34,11 @@ class Past:
         if not new:
             old, new = [], await store.read_messages(conversation.id, since, MAX_LOADED_MESSAGES)
         if aged := self._too_old(new):
-            old = self._old.put(key, [*old, *map(_shrunk, new[:aged])][-MAX_LOADED_MESSAGES:])
+            shrunk = list(map(_shrunk, new[:aged]))
+            each = await weigh_aside(shrunk, KEPT_BYTES) // aged + 1
+            kept = [*(kept if old else ()), *((message, each) for message in shrunk)][-MAX_LOADED_MESSAGES:]
+            self._old.put(key, kept, sum(weight for _, weight in kept))
+            old = [message for message, _ in kept]
         return [*old, *new[aged:]][-MAX_LOADED_MESSAGES:]
 
     def forget(self) -> None:

@@ -4,39 +4,49 @@ from collections import Counter
 from dataclasses import replace
 
 from toolaware._support.json_values import as_json
-from toolaware._support.lru import LRU
+from toolaware._support.lru import LRU, MB, weigh_aside
 from toolaware.config import Config
 from toolaware.dto import AuditEvent, ExecutionTrace, ToolResult, TurnError, TurnResult, TurnSummary
 from toolaware.dto.base import valid_text
+from toolaware.redaction.scanner import Scanner
 from toolaware.service.storage import Storage
 from toolaware.store import TurnRecord
 from toolaware.turn.journal import Journal
 from toolaware.turn.privacy import Privacy
 
 PREVIEW_CHARS = 200
+RECENT_TURNS = 256
+RECENT_BYTES = 32 * MB
 
 
 class Recent:
-    """The last turns that ended in this process, exactly as they were."""
+    """The last turns that ended in this process, exactly as they were.
+
+    Large results go sooner than their records, which still keep a retry from running the turn again.
+    """
 
     def __init__(self) -> None:
-        self._turns: LRU[tuple[TurnRecord, TurnResult, bool]] = LRU(256)
+        self._records: LRU[tuple[TurnRecord, bool]] = LRU(RECENT_TURNS)
+        self._results: LRU[TurnResult] = LRU(RECENT_TURNS, RECENT_BYTES)
 
-    def keep(self, record: TurnRecord, result: TurnResult, id_unchecked: bool) -> None:
-        ended = replace(record, journal=None, state="ended", status=result.status)
-        self._turns.put(record.correlation_id, (ended, result, id_unchecked))
+    async def keep(self, record: TurnRecord, result: TurnResult, id_unchecked: bool) -> None:
+        weight = await weigh_aside(result, RECENT_BYTES, apart=(Scanner,))
+        self._results.put((record.correlation_id, record.user_id), result, weight)
+        ended = replace(record, journal=None, result=None, state="ended", status=result.status)
+        self._records.put(record.correlation_id, (ended, id_unchecked))
 
     def record(self, correlation_id: str) -> tuple[TurnRecord | None, bool]:
         """The turn's record, and whether its id may be another's."""
-        kept = self._turns.get(correlation_id)
-        return (kept[0], kept[2]) if kept else (None, False)
+        return self._records.get(correlation_id) or (None, False)
 
     def result(self, record: TurnRecord) -> TurnResult | None:
-        kept = self._turns.get(record.correlation_id)
-        return kept[1] if kept and kept[0].user_id == record.user_id else None
+        if self._records.get(record.correlation_id) is None:  # its id may since have named another turn
+            return None
+        return self._results.get((record.correlation_id, record.user_id))
 
     def clear(self) -> None:
-        self._turns.clear()
+        self._records.clear()
+        self._results.clear()
 
 
 def pending(record: TurnRecord, why: TurnError | None = None) -> TurnResult:

@@ -1,18 +1,29 @@
 """The default store: this process's memory, bounded."""
 
+import logging
 import pickle
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import UTC, datetime
-from itertools import groupby
+from datetime import UTC, datetime, timedelta
+from itertools import groupby, takewhile
 from operator import attrgetter
 from typing import Any
 
+from toolaware._support import threads
+from toolaware._support.logs import log
+from toolaware._support.lru import MB, QUICKLY_WEIGHED, Ledger, weigh
 from toolaware.dto import AuditEvent, Conversation, StoredMessage, TurnSummary, UsageRow
-from toolaware.store.ports import DIGEST_PREFIX, TurnFilter, TurnRecord, UsageKey
+from toolaware.store.ports import DIGEST_PREFIX, NO_SUMMARY, TurnFilter, TurnRecord, UsageKey
+from toolaware.store.room import Room
 
 MAX_DIGESTS = 100_000
+IDLE = timedelta(hours=1)  # a conversation that has been silent for so long may make room for another
+
+_RECORD_BYTES = 400  # beside its texts
+_SUMMARY_BYTES = 3_000
+_CONVERSATION_BYTES = 1_500
+_STEP_BYTES = 100_000  # what a live turn may always grow by, so that an approved write can be claimed
 
 _FIELDS = [name for name in AuditEvent.model_fields if name != "at"]
 _fields = attrgetter(*_FIELDS)
@@ -22,21 +33,28 @@ class MemoryStore:
     """Keeps the latest `max_turns` audits and ended turns, and the `max_conversations` last spoken in.
 
     A turn that has not ended stays until it expires, as do the latest `MAX_DIGESTS` digests of replies.
+    Each of these has a share of `max_bytes`. Where live turns or conversations in use have filled theirs, more
+    is refused with `StoreUnavailable`.
     """
 
     persistent = False
 
-    def __init__(self, max_turns: int = 1000, max_conversations: int = 10_000) -> None:
-        self._max_turns, self._max_conversations = max_turns, max_conversations
+    def __init__(
+        self, max_turns: int = 1000, max_conversations: int = 10_000, max_bytes: int = 400 * MB
+    ) -> None:
+        self._max_conversations = max_conversations
+        self._audits = Ledger(max_turns, max_bytes * 15 // 100)
+        self._ended = Ledger(max_turns, max_bytes * 10 // 100)
+        self._digests = Ledger(MAX_DIGESTS, max_bytes * 15 // 100)
+        self._live = Room(max_bytes * 20 // 100, "paused and submitted turns")
+        self._spoken = Room(max_bytes * 40 // 100, "conversations")
         self._lock = threading.RLock()
         self._events: dict[str, list[bytes]] = {}
         self._summaries: dict[str, TurnSummary] = {}
         self._turns: dict[str, TurnRecord] = {}
-        self._ended: dict[str, None] = {}
-        self._digests: dict[str, None] = {}
         self._feeds: dict[str, list[str]] = {}
         self._conversations: dict[str, Conversation] = {}
-        self._messages: dict[str, dict[str, StoredMessage]] = {}
+        self._messages: dict[str, dict[str, tuple[StoredMessage | bytes, int]]] = {}  # with their weights
 
     async def aclose(self) -> None:
         """There is nothing to let go of."""
@@ -44,15 +62,21 @@ class MemoryStore:
     async def append_audit(self, events: Sequence[AuditEvent], summaries: Sequence[TurnSummary]) -> None:
         with self._lock:
             for correlation_id, own in groupby(events, lambda event: event.correlation_id):
-                self._events.setdefault(correlation_id, []).append(_pack(own))
+                self._events.setdefault(correlation_id, []).append(batch := _pack(own))
+                self._audits.note(
+                    correlation_id, (self._audits.weight(correlation_id) or _SUMMARY_BYTES) + len(batch)
+                )
             for summary in summaries:
                 self._events.setdefault(summary.correlation_id, [])
                 self._summaries[summary.correlation_id] = summary
-            while len(self._events) > self._max_turns:
-                self._forget_audit(next(iter(self._events)))
+                if summary.correlation_id not in self._audits:
+                    self._audits.note(summary.correlation_id, _SUMMARY_BYTES)
+            for correlation_id in self._audits.excess(spare=events[-1].correlation_id if events else None):
+                self._forget_audit(correlation_id)
 
     def _forget_audit(self, correlation_id: str) -> None:
         del self._events[correlation_id]
+        self._audits.drop(correlation_id)
         self._summaries.pop(correlation_id, None)
 
     async def read_audit(self, correlation_id: str) -> list[AuditEvent]:
@@ -98,9 +122,9 @@ class MemoryStore:
             if where.tool is where.status is where.conversation_id is None:
                 for correlation_id in self._events.keys() - self._summaries.keys():
                     events = _unpack(self._events[correlation_id])
-                    self._events[correlation_id] = [
-                        _pack(e for e in events if not _within(where, e.user_id, e.at))
-                    ]
+                    batch = _pack(e for e in events if not _within(where, e.user_id, e.at))
+                    self._events[correlation_id] = [batch]
+                    self._audits.note(correlation_id, _SUMMARY_BYTES + len(batch))
             return len(turns)
 
     async def load_turn(self, correlation_id: str) -> TurnRecord | None:
@@ -119,24 +143,39 @@ class MemoryStore:
             stored = self._turns.get(record.correlation_id)
             if (stored.version if stored else 0) != record.version - 1:
                 return False
+            more = _weight(record) - (_weight(stored) if stored else 0)
+            # A turn that was let in can always pause, go on and end.
+            if record.state != "ended" and not (stored and (record.state == "paused" or more <= _STEP_BYTES)):
+                self._live.demand(record.user_id, more)
             self._turns[record.correlation_id] = record
-            if record.state == "ended":
-                is_digest = record.correlation_id.startswith(DIGEST_PREFIX)
-                kept, most = (self._digests, MAX_DIGESTS) if is_digest else (self._ended, self._max_turns)
-                kept[record.correlation_id] = None
-                if len(kept) > most:
-                    self._forget_turn(next(iter(kept)))
+            self._account(record, more)
             return True
+
+    def _account(self, record: TurnRecord, more: int) -> None:
+        name = record.correlation_id
+        ended = self._digests if name.startswith(DIGEST_PREFIX) else self._ended
+        weight = self._live.weight(name) + ended.weight(name) + more
+        if record.state != "ended":
+            ended.drop(name)
+            self._live.note(name, record.user_id, weight)
+            return
+        self._live.drop(name)
+        ended.note(name, weight)
+        for old in ended.excess(spare=name):
+            self._forget_turn(old)
 
     def _forget_turn(self, correlation_id: str) -> None:
         with self._lock:
-            for table in (self._turns, self._ended, self._digests, self._feeds):
-                table.pop(correlation_id, None)
+            self._turns.pop(correlation_id, None)
+            self._feeds.pop(correlation_id, None)
+            for account in (self._live, self._ended, self._digests):
+                account.drop(correlation_id)
 
     async def append_feed(self, correlation_id: str, item: str) -> None:
         with self._lock:
-            if correlation_id in self._turns:
+            if record := self._turns.get(correlation_id):
                 self._feeds.setdefault(correlation_id, []).append(item)
+                self._account(record, len(item))
 
     async def read_feed(self, correlation_id: str, skip: int) -> list[str]:
         return self._feeds.get(correlation_id, [])[skip:]
@@ -159,10 +198,37 @@ class MemoryStore:
 
     async def add_conversation(self, conversation: Conversation) -> Conversation:
         with self._lock:
-            stored = self._conversations.setdefault(conversation.id, conversation)
+            if stored := self._conversations.get(conversation.id):
+                return stored
+            self._make_room(
+                conversation, _CONVERSATION_BYTES + len(conversation.summary), conversation.updated_at
+            )
+            self._conversations[conversation.id] = conversation
             if len(self._conversations) > self._max_conversations:
-                self._forget_conversation(next(iter(self._conversations)))
-            return stored
+                self._evict(next(iter(self._conversations)), "max_conversations")
+            return conversation
+
+    def _make_room(self, conversation: Conversation, more: int, now: datetime) -> None:
+        """Let it grow, or raise."""
+        user_id, room = conversation.user_id, self._spoken
+        if not room.fits(user_id, more):
+            idle = [
+                c
+                for c in self._conversations.values()
+                if c.id != conversation.id and c.updated_at <= now - IDLE
+            ]
+            # Somebody who wants much gets it only from their own.
+            own = [c for c in idle if c.user_id == user_id]
+            spare = own if room.has_much(user_id, more) else idle
+            if room.fits(user_id, more, without=[old.id for old in spare]):
+                for old in takewhile(lambda _: not room.fits(user_id, more), spare):
+                    self._evict(old.id, "max_bytes")
+        room.demand(user_id, more)
+        room.note(conversation.id, user_id, room.weight(conversation.id) + more)
+
+    def _evict(self, conversation_id: str, limit: str) -> None:
+        log(logging.WARNING, "conversation_dropped", conversation_id=conversation_id, limit=limit)
+        self._forget_conversation(conversation_id)
 
     async def get_conversation(self, conversation_id: str) -> Conversation | None:
         with self._lock:
@@ -171,7 +237,9 @@ class MemoryStore:
     async def update_conversation(self, conversation_id: str, changes: dict[str, Any]) -> None:
         with self._lock:
             if stored := self._conversations.get(conversation_id):
-                self._conversations[conversation_id] = stored.model_copy(update=changes)
+                self._conversations[conversation_id] = changed = stored.model_copy(update=changes)
+                weight = self._spoken.weight(conversation_id) + len(changed.summary) - len(stored.summary)
+                self._spoken.note(conversation_id, changed.user_id, weight)
 
     async def list_conversations(self, user_id: str, limit: int, offset: int) -> list[Conversation]:
         with self._lock:
@@ -183,8 +251,13 @@ class MemoryStore:
             if not messages or conversation_id not in self._conversations:
                 return
             stored = self._messages.setdefault(conversation_id, {})
+            new: dict[str, tuple[StoredMessage | bytes, int]] = {}
             for message in messages:
-                stored.setdefault(message.id, message.model_copy(update={"seq": len(stored) + 1}))
+                if message.id not in stored and message.id not in new:
+                    new[message.id] = _kept(message.model_copy(update={"seq": len(stored) + len(new) + 1}))
+            more = sum(weight for _, weight in new.values())
+            self._make_room(self._conversations[conversation_id], more, messages[-1].at)
+            stored |= new
             conversation = self._conversations.pop(conversation_id)  # to the back of the queue for eviction
             self._conversations[conversation_id] = conversation.model_copy(
                 update={"updated_at": messages[-1].at}
@@ -195,15 +268,46 @@ class MemoryStore:
     ) -> list[StoredMessage]:
         with self._lock:
             messages = list(self._messages.get(conversation_id, {}).values())
-        return messages[max(after, 0 if last is None else len(messages) - last) :]
+        wanted = messages[max(after, 0 if last is None else len(messages) - last) :]
+        if any(isinstance(message, bytes) for message, _ in wanted):
+            return await threads.work(_opened, wanted)
+        return _opened(wanted)
+
+    async def drop_messages(self, conversation_id: str, after: int) -> None:
+        with self._lock:
+            if conversation := self._conversations.get(conversation_id):
+                stored = self._messages.get(conversation_id, {})
+                freed = sum(stored.pop(name)[1] for name in list(stored)[after:])
+                if conversation.summary_seq > after:
+                    freed += len(conversation.summary)
+                    self._conversations[conversation_id] = conversation.model_copy(update=NO_SUMMARY)
+                self._spoken.note(
+                    conversation_id, conversation.user_id, self._spoken.weight(conversation_id) - freed
+                )
 
     def _forget_conversation(self, conversation_id: str) -> None:
         with self._lock:
             self._conversations.pop(conversation_id, None)
             self._messages.pop(conversation_id, None)
+            self._spoken.drop(conversation_id)
 
     async def delete_conversation(self, conversation_id: str) -> None:
         self._forget_conversation(conversation_id)
+
+
+def _weight(record: TurnRecord) -> int:
+    return _RECORD_BYTES + len(record.journal or "") + len(record.result or "") + sum(map(len, record.claims))
+
+
+def _kept(message: StoredMessage) -> tuple[StoredMessage | bytes, int]:
+    """A large one is packed: as objects, rows of numbers take five times the bytes."""
+    if (weight := weigh(message, QUICKLY_WEIGHED)) <= QUICKLY_WEIGHED:
+        return message, weight
+    return (packed := pickle.dumps(message)), len(packed)
+
+
+def _opened(kept: list[tuple[StoredMessage | bytes, int]]) -> list[StoredMessage]:
+    return [pickle.loads(message) if isinstance(message, bytes) else message for message, _ in kept]
 
 
 def _pack(events: Iterable[AuditEvent]) -> bytes:

@@ -9,6 +9,7 @@ from toolaware.dto import AuditEvent, Conversation, StoredMessage, TurnSummary, 
 
 UsageKey = Literal["user", "tool", "model"]
 DIGEST_PREFIX = "\x1f"  # of a record that stands for a reply; no correlation_id can start so
+NO_SUMMARY = {"summary": "", "summary_seq": 0, "summary_untrusted": False}
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,10 @@ class JournalStore(Protocol):
 
 
 class ConversationStore(Protocol):
+    """Optional member: `async drop_messages(conversation_id, after)`, which deletes the messages with `seq` above
+    `after`, and the summary if it covers any of them, in one step.
+    """
+
     async def add_conversation(self, conversation: Conversation) -> Conversation:
         """Store it unless its id is taken, and return the one that is stored."""
 

@@ -95,6 +95,7 @@ class Invocation:
         result = await self._call()
         if result.size + sum(len(each.data) for each in result.attachments) <= MAX_CACHED_CHARS:
             cache.put(key, (config.time() + self._tool.cache_seconds, deepcopy(result), self._outcome.hidden))
+            caches.reweigh(context.user.id)
         return result
 
     async def _call(self) -> Result:
