@@ -26,7 +26,12 @@ ALL = TurnFilter()
 
 
 @pytest.fixture(
-    params=["memory", "sqlite-memory", "sqlite", pytest.param("postgres", marks=pytest.mark.heavy)]
+    params=[
+        "memory",
+        "sqlite-memory",
+        "sqlite",
+        *(pytest.param(kind, marks=pytest.mark.heavy) for kind in ("postgres", "pgbouncer")),
+    ]
 )
 async def store(request, database_url):
     store = MemoryStore() if request.param == "memory" else SQLStore(database_url(request.param))
@@ -333,3 +338,20 @@ async def test_a_closed_store_works_again(store):
     await store.aclose()
     assert await saving
     assert await store.load_turn("t") == record()
+
+
+@pytest.mark.parametrize(("after", "kept_summary"), [(2, "They talked."), (1, "")])
+async def test_later_messages_are_dropped_with_a_summary_that_covers_any(store, after, kept_summary):
+    def said(*ids):
+        return [StoredMessage(id=id, role="user", content=id, at=START, correlation_id="t") for id in ids]
+
+    for name in ("c", "other"):
+        await store.add_conversation(Conversation(id=name, user_id="ann", created_at=START, updated_at=START))
+        await store.append_messages(name, said("a", "b", "c"))
+    await store.update_conversation("c", {"summary": "They talked.", "summary_seq": 2})
+    await store.drop_messages("c", after)
+    await store.drop_messages("unknown", 0)
+    await store.append_messages("c", said("c"))
+    assert [(m.seq, m.id) for m in await store.read_messages("c")] == list(enumerate([*"ab"[:after], "c"], 1))
+    assert (await store.get_conversation("c")).summary == kept_summary
+    assert len(await store.read_messages("other")) == 3

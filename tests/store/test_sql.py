@@ -19,6 +19,7 @@ from toolaware.dto import AuditEvent, Conversation, StoredMessage, TurnSummary
 from toolaware.errors import ConfigError, StoreUnavailable
 from toolaware.store import TurnFilter, TurnRecord
 from toolaware.store.sql import SQLStore, engines, tables
+from toolaware.store.sql.database import Database
 from toolaware.store.sql.migrations import VERSION_TABLE
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
@@ -237,6 +238,9 @@ async def test_an_error_holds_no_stored_value(store):
         ("postgresql:/ann:{}@127.0.0.1/db", "malformed"),
         ("postgresql://ann:{}/db", "malformed"),
         ("postgresql://ann:x@{}@127.0.0.1/db", "Percent-encode"),
+        ("postgresql://ann:{}@127.0.0.1/db?schema=a%22b", "schema= takes one name"),
+        ("postgresql://ann:{}@127.0.0.1/db?schema=a&schema=b", "schema= takes one name"),
+        ("sqlite:///store.db?schema=chat", "has no schema"),
         ("mysql+pymysql://ann:{}@127.0.0.1/db", "does not support 'mysql'"),
     ],
 )
@@ -310,11 +314,28 @@ async def test_waiting_for_a_lock_ends(url, monkeypatch):
 
 @pytest.mark.heavy
 @pytest.mark.parametrize("scheme", ["postgres", "postgresql+asyncpg", "postgresql+psycopg_async"])
-def test_each_spelling_connects_with_a_statement_timeout(postgres, scheme):
-    engine = engines.make_engine(postgres.url.replace("postgresql", scheme, 1) + "?ssl=disable")
-    with engine.connect() as connection:
-        assert connection.exec_driver_sql("SHOW statement_timeout").scalar() == "30s"
-    engine.dispose()
+async def test_each_spelling_connects_with_a_statement_timeout(postgres, scheme):
+    database = Database(postgres.new_database().replace("postgresql", scheme, 1) + "?ssl=disable")
+    assert await database.read(sa.text("SHOW statement_timeout")) == [("30s",)]
+    await database.aclose()
+
+
+@pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+async def test_a_locked_file_can_be_read_however_many_writes_wait_and_by_a_process_that_starts(store, url):
+    await store.save_turn(record())
+    with host_connection(url) as connection:
+        connection.exec_driver_sql("UPDATE toolaware_journal SET owner = owner")
+        writes = [
+            asyncio.create_task(store.save_turn(record(str(n)))) for n in range(2 * engines.CONNECTIONS)
+        ]
+        await asyncio.sleep(0)
+        assert await store.load_turn("t") == await SQLStore(url).load_turn("t") == record()
+        assert not any(write.done() for write in writes)
+        writes.pop().cancel()
+        await asyncio.sleep(0)
+    assert all(await asyncio.gather(*writes))
+    await store.aclose()
+    assert await store.load_turn(str(len(writes))) is None  # it was given up before it began
 
 
 @pytest.mark.heavy

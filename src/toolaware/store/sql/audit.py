@@ -61,12 +61,12 @@ class SQLAudit:
 
         def append(connection: sa.Connection) -> None:
             if ordered:
-                connection.execute(self._add_events, _packed([_event_row(event) for event in ordered]))
+                connection.execute(self._add_events, packed([_event_row(event) for event in ordered]))
             if latest:
-                turns = _packed([_summary_row(turn) for turn in latest])
+                turns = packed([_summary_row(turn) for turn in latest])
                 connection.execute(self._put_summaries, turns)
                 connection.execute(self._drop_usage, turns)
-                connection.execute(self._add_usage, _packed([row for t in latest for row in _usage_rows(t)]))
+                connection.execute(self._add_usage, packed([row for t in latest for row in _usage_rows(t)]))
 
         await self._db.write(append)
 
@@ -170,7 +170,7 @@ def _lookup(kind: str, name: str) -> str:
     return hashlib.blake2b(f"{kind}:{name}".encode(errors="surrogatepass"), digest_size=16).hexdigest()
 
 
-def _packed(rows: list[dict[str, Any]]) -> dict[str, str]:
+def packed(rows: list[dict[str, Any]]) -> dict[str, str]:
     return {"rows": to_json(rows).decode()}
 
 

@@ -6,16 +6,18 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
+from toolaware._support.threads import Threads
 from toolaware.errors import StoreUnavailable
 from toolaware.store.sql import engines
-from toolaware.store.sql.migrations import migrate
+from toolaware.store.sql.migrations import is_current, migrate
 
 T = TypeVar("T")
 
@@ -26,7 +28,7 @@ class Database:
     """Connects and migrates on first use. Raises `StoreUnavailable`, which holds no stored value."""
 
     def __init__(self, url: str) -> None:
-        self._engine = engines.make_engine(url)
+        self._engine, self._schema = engines.make_engine(url)
         self.is_sqlite = self._engine.dialect.name == "sqlite"
         self.in_memory = isinstance(self._engine.pool, sa.StaticPool)
         self._start_afresh()
@@ -34,8 +36,8 @@ class Database:
         weakref.finalize(self, self._engine.dispose).atexit = False  # exit hooks still write
 
     def _start_afresh(self) -> None:
-        self._threads: ThreadPoolExecutor | None = None
-        self._threads_lock, self._write_lock = threading.RLock(), threading.Lock()
+        self._threads: list[Threads] = []
+        self._threads_lock, self._migrating = threading.RLock(), threading.Lock()
         self._migrated = self._wipe_due = False
 
     def insert(self, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
@@ -43,28 +45,27 @@ class Database:
         statement = sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
         return statement.execution_options(preserve_rowcount=True)
 
-    async def read(self, query: sa.Executable) -> Sequence[Any]:
+    async def read(self, query: sa.Executable, **values: Any) -> Sequence[Any]:
         """The rows of one query."""
 
         def fetch() -> Sequence[Any]:
-            with self._connect() as connection:
-                return connection.execute(query).all()
+            with self._transaction(writes=False) as connection:
+                return connection.execute(query, values).all()
 
-        return await self._run(fetch)
+        return await self._run(fetch, writes=False)
 
     async def write(self, work: Callable[[sa.Connection], T], *, erases: bool = False) -> T:
         """Run `work` in one transaction. With `erases`, a true result means that content was removed."""
 
         def commit() -> T:
-            # SQLite has one writer, and its own waiting is by polling.
-            with self._write_lock if self.is_sqlite else nullcontext(), self._transaction() as connection:
+            with self._transaction(writes=True) as connection:
                 result = work(connection)
                 connection.commit()
                 if self.is_sqlite and (self._wipe_due or (erases and result)):
                     self._wipe_log(connection, 0 if self._wipe_due else _WIPE_WAIT_MS)
                 return result
 
-        return await self._run(commit)
+        return await self._run(commit, writes=True)
 
     def _wipe_log(self, connection: sa.Connection, wait_ms: int) -> None:
         """Empty the WAL, which holds old pages. If a reader is in the way, each later write tries again."""
@@ -75,20 +76,28 @@ class Database:
         connection.exec_driver_sql(f"PRAGMA busy_timeout={engines.BUSY_SECONDS * 1000}").close()
 
     @contextmanager
-    def _connect(self) -> Iterator[sa.Connection]:
+    def _transaction(self, *, writes: bool) -> Iterator[sa.Connection]:
+        """What the block does not commit is rolled back."""
         with self._engine.connect() as connection:
             if self.is_sqlite:
                 deadline = time.monotonic() + engines.STATEMENT_SECONDS
                 connection.connection.set_progress_handler(lambda: time.monotonic() > deadline, 1_000_000)
+                if writes:  # it fails at once, without waiting, if one that began by reading meets a writer
+                    connection.exec_driver_sql("BEGIN IMMEDIATE")
+            else:
+                self._begin_on_postgres(connection)
             yield connection
 
-    @contextmanager
-    def _transaction(self) -> Iterator[sa.Connection]:
-        with self._connect() as connection:
-            # SQLite fails at once, without waiting, if a transaction that began by reading meets a writer.
-            mode = "IMMEDIATE" if self.is_sqlite else "ISOLATION LEVEL READ COMMITTED"
-            connection.exec_driver_sql(f"BEGIN {mode}")
-            yield connection
+    def _begin_on_postgres(self, connection: sa.Connection) -> None:
+        """This doubles as a ping: nothing has run yet, so a connection that the server has closed is replaced."""
+        begin = engines.postgres_begin(self._schema)
+        try:
+            connection.exec_driver_sql(begin).close()
+        except sa.exc.DBAPIError as error:
+            if not error.connection_invalidated:
+                raise
+            connection.rollback()
+            connection.exec_driver_sql(begin).close()
 
     def _attempt(self, work: Callable[[], T]) -> T:
         try:
@@ -103,32 +112,54 @@ class Database:
         raise StoreUnavailable(message.strip())
 
     def _migrate(self) -> None:
-        with self._write_lock if self.is_sqlite else nullcontext(), self._transaction() as connection:
+        # On PostgreSQL each thread asks by itself, or all would wait in line for a server that is down.
+        with self._migrating if self.is_sqlite else nullcontext():
             if not self._migrated:
-                migrate(connection)
-                connection.commit()
+                with self._transaction(writes=False) as connection:
+                    is_due = not is_current(connection)
+                if is_due:
+                    with self._transaction(writes=True) as connection:
+                        migrate(connection, self._schema)
+                        connection.commit()
                 self._migrated = True
 
-    async def _run(self, work: Callable[[], T]) -> T:
+    async def _run(self, work: Callable[[], T], *, writes: bool) -> T:
+        """Work that has not begun when its caller is cancelled never does."""
+        attempt = partial(self._attempt, work)
         with self._threads_lock:
-            size = 1 if self.in_memory else engines.CONNECTIONS
-            self._threads = self._threads or ThreadPoolExecutor(size, "toolaware-sql")
-            future: asyncio.Future[T] = _start(self._threads, self._attempt, work)
-        return await future
+            self._threads = self._threads or self._new_threads()
+            future = _start(self._threads[-1 if writes else 0], attempt)
+        return await asyncio.wrap_future(future) if future else attempt()
+
+    def _new_threads(self) -> list[Threads]:
+        """SQLite has one writer. With a thread of its own, writes that wait for a lock keep no read waiting."""
+        sizes = (
+            [1]
+            if self.in_memory
+            else [engines.CONNECTIONS - 1, 1]
+            if self.is_sqlite
+            else [engines.CONNECTIONS]
+        )
+        return [Threads(size, name="toolaware-sql") for size in sizes]
 
     async def aclose(self) -> None:
         """Finish what was started and disconnect. A database in memory stays, since it is its connection."""
         if not self.in_memory:
-            await _start(None, self._close, self._take_threads())
+            closer, close = Threads(1, name="toolaware-sql"), partial(self._close, self._take_threads())
+            if future := _start(closer, close):
+                await asyncio.wrap_future(future)
+                closer.close()
+            else:
+                close()
 
-    def _take_threads(self) -> ThreadPoolExecutor | None:
+    def _take_threads(self) -> list[Threads]:
         with self._threads_lock:
-            threads, self._threads = self._threads, None
+            threads, self._threads = self._threads, []
         return threads
 
-    def _close(self, threads: ThreadPoolExecutor | None) -> None:
-        if threads:
-            threads.shutdown()
+    def _close(self, threads: list[Threads]) -> None:
+        for pool in threads:
+            pool.close()
         self._engine.dispose()
 
     def before_fork(self) -> None:
@@ -143,16 +174,11 @@ class Database:
         self._start_afresh()
 
 
-def _start(threads: ThreadPoolExecutor | None, work: Callable[..., T], *args: Any) -> asyncio.Future[T]:
-    loop = asyncio.get_running_loop()
-    try:
-        return loop.run_in_executor(threads, work, *args)
-    except RuntimeError:
-        # Python stops its thread pools before the exit hooks run, and those write the last of the audit.
-        async def here() -> T:
-            return work(*args)
-
-        return loop.create_task(here())
+def _start(threads: Threads, work: Callable[[], T]) -> Future[T] | None:
+    """`None` where Python starts no thread any more, as in the exit hooks that write the last of the audit."""
+    with suppress(RuntimeError):
+        return threads.start(work)
+    return None
 
 
 _databases: weakref.WeakSet[Database] = weakref.WeakSet()

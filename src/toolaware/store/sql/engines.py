@@ -8,6 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 from tenacity import retry, retry_if_exception, stop_after_delay, wait_random
 
+from toolaware._support.postgres import search_path, split_schema
 from toolaware.errors import ConfigError, needs_extra
 
 CONNECTIONS = 8
@@ -18,18 +19,21 @@ STATEMENT_SECONDS = 30
 _EXAMPLES = "Use sqlite:///path/to/file.db or postgresql://user:password@host/database."
 
 
-def make_engine(text: str) -> sa.Engine:
-    """An engine that has not connected yet. It autocommits, so that a read is one round trip."""
+def make_engine(text: str) -> tuple[sa.Engine, str | None]:
+    """An engine that has not connected yet, and the schema that the URL names. It begins no transaction itself."""
     # What SQLAlchemy says of a bad URL may quote the password, so it is neither shown nor chained.
     with suppress(sa.exc.ArgumentError, ValueError):
         url = sa.make_url(text.strip())
         dialect = url.drivername.partition("+")[0].lower()
         if dialect == "sqlite":
-            return _sqlite(url.set(drivername="sqlite"))
+            if "schema" in url.query:
+                raise ConfigError("A SQLite store has no schema. Take schema= out of its URL.")
+            return _sqlite(url.set(drivername="sqlite")), None
         if dialect not in ("postgresql", "postgres"):
             raise ConfigError(f"The store does not support '{dialect}' databases. {_EXAMPLES}")
         if "@" not in (url.host or ""):  # else part of the password would be looked up as a host
-            return _postgres(url.set(drivername="postgresql+psycopg"))
+            url, schema = split_schema(url)
+            return _postgres(url.set(drivername="postgresql+psycopg")), schema
     raise ConfigError(
         f"The store's URL is malformed. {_EXAMPLES} Percent-encode any @, : or / in a password."
     )
@@ -77,20 +81,20 @@ def _postgres(url: sa.URL) -> sa.Engine:
     # `ssl` is asyncpg's name for `sslmode`.
     given = {"sslmode" if name == "ssl" else name: value for name, value in url.query.items()}
     with needs_extra("postgres", "A PostgreSQL store"):
-        engine = _create(
+        return _create(
             url.set(query=defaults | given),
             pool_size=CONNECTIONS,
-            pool_pre_ping=True,
-            connect_args={"prepare_threshold": None},  # the best plan depends on how rare a filter's value is
+            # A prepared statement would outlive its transaction, and the best plan depends on a filter's value.
+            connect_args={"prepare_threshold": None},
         )
-    sa.event.listen(engine, "connect", _prepare_postgres)
-    return engine
 
 
-def _prepare_postgres(connection: Any, record: object) -> None:
-    connection.execute(
-        "SELECT set_config(name, %s, false) FROM pg_settings WHERE setting = '0'"
-        " AND name IN ('statement_timeout', 'idle_in_transaction_session_timeout')",
-        [f"{STATEMENT_SECONDS}s"],
+def postgres_begin(schema: str | None) -> str:
+    """Begins a transaction, in one round trip. Behind a pooler, the connection's next one may be the host's."""
+    limits = (
+        f"SELECT set_config('{name}', '{STATEMENT_SECONDS}s', true) WHERE current_setting('{name}') = '0'"
+        for name in ("statement_timeout", "idle_in_transaction_session_timeout")
     )
-    connection.commit()
+    return "; ".join(
+        ["BEGIN ISOLATION LEVEL READ COMMITTED", *limits, *([search_path(schema)] if schema else [])]
+    )

@@ -7,11 +7,31 @@ from typing import Any
 import sqlalchemy as sa
 
 from toolaware.dto import Conversation, StoredMessage
-from toolaware.store.ports import TurnRecord
+from toolaware.store.ports import NO_SUMMARY, TurnRecord
 from toolaware.store.sql import tables
-from toolaware.store.sql.audit import SQLAudit
+from toolaware.store.sql.audit import SQLAudit, packed
 from toolaware.store.sql.database import Database
-from toolaware.store.sql.tables import conversations, feed, journal, json_text
+from toolaware.store.sql.tables import conversations, escape, feed, journal, json_text
+
+_stored = tables.messages.c
+_of_conversation = _stored.conversation_id == sa.bindparam("conversation")
+
+# What most turns ask is built once: to build a statement costs as much as to run it.
+_TURNS = journal.select().where(journal.c.correlation_id.in_(sa.bindparam("names", expanding=True)))
+_CONVERSATION = conversations.select().where(conversations.c.id == sa.bindparam("conversation"))
+_TOUCH = conversations.update().where(conversations.c.id == sa.bindparam("conversation"))
+_MESSAGES = (
+    sa.select(_stored.body)
+    .where(_of_conversation, _stored.seq > sa.bindparam("after"))
+    .order_by(_stored.seq.desc())
+)
+_LAST_MESSAGES = _MESSAGES.limit(sa.bindparam("last", type_=sa.Integer))
+_KNOWN_AND_LAST = sa.union_all(
+    sa.select(_stored.id, _stored.seq).where(
+        _of_conversation, _stored.id.in_(sa.bindparam("names", expanding=True))
+    ),
+    sa.select(sa.null(), sa.func.coalesce(sa.func.max(_stored.seq), 0)).where(_of_conversation),
+)
 
 
 class SQLStore(SQLAudit):
@@ -24,6 +44,15 @@ class SQLStore(SQLAudit):
     def __init__(self, url: str) -> None:
         super().__init__(Database(url))
         self.persistent = not self._db.in_memory
+        self._add_messages = tables.messages.insert().from_select(
+            _stored.keys(), self._unpacked(tables.messages)
+        )
+        # An update that changes nothing, so that the row that won is returned by the same statement.
+        self._add_conversation = (
+            self._db.insert(conversations)
+            .on_conflict_do_update(index_elements=["id"], set_={"user_id": conversations.c.user_id})
+            .returning(conversations)
+        )
 
     async def aclose(self) -> None:
         await self._db.aclose()
@@ -37,14 +66,14 @@ class SQLStore(SQLAudit):
         return next(iter(await self.load_turns([correlation_id])), None)
 
     async def load_turns(self, correlation_ids: Sequence[str]) -> list[TurnRecord]:
-        return await self._turns(journal.select().where(journal.c.correlation_id.in_(correlation_ids)))
+        return await self._turns(_TURNS, names=list(correlation_ids))
 
     async def paused_turns(self, user_id: str, limit: int) -> list[TurnRecord]:
         own = journal.select().where(journal.c.user_id == user_id, journal.c.state == "paused")
         return await self._turns(own.order_by(journal.c.expires_at.desc()).limit(limit))
 
-    async def _turns(self, query: sa.Select[Any]) -> list[TurnRecord]:
-        rows = await self._db.read(query)
+    async def _turns(self, query: sa.Select[Any], **values: Any) -> list[TurnRecord]:
+        rows = await self._db.read(query, **values)
         return [TurnRecord(**row._asdict() | {"claims": tuple(json.loads(row.claims))}) for row in rows]
 
     async def save_turn(self, record: TurnRecord) -> bool:
@@ -88,18 +117,13 @@ class SQLStore(SQLAudit):
         await self._change(query, erases=True)
 
     async def add_conversation(self, conversation: Conversation) -> Conversation:
-        # An update that changes nothing, so that the row that won is returned by the same statement.
-        query = (
-            self._db.insert(conversations)
-            .values(vars(conversation))
-            .on_conflict_do_update(index_elements=["id"], set_={"user_id": conversations.c.user_id})
-            .returning(conversations)
+        row = await self._db.write(
+            lambda connection: connection.execute(self._add_conversation, dict(vars(conversation))).one()
         )
-        row = await self._db.write(lambda connection: connection.execute(query).one())
         return Conversation.model_validate(row._asdict())
 
     async def get_conversation(self, conversation_id: str) -> Conversation | None:
-        rows = await self._db.read(conversations.select().where(conversations.c.id == conversation_id))
+        rows = await self._db.read(_CONVERSATION, conversation=conversation_id)
         return Conversation.model_validate(rows[0]._asdict()) if rows else None
 
     async def update_conversation(self, conversation_id: str, changes: dict[str, Any]) -> None:
@@ -115,16 +139,14 @@ class SQLStore(SQLAudit):
         return [Conversation.model_validate(row._asdict()) for row in rows]
 
     async def append_messages(self, conversation_id: str, messages: Sequence[StoredMessage]) -> None:
-        stored = tables.messages.c
+        own = {"conversation": conversation_id}
 
         def append(connection: sa.Connection) -> None:
-            touch = conversations.update().where(conversations.c.id == conversation_id)
             # This also locks the row, so that appenders take turns.
-            if not connection.execute(touch.values(updated_at=messages[-1].at)).rowcount:
+            if not connection.execute(_TOUCH, {**own, "updated_at": messages[-1].at}).rowcount:
                 return
-            own = sa.select(stored.id).where(stored.conversation_id == conversation_id)
-            seen = set(connection.scalars(own.where(stored.id.in_([message.id for message in messages]))))
-            seq = connection.scalars(_last_seq(stored.conversation_id, conversation_id)).one()
+            found = connection.execute(_KNOWN_AND_LAST, {**own, "names": [m.id for m in messages]}).all()
+            seen, seq = {row.id for row in found}, max(row.seq for row in found)
             rows = []
             for message in messages:
                 if message.id not in seen:
@@ -132,10 +154,15 @@ class SQLStore(SQLAudit):
                     seq += 1
                     body = json_text(vars(message) | {"seq": seq})
                     rows.append(
-                        {"conversation_id": conversation_id, "seq": seq, "id": message.id, "body": body}
+                        {
+                            "conversation_id": escape(conversation_id),
+                            "seq": seq,
+                            "id": escape(message.id),
+                            "body": body,
+                        }
                     )
             if rows:
-                connection.execute(tables.messages.insert(), rows)
+                connection.execute(self._add_messages, packed(rows))
 
         if messages:
             await self._db.write(append)
@@ -143,10 +170,24 @@ class SQLStore(SQLAudit):
     async def read_messages(
         self, conversation_id: str, after: int = 0, last: int | None = None
     ) -> list[StoredMessage]:
-        stored = tables.messages.c
-        query = sa.select(stored.body).where(stored.conversation_id == conversation_id, stored.seq > after)
-        rows = await self._db.read(query.order_by(stored.seq.desc()).limit(last))
+        query = _MESSAGES if last is None else _LAST_MESSAGES
+        rows = await self._db.read(query, conversation=conversation_id, after=after, last=last)
         return [StoredMessage.model_validate(json.loads(row.body)) for row in reversed(rows)]
+
+    async def drop_messages(self, conversation_id: str, after: int) -> None:
+        own = conversations.c.id == conversation_id
+
+        def drop(connection: sa.Connection) -> int:
+            _lock(connection, conversations.c.id, conversation_id)
+            connection.execute(
+                conversations.update().where(own, conversations.c.summary_seq > after).values(NO_SUMMARY)
+            )
+            later = tables.messages.delete().where(
+                _stored.conversation_id == conversation_id, _stored.seq > after
+            )
+            return connection.execute(later).rowcount
+
+        await self._db.write(drop, erases=True)
 
     async def delete_conversation(self, conversation_id: str) -> None:
         await self._change(conversations.delete().where(conversations.c.id == conversation_id), erases=True)

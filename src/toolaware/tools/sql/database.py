@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic_core import to_json
 
 from toolaware._support.logs import log
+from toolaware._support.postgres import search_path, split_schema
 from toolaware.errors import ConfigError, OutcomeUnknown, ToolError, needs_extra
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ class Database:
     """A `SQLTool`'s database. Each statement has a connection of its own, and `seconds` to finish."""
 
     def __init__(self, url: str, seconds: float, max_rows: int, max_bytes: int) -> None:
-        self._engine = _engine(url, seconds)
+        self._engine, self._schema = _engine(url, seconds)
         self.dialect = self._engine.dialect
         self._seconds, self.max_rows, self._max_bytes = seconds, max_rows, max_bytes
 
@@ -50,6 +51,8 @@ class Database:
         tables: dict[str, list[str]] = {}
         try:
             with self._engine.connect() as connection:
+                if self._schema:
+                    connection.exec_driver_sql(search_path(self._schema))
                 for table, column, kind in connection.exec_driver_sql(_COLUMNS[self.dialect.name]):
                     tables.setdefault(table, []).append(f"{column} {kind}".strip())
                 if (
@@ -77,12 +80,18 @@ class Database:
         committing = False
         try:
             with ExitStack() as stack:
-                # Closing ends the session: what was not committed is undone, and no setting or lock remains.
+                # Closing undoes what was not committed, settings too.
                 connection: Any = stack.enter_context(closing(pooled)).driver_connection
                 if self.dialect.name == "sqlite":
                     _restrain_sqlite(connection, reads, deadline, limit_values=values is None)
                 elif self.dialect.name == "postgresql":
                     _restrain_postgres(connection, reads, deadline, drop_superuser=values is None)
+                    if self._schema:
+                        connection.execute(search_path(self._schema))
+                    if values is None:
+                        # A model's SQL can take a lock that outlives a rollback. PgBouncer lends a server's
+                        # connection to the host next, unless its client hangs up in a transaction.
+                        stack.callback(pooled.invalidate)
                 if self.dialect.name == "postgresql" and reads:
                     # A cursor takes one SELECT and nothing else. A single FETCH does all of the work, so a
                     # query that changes statement_timeout has no later statement to gain from it.
@@ -142,8 +151,8 @@ class Database:
         return ToolError(f"The database refused: {_first_line(error)}. {remedy}")
 
 
-def _engine(url: str, seconds: float) -> "Engine":
-    """An engine with no pool, which is therefore safe across threads and forks and needs no closing."""
+def _engine(url: str, seconds: float) -> tuple["Engine", str | None]:
+    """An engine with no pool, so safe across threads and forks and with no need of closing; and its schema."""
     with needs_extra("sql", "SQLTool"):
         from sqlalchemy import NullPool, create_engine, make_url
         from sqlalchemy.exc import ArgumentError
@@ -151,13 +160,12 @@ def _engine(url: str, seconds: float) -> "Engine":
         address = make_url(url)
         backend = address.get_backend_name()
         if backend in ("postgresql", "postgres"):
-            address = address.set(drivername="postgresql+psycopg")
+            address, schema = split_schema(address.set(drivername="postgresql+psycopg"))
+            options = {"connect_timeout": math.ceil(seconds), "prepare_threshold": None}
             with needs_extra("postgres", "SQLTool on PostgreSQL"):
-                return create_engine(
-                    address, poolclass=NullPool, connect_args={"connect_timeout": math.ceil(seconds)}
-                )
+                return create_engine(address, poolclass=NullPool, connect_args=options), schema
         if backend != "sqlite":
-            return create_engine(address, poolclass=NullPool)
+            return create_engine(address, poolclass=NullPool), None
         if not address.database or address.database == ":memory:":
             raise ConfigError(
                 "SQLTool opens a connection for each call, so give SQLite a file: sqlite:///app.db."
@@ -168,7 +176,7 @@ def _engine(url: str, seconds: float) -> "Engine":
             address = address.set(database=file, query={**address.query, "uri": "true", "mode": "rw"})
         return create_engine(
             address.set(drivername="sqlite"), poolclass=NullPool, connect_args={"timeout": seconds}
-        )
+        ), None
     except (ArgumentError, ValueError):
         raise ConfigError(
             "SQLTool needs a SQLAlchemy URL such as sqlite:///app.db or postgresql://host/db."

@@ -17,12 +17,27 @@ VERSION_TABLE = "toolaware_alembic_version"
 _ADVISORY_LOCK = int.from_bytes(b"toolawar")
 
 
-def migrate(connection: sa.Connection) -> None:
+def is_current(connection: sa.Connection) -> bool:
+    """Takes no lock, so that a process can start and read while another writes."""
+    return _context(connection).get_current_revision() == _scripts().get_current_head()
+
+
+def _context(connection: sa.Connection) -> MigrationContext:
+    return MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
+
+
+def _scripts() -> ScriptDirectory:
+    return ScriptDirectory(str(Path(__file__).parent))
+
+
+def migrate(connection: sa.Connection, schema: str | None = None) -> None:
     """Apply what is missing, inside the caller's write transaction. Other processes wait for it."""
     if connection.dialect.name == "postgresql":
         connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
-    scripts = ScriptDirectory(str(Path(__file__).parent))
-    context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
+        # IF NOT EXISTS would ask for the right to create one even where it does.
+        if schema and connection.scalar(sa.select(sa.func.current_schema())) is None:
+            connection.execute(sa.schema.CreateSchema(schema))
+    scripts, context = _scripts(), _context(connection)
     current = context.get_current_revision()
     if current is not None and current not in {script.revision for script in scripts.walk_revisions()}:
         raise ConfigError(
