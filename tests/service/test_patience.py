@@ -10,13 +10,21 @@ import pytest
 from tests.support.stores import FlakyStore
 from tests.support.turns import KEY, codes, pipeline, scripted
 from toolaware import Tool
+from toolaware._support import event_loop
 from toolaware.errors import StoreUnavailable
 from toolaware.service.patience import GRACE_SECONDS
 from toolaware.store.sql import SQLStore
 
 TIMEOUT = 5
 ADA = {"user": "ada", "conversation_id": "c"}
-WRITES = {"save_turn", "add_conversation", "append_messages", "update_conversation", "delete_turns"}
+WRITES = {
+    "append_audit",
+    "save_turn",
+    "add_conversation",
+    "append_messages",
+    "update_conversation",
+    "delete_turns",
+}
 
 
 class Skipping(selectors.DefaultSelector):
@@ -29,6 +37,11 @@ class Skipping(selectors.DefaultSelector):
             self.now += timeout
             return ready
         return super().select(timeout)
+
+
+@pytest.fixture
+def store():
+    return FlakyStore()
 
 
 @pytest.fixture
@@ -65,7 +78,8 @@ def stalling(store, methods=None, after=0, seconds=3600):
 
     async def before(method, *_):
         calls.append(method)
-        if len(calls) > after and method != "append_audit" and (methods is None or method in methods):
+        is_simulated = not event_loop.is_current()  # as the audit's writer is
+        if is_simulated and len(calls) > after and (methods is None or method in methods):
             await asyncio.sleep(seconds)
 
     store.before = before
@@ -74,9 +88,9 @@ def stalling(store, methods=None, after=0, seconds=3600):
 
 @pytest.mark.parametrize("methods", [None, WRITES])
 @pytest.mark.parametrize("options", [ADA, {**ADA, "correlation_id": "t"}, {"correlation_id": "t"}])
-def test_a_store_that_hangs_leaves_time_for_a_reply(simulated, methods, options):
+def test_a_store_that_hangs_leaves_time_for_a_reply(simulated, store, methods, options):
     paid = []
-    chat = shop(paid, store := FlakyStore())
+    chat = shop(paid, store)
     stalling(store, methods)
     turn, seconds = simulated(waited(chat.run("Pay", **options)))
     assert (turn.status, turn.reply.startswith("Done."), paid) == ("degraded", True, [])
@@ -86,9 +100,11 @@ def test_a_store_that_hangs_leaves_time_for_a_reply(simulated, methods, options)
 
 @pytest.mark.parametrize("stall", [0.45, 3600])
 @pytest.mark.parametrize("after", range(14))
-def test_wherever_the_store_slows_down_a_resume_ends_in_time_and_pays_at_most_once(simulated, after, stall):
+def test_wherever_the_store_slows_down_a_resume_ends_in_time_and_pays_at_most_once(
+    simulated, store, after, stall
+):
     paid = []
-    chat = shop(paid, store := FlakyStore(), gate={"confirm": ["pay"]}, lease=1)
+    chat = shop(paid, store, gate={"confirm": ["pay"]}, lease=1)
 
     async def story():
         name = (await chat.run("Pay", **ADA)).correlation_id
@@ -100,12 +116,12 @@ def test_wherever_the_store_slows_down_a_resume_ends_in_time_and_pays_at_most_on
     assert paid == ([] if isinstance(turn, StoreUnavailable) or codes(turn) != [None] else [1])
 
 
-def test_the_wait_before_a_turn_counts_against_its_timeout(simulated):
+def test_the_wait_before_a_turn_counts_against_its_timeout(simulated, store):
     class Silent:
         async def compose(self, turn, context, summary):
             yield await asyncio.sleep(3600)
 
-    chat = pipeline(scripted(), store=(store := FlakyStore()), composer=Silent(), timeout=TIMEOUT)
+    chat = pipeline(scripted(), store=store, composer=Silent(), timeout=TIMEOUT)
     stalling(store, {"get_conversation"}, seconds=1.5)
     turn, seconds = simulated(waited(chat.run("Hi", **ADA)))
     assert (turn.error.code, seconds) == ("timeout", pytest.approx(TIMEOUT))

@@ -14,7 +14,7 @@ from toolaware.audit import describe
 from toolaware.dto import Status, TurnError, TurnResult, User
 from toolaware.errors import ConfigError, EngineUnavailable, StoreUnavailable
 from toolaware.inputs import Refusal
-from toolaware.phases import LLMComposer
+from toolaware.phases import LLMComposer, RecordComposer
 from toolaware.service import patience, results
 from toolaware.service.execution import Execution
 from toolaware.service.feed import read_feed
@@ -33,6 +33,8 @@ async def submit(turns: TurnService, execution: Execution, faults: Iterable[str]
     """Admit a new turn, so that a refusal costs no worker, and hand it over."""
     journal, composer = execution.journal, turns.phases.composer
     _check_portable(turns, execution)
+    if isinstance(composer, RecordComposer) and not composer.always:
+        composer = composer.otherwise
     if isinstance(composer, LLMComposer) and composer.llm is None:
         execution.parts.effects.model("composer", None)  # with no model, fail here and not on a worker
     execution.sealed_journal()  # with no key, fail before anything is counted
