@@ -10,7 +10,7 @@ from toolaware import assembly
 from toolaware._support.json_values import normalise
 from toolaware.audit import Tracer
 from toolaware.config import Config
-from toolaware.dto import Agent, Approval, AuditEvent, Event, Status, TurnResult, User
+from toolaware.dto import Agent, Approval, AuditEvent, Event, SignIn, Status, TurnResult, User
 from toolaware.engines import Engine, InProcessEngine
 from toolaware.errors import ConfigError
 from toolaware.guards import PermissionGate, RateLimiter, Redactor, StepLimiter
@@ -22,7 +22,7 @@ from toolaware.models import Models
 from toolaware.notices.catalogue import Notices, Overrides
 from toolaware.phases import ContextBroker, FinalComposer, OutcomeSummarizer, Router, ToolRunner, ToolSelector
 from toolaware.prompts import Prompts
-from toolaware.service import background, resume, start, waiting
+from toolaware.service import background, resume, sign_in, start, waiting
 from toolaware.service.approvals import approvals
 from toolaware.service.conversations import Conversations
 from toolaware.service.records import Records
@@ -38,6 +38,7 @@ from toolaware.turn.turn import Parts
 
 Who = User | str | int | None
 Edits = Mapping[str, Mapping[str, Any]]
+Answers = Mapping[str, Mapping[str, Any] | None]
 
 
 class ToolAwarePipeline:
@@ -148,14 +149,20 @@ class ToolAwarePipeline:
         deps: Any = None,
         edit: Edits | None = None,
         remember: Iterable[str] = (),
+        answers: Answers | None = None,
     ) -> TurnResult:
         """Continue a paused turn. Pending steps that are not in `approve` are declined.
 
         `edit` replaces arguments of approved steps; a bad one leaves the turn waiting, with the error `invalid_edit`.
         The tools of approved steps in `remember` are not asked about again in this conversation.
+
+        A step that has a `request` takes no approval. `answers` gives the values for a request by its id, or `None`
+        to decline it; the others wait on. Values that do not fit leave the turn waiting, with `invalid_answer`.
         """
         return await waiting.result(
-            resume.resume(self._turns, correlation_id, as_user(user), _answer(approve, edit, remember), deps)
+            resume.resume(
+                self._turns, correlation_id, as_user(user), _answer(approve, edit, remember, answers), deps
+            )
         )
 
     def resume_stream(
@@ -167,13 +174,32 @@ class ToolAwarePipeline:
         deps: Any = None,
         edit: Edits | None = None,
         remember: Iterable[str] = (),
+        answers: Answers | None = None,
     ) -> AsyncGenerator[Event]:
         """`resume` as events."""
         return waiting.events(
             lambda sink: resume.resume(
-                self._turns, correlation_id, as_user(user), _answer(approve, edit, remember), deps, sink
+                self._turns,
+                correlation_id,
+                as_user(user),
+                _answer(approve, edit, remember, answers),
+                deps,
+                sink,
             )
         )
+
+    async def finish_sign_in(
+        self, callback_url: str, *, user: Who, deps: Any = None, resume: bool = True
+    ) -> SignIn:
+        """Take the address that a sign-in sent the browser to, and go on with the turn that asked. Safe to repeat.
+
+        `user` is whoever is signed in to your application in that browser. Never take it from the address.
+        """
+        return await waiting.result(sign_in.finish(self._turns, callback_url, as_user(user), deps, resume))
+
+    async def sign_out(self, source: str, *, user: Who) -> None:
+        """Delete this user's tokens for the server of this name, and ask their issuer to revoke them."""
+        await sign_in.sign_out(self._turns, source, as_user(user))
 
     async def approvals(self, user: Who) -> list[Approval]:
         """This user's paused turns, the latest first, also those that have expired or can no longer be opened."""
@@ -262,12 +288,22 @@ class ToolAwarePipeline:
         self.close()
 
 
-def _answer(approve: Iterable[str], edit: Edits | None, remember: Iterable[str]) -> Answer:
+def _answer(
+    approve: Iterable[str], edit: Edits | None, remember: Iterable[str], answers: Answers | None
+) -> Answer:
     if not isinstance(edit, Mapping | None) or not all(
         isinstance(args, Mapping) for args in (edit or {}).values()
     ):
         raise ConfigError('edit takes arguments by step id. Pass edit={"s2": {"to": "..."}}.')
-    return Answer(_ids(approve), normalise(edit or {})[0], _ids(remember))
+    if not isinstance(answers, Mapping | None) or not all(
+        isinstance(values, Mapping | None) for values in (answers or {}).values()
+    ):
+        raise ConfigError(
+            'answers takes values by request id. Pass answers={step.request.id: {"city": "Oslo"}}.'
+        )
+    return Answer(
+        _ids(approve), normalise(edit or {})[0], _ids(remember), answers=normalise(answers or {})[0]
+    )
 
 
 def _ids(approve: Iterable[str]) -> tuple[str, ...]:

@@ -7,12 +7,13 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from datetime import date
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from toolaware import AuditEvent, ConfigError, Event, Message, Settings, ToolAwarePipeline, TurnResult, User
 from toolaware.cli import options, story, terminal
+from toolaware.cli.answering import answer_requests
 from toolaware.cli.approving import ask_about
 from toolaware.cli.loading import opened
 from toolaware.cli.running import NO, wait
@@ -130,10 +131,14 @@ class _Conversation:
                 self._show(pipeline.stream(message, user=user, agent=self._agent, history=self._history))
             )
             said = turn.messages[:-1]
+            answer: dict[str, Any]
             while turn.pending:
-                answer = ask_about(self.words, turn.public()["pending"])
+                if any(step.request for step in turn.pending):
+                    answer = {"answers": answer_requests(self.words, turn.pending, self._finish_sign_in)}
+                else:
+                    answer = ask_about(self.words, turn.public()["pending"])
                 turn = wait(self._show(pipeline.resume_stream(self._id, user=user, **answer)))
-                if turn.error and turn.error.code == "invalid_edit":
+                if turn.error and turn.error.code in ("invalid_edit", "invalid_answer"):
                     terminal.say(turn.public()["error"]["message"], "red")
         except KeyboardInterrupt:
             if turn:  # it may be paused, and so outlive its stream
@@ -149,6 +154,9 @@ class _Conversation:
             if event.kind == "fault" and event.data.get("error"):
                 terminal.say(f"fault: {event.data['error']}", "red")
         return turn
+
+    def _finish_sign_in(self, callback_url: str) -> str:
+        return wait(self._pipeline.finish_sign_in(callback_url, user=self._user, resume=False)).state
 
     async def _show(self, events: AsyncGenerator[Event]) -> TurnResult:
         phase = None

@@ -18,12 +18,14 @@ from toolaware.dto.phases import (
     ToolResult,
 )
 from toolaware.dto.records import AuditEvent, Conversation, StoredMessage, TurnSummary, UsageRow
+from toolaware.dto.requests import FormField, UserAnswer, UserRequest
 from toolaware.dto.result import (
     Approval,
     Event,
     PendingStep,
     PhaseUsage,
     ScreenVerdict,
+    SignIn,
     Status,
     TurnError,
     TurnResult,
@@ -33,8 +35,10 @@ from toolaware.dto.result import (
 __all__ = [
     "Agent", "Approval", "Attachment",
     "AuditEvent", "Citation", "ContextBundle", "Conversation", "Document", "ErrorCode", "Event",
-    "ExecutionTrace", "InputNeeded", "Lookup", "Message", "OutcomeSummary", "PendingStep", "PhaseUsage",
+    "ExecutionTrace", "FormField",
+    "InputNeeded", "Lookup", "Message", "OutcomeSummary", "PendingStep", "PhaseUsage",
     "PlanStep",
-    "RouterDecision", "ScreenVerdict", "Status", "StoredMessage", "ToolPlan", "ToolPreview", "ToolResult",
-    "TurnError", "TurnResult", "TurnSummary", "Usage", "UsageRow", "User",
+    "RouterDecision", "ScreenVerdict", "SignIn",
+    "Status", "StoredMessage", "ToolPlan", "ToolPreview", "ToolResult",
+    "TurnError", "TurnResult", "TurnSummary", "Usage", "UsageRow", "User", "UserAnswer", "UserRequest",
 ]  # fmt: skip

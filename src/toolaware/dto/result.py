@@ -19,6 +19,7 @@ from toolaware.dto.phases import (
     ToolPlan,
     ToolResult,
 )
+from toolaware.dto.requests import UserRequest
 
 Status = Literal[
     "completed", "degraded", "needs_input", "needs_approval", "blocked", "failed", "pending", "cancelled"
@@ -80,7 +81,10 @@ class TurnError(DTO):
 
 
 class PendingStep(DTO):
-    """A step that waits for approval. `secret_args` names the arguments in which a secret is hidden from view."""
+    """A step that waits for approval. `secret_args` names the arguments in which a secret is hidden from view.
+
+    One that has a `request` waits for an answer to that instead.
+    """
 
     id: str
     tool_id: str
@@ -89,6 +93,7 @@ class PendingStep(DTO):
     secret_args: list[str] = []
     title: str | None = None
     preview: str | None = None
+    request: UserRequest | None = None
 
 
 class Approval(DTO):
@@ -179,12 +184,20 @@ class TurnResult(Publishable):
         if self.output_type:
             content |= self.model_dump(mode="json", include={"output"})
         content["inputs_needed"] = [need.model_dump(mode="json") for need in self.plan.inputs_needed]
+        content = self._publish(content, content["tool_results"] + content["pending"] + carried)
+        self.restore_links(content)
         return {
             "correlation_id": self.correlation_id,
             "conversation_id": self.conversation_id,
             "status": self.status,
-            **self._publish(content, content["tool_results"] + content["pending"] + carried),
+            **content,
         }
+
+    def restore_links(self, stripped: dict[str, Any]) -> None:
+        """Put each request's `url` back whole into this result's JSON: a key in it was meant for this user."""
+        for step, shown in zip(self.pending, stripped["pending"], strict=True):
+            if step.request:
+                shown["request"] = {**shown["request"], "url": step.request.url}
 
 
 class Event(Publishable):
@@ -225,3 +238,15 @@ class Event(Publishable):
             **ids,
             **self._publish(content, [p for p in (content, content.get("step", {})) if "args" in p]),
         }
+
+
+class SignIn(DTO):
+    """How a sign-in's callback ended, and the turn that had asked for it, if that could go on.
+
+    It is `unknown` if this user began no such sign-in, or did so too long ago; nothing has then changed.
+    """
+
+    state: Literal["signed_in", "declined", "failed", "unknown"]
+    source: str | None = None
+    correlation_id: str | None = None
+    turn: TurnResult | None = None

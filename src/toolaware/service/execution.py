@@ -24,7 +24,7 @@ from toolaware.turn.caches import Caches
 from toolaware.turn.effects import StepRefused
 from toolaware.turn.flow import CANCELLED, Ending, Flow
 from toolaware.turn.journal import Journal, Step
-from toolaware.turn.live import LiveEffects
+from toolaware.turn.live import LiveEffects, for_one_turn
 from toolaware.turn.phases import Phases
 from toolaware.turn.privacy import Privacy
 from toolaware.turn.recorder import Recorder, Sink
@@ -51,7 +51,7 @@ class Execution:
         refusal: Refusal | None = None,
         id_unchecked: bool = False,
     ) -> None:
-        config = storage.config
+        config = for_one_turn(storage.config)
         self._storage, self._recent, self._replies = storage, recent, replies
         self.id_unchecked, self._id_taken = id_unchecked, False
         self.correlation_id, self.journal, self.lease = record.correlation_id, journal, Lease(storage, record)

@@ -74,6 +74,7 @@ async def sealed(storage: Storage, privacy: Privacy, result: TurnResult) -> str:
     fields = result.model_dump(mode="json")
     ids = {name: fields.pop(name) for name in ("correlation_id", "conversation_id")}
     stripped = await privacy.scrub(lambda: privacy.secret_filter.strip(fields), len(as_json(fields)))
+    result.restore_links(stripped)
     return storage.sealer.seal(valid_text(as_json({**stripped, **ids})).encode(), result.correlation_id)
 
 

@@ -4,13 +4,15 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from toolaware.dto import TurnResult, User
+from toolaware._support.json_values import cut
+from toolaware.dto import TurnError, TurnResult, User
 from toolaware.inputs import Refusal
-from toolaware.service import background, patience
+from toolaware.service import background, patience, results
 from toolaware.service.execution import Execution
 from toolaware.service.lease import DECLINE, LeaseLost, declined
 from toolaware.service.turns import LIVE, TurnService
 from toolaware.store import TurnRecord
+from toolaware.tools.asking import answer_problems
 from toolaware.turn.effects import StepRefused
 from toolaware.turn.flow import Ending
 from toolaware.turn.journal import Answer
@@ -52,17 +54,23 @@ async def _resume(
     while not is_free(record := await _take_back(turns, correlation_id, user, answer)):
         if record.state == "ended" or submit:
             return await background.poll(turns, correlation_id, user)
-        if (record := await background.wait(turns, correlation_id, user, sink)).state == "paused":
+        record = await background.wait(turns, correlation_id, user, sink)
+        if record.state == "paused" and not answer.answers:  # those name what they answer
             return await turns.result_of(record)  # a new question, which this did not answer
         if not is_free(record):
             return await background.follow(turns, correlation_id, user, None)
     execution = await turns.reopen(record, user, model, deps=deps, sink=sink)
     if output := execution.journal.inputs.output:
         class_of(output)  # if it is missing here, the turn stays paused
+    if error := _unfit(execution, answer):
+        waits = await turns.result_of(record) if record.state == "paused" else results.pending(record)
+        return waits.model_copy(update={"error": error, "messages": []})
+    is_stale = answer.answers and not answer.answers.keys() & execution.journal.requests.keys()
+    if record.state == "paused" and is_stale and (execution.journal.requests or not answer.approve):
+        return await turns.result_of(record)
     approved = {step.id for step in execution.journal.steps if step.approved}
-    if (
-        record.state == "paused" and answer.approve and set(answer.approve) <= approved
-    ):  # an earlier question's answer
+    is_repeated = answer.approve and set(answer.approve) <= approved  # an earlier question's answer
+    if record.state == "paused" and is_repeated and (is_stale or not answer.answers):
         return await turns.result_of(record)
     given = answer
     if record.state == "paused" and answer.edit:
@@ -84,12 +92,37 @@ async def _resume(
         else:
             await execution.save(result=None)
             return await turns.run(execution)
-    if not (submit or record.submitted) and (await turns.own(correlation_id, user)).state in LIVE:
-        return await resume(turns, correlation_id, user, given, deps, sink, model=model)
+    if answer.answers or (
+        not (submit or record.submitted) and (await turns.own(correlation_id, user)).state in LIVE
+    ):
+        return await resume(turns, correlation_id, user, given, deps, sink, model=model, submit=submit)
     await _take_back(turns, correlation_id, user, answer)  # another answer came first
     if submit:
         return await background.poll(turns, correlation_id, user)
     return await background.follow(turns, correlation_id, user, sink, seen)
+
+
+def _unfit(execution: Execution, answer: Answer) -> TurnError | None:
+    """Why this is no answer to what tools have asked. One to an earlier request is only late, not wrong."""
+    journal, words = execution.journal, execution.parts.words
+    known = {request_id for step in journal.steps for request_id in step.requests}
+    problems = [
+        f"{request_id!r:.100} is not the id of a request" for request_id in answer.answers.keys() - known
+    ]
+    for request_id, request in journal.requests.items():
+        if (values := answer.answers.get(request_id)) is not None:
+            problems += answer_problems(request, values)
+    if problems:
+        detail = execution.parts.privacy.vault.strip_secrets(
+            "; ".join(cut(each, 300) for each in problems[:10])
+        )
+        return words.refusal(Refusal("invalid_answer", detail=detail))
+    is_repeated = not answer.said and set(answer.approve) <= {
+        step.id for step in journal.steps if step.approved
+    }
+    if journal.requests and answer.approve and not (answer.answers or is_repeated):
+        return TurnError(code="invalid_answer", message=words.say("refusal.not_an_answer"))
+    return None
 
 
 async def _with_whole_edits(trial: Execution, answer: Answer) -> Answer:
@@ -131,6 +164,8 @@ async def _take_back(turns: TurnService, correlation_id: str, user: User, answer
     The decline and the claim of a write change the same record, so exactly one of them comes first.
     """
     while (record := await turns.own(correlation_id, user)).state in LIVE and record.journal:
+        if answer.answers:  # it says nothing of approvals
+            break
         settled = {*declined(record), *(claim.partition(":")[0] for claim in record.claims)}
         journal = turns.storage.open_journal(record)
         # What was approved with other arguments than these edits give is not what the user now wants.

@@ -7,13 +7,13 @@ from contextlib import suppress
 
 from toolaware._support import event_loop
 from toolaware._support.logs import log
-from toolaware.dto import TurnResult
+from toolaware.dto import TurnResult, User
 from toolaware.errors import ConfigError, StoreUnavailable, Undecryptable, UnknownTurn
 from toolaware.inputs import Refusal
 from toolaware.notices.answers import approves, declines
 from toolaware.service import background, patience, resume
 from toolaware.service.known_replies import Question
-from toolaware.service.lease import Lease, LeaseLost
+from toolaware.service.lease import DECLINE, Lease, LeaseLost
 from toolaware.service.request import Request, TurnOptions
 from toolaware.service.turns import TurnService
 from toolaware.turn.journal import Answer
@@ -112,7 +112,15 @@ async def _answer_pause(
     if (question := await _open_question(turns, questions, request)) is None:
         return None
     paused, steps = question.correlation_id, tuple(question.steps)
-    if request.inputs.attachments or not approves(said):  # a yes would leave them unread
+    if (
+        declines(said)
+        and not request.inputs.attachments
+        and (asked := await _questions_of_tools(turns, paused, user))
+    ):
+        steps = tuple(
+            DECLINE + request_id for request_id in asked
+        )  # the tool hears the no, and the turn goes on
+    elif request.inputs.attachments or not approves(said):  # a yes would leave them unread
         if request.inputs.conversation_id or declines(said):
             await resume.drop(turns, paused, user, is_a_no=declines(said))
             await request.load_conversation(turns.storage)
@@ -124,6 +132,14 @@ async def _answer_pause(
         except LeaseLost:
             return await _reuse(turns, request, sink, submit) or _duplicate(turns, request)
     return await _approve(turns, paused, steps, request, sink, submit)
+
+
+async def _questions_of_tools(turns: TurnService, correlation_id: str, user: User) -> list[str]:
+    """The ids of the requests that the turn waits for, unless all are to sign in."""
+    record = await turns.own(correlation_id, user)
+    pending = (await turns.result_of(record)).pending if record.state == "paused" else []
+    requests = {step.request.id: step.request.kind for step in pending if step.request}
+    return [] if set(requests.values()) == {"sign_in"} else list(requests)
 
 
 async def _open_question(turns: TurnService, questions: list[Question], request: Request) -> Question | None:
@@ -150,9 +166,9 @@ async def _approve(
     turns: TurnService, paused: str, steps: Collection[str], yes: Request, sink: Sink | None, submit: bool
 ) -> TurnResult:
     user, said = yes.inputs.user, yes.inputs.message
-    return await resume.resume(
-        turns, paused, user, Answer(steps, said=said), yes.deps, sink, model=yes.model, submit=submit
-    )
+    noes = {step.removeprefix(DECLINE): None for step in steps if step.startswith(DECLINE)}
+    answer = Answer(said=said, answers=noes) if noes else Answer(steps, said=said)
+    return await resume.resume(turns, paused, user, answer, yes.deps, sink, model=yes.model, submit=submit)
 
 
 def _duplicate(turns: TurnService, request: Request) -> TurnResult:

@@ -2,16 +2,29 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Protocol
 
 from toolaware.dto.attachments import Attachment
 from toolaware.dto.people import Agent, User
+from toolaware.dto.requests import UserAnswer
+
+
+class Locker(Protocol):
+    """One user's secrets for one source: encrypted, shared by all processes, and erased with the user."""
+
+    async def get(self, name: str) -> str | None: ...
+
+    async def swap(self, name: str, expected: str | None, value: str | None, ttl: float) -> bool:
+        """Keep `value` for `ttl` seconds, only if `get` would give `expected`. `None` deletes."""
 
 
 @dataclass(frozen=True)
 class ToolContext:
-    """Given to any parameter annotated with this class, and hidden from the model."""
+    """Given to any parameter annotated with this class, and hidden from the model.
+
+    `answer` is the user's, after the tool raised `NeedsUser`. `lockers` is for the library's own sources.
+    """
 
     user: User = field(default_factory=lambda: User(""))
     agent: Agent | None = None
@@ -22,6 +35,9 @@ class ToolContext:
     _on_progress: Callable[[str, float | None, float | None], None] | None = field(default=None, repr=False)
     _on_secret: Callable[[str], None] | None = field(default=None, repr=False)
     attachments: tuple[Attachment, ...] = ()  # those of the user's message
+    _: KW_ONLY
+    answer: UserAnswer | None = field(default=None, repr=False)
+    lockers: Callable[[str], Locker] | None = field(default=None, repr=False, compare=False)
 
     def progress(self, message: str = "", done: float | None = None, total: float | None = None) -> None:
         """Send a `tool_progress` event. Works from any thread."""

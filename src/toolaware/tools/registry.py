@@ -4,11 +4,14 @@ import asyncio
 import logging
 import threading
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from itertools import zip_longest
 from types import MappingProxyType
 from typing import Any, Literal, TypeAlias, TypeVar
 
 from toolaware._support.logs import log
 from toolaware.errors import ConfigError
+from toolaware.tools.context import ToolContext
+from toolaware.tools.personal import PersonalSource
 from toolaware.tools.search import Embedder, ToolSearch
 from toolaware.tools.tool import Tool, ToolSource, tool
 
@@ -98,13 +101,24 @@ class ToolRegistry:
     def has_unlisted_source(self) -> bool:
         return any(listing.tools is None for listing in self._listings())
 
+    def sources(self) -> list[ToolSource]:
+        return [listing.source for listing in self._listings()]
+
+    def personal_sources(self) -> list[PersonalSource]:
+        """Those whose tools differ by user. Only a turn's own view, `for_turn`, has their tools."""
+        return [listing.personal for listing in self._listings() if listing.personal]
+
+    def for_turn(self) -> "ToolRegistry":
+        """What one turn goes by. It is this registry, unless a source is personal."""
+        return _TurnRegistry(self) if self._sources and self.personal_sources() else self
+
     def source_of(self, name: str) -> ToolSource | None:
         """The source that listed this tool, if one did."""
         return next((listing.source for listing in self._listings() if name in listing.names), None)
 
     def home_of(self, name: str) -> object:
         """Equal for the tools of one server, API or source, and for plain functions with one part before a dot."""
-        origin = getattr(self._tools.get(name), "origin", None)
+        origin = getattr(self._tools.get(name) or self.get(name), "origin", None)
         return (
             ("origin", origin)
             if origin
@@ -131,6 +145,10 @@ class ToolRegistry:
         if self._sources:
             await self._refresh(self._listings(), timeout)
 
+    async def refresh_for(self, ctx: ToolContext, timeout: float | None = None) -> None:
+        """`refresh` at the start of this user's turn."""
+        await self.refresh(timeout)
+
     async def aclose(self) -> None:
         """Close every source, also if one of them fails to."""
         closing = (listing.source.aclose() for listing in self._listings())
@@ -151,6 +169,7 @@ class ToolRegistry:
             return list(self._sources.values())
 
     async def _refresh(self, listings: "list[_Listing]", timeout: float | None = None) -> None:
+        listings = [listing for listing in listings if not listing.personal]
         answers = await asyncio.gather(*(listing.ask(timeout) for listing in listings))
         # In order of registration, so that a clash is not settled by which server answered first.
         for listing, tools in zip(listings, answers, strict=True):
@@ -180,11 +199,71 @@ class ToolRegistry:
         return skipped
 
 
+class _TurnRegistry(ToolRegistry):
+    """The shared tools and one user's own, which no other turn can see. A name that both have is the shared tool's."""
+
+    def __init__(self, shared: ToolRegistry) -> None:
+        super().__init__()
+        self._shared, self._own = shared, ToolRegistry()
+        self._merged: tuple[object, object, Mapping[str, Tool]] = None, None, {}
+
+    async def refresh_for(self, ctx: ToolContext, timeout: float | None = None) -> None:
+        self._own = ToolRegistry(_ForUser(source, ctx) for source in self._shared.personal_sources())
+        await asyncio.gather(self._shared.refresh(timeout), self._own.refresh(timeout))
+        for name in filter(self._shared.__contains__, self._own.snapshot()):
+            log(logging.WARNING, "tool_skipped", tool=name, reason="its name is taken or reserved")
+
+    def snapshot(self) -> Mapping[str, Tool]:
+        shared, own = self._shared.snapshot(), self._own.snapshot()
+        if self._merged[0] is not shared or self._merged[1] is not own:
+            added = {
+                name: each for name, each in own.items() if name not in shared and not self.is_disabled(name)
+            }
+            self._merged = shared, own, MappingProxyType({**shared, **added})
+        return self._merged[2]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.snapshot() and not self.is_disabled(str(name))
+
+    @property
+    def is_empty(self) -> bool:
+        return False
+
+    def sources(self) -> list[ToolSource]:
+        return self._shared.sources()
+
+    def source_of(self, name: str) -> ToolSource | None:
+        return (self._shared if name in self._shared else self._own).source_of(name)
+
+    def is_disabled(self, name: str) -> bool:
+        return self._shared.is_disabled(name)
+
+    async def search(self, query: str, k: int = 5, *, among: Container[str] | None = None) -> list[Tool]:
+        """The best of each kind by turns, since the scores of two indexes cannot be compared."""
+        visible = self.snapshot()
+        own = {t.name for t in self._own if visible.get(t.name) is t and (among is None or t.name in among)}
+        ranked = await self._own.search(query, k, among=own), await self._shared.search(query, k, among=among)
+        return [each for pair in zip_longest(*ranked) for each in pair if each][: max(k, 0)]
+
+
+class _ForUser:
+    """A personal source as one user's turn sees it."""
+
+    def __init__(self, source: PersonalSource, ctx: ToolContext) -> None:
+        self._source, self._ctx = source, ctx
+
+    async def list_tools(self) -> Sequence[Tool]:
+        return await self._source.tools_for(self._ctx)
+
+    async def aclose(self) -> None: ...
+
+
 class _Listing:
     """A source, its last answer, and the names in that answer that were accepted."""
 
     def __init__(self, source: ToolSource) -> None:
         self.source = source
+        self.personal = source if isinstance(source, PersonalSource) and source.is_personal else None
         self.tools: Sequence[Tool] | None = None
         self.names: set[str] = set()
 

@@ -22,6 +22,7 @@ from toolaware.dto import (
 )
 from toolaware.guards.screens import Screen
 from toolaware.llm.port import LLM, LLMRequest
+from toolaware.tools.asking import Asked
 from toolaware.tools.schema import Problem
 from toolaware.tools.tool import Tool
 from toolaware.turn.journal import Step
@@ -71,6 +72,7 @@ class Outcome:
     mendable: bool = False  # the tool said in its own words what was wrong, and did nothing
     hidden: list[str] = field(default_factory=list)
     attachments: list[Attachment] = field(default_factory=list)
+    asked: Asked | None = None  # the tool needs the user first
 
 
 class TextGuard(Protocol):
@@ -131,6 +133,9 @@ class Effects(Protocol):
 
     async def call(self, step: Step, tool: Tool) -> tuple[Tool, Outcome]:
         """Run the tool, and return it with what it gave. Only cancellation raises."""
+
+    def abandon(self, step: Step) -> None:
+        """Cancel the call that was left open for the user's answer, if it is open here."""
 
     # These read real values, of which a recording holds only placeholders.
 

@@ -212,7 +212,7 @@ class Flow:
         if not (plan.plan_steps or plan.lookups) or plan.inputs_needed or at_limit or journal.summary:
             return False
         is_last = number + 1 >= self._settings.max_rounds
-        if is_asked := plan.replan or bool(plan.lookups):
+        if is_asked := plan.replan or bool(plan.lookups) or journal.has_new_tools(number):
             # A script that was written for three rounds ends as it did then.
             has_run_out = number >= SCRIPTED_ROUNDS - 1 and not self._can_plan()
             if is_last or has_run_out:
@@ -283,7 +283,8 @@ class Flow:
                 return
             await steps.look_ahead()
             if not await self._keeper.can_pause():
-                steps.close("store_unavailable", "It needs approval, and the request could not be stored.")
+                needs = "the user" if journal.requests else "approval"
+                steps.close("store_unavailable", f"It needs {needs}, and the request could not be stored.")
 
     async def _summarize(self, context: ContextBundle) -> OutcomeSummary | None:
         if self._journal.summary is None and self._journal.any_tool_ran:

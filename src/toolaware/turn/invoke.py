@@ -16,6 +16,7 @@ from toolaware.audit import describe
 from toolaware.config import Config
 from toolaware.errors import OutcomeUnknown, ScriptError, ToolError
 from toolaware.redaction.vault import Vault
+from toolaware.tools.asking import NeedsUser
 from toolaware.tools.context import ToolContext
 from toolaware.tools.tool import Tool
 from toolaware.turn.caches import Caches
@@ -72,6 +73,8 @@ class Invocation:
             outcome.from_tool = True
         except ScriptError:
             raise
+        except NeedsUser as need:
+            outcome.asked = need.asked
         except Exception as error:
             self._fail(error)
         if not self._tool.read_only and (cache := self._caches.results.get(self._context.user.id)):
@@ -80,7 +83,7 @@ class Invocation:
 
     async def _cached(self) -> Result:
         context, config = self._context, self._config
-        if context.attachments or not context.user.id:  # no key tells such turns apart
+        if context.attachments or context.answer or not context.user.id:  # no key tells such turns apart
             return await self._call()
         self._withhold(values := [await threads.call(fill, context) for fill in self._tool.bind.values()])
         bound = map(repr, values)

@@ -28,8 +28,11 @@ from toolaware.dto import (
     ToolResult,
     TurnError,
     User,
+    UserAnswer,
+    UserRequest,
 )
 from toolaware.dto.base import valid_text
+from toolaware.tools.asking import Asked
 
 JOURNAL_VERSION = 2  # a journal is stored as version 1 unless a worker that knows only that would misread it
 SUMMARY_LEAD = "Earlier in this conversation: "
@@ -103,12 +106,16 @@ class Wait(NamedTuple):
 
 
 class Answer(NamedTuple):
-    """What the user says to a pause. `said` is their message, if they typed it."""
+    """What the user says to a pause. `said` is their message, if they typed it.
+
+    `answers` has the values for each request by its id, or `None` to decline it.
+    """
 
     approve: Collection[str] = ()
     edit: Mapping[str, Mapping[str, Any]] = {}
     remember: Collection[str] = ()
     said: str | None = None
+    answers: Mapping[str, Mapping[str, Any] | None] = {}
 
 
 class Step(Entry):
@@ -134,6 +141,9 @@ class Step(Entry):
     verbatim: bool = False
     is_write: bool = False
     mendable: bool = False  # it failed in a way that another call could mend
+    asked: Asked | None = None  # what its tool last needed from the user
+    answer: UserAnswer | None = None
+    requests: list[str] = []  # the ids of all that it has asked
     attachments: list[Attachment] = []  # those that its tool returned
 
     @property
@@ -143,6 +153,11 @@ class Step(Entry):
     @property
     def succeeded(self) -> bool:
         return self.result is not None and self.result.success
+
+    @property
+    def was_turned_down(self) -> bool:
+        """Whether the user declined what its tool asked for."""
+        return self.answer is not None and not self.answer.accepted
 
     @property
     def ids(self) -> dict[str, Any]:
@@ -162,7 +177,9 @@ class Step(Entry):
             step_id=self.id,
             tool_id=self.plan.tool_id,
             args=self.plan.args if self.args is None else self.args,
-            error="It waits for approval." if awaiting else "It has not run.",
+            error=f"It waits for {'the user' if self.asked else 'approval'}."
+            if awaiting
+            else "It has not run.",
             error_code="awaiting_approval" if awaiting else "not_run",
         )
 
@@ -225,6 +242,15 @@ class Journal(Entry):
         return [step for step in self.steps if step.state == "awaiting"]
 
     @property
+    def requests(self) -> dict[str, UserRequest]:
+        """What tools wait for from the user, by id."""
+        return {step.asked.request.id: step.asked.request for step in self.awaiting if step.asked}
+
+    def has_new_tools(self, number: int) -> bool:
+        """Whether a step of this round only stood in for tools that the user now has."""
+        return any(s.round == number and s.asked and s.asked.stands_in and s.succeeded for s in self.steps)
+
+    @property
     def any_tool_ran(self) -> bool:
         return any(step.succeeded or step.wrote or step.outcome().attempts for step in self.steps)
 
@@ -237,7 +263,8 @@ class Journal(Entry):
             self.recovery_rounds or len(self.plans) > 3 or any(plan.lookups for plan in self.plans)
         )
         has_references = self.inputs.recalled.filled and "{{" in str(self.inputs.recalled.open_steps)
-        return bool(has_new_rounds or has_references or self.inputs.output or self.attachments)
+        has_asked = any(step.asked for step in self.steps)
+        return bool(has_new_rounds or has_references or has_asked or self.inputs.output or self.attachments)
 
     @property
     def attachments(self) -> list[Attachment]:
@@ -350,19 +377,26 @@ class Journal(Entry):
         self.inputs = self.inputs.model_copy(update={"user": user, "agent": agent, "model": model})
 
     def answer(self, answer: Answer) -> list[Step]:
-        """Approve some of the steps that wait, and return the others, which must be finished.
+        """Approve some of the steps that wait, and return those that are declined, which must be finished.
 
-        Each of the answer's edits is the step's whole arguments.
+        Each of the answer's edits is the step's whole arguments. If it answers some requests, the others wait on.
         """
         self.stretch, self.said = self.stretch + 1, answer.said
         self.question = [step.id for step in self.awaiting]
         for step in self.awaiting:
-            if step.id in answer.approve:
+            if step.asked:
+                if step.asked.request.id in answer.answers or not (answer.answers or answer.approve):
+                    values = answer.answers.get(step.asked.request.id)
+                    step.answer = UserAnswer(
+                        accepted=values is not None, values=dict(values or {}), state=step.asked.state
+                    )
+                    step.state = "planned" if values is not None or step.asked.hears_decline else "awaiting"
+            elif step.id in answer.approve:
                 step.state, step.approved = "planned", True
                 step.args = dict(answer.edit[step.id]) if step.id in answer.edit else step.args
                 if step.id in answer.remember and step.plan.tool_id not in self.inputs.remembered:
                     self.inputs.remembered = [*self.inputs.remembered, step.plan.tool_id]
-        return self.awaiting
+        return [step for step in self.awaiting if step.answer or not step.asked]
 
     def approved_not_begun(self, but: Collection[str]) -> list[Step]:
         """What a further answer to the last question still declines. One to an earlier question declines nothing."""
@@ -392,8 +426,26 @@ class Journal(Entry):
         step.args = args
 
     def pause(self, step: Step, wait: Wait) -> None:
-        step.state = "awaiting"
+        step.state, step.asked, step.answer = "awaiting", None, None
         step.cause, step.reason, step.secrets_from, step.preview, step.labels = wait
+
+    def ask(self, step: Step, asked: Asked, taint: list[str], wrote: bool) -> None:
+        """Its tool needs the user. Steps that need the same sign-in share one request."""
+        request = asked.request.model_copy(update={"id": f"{step.id}.{len(step.requests) + 1}"})
+        for other in self.requests.values():
+            if other.kind == request.kind == "sign_in" and other.source == request.source:
+                request = other
+        step.state, step.answer, step.taint, step.wrote = "awaiting", None, taint, wrote
+        step.asked, step.requests = (
+            asked.model_copy(update={"request": request}),
+            [*step.requests, request.id],
+        )
+        step.reason, step.preview = "Its tool needs something from the user.", None
+
+    def put_off_approvals(self) -> None:
+        """They are asked for once the requests have been answered, so that no reply can be taken for both."""
+        for step in self.awaiting:
+            step.state = "awaiting" if step.asked else "planned"
 
     def start(self, step: Step, *, idempotent: bool, verbatim: bool) -> None:
         step.state, step.idempotent, step.verbatim = "running", idempotent, verbatim

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Mapping
 from copy import deepcopy
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel
@@ -9,14 +11,15 @@ from pydantic import BaseModel
 from toolaware._support import threads
 from toolaware._support.json_values import cut
 from toolaware.config import Config
-from toolaware.dto import ContextBundle, Document, PlanStep, RouterDecision
+from toolaware.dto import ContextBundle, Document, PlanStep, RouterDecision, User
 from toolaware.errors import ConfigError
 from toolaware.guards.links import LinkGuard, addresses
 from toolaware.guards.screens import Screen
 from toolaware.inputs import read_documents
 from toolaware.llm.port import LLM, LLMRequest
 from toolaware.models import CHARS_PER_TOKEN, NO_MODEL, PHASES, price
-from toolaware.tools.context import ToolContext
+from toolaware.store.lockers import StoreLocker
+from toolaware.tools.context import Locker, ToolContext
 from toolaware.tools.schema import Problem
 from toolaware.tools.tool import Tool
 from toolaware.turn import output
@@ -30,6 +33,16 @@ from toolaware.turn.recorder import Recorder
 from toolaware.turn.secrets import secrets_to_approve
 
 LISTING_SHARE = 1 / 3  # of a turn's working time, so that a source that hangs costs only its own tools
+
+
+def for_one_turn(config: Config) -> Config:
+    """`config` with a registry that has room for the tools of this turn's user, if tools differ by user."""
+    registry = config.registry.for_turn()
+    return config if registry is config.registry else replace(config, registry=registry)
+
+
+def lockers_of(config: Config, user: User) -> Callable[[str], Locker]:
+    return partial(StoreLocker, config.store, config.settings, config.time, user.id)
 
 
 class LiveEffects:
@@ -66,7 +79,10 @@ class LiveEffects:
     def _context(self) -> ToolContext:
         inputs, correlation_id = self._inputs, self._recorder.correlation_id
         ids = correlation_id, inputs.conversation_id
-        return ToolContext(inputs.user, inputs.agent, self._deps, *ids, attachments=tuple(inputs.attachments))
+        attachments, lockers = tuple(inputs.attachments), lockers_of(self._config, inputs.user)
+        return ToolContext(
+            inputs.user, inputs.agent, self._deps, *ids, attachments=attachments, lockers=lockers
+        )
 
     @property
     def has_deps(self) -> bool:
@@ -84,7 +100,7 @@ class LiveEffects:
 
     async def grants(self) -> tuple[str, ...]:
         gate, inputs = self._config.gate, self._inputs
-        await self._config.registry.refresh(self.timer.for_work() * LISTING_SHARE)
+        await self._config.registry.refresh_for(self._context(), self.timer.for_work() * LISTING_SHARE)
         return await gate.grants_for(inputs.user, inputs.agent, self._deps) if gate else ()
 
     async def search(self, query: str, k: int, among: Mapping[str, Tool]) -> list[Tool]:
@@ -144,7 +160,13 @@ class LiveEffects:
 
     async def call(self, step: Step, tool: Tool) -> tuple[Tool, Outcome]:
         turn = self._config, self._caches, self._recorder, self._privacy.vault, self._keeper, self.timer
-        return tool, await Invocation(*turn, tool, step.id, self._real(step), self._context()).run()
+        context = replace(self._context(), answer=deepcopy(step.answer)) if step.answer else self._context()
+        return tool, await Invocation(*turn, tool, step.id, self._real(step), context).run()
+
+    def abandon(self, step: Step) -> None:
+        for source in self._config.registry.sources():
+            if step.asked and (abandon := getattr(source, "abandon_call", None)):
+                abandon(step.asked.state)
 
     def plan_problems(self, step: PlanStep, tool: Tool) -> list[Problem]:
         return tool.problems(step.args)

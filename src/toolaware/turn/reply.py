@@ -33,6 +33,7 @@ from toolaware.turn.effects import Effects, TextGuard
 from toolaware.turn.journal import Journal, Step
 from toolaware.turn.privacy import Privacy
 from toolaware.turn.recorder import Recorder
+from toolaware.turn.request_text import user_requests
 
 MAX_VERBATIM_CHARS = 100_000
 _LINKED: LRU[str] = LRU(10_000)
@@ -198,14 +199,18 @@ class Reply:
             for question in dict.fromkeys(need.question for need in journal.plans[-1].inputs_needed):
                 if question not in self.end_paragraph():
                     self.write(question)
-        written = [step for step in journal.steps if step.wrote and step.succeeded]
+        written = [
+            step for step in journal.steps if step.wrote and step.succeeded and not step.was_turned_down
+        ]
         problems = notes.problems(self._words, journal, only_steps=error is not None)
         at_a_limit = any(problem.code in ("step_limit", "round_limit") for problem in problems)
         if written and (at_a_limit or not journal.composed):
             self.append(self._words.say("line.done", tools=notes.tools(self._words, written, counted=True)))
         if problems:
             self.append(notes.note(self._words, problems))
-        if pending:
+        if journal.requests:
+            self.append(user_requests(self._words, list(map(self._without_secrets, pending))))
+        elif pending:
             self.append(
                 approval_request(
                     self._words, journal, [self._privacy.stripped(step, "args") for step in pending]
@@ -228,7 +233,12 @@ class Reply:
             secret_args=hidden,
             title=step.title,
             preview=step.preview,
+            request=step.asked.request if step.asked else None,
         )
+
+    def _without_secrets(self, step: PendingStep) -> PendingStep:
+        request = step.request and self._privacy.stripped(step.request, "message", "form", "url")
+        return step.model_copy(update={"request": request})
 
     def _seen_links(self) -> set[str]:
         journal, inputs, addresses = self._journal, self._journal.inputs, self._effects.addresses

@@ -14,6 +14,7 @@ from toolaware.dto import Citation, ErrorCode, ToolPlan, ToolResult
 from toolaware.errors import NEVER_HIDDEN
 from toolaware.guards import PermissionGate
 from toolaware.redaction.spans import placeholders_in
+from toolaware.tools.asking import Asked
 from toolaware.tools.masks import mask
 from toolaware.tools.tool import Tool
 from toolaware.turn import provenance
@@ -28,11 +29,13 @@ from toolaware.turn.toolbox import Toolbox
 
 DENIED = "This tool does not exist, or may not be used here."
 DECLINED = "The user declined it."
+SIGNED_IN = "The user is back from signing in. The tools that are on offer now are theirs."
+MAX_REQUESTS = 20  # of one step
 CONTENT = ("args", "result", "error")  # the fields of a result that can hold a secret
 
 
 class Pause(BaseException):
-    """A step waits for approval. It is no `Exception`, so that it passes through any runner."""
+    """A step waits for the user. It is no `Exception`, so that it passes through any runner."""
 
 
 class Steps:
@@ -100,14 +103,19 @@ class Steps:
     def close(self, code: ErrorCode, message: str) -> None:
         """End every step that has not ended."""
         for step in self._journal.steps:
-            if step.state != "done":
+            if step.state != "done" and step.was_turned_down and code == "not_run":
+                self._refuse(step, "declined", DECLINED)
+            elif step.state != "done":
                 self._refuse(step, code, message)
 
     async def look_ahead(self) -> None:
         """At a pause, ask at once about every later step whose arguments are already known."""
+        if self._journal.requests:
+            self._journal.put_off_approvals()
+            return
         for step in self._journal.steps:
             failed_before = any(s.state == "done" and not s.succeeded for s in self._before(step))
-            if step.state == "planned" and not step.approved and not failed_before:
+            if step.state == "planned" and not (step.approved or step.answer or failed_before):
                 try:
                     tool = await self._permitted(step)
                     secrets_from = await self._vet(step, tool)
@@ -119,11 +127,12 @@ class Steps:
     def answer(self, answer: Answer) -> None:
         """Only a step that the user was shown can be approved, and every other one that was shown is declined."""
         if awaiting := self._journal.awaiting:
-            approved = [step.id for step in awaiting if step.id in answer.approve]
+            approved = [step.id for step in awaiting if step.id in answer.approve and not step.asked]
             user = self._journal.inputs.user
             more: dict[str, Any] = {
                 "edit": dict(answer.edit),
                 "remember": list(answer.remember),
+                "answers": dict(answer.answers),
                 "locale": user.locale,
             }
             more = {name: value for name, value in more.items() if value}
@@ -159,19 +168,38 @@ class Steps:
     async def _run(self, step: Step) -> None:
         """The guards in order: `_permitted` on the tool, `_vet` on the arguments. One that refuses raises."""
         try:
+            if step.asked and step.asked.stands_in and not await self._toolbox.get(step.plan.tool_id):
+                self._step_aside(step)
+                return
             tool = await self._permitted(step)
             if not await self._wait_for_earlier(step, tool):
                 return
             secrets_from = await self._vet(step, tool)
-            if self._repeats_a_write(step) or await self._approvals.pauses(
-                self._gate, step, tool, secrets_from
+            goes_on = self._goes_on(step, tool)
+            if not goes_on and (
+                self._repeats_a_write(step)
+                or await self._approvals.pauses(self._gate, step, tool, secrets_from)
             ):
                 return
             async with self._slots:
-                await self._effects.admit_step(step, tool)
+                if not goes_on:
+                    await self._effects.admit_step(step, tool)
                 await self._invoke(step, tool)
         except StepRefused as refusal:
             self._refuse(step, refusal.code, refusal.message, refusal.retry_after, refusal.mendable)
+
+    def _goes_on(self, step: Step, tool: Tool) -> bool:
+        """Whether, with the user's answer, it is still the call that was let through and counted."""
+        if not (step.asked and step.answer):
+            return False
+        is_stricter_now = self._gate.confirms(tool.name) or not (step.is_write or tool.read_only)
+        return step.asked.begun or step.approved or not is_stricter_now
+
+    def _step_aside(self, step: Step) -> None:
+        """The tools that it stood in for have taken its place. These words are code's, so they taint nothing."""
+        result = ToolResult(**step.ids, success=True, result=SIGNED_IN, attempts=1)
+        self._journal.finish(step, result, result, [])
+        self._recorder.step_finished(step)
 
     async def _permitted(self, step: Step) -> Tool:
         limiter, verdict = self._config.step_limiter, self._recorder.verdict
@@ -223,7 +251,7 @@ class Steps:
         Returns the tools whose secrets they hold, where sending those needs approval.
         """
         effects, verdict = self._effects, self._recorder.verdict
-        if not step.approved or step.args is None:
+        if not (step.approved or step.answer) or step.args is None:
             self._journal.fill(step, effects.fill(step, tool))
         secrets_from = self._secrets_to_approve(step, tool)
         problems = effects.step_problems(step, tool)
@@ -267,7 +295,7 @@ class Steps:
         return provenance.referenced(self._journal, sources_of(self._journal, step))
 
     async def _invoke(self, step: Step, tool: Tool) -> None:
-        journal, recorder, args = self._journal, self._recorder, step.args or {}
+        journal, recorder, args, wrote = self._journal, self._recorder, step.args or {}, step.wrote
         journal.start(step, idempotent=tool.idempotent, verbatim=tool.verbatim)
         recorder.record("tool_started", args=args, read_only=tool.read_only, **step.ids)
         if not tool.read_only:
@@ -276,12 +304,16 @@ class Steps:
         started = time.monotonic()
         with recorder.span("tool", tool.name, step_id=step.id, input=args) as facts:
             tool, outcome = await self._effects.call(step, tool)
+            if outcome.asked:
+                self._ask(step, tool, outcome.asked, wrote)
+                return
             elapsed_ms = (time.monotonic() - started) * 1000
             results = await self._privacy.scrub(
                 lambda: self._results(step, tool, outcome, elapsed_ms), outcome.size
             )
             taint = provenance.taint_of_output(self._gate, tool, step, self._referenced(step))
-            journal.finish(step, *results, taint if outcome.from_tool else [], outcome.mendable)
+            mendable = outcome.mendable and not step.was_turned_down  # no round may get round a no
+            journal.finish(step, *results, taint if outcome.from_tool else [], mendable)
             if outcome.attachments:  # not those in a field that is masked for this user
                 visible = as_json(results[0].result) if tool.masks else None
                 journal.attach(
@@ -290,6 +322,23 @@ class Steps:
             recorder.step_finished(step, outcome.size, self._privacy.conceal(outcome.detail, args))
             facts.update(error_code=outcome.code, output=step.outcome().result)
         await self._keeper.checkpoint()
+
+    def _ask(self, step: Step, tool: Tool, asked: Asked, wrote: bool) -> None:
+        """Pause for what the tool needs. `wrote` says whether its write may have taken effect before this attempt."""
+        privacy, request = self._privacy, asked.request
+        words = normalise({"message": request.message, "form": request.form})[0]
+        words = privacy.vault.handles.unmark(privacy.conceal(words, step.args or {}))
+        request = request.model_copy(update={**words, "source": request.source or tool.name})
+        taint = provenance.taint_of_output(self._gate, tool, step, self._referenced(step))
+        self._journal.ask(
+            step,
+            asked.model_copy(update={"request": request}),
+            [] if request.kind == "sign_in" else taint,
+            wrote or (asked.begun and step.wrote),
+        )
+        self._recorder.record("tool_asked", request_kind=request.kind, source=request.source, **step.ids)
+        if len(step.requests) > MAX_REQUESTS:
+            self._refuse(step, "tool_error", f"The tool turned to the user more than {MAX_REQUESTS} times.")
 
     async def _claim(self, step: Step) -> None:
         """Put the intent on disk. From here on, cancelling the turn does not stop this step's task."""
@@ -342,6 +391,8 @@ class Steps:
         mendable: bool = False,
     ) -> None:
         """End a step whose tool gave no answer, or was never called."""
+        if step.asked and step.asked.begun:
+            self._effects.abandon(step)
         if step.wrote:  # whatever stops it now, the attempt before a crash may have taken effect
             code, mendable = "outcome_unknown", False
         update = {"error": message, "error_code": code, "retry_after": retry_after}
@@ -351,7 +402,12 @@ class Steps:
 
 
 def _stops(earlier: Step, write: Step) -> bool:
-    """Whether a write must not follow this step. One that the user approved does not depend on what they declined."""
+    """Whether a write must not follow this step. One that the user approved does not depend on what they declined.
+
+    It does depend on a step that had their approval or needed none, and whose request they then declined.
+    """
+    if earlier.was_turned_down:
+        return True
     if write.approved and earlier.error_code in ("declined", "dependency_failed") and not earlier.mendable:
         return False
     return not earlier.succeeded

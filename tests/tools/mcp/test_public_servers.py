@@ -70,7 +70,8 @@ async def test_everything():
         assert weather.keys() == schema["properties"].keys()
 
         image = (await call(server, "get-tiny-image"))[1]
-        assert image.keys() == {"type", "mime_type", "bytes"}
+        assert image.keys() == {"type", "mime_type", "bytes", "content"}
+        assert image["content"].data.startswith(b"\x89PNG")
         assert (await call(server, "get-resource-links", count=1))[-1]["uri"].startswith("demo://")
 
         seen = []

@@ -7,6 +7,7 @@ import textwrap
 import pytest
 
 from tests.support.mcp_servers import WIRE, begin, call, eventually, is_running, tools_of, wire_server
+from toolaware import Attachment
 from toolaware.errors import ConfigError, OutcomeUnknown, ToolError
 from toolaware.tools.context import ToolContext
 from toolaware.tools.mcp import MCPServer
@@ -146,6 +147,7 @@ async def test_results_become_plain_values(server):
         return {"type": "text", "text": value}
 
     image = {"type": "image", "data": "aGVsbG8=", "mimeType": "image/png"}
+    picture = Attachment(data=b"hello", media_type="image/png")
     link = {"type": "resource_link", "uri": "notes://1", "name": "One"}
     blob = {"type": "resource", "resource": {"uri": "notes://2", "blob": "aGk="}}
     cases = [
@@ -157,7 +159,16 @@ async def test_results_become_plain_values(server):
         ({"content": [text("1.10")]}, "1.10"),
         ({"content": [text("[draft] notes")]}, "[draft] notes"),
         ({"content": []}, None),
-        ({"content": [text("See"), image]}, ["See", {"type": "image", "mime_type": "image/png", "bytes": 5}]),
+        (
+            {"content": [text("See"), image]},
+            ["See", {"type": "image", "mime_type": "image/png", "bytes": 5, "content": picture}],
+        ),
+        ({"content": [image], "structuredContent": {"a": 2}}, {"a": 2, "attachments": [picture]}),
+        (
+            {"content": [{**image, "mimeType": "image/svg+xml"}]},
+            {"type": "image", "mime_type": "image/svg+xml", "bytes": 5},
+        ),
+        ({"content": [{**image, "data": "a"}]}, {"type": "image", "mime_type": "image/png", "bytes": 0}),
         ({"content": [link]}, link),
         ({"content": [blob]}, {"type": "resource", "uri": "notes://2", "bytes": 2}),
     ]

@@ -11,7 +11,7 @@ from pydantic import BaseModel, RootModel
 from toolaware._support.json_values import as_json, cut
 from toolaware.config import Config
 from toolaware.dto import ContextBundle, Document, PlanStep, RouterDecision, ToolResult, TurnResult, outputs
-from toolaware.errors import ModelError
+from toolaware.errors import ModelError, NotReplayable
 from toolaware.guards.screens import Screen
 from toolaware.llm.port import LLM, LLMRequest
 from toolaware.models import UNASKED_PHASES
@@ -82,6 +82,10 @@ class RecordedEffects:
     def __init__(
         self, replaying: Replaying, config: Config, journal: Journal, recorder: Recorder, privacy: Privacy
     ) -> None:
+        if asked := replaying.script.all("tool_asked"):
+            raise NotReplayable(
+                f"Step {asked[0]['step_id']} paused it for a sign-in or a question, and a replay cannot ask the user."
+            )
         self._replaying, self._script, self._config = replaying, replaying.script, config
         self._journal, self._recorder, self._redact = journal, recorder, privacy.vault.redact
         self._host = LiveEffects(config, Caches(), journal, recorder, privacy, KeepsNothing(self._script))
@@ -235,6 +239,8 @@ class RecordedEffects:
         return replace(
             tool, display=result.display, citations=result.citations
         ) if is_recorded else tool, outcome
+
+    def abandon(self, step: Step) -> None: ...
 
     def plan_problems(self, step: PlanStep, tool: Tool) -> list[Problem]:
         llm, lead = self._replaying.recorded_llm, f"{step.id} ({step.tool_id}): "

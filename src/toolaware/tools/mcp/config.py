@@ -5,12 +5,15 @@ import logging
 import os
 import re
 import shlex
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from toolaware._support.logs import log
 from toolaware.errors import ConfigError
+from toolaware.tools.mcp.auth import ClientCredentials, OAuth, is_private_enough
 from toolaware.tools.mcp.server import MCPServer
 
 MAX_FILE_BYTES = 10 * 2**20
@@ -25,6 +28,14 @@ _URLS = ("url", "serverUrl", "httpUrl")
 _TYPES = ("type", "transport", "transportType")
 _INCLUDES = ("includeTools", "enabledTools")
 _EXCLUDES = ("excludeTools", "disabledTools")
+_OAUTH_FIELDS = {
+    "clientid": "client_id",
+    "clientsecret": "client_secret",
+    "issuer": "issuer",
+    "scope": "scopes",
+    "scopes": "scopes",
+    "granttype": "grant",
+}
 _FIELDS: dict[str, type] = {
     **dict.fromkeys(("command", "cwd", "envFile", "type", *_URLS), str),
     **dict.fromkeys(("args", *_INCLUDES, *_EXCLUDES), list),
@@ -39,14 +50,20 @@ def load_mcp_json(
     *,
     only: Collection[str] | None = None,
     inputs: Mapping[str, str] | None = None,
+    auth: OAuth | None = None,
     **options: Any,
 ) -> list[MCPServer]:
     """The file's enabled servers, or `only` those named; none is started yet.
 
     An entry that cannot be used is skipped with a warning, unless `only` names it or no other is left.
-    `inputs` answers VS Code's `${input:id}`. Other keywords go to every `MCPServer` and win over the file,
+    `inputs` answers VS Code's `${input:id}`. `auth` is for each server at a URL that has no credentials of its
+    own; an entry's `oauth` adds to it. Other keywords go to every `MCPServer` and win over the file,
     except that `exclude_tools` adds to it.
     """
+    if not isinstance(auth, OAuth | None):
+        raise ConfigError(
+            'auth takes OAuth(...). Client credentials belong to one server, so put them in its "oauth".'
+        )
     file = Path(path).expanduser().absolute()
     try:
         section, entries = _entries(_read(file))
@@ -59,7 +76,7 @@ def load_mcp_json(
         if (only is not None and name not in only) or _is_switched_off(entry):
             continue
         try:
-            found = _keywords(entry, file, inputs or {})
+            found = _keywords(name, entry, file, inputs or {}, auth)
             keywords = {**found, **options}
             if not isinstance(keywords["exclude_tools"], str):  # which the server refuses, with the remedy
                 keywords["exclude_tools"] = [*found["exclude_tools"], *options.get("exclude_tools", ())]
@@ -132,7 +149,43 @@ def _switches(entry: dict[str, Any]) -> dict[str, list[str]]:
     return {"include_tools": includes[0] if includes else ["*"], "exclude_tools": excluded}
 
 
-def _keywords(entry: Any, file: Path, inputs: Mapping[str, str]) -> dict[str, Any]:
+def _auth(
+    name: str, entry: dict[str, Any], text: Callable[[Any, str], str], shared: OAuth | None, may_share: bool
+) -> OAuth | ClientCredentials | None:
+    """From `oauth`, or Cursor's `auth`. Editors ask for a sign-in whenever a server wants one, so most say nothing."""
+    key = "auth" if "oauth" not in entry and isinstance(entry.get("auth"), dict) else "oauth"
+    stated = entry.get(key)
+    if not isinstance(stated, dict | bool | None):
+        raise ValueError('"oauth" must be an object, true or false')
+    fields = stated if isinstance(stated, dict) else {}
+    if stated is None or stated is False or fields.get("enabled") is False:
+        return shared if stated is None and may_share else None
+    given: dict[str, Any] = {}
+    for field, value in fields.items():
+        if (ours := _OAUTH_FIELDS.get(field.lower().replace("_", ""))) and value is not None:
+            given[ours] = value, f"{key}.{field}"
+    is_machine = "grant" in given and given.pop("grant")[0] == "client_credentials"
+    if not (is_machine or shared):
+        log(logging.WARNING, "mcp_oauth_unused", server=name, error="pass auth=OAuth(...) to load_mcp_json")
+        return None
+    for ours, (value, place) in list(given.items()):
+        words = [
+            text(each, place) for each in (value if ours == "scopes" and isinstance(value, list) else [value])
+        ]
+        given[ours] = " ".join(words).split() if ours == "scopes" else words[0]
+    if "client_id" in given and "issuer" not in given:
+        raise ValueError(f'"{key}" needs "issuer", the authorisation server that gave out its client id')
+    if is_machine:
+        return ClientCredentials(**{"issuer": None, "client_id": "", "client_secret": "", **given})
+    assert shared
+    if "client_id" in given:
+        given.setdefault("client_secret", None)
+    return replace(shared, **given)
+
+
+def _keywords(
+    name: str, entry: Any, file: Path, inputs: Mapping[str, str], auth: OAuth | None
+) -> dict[str, Any]:
     if not isinstance(entry, dict):
         raise ValueError('a server must be an object with "command" or "url"')
     _refuse_repeats(entry, *entry.values())
@@ -161,11 +214,15 @@ def _keywords(entry: Any, file: Path, inputs: Mapping[str, str]) -> dict[str, An
     if bool(url) == bool(entry.get("command")):
         raise ValueError('a server needs either "command" or "url"')
     if url:
-        transport = "sse" if "sse" in kinds else None
+        url, headers = text(url, "url"), table("headers")
+        may_share = is_private_enough(url) and not (
+            urlsplit(url).username or "authorization" in map(str.lower, headers)
+        )
         return {
-            "url": text(url, "url"),
-            "transport": transport,
-            "headers": table("headers"),
+            "url": url,
+            "transport": "sse" if "sse" in kinds else None,
+            "headers": headers,
+            "auth": _auth(name, entry, text, auth, may_share),
             **_switches(entry),
         }
     program = os.path.expanduser(text(entry["command"], "command"))

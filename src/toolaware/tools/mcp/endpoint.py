@@ -4,7 +4,7 @@ import os
 import re
 from base64 import b64encode
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, Self
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -23,8 +23,21 @@ _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
 @dataclass(frozen=True, repr=False)
+class Caller:
+    """Who a session speaks for. Equal callers share one, and no others do.
+
+    `user` is set where the session is that user's alone, and `login` names their sign-in. `auth` adds a token.
+    """
+
+    headers: Headers
+    user: str | None = None
+    login: str = ""
+    auth: Any = field(default=None, compare=False)
+
+
+@dataclass(frozen=True, repr=False)
 class Endpoint:
-    """A program to start, or a URL."""
+    """A program to start, or a URL. With `elicitation`, the server is told that it may ask the user."""
 
     name: str
     command: tuple[str, ...]
@@ -33,6 +46,7 @@ class Endpoint:
     url: str
     connect_timeout: float
     transport: str | None
+    elicitation: bool = False
 
     @classmethod
     def checked(
@@ -45,7 +59,7 @@ class Endpoint:
             raise ValueError("pass either command=[...] or url=...")
         if command and not (isinstance(command, list | tuple) and all(map(_is_text, command))):
             raise ValueError("command must be a list of text, such as ['npx', '-y', 'a-server']")
-        if url and not _is_web_address(url):
+        if url and not is_web_address(url):
             raise ValueError("url must be an http:// or https:// address")
         if url and (env or cwd):
             raise ValueError("env and cwd go with command=. Give a url its credentials in headers=")
@@ -85,7 +99,7 @@ def _is_text(value: object) -> bool:
     return isinstance(value, str | os.PathLike)
 
 
-def _is_web_address(url: object) -> bool:
+def is_web_address(url: object) -> bool:
     try:
         parts = urlsplit(url if isinstance(url, str) and url.isprintable() else "")
         return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0

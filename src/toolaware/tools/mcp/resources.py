@@ -5,6 +5,7 @@ from typing import Any
 from mcp import types
 
 from toolaware.tools.mcp import results
+from toolaware.tools.mcp.questions import Leg
 from toolaware.tools.mcp.session import Session
 
 
@@ -37,10 +38,10 @@ READ = types.Tool(
 )
 
 
-async def run(session: Session, tool: str, args: dict[str, Any]) -> types.CallToolResult:
-    """What a tool of the server's own would have answered. Raises only `ToolError`."""
+async def run(session: Session, tool: str, args: dict[str, Any], leg: Leg) -> types.CallToolResult:
+    """What a tool of the server's own would have answered. Fails as `Session.call` does."""
     if tool == READ.name:
-        found = {"contents": await session.read_resource(args["uri"])}
+        found = {"contents": await session.read_resource(args["uri"], leg)}
     else:
         found = dict(zip(("resources", "templates"), await session.list_resources(), strict=True))
     value = {key: [results.described(item) for item in items] for key, items in found.items()}

@@ -1,8 +1,11 @@
 """A server's result as the plain value that references and models see."""
 
 import json
+from base64 import b64decode
 from contextlib import suppress
 from typing import Any
+
+from toolaware.dto.attachments import MEDIA_TYPES, Attachment
 
 
 def is_wrapper(schema: dict[str, Any] | None) -> bool:
@@ -27,8 +30,12 @@ def value(structured: Any, blocks: list[Any], schema: dict[str, Any] | None) -> 
         return parts[0] if len(parts) == 1 else parts or None
     if is_wrapper(schema) and isinstance(structured, dict) and list(structured) == ["result"]:
         inner = structured["result"]
-        return _decoded(inner) if isinstance(inner, str) and value_schema(schema) is None else inner
-    return structured
+        structured = _decoded(inner) if isinstance(inner, str) and value_schema(schema) is None else inner
+    # Text beside a structured result repeats it, which a picture cannot.
+    if not (media := list(filter(None, (_attachment(_source(block)) for block in blocks)))):
+        return structured
+    has_room = isinstance(structured, dict) and "attachments" not in structured
+    return {**(structured if has_room else {"result": structured}), "attachments": media}
 
 
 def error_text(structured: Any, blocks: list[Any]) -> str:
@@ -47,13 +54,31 @@ def _decoded(text: str) -> Any:
 def _part(block: Any) -> Any:
     if block.type == "text":
         return _decoded(block.text)
-    return {"type": block.type, **described(block.resource if block.type == "resource" else block)}
+    attachment = _attachment(source := _source(block))
+    return {"type": block.type, **described(source), **({"content": attachment} if attachment else {})}
+
+
+def _source(block: Any) -> Any:
+    return block.resource if block.type == "resource" else block
+
+
+def _encoded(source: Any) -> str:
+    return getattr(source, "data", None) or getattr(source, "blob", None) or ""
+
+
+def _attachment(source: Any) -> Attachment | None:
+    """An image or a PDF, if this holds one that a model can be shown."""
+    with suppress(ValueError):
+        data = b64decode("".join(_encoded(source).split()) + "==")
+        attachment = Attachment(data=data, media_type=getattr(source, "mime_type", None) or "")
+        return attachment if data and attachment.media_type in MEDIA_TYPES else None
+    return None
 
 
 def described(source: Any) -> dict[str, Any]:
     """A resource, a template, a link or a piece of media, with its size in place of any binary data."""
     fields = ("uri", "uri_template", "name", "description", "mime_type", "text")
     part = {field: found for field in fields if (found := getattr(source, field, None)) is not None}
-    if encoded := getattr(source, "data", None) or getattr(source, "blob", None):
+    if encoded := _encoded(source):
         part["bytes"] = len(encoded.rstrip("=")) * 3 // 4
     return part

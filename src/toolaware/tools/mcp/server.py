@@ -3,9 +3,8 @@
 import asyncio
 import logging
 import os
-import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
@@ -15,23 +14,31 @@ from pydantic_core import to_json
 
 from toolaware._support import event_loop, threads
 from toolaware._support.logs import log
+from toolaware._support.lru import LRU
 from toolaware.errors import ConfigError, OutcomeUnknown, ToolError, needs_extra
 from toolaware.redaction.scanner import Scanner
 from toolaware.redaction.vault import Vault
+from toolaware.tools.asking import NeedsUser
 from toolaware.tools.context import ToolContext
 from toolaware.tools.mcp import results
-from toolaware.tools.mcp.endpoint import Endpoint, Headers, checked_headers
+from toolaware.tools.mcp.auth import ClientCredentials, OAuth, is_private_enough
+from toolaware.tools.mcp.catalogue import Catalogue
+from toolaware.tools.mcp.endpoint import Caller, Endpoint, Headers, checked_headers
+from toolaware.tools.personal import Callback
 from toolaware.tools.tool import Tool, ToolOptions
 from toolaware.tools.wording import SourceOptions, Wording
 
 if TYPE_CHECKING:
     from mcp import types
+    from mcp.client.oauth import OAuthError
 
+    from toolaware.tools.mcp.calls import Calls
+    from toolaware.tools.mcp.oauth import SignIns
     from toolaware.tools.mcp.pool import Pool
-    from toolaware.tools.mcp.session import Session
+    from toolaware.tools.mcp.session import Session, Unavailable
 
-RELIST_SECONDS = 300.0
 PATIENCE_SECONDS = 1.0
+CATALOGUES_PER_SESSION = 4
 
 HeaderSource = Mapping[str, str] | Callable[[ToolContext], Mapping[str, str] | Awaitable[Mapping[str, str]]]
 
@@ -42,11 +49,10 @@ class _Link:
 
     loop: asyncio.AbstractEventLoop
     pool: "Pool"
-    session: "Session | None" = None
-    listing: asyncio.Task[None] | None = None
-    wait_until: float | None = None
-    next_listing: float = 0.0
-    failures: int = 0
+    calls: "Calls"
+    nobody: Caller  # who lists the tools that belong to no user
+    sign_ins: "SignIns | None"
+    catalogues: LRU[Catalogue]  # of the users who have signed in
 
 
 class MCPServer:
@@ -55,8 +61,9 @@ class MCPServer:
     A tool is a write unless its own name matches a glob in `read_only`, or the server says that it only reads
     and `trust_annotations` is set. `headers` may be a function of the `ToolContext`; tools are then listed
     with `list_headers`. `include_tools` and `exclude_tools` are globs too, and `resources` adds two tools that
-    list and read the server's resources. The other keywords go to each `Tool`. `error` says why the server is
-    down, if it is.
+    list and read the server's resources. `auth` gets the server's tokens. With `elicitation`, the server may ask
+    the user questions; a call that must stay open for one does so for `answer_timeout` seconds. The other keywords
+    go to each `Tool`. `error` says why the server is down, if it is.
     """
 
     def __init__(
@@ -69,18 +76,22 @@ class MCPServer:
         env: Mapping[str, str] | None = None,
         headers: HeaderSource | None = None,
         list_headers: Mapping[str, str] | None = None,
+        auth: OAuth | ClientCredentials | None = None,
         cwd: str | os.PathLike[str] | None = None,
         read_only: Sequence[str] | bool = (),
         trust_annotations: bool = False,
         include_tools: Sequence[str] = ("*",),
         exclude_tools: Sequence[str] = (),
         resources: bool = False,
+        elicitation: bool = False,
+        answer_timeout: float = 600.0,
         connect_timeout: float = 20.0,
         max_sessions: int = 64,
         **options: Unpack[SourceOptions],
     ) -> None:
         try:
-            self._endpoint = Endpoint.checked(name, command, url, env, cwd, connect_timeout, transport)
+            endpoint = Endpoint.checked(name, command, url, env, cwd, connect_timeout, transport)
+            self._endpoint = replace(endpoint, elicitation=bool(elicitation))
             if command and (headers or list_headers):
                 raise ValueError("headers go with url=. Give a command its credentials in env=")
             self._headers = headers if callable(headers) else checked_headers(headers or {})
@@ -89,6 +100,9 @@ class MCPServer:
             self._read_only = _globs("read_only", ("*",) if read_only is True else read_only or ())
             self._include = _globs("include_tools", include_tools)
             self._exclude = _globs("exclude_tools", exclude_tools)
+            _check_auth(auth, endpoint, shared)
+            if not answer_timeout > 0:
+                raise ValueError("answer_timeout must be seconds above 0")
             if max_sessions < 1:
                 raise ValueError("max_sessions must be 1 or more")
             if unknown := options.keys() - SourceOptions.__optional_keys__:
@@ -99,11 +113,19 @@ class MCPServer:
         # A bad option fails now, not as a skipped tool.
         Tool(f"{name}.*", handler=self._call, **self._wording.options(options, "*"))
         self.name = name
-        self.error: str | None = None
-        self._resources = resources
+        self._auth, self._resources, self._answer_timeout = auth, resources, answer_timeout
         self._trust_annotations, self._max_sessions, self._options = trust_annotations, max_sessions, options
-        self._tools: tuple[Tool, ...] = ()
-        self._known: dict[str, Tool] = {}
+        self._shared, self._offers_sign_in = self._catalogue(), False
+        about = f" {auth.about}" if isinstance(auth, OAuth) and auth.about else ""
+        self._sign_in_tool = Tool(
+            f"{name}.sign_in",
+            f"Connect the user's {name} account, to get the tools for it.{about} Call this, by itself, when the "
+            f"request needs {name} and no other tool fits. You then plan again with the new tools.",
+            {"type": "object", "additionalProperties": False},
+            self._sign_in,
+            read_only=True,
+            origin=f"mcp:{name}",
+        )
         self._link: _Link | None = None
 
     def __repr__(self) -> str:
@@ -116,23 +138,59 @@ class MCPServer:
     async def __aexit__(self, *exc_info: object) -> None:
         await self.aclose()
 
+    @property
+    def error(self) -> str | None:
+        failure = self._shared.failure
+        return failure.detail if failure and not self._is_lock(failure) else None
+
     async def list_tools(self) -> tuple[Tool, ...]:
-        """The same tuple until the server's tools change. While it is down, the last that it listed."""
+        """The same tuple until the server's tools change. While it is down, the last that it listed.
+
+        These belong to no user. With `OAuth`, `pipeline.tools_for(user)` has each user's own.
+        """
         link = self._link
-        if link is None or link.loop is not event_loop.loop() or link.listing or self._is_due(link):
+        if link is None or link.loop is not event_loop.loop() or not self._shared.is_fresh(link.pool):
             await event_loop.run(self._refresh())
-        return self._tools
+        return self._shared.tools
 
     async def aclose(self) -> None:
         """End every session and process. The next use starts them again."""
         if self._link and self._link.loop is event_loop.loop():
             await event_loop.run(self._close())
 
+    # What a turn asks of a `PersonalSource`, and of one whose calls can stay open.
+
+    @property
+    def is_personal(self) -> bool:
+        return isinstance(self._auth, OAuth)
+
+    async def tools_for(self, ctx: ToolContext) -> Sequence[Tool]:
+        """What the server lists for this user. Until they sign in: what it lists for nobody, and `sign_in`."""
+        own = await self._own_catalogue(ctx)
+        if own and (own.tools or not self._is_lock(own.failure)):
+            return own.tools  # if their tokens have lapsed, the next call says so
+        tools = await self.list_tools()
+        may_sign_in = own or self._offers_sign_in or self._is_lock(self._shared.failure)
+        return (*tools, self._sign_in_tool) if may_sign_in and ctx.user.id else tools
+
+    async def finish_sign_in(self, callback_url: str, ctx: ToolContext) -> Callback | None:
+        sign_ins = (await event_loop.run(self._connect())).sign_ins
+        return await event_loop.run(sign_ins.finish(callback_url, ctx)) if sign_ins and ctx.user.id else None
+
+    async def sign_out(self, ctx: ToolContext) -> None:
+        if (sign_ins := (await event_loop.run(self._connect())).sign_ins) and ctx.user.id:
+            await event_loop.run(sign_ins.end(ctx))
+
+    def abandon_call(self, state: Any) -> None:
+        """Cancel the open call that left this state, if it is open in this process."""
+        if (link := self._link) and link.loop is event_loop.loop():
+            link.loop.call_soon_threadsafe(link.calls.held.abandon, state["held"])
+
     async def _close(self) -> None:
         link, self._link = self._link, None
         if link:
-            if link.listing:
-                link.listing.cancel()
+            self._shared.stop()
+            link.calls.held.close()
             await link.pool.aclose()
             if self._link is None:
                 event_loop.exit_hooks.discard(self._close)
@@ -140,57 +198,77 @@ class MCPServer:
     async def _connect(self) -> _Link:
         if self._link is None:
             with needs_extra("mcp", "MCPServer"):  # in a thread, since it takes most of a second
-                await asyncio.to_thread(import_module, "toolaware.tools.mcp.pool")
+                await threads.wait_on("imports", import_module, "toolaware.tools.mcp.calls")
         if self._link is None or self._link.loop is not event_loop.loop():
+            from toolaware.tools.mcp.calls import Calls
+            from toolaware.tools.mcp.oauth import SignIns, machine_auth
             from toolaware.tools.mcp.pool import Pool
 
-            def changed() -> None:
-                link.next_listing = 0.0
+            endpoint, auth = self._endpoint, self._auth
+            catalogues: LRU[Catalogue] = LRU(self._max_sessions * CATALOGUES_PER_SESSION)
 
-            pool = Pool(self._endpoint, self._max_sessions, self._list_headers, changed)
-            self._link = link = _Link(event_loop.loop(), pool)
+            def changed(caller: Caller) -> None:
+                if catalogue := catalogues.get(caller) if caller.login else self._shared:
+                    catalogue.changed()
+
+            try:
+                sign_ins = SignIns(endpoint, auth) if isinstance(auth, OAuth) else None
+                machine = machine_auth(endpoint, auth) if isinstance(auth, ClientCredentials) else None
+            except ValueError as error:
+                raise ConfigError(f"MCP server {self.name!r}: {error}.") from None
+            nobody = Caller(self._list_headers, auth=machine)
+            pool = Pool(endpoint, self._max_sessions, nobody, changed)
+            calls = Calls(endpoint, pool, self._answer_timeout, self._ask_to_sign_in if sign_ins else None)
+            self._link = _Link(event_loop.loop(), pool, calls, nobody, sign_ins, catalogues)
             event_loop.exit_hooks.add(self._close)
         return self._link
 
-    @staticmethod
-    def _is_due(link: _Link) -> bool:
-        return time.monotonic() >= link.next_listing or (
-            link.session is not None and not link.session.healthy
-        )
-
     async def _refresh(self) -> None:
         link = await self._connect()
-        if link.listing is None and self._is_due(link):
-            # Turns wait for a first attempt. A retry or a routine check goes on without them if it is slow.
-            routine = link.failures or (link.next_listing and link.session and link.session.healthy)
-            link.wait_until = time.monotonic() + PATIENCE_SECONDS if routine else None
-            link.listing = event_loop.detach(self._list(link))
-        if link.listing:
-            await asyncio.wait([link.listing], timeout=link.wait_until and link.wait_until - time.monotonic())
+        await self._shared.refresh(link.pool, link.nobody, PATIENCE_SECONDS)
 
-    async def _list(self, link: _Link) -> None:
-        from toolaware.tools.mcp.pool import backoff
-        from toolaware.tools.mcp.session import Unavailable
+    async def _own_catalogue(self, ctx: ToolContext) -> Catalogue | None:
+        """Up to date, if the user has signed in."""
 
-        try:
-            async with link.pool.session(self._list_headers) as session:
-                # This comes first, so that a change meanwhile counts.
-                link.next_listing = time.monotonic() + RELIST_SECONDS
-                definitions, malformed = await session.list_tools()
-            self._adopt(definitions, malformed, self._resources and session.has_resources)
-            link.session, link.failures, self.error = session, 0, None
-        except Unavailable as error:
-            link.session, link.failures, self.error = None, link.failures + 1, error.detail
-            link.next_listing = time.monotonic() + max(backoff(link.failures), error.retry_after or 0)
-            self._warn("mcp_server_unavailable", error=error.detail)
-        finally:
-            link.listing = None
+        async def refreshed() -> Catalogue | None:
+            link = await self._connect()
+            if not (caller := await self._caller(link, headers, ctx)).login:
+                return None
+            catalogue = link.catalogues.get(caller) or link.catalogues.put(caller, self._catalogue())
+            await catalogue.refresh(link.pool, caller, PATIENCE_SECONDS)
+            return catalogue
+
+        headers = await self._headers_for(ctx)
+        return await event_loop.run(refreshed())
+
+    def _catalogue(self) -> Catalogue:
+        def warn(error: "Unavailable") -> None:
+            if not self._is_lock(error):
+                self._warn("mcp_server_unavailable", error=error.detail)
+
+        return Catalogue(self._read, warn)
+
+    def _is_lock(self, failure: "Unavailable | None") -> bool:
+        """Whether this is no fault, but a server that waits for a user to sign in."""
+        return bool(failure and failure.needs_sign_in and self.is_personal)
+
+    async def _read(self, catalogue: Catalogue, session: "Session") -> None:
+        definitions, malformed = await session.list_tools()
+        self._adopt(catalogue, definitions, malformed, self._resources and session.has_resources)
+        if catalogue is self._shared and self._link and self._link.sign_ins:
+            self._offers_sign_in = self._offers_sign_in or await self._link.sign_ins.is_offered()
 
     def _warn(self, event: str, **fields: str) -> None:
         vault = Vault(Scanner(self._endpoint.secrets(self._list_headers), {}, ()))
         log(logging.WARNING, event, server=self.name, **vault.redact(fields))
 
-    def _adopt(self, definitions: "list[types.Tool]", malformed: list[str], with_resources: bool) -> None:
+    def _adopt(
+        self,
+        catalogue: Catalogue,
+        definitions: "list[types.Tool]",
+        malformed: list[str],
+        with_resources: bool,
+    ) -> None:
         """An unchanged definition keeps its `Tool`, so that a registry indexes only what is new."""
         from toolaware.tools.mcp import resources
 
@@ -205,18 +283,18 @@ class MCPServer:
                 key = repr((definition, is_resource))
                 if definition.name in tools:
                     raise ConfigError("an earlier tool has the same name")
-                known[key] = tools[definition.name] = self._known.get(key) or self._tool(
+                known[key] = tools[definition.name] = catalogue.known.get(key) or self._tool(
                     definition, is_resource
                 )
             except (ConfigError, RecursionError) as error:
                 self._warn("mcp_tool_skipped", tool=definition.name[:200], error=str(error))
-        self._known = known
-        if tuple(tools.values()) != self._tools:
-            self._tools = tuple(tools.values())
+        catalogue.known = known
+        if tuple(tools.values()) != catalogue.tools:
+            catalogue.tools = tuple(tools.values())
             for name in self._options.get("bind", {}):
-                if not any(name in tool.bind for tool in self._tools):
+                if not any(name in tool.bind for tool in catalogue.tools):
                     self._warn("mcp_bind_unused", error=f"no tool has an argument {name!r}")
-            for key in self._wording.unused(tool.name for tool in self._tools):
+            for key in self._wording.unused(tool.name for tool in catalogue.tools):
                 self._warn("mcp_wording_unused", error=f"title or preview names {key!r}, which fits no tool")
 
     def _is_wanted(self, tool: str) -> bool:
@@ -263,40 +341,97 @@ class MCPServer:
             **options,
         )
 
+    async def _headers_for(self, ctx: ToolContext) -> Headers:
+        given = await threads.call(self._headers, ctx) if callable(self._headers) else dict(self._headers)
+        try:
+            return checked_headers(given)
+        except ValueError as error:
+            raise self._unsendable(error) from None
+
+    def _unsendable(self, error: ValueError) -> ToolError:
+        return ToolError(f"The call to MCP server {self.name!r} could not be sent: {error}.")
+
+    async def _caller(self, link: _Link, headers: Headers, ctx: ToolContext) -> Caller:
+        from mcp.client.oauth import OAuthError
+
+        if link.sign_ins and ctx.user.id and ctx.lockers:
+            try:
+                login, auth = await link.sign_ins.current(ctx)
+            except OAuthError as error:
+                raise self._no_token(error) from None
+            if login:
+                return Caller(headers, ctx.user.id, login, auth)
+        # An older server's question names no call, so it must come by a session that has one user.
+        is_modern = self._shared.session is not None and self._shared.session.is_modern
+        is_own = self._endpoint.elicitation and not is_modern
+        return Caller(headers, ctx.user.id if is_own else None, auth=link.nobody.auth)
+
     async def _call(
         self, definition: "types.Tool", is_resource: bool, args: dict[str, Any], ctx: ToolContext
     ) -> Any:
-        given = await threads.call(self._headers, ctx) if callable(self._headers) else dict(self._headers)
+        async def call() -> Any:
+            link = await self._connect()
+            if held := ((ctx.answer and ctx.answer.state) or {}).get("held"):
+                return await link.calls.go_on(held, definition, Caller(headers), ctx)
+            caller = await self._caller(link, headers, ctx)
+            return await link.calls.run(definition, is_resource, args, caller, ctx)
+
+        headers = await self._headers_for(ctx)
         try:
-            headers = checked_headers(given)
             to_json(args)  # what cannot be encoded would otherwise break the session for everyone
         except ValueError as error:
-            raise ToolError(f"The call to MCP server {self.name!r} could not be sent: {error}.") from None
+            raise self._unsendable(error) from None
         for secret in self._endpoint.secrets(headers):
             ctx.hide(secret)
-        result = await event_loop.run(self._send(definition.name, is_resource, args, headers, ctx))
-        if result.is_error:
-            text = results.error_text(result.structured_content, result.content)
-            raise ToolError(self._endpoint.scrub(text, headers))
-        return results.value(result.structured_content, result.content, definition.output_schema)
+        return await event_loop.run(call())
 
-    async def _send(
-        self, tool: str, is_resource: bool, args: dict[str, Any], headers: Headers, ctx: ToolContext
-    ) -> "types.CallToolResult":
-        pool = (await self._connect()).pool
-        from toolaware.tools.mcp import resources
-        from toolaware.tools.mcp.session import Expired
+    async def _sign_in(self, ctx: ToolContext) -> str:
+        own = await self._own_catalogue(ctx)
+        if own and not self._is_lock(own.failure):  # since this turn began
+            return f"The user has signed in. The tools of {self.name} are on offer from their next message."
+        raise await event_loop.run(self._ask_to_sign_in(ctx, (own or self._shared).failure, stands_in=True))
 
-        async def attempt() -> "types.CallToolResult":
-            async with pool.session(headers) as session:
-                return await (
-                    resources.run(session, tool, args) if is_resource else session.call(tool, args, ctx)
-                )
+    async def _ask_to_sign_in(
+        self, ctx: ToolContext, refusal: "Unavailable | None", state: Any = None, *, stands_in: bool = False
+    ) -> ToolError:
+        """The request that pauses the turn, or why there can be none."""
+        from mcp.client.oauth import OAuthError
 
+        from toolaware.tools.mcp.questions import address
+
+        sign_ins, needs = (await self._connect()).sign_ins, f"MCP server {self.name!r} needs a sign-in"
+        if not (sign_ins and ctx.user.id and ctx.lockers):
+            return ToolError(f"{needs}, which only a turn that has a user can ask for.")
         try:
-            return await attempt()
-        except Expired:
-            return await attempt()
+            url = address(await sign_ins.begin(ctx, refusal.challenge if refusal else None))
+            request = NeedsUser(f"{needs}.", url=url, state=state)
+        except OAuthError as error:
+            return self._no_token(error)
+        except ValueError:
+            return ToolError(f"{needs}, at an address that cannot be shown.")
+        return request.on_behalf_of(self.name, sign_in=True, stands_in=stands_in)
+
+    def _no_token(self, error: "OAuthError") -> ToolError:
+        from toolaware.tools.mcp.session import no_token
+
+        failure = no_token(self._endpoint, error)
+        self._warn("mcp_sign_in_failed", error=failure.detail)
+        return failure
+
+
+def _check_auth(auth: object, endpoint: Endpoint, headers: Headers) -> None:
+    if auth is None:
+        return
+    if not isinstance(auth, OAuth | ClientCredentials):
+        raise ValueError(
+            "auth takes OAuth(...) or ClientCredentials(...). Put a token of your own in headers="
+        )
+    if endpoint.command:
+        raise ValueError("auth goes with url=. Give a command its credentials in env=")
+    if not is_private_enough(endpoint.url):
+        raise ValueError("with auth, url must be an https:// address, or http:// on this machine")
+    if "authorization" in dict(headers) or urlsplit(endpoint.url).username:
+        raise ValueError("auth sends the Authorization header itself. Remove yours, or the login in url")
 
 
 def _globs(keyword: str, given: Sequence[str]) -> tuple[str, ...]:

@@ -6,17 +6,21 @@ from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from contextvars import Context
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 import httpx2
 from mcp import Client, types
+from mcp.client import oauth
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp_types.methods import validate_server_result
 
 from toolaware._support import event_loop, web
 from toolaware.errors import OutcomeUnknown, ToolError, innermost
-from toolaware.tools.context import ToolContext
-from toolaware.tools.mcp.endpoint import Endpoint, Headers
+from toolaware.tools.mcp import questions
+from toolaware.tools.mcp.endpoint import Caller, Endpoint
+from toolaware.tools.mcp.held import Floor, Progress
 from toolaware.tools.mcp.http import NOT_SENT, Refused, http_transport
+from toolaware.tools.mcp.questions import InputRequired, Leg
 from toolaware.tools.mcp.sse import sse_transport
 from toolaware.tools.mcp.stdio import ServerProcess
 
@@ -34,9 +38,11 @@ for _logger in ("mcp.client", "mcp.shared", "client"):
 
 
 class Unavailable(ToolError):
-    """The server could not be reached, so nothing ran. `detail` is for the developer."""
+    """The server could not be reached or refused the caller, so nothing ran. `detail` is for the developer."""
 
     detail = ""
+    needs_sign_in = False
+    challenge: oauth.Challenge | None = None
 
 
 class Expired(Unavailable):
@@ -50,11 +56,15 @@ class _Endless(Exception):
 class Session:
     """Connects at once. `on_change`, if given, is called whenever the server's tools may have changed."""
 
-    def __init__(self, endpoint: Endpoint, headers: Headers, on_change: Callable[[], None] | None) -> None:
+    def __init__(self, endpoint: Endpoint, caller: Caller, on_change: Callable[[], None] | None) -> None:
         self.failure: Unavailable | None = None
         self.retired = False
+        self.was_spare = False  # it was closed only to make room for another
+        self.is_modern = False  # whether it speaks protocol 2026-07-28 or later
         self.users = 0
-        self._endpoint, self._headers, self._on_change = endpoint, headers, on_change
+        self.floor: Floor | None = None  # set where the server may ask in the middle of a call
+        self._endpoint, self._caller, self._on_change = endpoint, caller, on_change
+        self._tokens: list[str] = []
         self._settled, self._stop = asyncio.Event(), asyncio.Event()
         self._process = ServerProcess(endpoint, self._stop) if endpoint.command else None
         self._client: Client | None = None
@@ -79,30 +89,28 @@ class Session:
         if self._probe:
             await asyncio.wait([self._probe])
 
-    def close(self) -> None:
+    def close(self, spare: bool = False) -> None:
         """Begin to close. `owner` ends when nothing is left."""
-        self.retired = True
+        self.was_spare, self.retired = spare and self.healthy, True
         self._stop.set()
         if self._deadline and not self._deadline.expired() and not self._settled.is_set():
             self._deadline.reschedule(0)
 
     async def _own(self) -> None:
-        endpoint, headers = self._endpoint, self._headers
+        endpoint, over_http = self._endpoint, (self._endpoint, self._caller, self._tokens)
         posts: list[int] = []
         failure = None
         try:
             if not self._sse:
-                opening = (
-                    self._process.running() if self._process else http_transport(endpoint, headers, posts)
-                )
+                opening = self._process.running() if self._process else http_transport(*over_http, posts)
                 failure = await self._run(opening)
                 # The specification's way to find an older server: it refuses the POST that would open a session.
                 self._sse = bool(failure) and not endpoint.transport and posts in ([400], [404], [405])
             if self._sse:
-                second = await self._run(nullcontext(sse_transport(endpoint, headers, self._stop)))
+                second = await self._run(nullcontext(sse_transport(*over_http, self._stop)))
                 if failure and second:
                     failure.detail += f"; as an SSE server: {second.detail}"
-                failure = second and (failure or second)
+                failure = second if not second or second.needs_sign_in else failure or second
             self.failure = failure
         finally:
             self._stop.set()
@@ -128,7 +136,8 @@ class Session:
             transport,
             mode="legacy" if self._sse else "auto",  # SSE is older than `server/discover`
             message_handler=self._notice,
-            middleware=[self._drop_malformed_tools],
+            elicitation_callback=self._elicit if self._endpoint.elicitation else None,
+            middleware=[self._stop_at_questions, self._drop_malformed_tools, self._hide_tokens],
             cache=None,
             validate_tool_results=False,  # a write that worked must not be reported as failed
         ) as client:
@@ -138,7 +147,9 @@ class Session:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(listening.wait(), PROBE_SECONDS)
                 deadline.reschedule(None)
-                self._client = client
+                self._client, self.is_modern = client, client.session.discover_result is not None
+                if self._endpoint.elicitation and self._caller.user is not None and not self.is_modern:
+                    self.floor = Floor()
                 self._settled.set()
                 await self._stop.wait()
                 deadline.reschedule(asyncio.get_running_loop().time() + CLOSE_SECONDS)
@@ -164,6 +175,65 @@ class Session:
             listening.set()
             await asyncio.sleep(RELISTEN_SECONDS)
         listening.set()
+
+    async def _elicit(self, context: object, params: types.ElicitRequestParams) -> Any:
+        """Only in a session of one user's own can a question not reach somebody else."""
+        if not (self.floor and self.floor.last):
+            return types.ErrorData(
+                code=types.INVALID_REQUEST, message="No call is open whose user could be asked"
+            )
+        try:
+            return await self.floor.last.ask(self._question(params))
+        except ValueError as error:
+            return types.ErrorData(
+                code=types.INVALID_PARAMS, message=f"This cannot be put to a user: {error}"
+            )
+
+    async def _stop_at_questions(self, message: Any, call_next: Any) -> dict[str, Any]:
+        """The SDK would wait for the answers here, and so tie the call to this process."""
+        try:
+            result: dict[str, Any] = await call_next(message)
+        except MCPError as error:
+            if error.code == types.URL_ELICITATION_REQUIRED and self._may_ask(message):
+                with suppress(ValueError):
+                    if pages := types.ElicitationRequiredErrorData.model_validate(
+                        error.error.data
+                    ).elicitations:
+                        asked = {str(at): self._question(page) for at, page in enumerate(pages)}
+                        raise InputRequired(asked, None, wants_responses=False) from None
+            raise
+        if result.get("resultType") == "input_required" and self._may_ask(message):
+            required = types.InputRequiredResult.model_validate(result)
+            wanted = required.input_requests or {}
+            asked = {
+                k: self._question(r.params) for k, r in wanted.items() if isinstance(r, types.ElicitRequest)
+            }
+            if asked and len(asked) == len(wanted):  # the SDK refuses sampling and roots
+                raise InputRequired(asked, required.request_state)
+        return result
+
+    def _may_ask(self, message: Any) -> bool:
+        return self._endpoint.elicitation and message.method in ("tools/call", "resources/read")
+
+    def _question(self, params: types.ElicitRequestParams) -> dict[str, Any]:
+        return dict(_each_text(questions.as_json(params), self._scrub))
+
+    async def _hide_tokens(self, message: Any, call_next: Any) -> dict[str, Any]:
+        """A token that the server echoes goes no further, not even to the host. Its own state must go back whole."""
+        result: dict[str, Any] = await call_next(message)
+        if not self._tokens or not result:
+            return result
+        return {
+            k: v if k == "requestState" else _each_text(v, self._without_tokens) for k, v in result.items()
+        }
+
+    def _without_tokens(self, text: str) -> str:
+        for token in self._tokens:
+            text = text.replace(token, "[hidden]").replace(quote(token, safe=""), "[hidden]")
+        return text
+
+    def _scrub(self, text: str) -> str:
+        return self._endpoint.scrub(self._without_tokens(text), self._caller.headers)
 
     async def _drop_malformed_tools(self, message: Any, call_next: Any) -> dict[str, Any]:
         """The SDK would refuse a whole page for one bad tool."""
@@ -199,14 +269,16 @@ class Session:
             self.retired = True
             raise self.unavailable(error) from None
 
-    async def call(self, tool: str, args: dict[str, Any], ctx: ToolContext) -> types.CallToolResult:
-        """Raises only `ToolError`. Cancelling tells the server, and checks that it still answers."""
+    async def call(self, tool: str, args: dict[str, Any], report: Progress, leg: Leg) -> types.CallToolResult:
+        """Raises `ToolError` or `InputRequired`. Cancelling tells the server, and checks that it still answers."""
         assert self._client
 
         async def progress(progress: float, total: float | None, message: str | None) -> None:
-            ctx.progress(self._endpoint.scrub(message or "", self._headers), progress, total)
+            report(self._scrub(message or ""), progress, total)
 
-        return await self._ask(self._client.call_tool(tool, args, progress_callback=progress))
+        return await self._ask(
+            self._client.call_tool(tool, args, progress_callback=progress, **leg.keywords())
+        )
 
     async def list_resources(self) -> tuple[list[types.Resource], list[types.ResourceTemplate]]:
         """Every resource and every template. Fails as `call` does."""
@@ -220,10 +292,10 @@ class Session:
         assert self._client
         return await self._ask(both(self._client))
 
-    async def read_resource(self, uri: str) -> list[Any]:
+    async def read_resource(self, uri: str, leg: Leg) -> list[Any]:
         """A resource's contents. Fails as `call` does."""
         assert self._client
-        return (await self._ask(self._client.read_resource(uri))).contents
+        return (await self._ask(self._client.read_resource(uri, **leg.keywords()))).contents
 
     async def _ask(self, asking: Coroutine[Any, Any, T]) -> T:
         assert self._client
@@ -234,6 +306,8 @@ class Session:
         except asyncio.CancelledError:
             request.cancel()
             self._probe = self._probe or event_loop.detach(self._retire_if_hung(self._client))
+            raise
+        except InputRequired:
             raise
         except Exception as error:
             raise self._failed_call(error) from None
@@ -254,6 +328,8 @@ class Session:
         server, cause = f"MCP server {self._endpoint.name!r}", _cause(error)
         if isinstance(error, _Endless):
             return ToolError(f"{server} cannot be listed: {error}.")
+        if isinstance(error, oauth.OAuthError) or (isinstance(cause, Refused) and cause.challenge):
+            return self.unavailable(error)  # the SDK raises these only for a request that was not accepted
         if (
             isinstance(cause, Refused) and cause.status == 404
         ):  # how an SSE server says that a session is over
@@ -272,7 +348,7 @@ class Session:
             return OutcomeUnknown(f"The connection to {server} was lost during the call{why}.")
         broken_stream = str(error).startswith("SSE stream failed")  # the SDK's words, under a server's code
         if isinstance(error, MCPError) and error.code != types.PARSE_ERROR and not broken_stream:
-            return ToolError(self._endpoint.scrub(error.message, self._headers))
+            return ToolError(self._scrub(error.message))
         return OutcomeUnknown(f"{server} gave an answer that could not be read ({type(error).__name__}).")
 
     def unavailable(self, error: BaseException) -> Unavailable:
@@ -284,6 +360,10 @@ class Session:
         if isinstance(cause, Refused):
             message = f"MCP server {self._endpoint.name!r} answered {cause}."
             failure, detail = kind(message, cause.retryable, cause.retry_after), str(cause)
+            failure.needs_sign_in, failure.challenge = cause.challenge is not None, cause.challenge
+        elif isinstance(cause, oauth.OAuthError):
+            failure = no_token(self._endpoint, cause)
+            detail = failure.detail
         elif fault := web.setup_fault(cause):
             failure.retryable, detail = False, fault
         elif isinstance(cause, TimeoutError):
@@ -294,9 +374,35 @@ class Session:
             detail = self._process.ending or "it closed its output"
         # Scrubbed before the cut, which could leave half of a secret unrecognised.
         stderr = self._process.stderr.decode(errors="replace").strip() if self._process else ""
-        tail = self._endpoint.scrub(stderr, self._headers)[-1000:]
-        failure.detail = self._endpoint.scrub(detail, self._headers)[:500] + (tail and f"; stderr: {tail}")
+        tail = self._scrub(stderr)[-1000:]
+        failure.detail = self._scrub(detail)[:500] + (tail and f"; stderr: {tail}")
         return failure
+
+
+def no_token(endpoint: Endpoint, error: oauth.OAuthError) -> Unavailable:
+    """Why the SDK has no token to send. The authorisation server's own words are left out: they may hold one."""
+    fault = web.setup_fault(error)
+    is_passing = isinstance(error, oauth.OAuthUnavailableError) and not fault
+    failure = Unavailable(
+        f"Signing in to MCP server {endpoint.name!r} failed.", is_passing, error.retry_after
+    )
+    failure.detail = fault or f"{error} ({error.reason})"
+    if isinstance(error, oauth.AuthorizationRequiredError):
+        failure.needs_sign_in, failure.challenge = True, error.challenge
+    elif isinstance(error, oauth.PreRegistrationRequiredError):
+        failure.detail = (
+            f"{error.issuer} does not let clients register themselves. Register one with the redirect address "
+            f"{error.redirect_uri}, and give OAuth its client_id and issuer"
+        )
+    return failure
+
+
+def _each_text(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {change(key): _each_text(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_each_text(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
 
 
 def _cause(error: BaseException) -> BaseException | None:

@@ -16,7 +16,7 @@ from mcp import types
 from mcp.client.sse import sse_client
 from mcp.shared.message import SessionMessage
 
-from toolaware.tools.mcp.endpoint import Endpoint, Headers
+from toolaware.tools.mcp.endpoint import Caller, Endpoint
 from toolaware.tools.mcp.http import Refused, client_options
 from toolaware.tools.mcp.stdio import MAX_MESSAGE_BYTES
 
@@ -30,7 +30,9 @@ def _is_accepted(response: httpx2.Response) -> bool:
 
 
 @asynccontextmanager
-async def sse_transport(endpoint: Endpoint, headers: Headers, lost: asyncio.Event) -> AsyncIterator[Any]:
+async def sse_transport(
+    endpoint: Endpoint, caller: Caller, tokens: list[str], lost: asyncio.Event
+) -> AsyncIterator[Any]:
     """An SDK transport that sets `lost` when the stream ends.
 
     A request that could not be posted is answered with an error whose `data` is the exception.
@@ -43,7 +45,7 @@ async def sse_transport(endpoint: Endpoint, headers: Headers, lost: asyncio.Even
                 response = await super().send(request, **options)
                 if response.is_error or (request.method == "POST" and not _is_accepted(response)):
                     await response.aclose()
-                    raise Refused(response)
+                    raise Refused(response, endpoint)
                 return response
             except httpx2.RequestError as cause:
                 if request.method != "POST":
@@ -66,7 +68,7 @@ async def sse_transport(endpoint: Endpoint, headers: Headers, lost: asyncio.Even
         async with (
             sse_client(
                 endpoint.url,
-                httpx_client_factory=lambda *_, **__: Client(**client_options(endpoint, headers)),
+                httpx_client_factory=lambda *_, **__: Client(**client_options(endpoint, caller, tokens)),
                 max_sse_event_size=MAX_MESSAGE_BYTES,
             ) as (incoming, outgoing),
             anyio.create_task_group() as tasks,
