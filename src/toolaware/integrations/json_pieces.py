@@ -14,7 +14,6 @@ T = TypeVar("T")
 
 PIECE = 3 * 2**16  # bytes; a multiple of 3 and of 4, as base64 needs
 _ITEMS = 200
-compact = json.JSONEncoder(separators=(",", ":")).encode
 
 
 @dataclass(frozen=True)
@@ -23,6 +22,12 @@ class Base64:
 
     data: bytes
     lead: str = ""
+
+    def text(self) -> str:
+        return self.lead + base64.b64encode(self.data).decode()
+
+
+compact = json.JSONEncoder(separators=(",", ":"), default=Base64.text).encode
 
 
 async def aside(is_quick: bool, function: Callable[..., T], *args: Any) -> T:

@@ -7,7 +7,7 @@ from typing import Any
 from fastapi import Response
 from fastapi.responses import JSONResponse, StreamingResponse
 
-from toolaware import Attachment, Citation, Event, Message, ToolResult, TurnResult
+from toolaware import Attachment, Event, Message, TurnResult
 from toolaware.dto import StoredMessage
 from toolaware.integrations.fastapi.bodies import ChatResponse
 from toolaware.integrations.json_pieces import Base64, aside, gathered, is_small, texts
@@ -63,21 +63,11 @@ def _files(attachments: Iterable[Attachment]) -> dict[str, Any]:
 
 def is_light(value: Event | TurnResult | Sequence[StoredMessage]) -> bool:
     """Whether it is quick to publish and to write."""
-    if isinstance(value, Event):
-        if value.result:
-            return is_light(value.result)
-        return is_small(
-            [value.delta, value.args, value.message, _content([value.step] if value.step else [])]
-        )
-    if isinstance(value, TurnResult):
-        said = [[message.content, message.attachments] for message in value.messages]
-        return is_small([said, value.output, _content(value.trace.steps, value.citations)])
-    return is_small([[m.content, m.attachments, _content(m.tool_results, m.citations)] for m in value])
-
-
-def _content(steps: Sequence[ToolResult], citations: Iterable[Citation] = ()) -> list[Any]:
-    cited = (*citations, *(citation for step in steps for citation in step.citations))
-    return [*([s.args, s.result, s.error, s.display] for s in steps), *([c.text, c.metadata] for c in cited)]
+    if isinstance(value, Event) and value.result:
+        value = value.result
+    if isinstance(value, TurnResult):  # the rest of it is not published
+        return is_small([value.messages, value.output, value.trace, value.pending, value.citations])
+    return is_small(value)
 
 
 async def published(turn: TurnResult) -> dict[str, Any]:
