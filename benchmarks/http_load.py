@@ -9,6 +9,7 @@ Each message has a number, which must come back in its reply together with the u
 workers have shut down, each turn's audit and stored messages are read back. Needs Linux, for /proc.
 
     python benchmarks/http_load.py
+    python benchmarks/http_load.py --against ../release --turns 1500
 """
 
 import argparse
@@ -18,11 +19,12 @@ import json
 import multiprocessing
 import os
 import re
+import statistics
 import subprocess
 import sys
 import time
 from collections import Counter, deque
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -204,9 +206,50 @@ def workers_of(server):
     return [pid for pid in children if b"spawn_main" in Path(f"/proc/{pid}/cmdline").read_bytes()]
 
 
+@contextmanager
+def served(model, store, checkout=None):
+    """The port and the workers of a warm server, which runs the toolaware of `checkout` if one is given."""
+    from tests.support.servers import free_port, wait_for_port
+
+    port = free_port()
+    command = [sys.executable, "-m", "uvicorn", "http_load:service", "--factory", "--port", str(port)]
+    command += ["--app-dir", str(Path(__file__).parent), "--workers", str(WORKERS), "--log-level", "warning"]
+    command += ["--timeout-worker-healthcheck", "60", "--timeout-graceful-shutdown", "30"]
+    environment = {**os.environ, "LOAD_MODEL": model, "LOAD_STORE": store}
+    environment |= {"PYTHONPATH": str(checkout / "src")} if checkout else {}
+    with subprocess.Popen(command, env=environment, stdout=sys.stderr) as server:
+        try:
+            wait_for_port(port, server)
+            for _ in range(2):  # the second reaches a worker that was slower to start
+                asyncio.run(run(port, [server.pid], 20, 20, 120))
+            workers = workers_of(server)
+            assert len(workers) == WORKERS
+            yield port, workers
+        finally:
+            server.terminate()
+
+
+def side_by_side(postgres, model, checkouts, plan, rounds):
+    """The checkouts take turns under the full load, so that other work on the machine falls on both."""
+    figures = {name: [] for name in checkouts}
+    with ExitStack() as stack:
+        servers = {
+            name: stack.enter_context(served(model, postgres.new_database(), checkout))
+            for name, checkout in checkouts.items()
+        }
+        for _, (name, server) in itertools.product(range(rounds), servers.items()):
+            figures[name].append(asyncio.run(run(*server, *plan))[1])
+            print(name, json.dumps(figures[name][-1]), file=sys.stderr)
+    compared = ("turns_per_second", "worker_cpu_ms_per_turn")
+    return {
+        name: {key: statistics.median(each[key] for each in runs) for key in compared}
+        | {"outcomes": sum((each["outcomes"] for each in runs), Counter())}
+        for name, runs in figures.items()
+    }
+
+
 def main():
     from tests.support.postgres import Postgres
-    from tests.support.servers import free_port, wait_for_port
 
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--turns", type=int, default=10_000)
@@ -216,6 +259,8 @@ def main():
     parser.add_argument("--restart-turns", type=int, default=1_500)
     parser.add_argument("--outage", type=float, default=3.0, help="seconds for which PostgreSQL stays down")
     parser.add_argument("--seconds", type=float, default=900, help="after which a run starts no more turns")
+    parser.add_argument("--against", type=Path, help="another checkout, to compare with under the full load")
+    parser.add_argument("--rounds", type=int, default=3, help="of that comparison, whose medians are given")
     args = parser.parse_args()
 
     def restart():
@@ -229,31 +274,17 @@ def main():
         "restart": (args.restart_turns, args.concurrency, args.seconds, restart),
     }
     with Postgres(fsync="on") as postgres:
-        store, port, (pipe, theirs) = postgres.new_database(), free_port(), multiprocessing.Pipe()
+        pipe, theirs = multiprocessing.Pipe()
         multiprocessing.Process(target=model_server, args=(theirs,), daemon=True).start()
-        command = [sys.executable, "-m", "uvicorn", "http_load:service", "--factory", "--port", str(port)]
-        command += [
-            "--app-dir",
-            str(Path(__file__).parent),
-            "--workers",
-            str(WORKERS),
-            "--log-level",
-            "warning",
-        ]
-        command += ["--timeout-worker-healthcheck", "60", "--timeout-graceful-shutdown", "30"]
-        environment = {**os.environ, "LOAD_MODEL": f"{pipe.recv()}/v1", "LOAD_STORE": store}
-        with subprocess.Popen(command, env=environment, stdout=sys.stderr) as server:
-            try:
-                wait_for_port(port, server)
-                for _ in range(2):  # the second reaches a worker that was slower to start
-                    asyncio.run(run(port, [server.pid], 20, 20, args.seconds))
-                workers, done = workers_of(server), {}
-                assert len(workers) == WORKERS
-                for name, plan in runs.items():
-                    done[name] = asyncio.run(run(port, workers, *plan))
-                    print(name, json.dumps(done[name][1]), file=sys.stderr)
-            finally:
-                server.terminate()
+        model, store, done = f"{pipe.recv()}/v1", postgres.new_database(), {}
+        if args.against:
+            sources = {"this": Path(__file__).parents[1], "against": args.against}
+            print(json.dumps(side_by_side(postgres, model, sources, runs["full"], args.rounds)))
+            return
+        with served(model, store) as (port, workers):
+            for name, plan in runs.items():
+                done[name] = asyncio.run(run(port, workers, *plan))
+                print(name, json.dumps(done[name][1]), file=sys.stderr)
         report = {
             name: figures | asyncio.run(read_back(store, turns)) for name, (turns, figures) in done.items()
         }
