@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.mcp_servers import begin, call, tools_of
 from tests.support.servers import free_port, wait_for_port
+from tests.support.turns import pipeline, scripted
 from toolaware.errors import ToolError
 from toolaware.tools.context import ToolContext
 from toolaware.tools.mcp import MCPServer, load_mcp_json
@@ -95,3 +96,16 @@ async def test_everythings_resources_over_sse():
                 assert (await call(server, "resources.read", uri=first["uri"]))["contents"][0]["text"]
         finally:
             process.kill()
+
+
+async def test_everything_asks_each_user_in_a_process_of_their_own():
+    command = [program("node_modules/.bin/mcp-server-everything")]
+    server = MCPServer("all", command=command, elicitation=True)
+    async with pipeline(scripted(("all.trigger-elicitation-request", {})), [server]) as app:
+        turns = {user: await app.run("Ask me", user=user) for user in ("ada", "bob")}
+        for user, paused in turns.items():
+            request = paused.pending[0].request
+            assert [field.name for field in request.fields() if field.required] == ["name"]
+            values = {"name": user, "titledMultipleSelectEnum": ["fish-1"]}
+            turn = await app.resume(paused.correlation_id, user=user, answers={request.id: values})
+            assert f"Name: {user}" in str(turn.trace.steps[0].result)

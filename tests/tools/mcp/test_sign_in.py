@@ -7,13 +7,16 @@ import sys
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+import httpx
 import pytest
+from fastapi import FastAPI, Request
 from mcp.client.oauth import issuer_hash
 from mcp.shared.auth import OAuthClientInformationFull
 
 from tests.support.mcp_account_server import CALLBACK, MACHINE, browse, notes_server
 from tests.support.turns import KEY, assert_replays, audit_text, codes, pipeline, plan, prompt, scripted
 from toolaware import ConfigError
+from toolaware.integrations.fastapi import chat_router
 from toolaware.store import MemoryStore
 from toolaware.tools import ClientCredentials, MCPServer, OAuth, load_mcp_json
 
@@ -66,6 +69,10 @@ async def sign_in(app, user, account=None):
 
 async def account_of(app, user):
     return (await ask(app, user, WHOAMI)).trace.steps[-1].result["account"]
+
+
+def cookie_user(request: Request):
+    return request.cookies.get("who")
 
 
 async def names(app, user):
@@ -132,6 +139,32 @@ async def test_a_callback_counts_once_and_only_for_the_user_who_began_it(notes):
         ends.append(await app.finish_sign_in(callback, user="ada"))
         assert {(end.state, end.turn.status) for end in ends} == {("signed_in", "completed")}
         assert (notes.accounts.grants, notes.done) == (["code"], [("ada", "hi")])
+
+
+@pytest.mark.parametrize("forwarded", [False, True], ids=["by the browser", "by the host's page"])
+async def test_the_routers_callback(notes, forwarded):
+    async with chat(notes) as app:
+        site = FastAPI()
+        site.include_router(chat_router(app, user=cookie_user))
+        app.planner.steps = [SAVE]
+
+        async def send(user, url, /, **body):
+            async with httpx.AsyncClient(
+                transport=httpx.ASGITransport(site), cookies={"who": user}
+            ) as browser:
+                return await (browser.post(url, json=body) if body else browser.get(url))
+
+        paused = (await send("ada", "http://localhost/api/chat/", message="Save")).json()
+        callback = await browse(paused["pending"][0]["request"]["url"], "ada")
+        assert [(await send(user, callback)).status_code for user in ("", "bob")] == [401, 400]
+        for _ in range(2):
+            if forwarded:
+                done = (await send("ada", f"{CALLBACK}/", url=callback)).json()
+                assert (done["state"], done["turn"]["reply"]) == ("signed_in", "Done.")
+            else:
+                assert (await send("ada", callback)).text.startswith("You are signed in.")
+        polled = await send("ada", f"http://localhost/api/chat/poll/{paused['conversation_id']}/")
+    assert (polled.json()["reply"], notes.done) == ("Done.", [("ada", "hi")])
 
 
 async def test_nothing_but_the_callback_signs_in(notes):

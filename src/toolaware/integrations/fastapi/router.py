@@ -20,6 +20,7 @@ from toolaware.integrations.fastapi.bodies import ChatRequest
 from toolaware.integrations.fastapi.edge import WORDS, BoundedRequest, route_class, signed_in
 from toolaware.integrations.fastapi.offer import Narrowing, Offer
 from toolaware.integrations.fastapi.problems import admitted, edit_taken
+from toolaware.integrations.fastapi.sign_in import add_sign_in
 from toolaware.integrations.fastapi.socket import Socket
 from toolaware.integrations.fastapi.streaming import EventStream, first_events, while_connected
 from toolaware.integrations.fastapi.uploads import EACH, Room
@@ -82,6 +83,7 @@ def chat_router(
         return who
 
     me = Depends(identify)
+    add_sign_in(router, pipeline, me, host_deps)
 
     async def options(request: Request, body: ChatRequest, who: User) -> dict[str, Any]:
         files = [File(each.data, each.media_type, each.name) for each in body.attachments]
