@@ -75,7 +75,9 @@ def shop(screen=None, grants=None, check=None, deps_factory=None, bind=None, pre
 
 
 @pytest.mark.timeout(60)
-@pytest.mark.parametrize("role", ["screen", "check", "deps_factory", "preview", "documents"])
+@pytest.mark.parametrize(
+    "role", ["screen", "grants", "check", "deps_factory", "bind", "preview", "documents"]
+)
 async def test_a_hung_callback_costs_only_the_turns_that_need_it(role, hang, small_pools, running):
     hung = shop(**{role: hang})
     running += [asyncio.create_task(hung("Pay")) for _ in range(3)]

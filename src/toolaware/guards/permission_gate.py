@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import wraps
 from typing import Any, NamedTuple
 
 from toolaware._support import threads
@@ -104,6 +105,7 @@ class PermissionGate:
         if grants is None:
             return ()
 
+        @wraps(grants)  # so that it has the threads of the host's function
         def fetch() -> Any:
             given = grants(user, agent, deps)
             # A lazy query set must be read on the thread that may use the database.

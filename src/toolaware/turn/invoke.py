@@ -144,24 +144,29 @@ class Invocation:
     async def _handle(self) -> Result:
         tool = self._tool
 
-        def call() -> Any:
+        def fill() -> dict[str, Any]:
             keywords = tool.keywords(deepcopy(self._args), self._context)
             self._withhold([keywords[name] for name in tool.bind])
-            return tool.handler(**keywords)
+            return keywords
 
         def read(value: Any) -> Result:
             return read_result(value, wrote=not tool.read_only)
 
         def call_and_read() -> Any:
             # A lazy result, such as a query set, is read on the thread that made it.
-            return value if inspect.isawaitable(value := call()) else read(value)
+            return value if inspect.isawaitable(value := tool.handler(**fill())) else read(value)
 
         try:
             if not tool.is_async:
                 self._thread = tool.threads.submit(call_and_read)
                 if not inspect.isawaitable(started := await asyncio.wrap_future(self._thread)):
                     return started  # type: ignore[no-any-return]
-            value = await (call() if tool.is_async else started)
+            elif tool.bind:  # those functions are sync, and may block
+                self._thread = tool.threads.submit(fill)
+                started = tool.handler(**await asyncio.wrap_future(self._thread))
+            else:
+                started = tool.handler(**fill())
+            value = await started
         except (SystemExit, asyncio.CancelledError) as error:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise

@@ -68,7 +68,9 @@ class Privacy:
 
     async def scrub(self, work: Callable[[], T], size: int = SMALL_CHARS + 1) -> T:
         """Do redaction work, off the event loop if there is much of it or a detector's model takes part."""
-        return await threads.work(work) if size > SMALL_CHARS or self._is_slow else work()
+        if self._is_slow:  # a detector is the host's code, or downloads its model
+            return await threads.wait_on("detectors", work)
+        return await threads.work_if(size > SMALL_CHARS, work)
 
     def stripped(self, value: M, *fields: str) -> M:
         """`value` with no secret in these fields; the same object if it had none."""
