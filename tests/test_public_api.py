@@ -18,6 +18,8 @@ SHARED = {
     "toolaware.errors.needs_extra",
     "toolaware._support.sealing.Cipher",
     "toolaware._support.threads",
+    "toolaware._support.lru.LRU",
+    *(f"toolaware.guards.links.{name}" for name in ("addresses", "linked_in")),
     *(f"toolaware._support.json_values.{name}" for name in ("SMALL_CHARS", "is_small")),
     *(f"toolaware._support.json_values.{name}" for name in ("as_json", "cut", "normalise")),
     *(f"toolaware.dto.attachments.MAX_{name}" for name in ("ATTACHMENTS", "ATTACHMENT_BYTES", "NAME_CHARS")),

@@ -2,97 +2,29 @@
 
 import asyncio
 import re
-from contextlib import asynccontextmanager
 
-import pytest
-import pytest_asyncio
 from fastapi import FastAPI, HTTPException, Request
 from playwright.async_api import expect
 
-from tests.support.browser import chromium
-from tests.support.chat_server import serving
 from tests.support.turns import NO_TOOLS, Clock, pipeline, plan, scripted
+from tests.support.viewer_page import (
+    IN_A_BROWSER,
+    MARKUP,
+    TOKEN,
+    button,
+    mailer,
+    region,
+    say,
+    tab_to,
+    too_wide,
+)
 from toolaware import Agent, Tool, ToolContext, ToolError, tool
 from toolaware.errors import ModelError
 from toolaware.guards import KeywordScreen, RateLimiter
 from toolaware.integrations.viewer import inspector_router, viewer_app
 from toolaware.store import MemoryStore
 
-pytestmark = [pytest.mark.heavy, pytest.mark.asyncio(loop_scope="module")]
-
-TOKEN = "a+token/for=tests"
-MARKUP = '"><img src=x onerror=alert(1)><b id=injected>&amp;#/../'
-
-
-@pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def browser():
-    expect.set_options(timeout=20_000)
-    async with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def visit(browser):
-    """Open a pipeline's viewer, or an app. A script error, a breach of the policy or an outside request fails."""
-
-    @asynccontextmanager
-    async def visit(app, path=f"/#token={TOKEN}", **options):
-        app = app if isinstance(app, FastAPI) else viewer_app(app, token=TOKEN)
-        async with (
-            serving(app, "") as client,
-            await browser.new_context(base_url=str(client.base_url), **options) as context,
-        ):
-            page, faults, requests = await context.new_page(), [], []
-            page.on("pageerror", lambda error: faults.append(error))
-            page.on("console", lambda line: "Failed to load" in line.text or faults.append(line.text))
-            page.on("request", lambda request: requests.append(request.url))
-            await page.goto(path)
-            yield page
-            assert faults == []
-            assert [
-                url
-                for url in requests
-                if not url.startswith(str(client.base_url)) or "token" in url.partition("#")[0]
-            ] == []
-
-    return visit
-
-
-def mailer(*recipients, **keywords):
-    sent = []
-
-    @tool(name="mail.send")
-    def send(to: str | int) -> str:
-        """Send mail."""
-        sent.append(to)
-        return "queued"
-
-    llm = scripted(*(("mail.send", {"to": to}) for to in recipients), composer="It is sent.")
-    return pipeline(llm, [send], {"confirm": ["mail.*"]}, **keywords), sent
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
-def region(page, name):
-    return page.get_by_role("region", name=name, exact=True)
-
-
-async def say(page, text):
-    await expect(button(page, "Send")).to_be_enabled()
-    await page.get_by_label("Message", exact=True).fill(text)
-    await button(page, "Send").click()
-    return page.get_by_role("article").last
-
-
-async def tab_to(page, target, key="Tab"):
-    await expect(target).to_be_visible()
-    for _ in range(40):
-        await page.keyboard.press(key)
-        if await target.evaluate("element => element === document.activeElement"):
-            return
-    raise AssertionError(f"The keyboard does not reach {target}")
+pytestmark = IN_A_BROWSER
 
 
 async def test_a_reply_streams_with_its_tool_card_and_links_to_its_turn(visit):
@@ -229,6 +161,53 @@ async def test_filters_and_pages_live_in_the_address(visit):
             await expect(page.locator("#record")).to_contain_text(shown)
 
 
+async def test_the_list_leads_back_takes_a_date_alone_and_fits_beside_the_chat(visit):
+    turns, _ = mailer("bob", clock=(clock := Clock()))
+    for number in range(100):
+        clock.advance(hours=1)
+        await turns.run(" ", user="ada", correlation_id=f"empty-{number}")
+    clock.advance(hours=1)
+    await turns.run("A long message. " * 20, user="somebody.with.a.long.name@example.com")
+    async with visit(turns, viewport={"width": 1024, "height": 768}, timezone_id="UTC") as page:
+        rows, pages = page.locator("#rows tbody tr"), page.get_by_role("navigation", name="Pages", exact=True)
+        await expect(rows.first.get_by_role("cell").last).to_be_in_viewport(ratio=1)
+        assert await too_wide(page) == []
+        for step, first in [("Older", "empty-50"), ("Older", "empty-0"), ("Newer", "empty-50")]:
+            await pages.get_by_role("link", name=step).click()
+            await expect(rows.first.get_by_role("link")).to_have_attribute("href", f"#turn={first}")
+        await pages.get_by_role("link", name="Newer").click()
+        await expect(rows.first).to_contain_text("A long message")
+        await page.get_by_label("From").fill("2027-02-31")
+        await expect(page.locator("#filters input:invalid")).to_have_count(1)
+        await page.get_by_label("From").fill("2027-01-02")
+        await page.get_by_label("Before").fill("2027-01-03")
+        await button(page, "Search").click()
+        await expect(rows).to_have_count(24)
+        await expect(page.get_by_label("From")).to_have_value("2027-01-02")
+        await page.goto("/#until=2027-01-02")
+        await expect(rows).to_have_count(14)
+
+
+async def test_a_turn_that_went_wrong_says_why_at_the_top(visit):
+    @tool(read_only=True)
+    def lookup(name: str) -> str:
+        """Look a customer up."""
+        raise KeyError("customer_id")
+
+    def erase() -> None:
+        """Erase all."""
+
+    llm = scripted(("lookup", {"name": "ada"}), ("erase", {}), ("lookup", {"name": "eve"}))
+    gate = {"deny": ["erase"], "check": lambda user, agent, tool, args: args["name"] != "eve"}
+    await (turns := pipeline(llm, [lookup, erase], gate)).run("Hi", user="ada", correlation_id="bad")
+    async with visit(turns, f"/#token={TOKEN}&turn=bad") as page:
+        await expect(page.locator("#record > :first-child p")).to_contain_text(
+            ["KeyError: 'customer_id'", "it matches deny", 'check refused the arguments {"name": "eve"}']
+        )
+        await expect(region(page, "Verdicts")).to_contain_text("refusethe gate's check did not pass")
+        await expect(page.get_by_role("link", name="Open its chat")).to_be_hidden()
+
+
 async def test_recorded_markup_stays_text_and_fits_a_narrow_window(visit):
     def echo(text):
         return {MARKUP: text, "long": "x" * 500}
@@ -257,8 +236,7 @@ async def test_recorded_markup_stays_text_and_fits_a_narrow_window(visit):
         while await (closed := page.locator("details:not(:has(.body))")).count():
             await closed.evaluate_all("all => all.forEach(each => each.open = true)")
         await expect(page.locator("main img, #injected")).to_have_count(0)
-        too_wide = "[...document.querySelectorAll('html, #log, #inspector')].filter(e => e.scrollWidth > e.clientWidth)"
-        assert await page.evaluate(f"{too_wide}.map(e => e.id)") == []
+        assert await too_wide(page) == []
 
     async with visit(turns, viewport={"width": 360, "height": 700}, color_scheme="dark") as page:
         reply = await say(page, MARKUP)
@@ -293,13 +271,14 @@ async def test_turns_that_are_blocked_ask_fail_or_are_refused_say_so(visit):
         for message, said, recorded in [
             ("Fire!", "Call 112.blocked", "block"),
             ("Weather?", "Waiting for city of weatherneeds input", "weather: city Which city?"),
-            ("Oslo", "failedmodel_error", "ModelError: no credit"),
+            ("Oslo", "failed", "ModelError: no credit"),
         ]:
             await expect(reply := await say(page, message)).to_contain_text(said)
             await reply.get_by_role("link").click()
             await expect(page.locator(".exchange")).to_contain_text(message)
             await expect(page.locator("#record")).to_contain_text(recorded)
-        await expect((await say(page, "Again")).get_by_role("alert")).to_contain_text("Too many requests")
+        await say(page, "Again")
+        await expect(page.get_by_role("alert")).to_contain_text("Not sent. Too many requests")
         await expect(page.get_by_label("Message", exact=True)).to_have_value("Again")
 
 

@@ -46,7 +46,10 @@ async def test_every_data_route_needs_the_token():
     llm = scripted()
     app = viewer_app(pipeline(llm), token=TOKEN)
     routes = [("GET", "/api/turns/"), ("GET", "/api/turn/?correlation_id=a")]
+    routes += [("GET", "/api/chats/"), ("GET", "/api/chats/state/?chat=a")]
+    routes += [("POST", f"/api/chats/{name}/") for name in ("message", "answer", "stop")]
     routes += [(verb, path) for path, verbs in app.openapi()["paths"].items() for verb in verbs]
+    routes.remove(("get", "/api/chat/sign-in/{issuer}"))  # it only sends the browser on to the page
     assert len(routes) > 10
     wrong = [b"", TOKEN.encode(), f"Bearer {TOKEN}t".encode(), "Bearer é".encode()]
     async with serving(app, "") as client:
@@ -132,10 +135,13 @@ async def test_the_page_and_all_it_loads_come_from_the_package_under_a_strict_po
             assert response.headers["content-security-policy"].startswith(
                 "default-src 'none'; script-src 'self';"
             )
-            assert not re.search(r"innerHTML|https?://(?!www.w3.org/2000/svg)", response.text)
+            assert "innerHTML" not in response.text
+            # The parser has addresses in its banner and its patterns. The browser's tests see that none is loaded.
+            assert "vendor" in path or not re.search(r"https?://(?!www.w3.org/2000/svg)", response.text)
             waiting |= {
-                f"/static/{name}" for name in re.findall(r'"(?:static|\.)/([\w.]+)"', response.text)
+                f"/static/{name}" for name in re.findall(r'"(?:static|\.)/([\w./-]+)"', response.text)
             } - seen
-        assert "/static/reply.js" in seen
+        assert {"/static/reply.js", "/static/vendor/markdown-it.js"} <= seen
+        assert "Permission is hereby granted" in (await client.get("/static/vendor/LICENSES.txt")).text
         for path in ("/static/index.html", "/static/..%2Froutes.py"):
             assert (await client.get(path)).status_code == 404

@@ -3,9 +3,10 @@
 import asyncio
 
 from tests.support.turns import NEEDS_TOOLS, Clock, pipeline, scripted
-from toolaware import AuditEvent, tool
+from toolaware import AuditEvent, ToolContext, tool
 from toolaware.errors import ModelError
 from toolaware.integrations.viewer.waterfall import waterfall
+from toolaware.tools import NeedsUser
 
 
 async def bars(turns, turn, *kinds):
@@ -37,6 +38,19 @@ async def test_the_wait_for_approval_takes_no_room():
         ("resumed", 100, 100, "ok"),
         ("s1 send", 100, 140, "ok"),
     ]
+
+
+async def test_a_step_that_asks_the_user_is_marked_as_waiting():
+    @tool
+    def book(ctx: ToolContext) -> None:
+        """Book it."""
+        if ctx.answer is None:
+            raise NeedsUser("Pay first", url="https://pay.example")
+
+    turns = pipeline(scripted(("book", {})), [book], clock=Clock())
+    turn = await turns.run("Hi", user="ada")
+    await turns.resume(turn.correlation_id, user="ada", answers={turn.pending[0].request.id: {}})
+    assert [outcome for *_, outcome in await bars(turns, turn, "step")] == ["awaiting_answer", "ok"]
 
 
 async def test_a_retried_call_is_one_bar_and_a_failed_one_marks_its_phase():

@@ -6,23 +6,28 @@ import secrets
 from collections.abc import Callable
 from datetime import UTC, datetime
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 from typing import Annotated, Any, Literal
+from urllib.parse import urlencode
 
 from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
+from fastapi.responses import RedirectResponse
 from pydantic import AwareDatetime, BaseModel, Field
 
-from toolaware import ConfigError, ToolAwarePipeline, UnknownTurn, User
+from toolaware import AuditEvent, ConfigError, ToolAwarePipeline, UnknownTurn, User
 from toolaware.dto import Status
 from toolaware.integrations.fastapi import chat_router
 from toolaware.integrations.fastapi.edge import WORDS, route_class, signed_in
 from toolaware.integrations.fastapi.problems import Problem
 from toolaware.integrations.fastapi.uploads import Room
+from toolaware.integrations.viewer.causes import causes
+from toolaware.integrations.viewer.chats import chats_router
 from toolaware.integrations.viewer.waterfall import waterfall
 
 MIN_TOKEN_CHARS = 16
 PAGE_TURNS = 50
 # Spelt out, since some systems' registries call a script text/plain, and a browser then refuses it.
-_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml", "txt": "text/plain"}
 _HEADERS = {
     # With Trusted Types and no policy, the browser itself refuses to turn any string into markup.
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -74,8 +79,12 @@ def viewer_app(
         return speaker
 
     app = FastAPI(openapi_url=None)
-    app.include_router(_inspector(pipeline, operator, "", "chat" if chat else "token"))
+    app.include_router(
+        _inspector(pipeline, operator, "", "chat" if chat else "token", speaker if chat else None)
+    )
     if chat:
+        app.get("/api/chat/sign-in/{issuer}", include_in_schema=False)(_to_the_page)
+        app.include_router(chats_router(pipeline, operator, speaker))
         app.include_router(chat_router(pipeline, user=chatter))
     return app
 
@@ -102,19 +111,20 @@ def _inspector(
     viewer: Callable[..., Any],
     prefix: str,
     mode: Literal["chat", "token", "host"],
+    speaker: User | None = None,
 ) -> APIRouter:
-    """`viewer` is a dependency that refuses, or gives what `records` takes as `viewer=`."""
+    """`viewer` is a dependency that refuses, or gives what `records` takes as `viewer=`. `speaker` has a chat."""
     router = APIRouter(
         prefix=prefix, route_class=route_class(Room(0), pipeline.notices), include_in_schema=False
     )
-    assets = {file.name: file.read_bytes() for file in files(__package__).joinpath("static").iterdir()}
+    assets = _read(files(__package__) / "static")
     html, me = assets.pop("index.html").replace(b"{mode}", mode.encode()), Depends(viewer)
 
     @router.get("/")
     async def page() -> Response:
         return Response(html, headers=_HEADERS, media_type="text/html")
 
-    @router.get("/static/{name}")
+    @router.get("/static/{name:path}")
     async def asset(name: str) -> Response:
         if name not in assets:
             raise Problem(404, "unknown_file", "There is no such file.")
@@ -134,9 +144,32 @@ def _inspector(
         if not (events := await pipeline.audit(correlation_id, viewer=who)):
             raise UnknownTurn
         record = [event.model_dump(mode="json") for event in events]
-        return _json({"events": record, "spans": list(map(vars, waterfall(events)))})
+        spans, why = list(map(vars, waterfall(events))), [cause._asdict() for cause in causes(events)]
+        return _json({"events": record, "spans": spans, "causes": why, "chat": _chat_of(events, speaker)})
 
     return router
+
+
+async def _to_the_page(request: Request) -> Response:
+    """A browser that comes back from a sign-in sends no token. The page has it, and posts this address."""
+    return RedirectResponse(f"../../../#{urlencode({'signed_in': request.url})}", 303, _HEADERS)
+
+
+def _read(folder: Traversable, prefix: str = "") -> dict[str, bytes]:
+    found: dict[str, bytes] = {}
+    for each in folder.iterdir():
+        name = prefix + each.name
+        found |= _read(each, f"{name}/") if each.is_dir() else {name: each.read_bytes()}
+    return found
+
+
+def _chat_of(events: list[AuditEvent], speaker: User | None) -> str | None:
+    """The chat in which the page's user can see this turn. One that waits with no conversation is its own."""
+    first = events[0]
+    if speaker is None or first.user_id != speaker.id:
+        return None
+    waits = not any(event.kind == "turn_finished" for event in events)
+    return first.data.get("conversation_id") or (first.correlation_id if waits else None)
 
 
 def _json(content: Any) -> Response:

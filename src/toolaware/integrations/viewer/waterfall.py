@@ -64,6 +64,9 @@ def waterfall(events: Sequence[AuditEvent]) -> list[Span]:
             case "tool_started":
                 steps[data["step_id"]] = begin("step", label)
                 note(spans[-1])
+            case "tool_asked":
+                note(step or begin("step", label), "awaiting_answer")
+                steps.pop(data["step_id"], None)  # if the user declines, that is a bar of its own
             case "tool_finished":
                 note(step or begin("step", label), data["error_code"] or "ok")
             case "tool_attempt_failed" | "tool_finished_late" | "cache_hit" if step:

@@ -7,12 +7,13 @@ export const kept = {
   set: (name, value) => sessionStorage.setItem(`${location.pathname} ${name}`, value),
 };
 
+const PATIENCE_MS = 30_000;
 const ADVICE = {
   unreachable: "The server cannot be reached. Check that it is still running, then try again.",
   unauthenticated: "You are not signed in. Sign in to the application, then try again.",
   store_unavailable: "The store is not available. Check the database, then try again.",
   unknown_turn: "No such turn. Check the id: the turn may be still running, expired, pruned or somebody else's.",
-  unknown_conversation: "This conversation no longer exists. Start a new chat.",
+  unknown_conversation: "This conversation is somebody else's. Start a new chat.",
   server_error: "The server failed. Its log says why.",
 };
 
@@ -23,6 +24,10 @@ function failure(code, message) {
 // A 64-bit id would otherwise be shown, and approved, with other last digits.
 const exact = (_, value, context) =>
   Number.isInteger(value) && !Number.isSafeInteger(value) && context ? JSON.rawJSON(context.source) : value;
+export const parse = (text) => JSON.parse(text, exact);
+
+// `randomUUID` exists only on loopback and HTTPS.
+export const newId = () => [...crypto.getRandomValues(new Uint8Array(16))].map((byte) => byte.toString(16).padStart(2, "0")).join("");
 
 export function askForToken() {
   $("main").hidden = true;
@@ -35,6 +40,8 @@ export async function request(path, body) {
   const headers = { "Content-Type": "application/json" };
   if (needsToken) headers.Authorization = `Bearer ${encodeURI(kept.get("token"))}`;
   const options = { method: body ? "POST" : "GET", headers, body: JSON.stringify(body), redirect: "manual" };
+  // A POST may wait for a write, but a look that hangs must not leave the page seeming up to date.
+  if (!body) options.signal = AbortSignal.timeout(PATIENCE_MS);
   const response = await fetch(`api/${path}`, options).catch(() => Promise.reject(failure("unreachable")));
   if (response.ok) return response;
   if (response.status === 401 && needsToken) askForToken();
@@ -44,23 +51,9 @@ export async function request(path, body) {
   throw failure(error?.code ?? "server_error", error?.message);
 }
 
-export const get = async (path) => JSON.parse(await (await request(path)).text(), exact);
-
-/** A turn's server-sent events, with `done` last. It throws if the stream ends in any other way. */
-export async function* stream(path, body) {
-  const reader = (await request(path, body)).body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let rest = ""; ; ) {
-    const { value } = await reader.read().catch(() => ({}));
-    if (value === undefined) throw failure("unreachable");
-    const lines = (rest + value).split("\n");
-    rest = lines.pop();
-    for (const line of lines.filter((each) => each.startsWith("data: "))) {
-      const event = JSON.parse(line.slice(6), exact);
-      if (event.type === "error") throw failure(event.error.code, event.error.message);
-      yield event;
-      if (event.type === "done") return;
-    }
-  }
+export async function get(path) {
+  const response = await request(path);
+  return parse(await response.text().catch(() => Promise.reject(failure("unreachable"))));
 }
 
 const latest = new Map();

@@ -1,98 +1,83 @@
-// The conversation: sending, stopping, and finding it again after a reload.
-import { get, kept, request, stream } from "./api.js";
-import { $, announce, fill, h, words } from "./dom.js";
-import { Reply } from "./reply.js";
+// The chat pane: which conversation is open, and what follows when the server has news of it.
+import { kept, newId, request } from "./api.js";
+import { showChats } from "./chats.js";
+import { composeIn, offerChoices, showComposer } from "./composer.js";
+import { Conversation } from "./conversation.js";
+import { $, announce, fill, h, trying, words } from "./dom.js";
+import { showLog, toEnd } from "./log.js";
 
-const log = $("#log"), form = $("#composer"), { message, agent_id, model_id, send, stop } = form.elements;
-let last = null, busy = true, onTurn;
+const message = $("#composer textarea"), toChats = $("#to-chats");
+let chat, onTurn, lastEnd, listed, isListWanted = false;
 
 /** `changed(id)` hears of each turn that ends or pauses. */
-export async function startChat(changed) {
+export function startChat(changed) {
   onTurn = changed;
-  form.onsubmit = (event) => (event.preventDefault(), say());
-  message.onkeydown = (event) => {
-    if (event.key === "Enter" && !event.shiftKey && !event.isComposing) form.onsubmit(event);
+  $("#new-chat").onclick = () => (openChat(), message.focus());
+  toChats.onclick = () => {
+    isListWanted = !isListWanted;
+    show();
   };
-  stop.onclick = () => {
-    message.focus();
-    request("chat/cancel/", { correlation_id: last.id }).catch((error) => announce(error.message));
-  };
-  $("#new-chat").onclick = () => {
-    kept.set("conversation", "");
-    fill(log);
-    message.focus();
-  };
-  await Promise.all([offer(agent_id, "agents"), offer(model_id, "models"), restore()]).catch((error) => {
-    if (error.code === "unknown_conversation") kept.set("conversation", "");
-    else log.append(h("p.problem", { role: "alert" }, error.message));
-  });
-  setBusy(false);
+  $("#new-chat").disabled = toChats.disabled = false;
+  addEventListener("online", () => chat.sync());
+  document.addEventListener("visibilitychange", () => document.hidden || chat.sync());
+  return openChat(kept.get("chat"));
 }
 
-async function offer(select, list) {
-  select.append(...(await get(`chat/${list}/`)).map(({ id }) => new Option(id, id)));
-  select.hidden = select.length < 2;
+/** With no id, a new conversation. Its id is made here, so that a reload finds it from its first moment. */
+export function openChat(id) {
+  chat?.close();
+  chat = new Conversation(id || newId(), show);
+  kept.set("chat", chat.id);
+  [lastEnd, listed, isListWanted] = [undefined, undefined, false];
+  composeIn(chat, !id);
+  show();
+  return chat.sync().then(toEnd);
 }
 
-async function restore() {
-  if (!kept.get("conversation")) return;
-  for (const stored of (await get(`chat/poll/${kept.get("conversation")}/`)).messages) {
-    if (stored.role === "user") exchange(stored.content);
-    else (last ?? exchange()).end({ ...stored, reply: stored.content });
-  }
-  log.scrollTop = log.scrollHeight;
+/** Hand the server the address that a sign-in ended at. The turn that asked for it then goes on. */
+export const finishSignIn = (url) => trying($("#unsent"), [], async () => {
+  const { state } = await (await request("chat/sign-in/", { url })).json();
+  await chat.sync();
+  if (state === "failed") throw new Error("The sign-in did not work. Try it again.");
+  if (state === "unknown") throw new Error("This sign-in has expired, or somebody else began it. Ask again.");
+});
+
+async function answer(fields) {
+  const from = chat;
+  await from.send("answer", fields);
+  if (from === chat && !document.activeElement.closest(".ask")) message.focus();
 }
 
-function exchange(text) {
-  // A new message answers whatever was pending, so its buttons would now mislead.
-  log.querySelectorAll(".choices").forEach((choices) => choices.replaceWith(h("p.muted", "Answered by the next message.")));
-  last = new Reply(resume);
-  if (text) log.append(h("p.said", h("span.unseen", "You: "), text));
-  log.append(last.element);
-  return last;
+function show() {
+  const last = showLog(chat, answer), isAnswered = (each) => each.chat === chat.id && chat.running?.correlation_id;
+  const waiting = chat.approvals.filter((each) => each.state === "waiting" && !isAnswered(each));
+  showComposer();
+  if (chat.isKnown && !chat.problem) offerChoices();
+  const stale = chat.problem ? `${chat.problem.message} What is shown here may be out of date.` : "";
+  if ($("#stale").textContent !== stale) fill($("#stale"), stale && h("p.problem", { role: "alert" }, stale));
+  if (toChats.dataset.waiting !== `${waiting.length}`) fill(toChats, "Chats", waiting.length && [" ", h("span.badge.wait", `${waiting.length} waiting`)]);
+  toChats.dataset.waiting = waiting.length;
+
+  // An empty chat shows the list, so that a new tab leads to what waits.
+  const showsList = isListWanted || (!last && Boolean(chat.isKnown));
+  $("#log").hidden = showsList;
+  $("#chats").hidden = !showsList;
+  $("#composer").hidden = isListWanted && Boolean(last);
+  toChats.ariaExpanded = showsList;
+  const listing = showsList && waiting.map((each) => each.correlation_id).join();
+  if (showsList && listing !== listed) showChats();
+  listed = listing;
+  if (chat.isKnown) noteEnd(last);
 }
 
-async function say() {
-  const text = message.value;
-  if (busy || !text.trim()) return;
-  message.value = "";
-  message.focus();
-  const ids = { conversation_id: kept.get("conversation") || null, agent_id: agent_id.value || null, model_id: model_id.value || null };
-  await follow(exchange(text), "chat/stream/", { message: text, ...ids });
-  if (!last.id) message.value ||= text;  // it never became a turn
-}
-
-function resume(reply, approve) {
-  message.focus();
-  return follow(reply, "chat/approve/stream/", { correlation_id: reply.id, approve });
-}
-
-async function follow(reply, path, body) {
-  setBusy(true);
-  reply.begin();
-  announce("Working");
-  log.scrollTop = log.scrollHeight;
-  try {
-    for await (const event of stream(path, body)) {
-      const atEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 40;
-      reply.hear(event);
-      stop.hidden = false;
-      if (atEnd) log.scrollTop = log.scrollHeight;
-    }
-    // A turn that a screen blocked has stored nothing, so a conversation that it began does not exist.
-    if (reply.turn.status !== "blocked") kept.set("conversation", reply.turn.conversation_id);
-    onTurn(reply.id).then(() => announce(`${reply.text.textContent} (${words(reply.turn.status)})`));
-  } catch (error) {
-    reply.fail(error);
-    log.scrollTop = log.scrollHeight;
-  }
-  if (document.activeElement === stop) message.focus();
-  setBusy(false);
+/** Tell of a turn that has ended or paused since the last look. */
+function noteEnd(last) {
+  const { correlation_id, status, isRunning, seq } = last?.message ?? {};
+  const end = last && !isRunning ? `${correlation_id} ${status} ${seq}` : null, before = lastEnd;
+  lastEnd = end;
+  if (isRunning && before !== null) announce("Working");
+  if (!end || before === undefined || end === before) return;
+  onTurn(correlation_id).then(() => announce(`${last.part.text.textContent} (${words(status ?? "failed")})`));
   // To the card and not its button, so that a second Enter approves nothing.
-  if (document.activeElement === message && !message.value) reply.element.querySelector(".ask")?.focus();
-}
-
-function setBusy(value) {
-  busy = send.disabled = $("#new-chat").disabled = value;
-  stop.hidden = true;
+  if (document.activeElement === message && !message.value) last.part.element.querySelector(".ask:has(.choices)")?.focus();
 }

@@ -25,7 +25,7 @@ export const words = (code) => code.replaceAll("_", " ");
 
 const TONES = {
   good: ["completed", "ok", "allow", "approved"],
-  wait: ["needs_input", "needs_approval", "awaiting_approval", "pause", "pending", "running"],
+  wait: ["needs_input", "needs_approval", "awaiting_approval", "awaiting_answer", "pause", "pending", "running"],
   warn: ["degraded", "flag", "declined", "cancelled", "stopped", "not_run", "unfinished"],
 };
 export const tone = (code) => Object.keys(TONES).find((name) => TONES[name].includes(code)) ?? "bad";
@@ -35,9 +35,24 @@ export const badge = (code) => h(`span.badge.${tone(code)}`, words(code));
 const UNSEEN = /[\p{Default_Ignorable_Code_Point}\x7f-\x9f\u2028\u2029\ufff9-\ufffb]/gu;
 const spell = (found) => found.split("").map((unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`).join("");
 export const json = (value, indent = 2) => JSON.stringify(value ?? null, null, indent).replace(UNSEEN, spell);
+export const spelt = (text) => text.replace(UNSEEN, spell).replace(/[\0-\x08\v-\x1f]/g, spell);
 
 export const block = (title, value) =>
   h("div.block", h("span.caption", title), h("pre", typeof value === "string" ? value : json(value)));
+
+/** Run `action` with `controls` disabled. If it fails, say why in `place`. */
+export async function trying(place, controls, action) {
+  const focused = document.activeElement;
+  fill(place);
+  controls.forEach((control) => (control.disabled = true));
+  try {
+    await action();
+  } catch (error) {
+    fill(place, h("p.problem", { role: "alert" }, error.message)).scrollIntoView({ block: "nearest" });
+  }
+  controls.forEach((control) => (control.disabled = false));
+  if (document.activeElement === document.body) focused.focus();
+}
 
 /** A disclosure whose body is built when it is first opened: a result may be large. */
 export function fold(name, summary, body) {
@@ -54,8 +69,9 @@ export function table(label, headings, rows) {
     h("tbody", rows.map((row) => h("tr", row.map((content, at) => cell("td", content, at)))))));
 }
 
-const DATE = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
-export const time = (iso) => h("time", { datetime: iso, title: iso }, DATE.format(new Date(iso)));
+const DAY = new Intl.DateTimeFormat(undefined, { dateStyle: "medium" }), HOUR = new Intl.DateTimeFormat(undefined, { timeStyle: "medium" });
+export const time = (iso) =>
+  h("time", { datetime: iso, title: iso }, h("span", DAY.format(new Date(iso))), " ", h("span", HOUR.format(new Date(iso))));
 export const count = new Intl.NumberFormat().format;
 export const duration = (ms) => (ms < 1000 ? `${ms.toFixed(ms < 10 ? 1 : 0)} ms` : `${(ms / 1000).toFixed(2)} s`);
 export const cost = (usd) => (usd == null ? "unknown" : usd && usd < 0.0001 ? "< $0.0001" : `$${usd.toFixed(4)}`);

@@ -1,18 +1,34 @@
-// The address decides what is shown: #turn=ID, or the list's filters.
+// The address decides what the inspector shows: #turn=ID, or the list's filters. #chat=ID opens a conversation.
 import { askForToken, kept, needsToken } from "./api.js";
 import { $, address } from "./dom.js";
 import { readFilters, showFilters, showList } from "./list.js";
 
 const here = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
-let shown = {};
+const hasChat = document.body.dataset.mode === "chat";
+let shown = {}, started;
+
+const replace = (fields) => history.replaceState(null, "", location.pathname + address(fields).replace(/#$/, ""));
+
+/** Remove a field from the address, and return it. */
+function take(name) {
+  const { [name]: value, ...rest } = here();
+  if (value !== undefined) replace(rest);
+  return value;
+}
 
 /** Move a token from the address to the tab's storage. Returns whether there was one. */
 function takeToken() {
-  const { token, ...rest } = here();
-  if (token === undefined) return false;
-  kept.set("token", token.replaceAll(" ", "+"));  // URLSearchParams reads a plus as a space
-  history.replaceState(null, "", location.pathname + address(rest).replace(/#$/, ""));
-  return true;
+  const token = take("token");
+  if (token !== undefined) kept.set("token", token.replaceAll(" ", "+"));  // URLSearchParams reads a plus as a space
+  return token !== undefined;
+}
+
+/** Follow a link to a conversation. The inspector stays as it is. */
+async function openChat(id) {
+  replace(shown);
+  pane("chat");
+  await (await started).openChat(id);
+  $("#log").focus();
 }
 
 function pane(name) {
@@ -58,16 +74,21 @@ $("#log").onclick = (event) => {
 };
 $("#to-chat").onclick = () => (pane("chat"), $("#composer textarea").focus());
 $("#to-inspector").onclick = () => (pane("inspector"), heading().focus());
-addEventListener("hashchange", () => (takeToken() ? location.reload() : route(true)));
+addEventListener("hashchange", () => (takeToken() ? location.reload() : started && here().chat ? openChat(here().chat) : route(true)));
 
 takeToken();
 if (needsToken && !kept.get("token")) askForToken();
 else {
   $("main").hidden = false;
-  const routed = route(false);
-  if (document.body.dataset.mode === "chat") {
-    if (!location.hash) pane("chat");
-    await routed;
-    (await import("./chat.js")).startChat(async (id) => (!shown.turn || shown.turn === id) && refresh());
+  const wanted = take("chat"), callback = take("signed_in"), routed = route(false);
+  if (hasChat) {
+    if (wanted) kept.set("chat", wanted);
+    if (wanted || !location.hash) pane("chat");
+    started = routed.then(async () => {
+      const chat = await import("./chat.js");
+      await chat.startChat(async (id) => (!shown.turn || shown.turn === id) && refresh());
+      if (callback) chat.finishSignIn(callback);
+      return chat;
+    });
   }
 }

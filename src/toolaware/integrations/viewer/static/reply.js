@@ -1,96 +1,104 @@
-// One reply in the chat: its text, tool cards and approvals.
+// One reply in the chat: its tool cards, its text, what it waits for, and how it ended.
+import { approvals } from "./approval.js";
 import { address, badge, block, duration, fill, fold, h } from "./dom.js";
+import { attached } from "./files.js";
+import { markdown } from "./markdown.js";
+import { requests } from "./request.js";
 
-// The reply goes on to list the pending steps in Markdown. Here they are cards instead.
-const ASKING = /(?<=I need your approval before I go on\.)\n\n`.*/s;
 const DOING = {
   broker: "Reading the conversation", router: "Deciding", selector: "Planning", runner: "Running tools",
   summarizer: "Reading the results", composer: "Writing",
 };
+const NOT_WAITING = {
+  answered: "Answered below.",
+  held: "A later message is being handled.",
+  expired: "This request has expired, and nothing was run. Ask again.",
+  unreadable: "No key of this server opens this request. Start the server with the key that it had, or ask again.",
+  gone: "This request no longer waits.",
+};
 
 export class Reply {
   cards = h("div.cards");
-  text = h("p.text");
+  text = h("div.text");
+  extras = h("div.cards");
   asks = h("div.cards");
   foot = h("div.foot");
-  element = h("article.reply", { "aria-label": "Reply", tabindex: -1 }, this.cards, this.text, this.asks, this.foot);
-  steps = new Map();
+  element = h("article.reply", { "aria-label": "Reply", tabindex: -1 }, this.cards, this.text, this.extras, this.asks, this.foot);
+  #steps = new Map();
+  #drawn = new Map();
+  #isRaw = false;
+  #shown;
 
-  /** `resume(reply, ids)` is called once each pending step is approved or declined. */
-  constructor(resume) {
-    this.resume = resume;
+  constructor(answer) {
+    this.answer = answer;
   }
 
-  begin() {
-    [this.text, this.asks].forEach((part) => fill(part));
-    fill(this.foot, h("span.working", "Sending"));
+  /** `earlier` are the turn's steps before its pause, and `wait` is what the server says of this reply's pause. */
+  show(message, earlier, wait) {
+    if (message === this.#shown?.[0] && !wait) return;
+    this.#shown = [message, earlier, wait];
+    this.#redraw(...this.#shown);
   }
 
-  hear(event) {
-    this.id = event.correlation_id;
-    if (event.type === "phase_started") fill(this.foot, h("span.working", DOING[event.phase] ?? event.phase));
-    if (event.type === "text") this.text.append(event.delta);
-    if (event.type === "tool_started") this.card(event, "running");
-    if (event.type === "tool_finished") this.card(event.step);
-    if (event.type === "tool_progress") {
-      const share = event.total && ` ${event.progress ?? 0} of ${event.total}`;
-      fill(this.steps.get(event.step_id).querySelector(".figure"), event.message, share);
+  #redraw(message, earlier, wait) {
+    const { markdown: source, content = source, links, isRunning, status } = message;
+    const steps = new Map([...(isRunning ? earlier : []), ...(message.tool_results ?? [])].map((step) => [step.step_id, step]));
+    const cards = [...steps.values()].filter((step) => step.error_code !== "awaiting_approval").map((step) => this.#card(step));
+    if (cards.length !== this.cards.children.length || cards.some((card, at) => card !== this.cards.children[at])) fill(this.cards, cards);
+    // With no `markdown`, no guard has judged the text.
+    this.#draw(this.text, [content, source, links, this.#isRaw], () =>
+      (this.#isRaw || source === undefined ? content && h("p.raw", content) : markdown(source, links)));
+    this.#draw(this.extras, [message.id, status, message.failure], () => extras(message));
+    this.#draw(this.asks, wait, () => wait && this.#asks(message, wait));
+    this.#draw(this.foot, [status, isRunning, message.phase, wait?.state, Boolean(source)], () => this.#foot(message, wait));
+  }
+
+  /** Fill `place` only if `facts` have changed, so that the focus and a selection outlast a poll. */
+  #draw(place, facts, render) {
+    const key = JSON.stringify(facts);
+    if (this.#drawn.get(place) !== key) fill(place, render());
+    this.#drawn.set(place, key);
+  }
+
+  #card(step) {
+    const outcome = step.isRunning ? "running" : (step.error_code ?? "ok");
+    let card = this.#steps.get(step.step_id);
+    if (card?.dataset.outcome !== outcome) {
+      const open = Boolean(card?.open);
+      card = fold("details.card", [h("code", step.tool_id), badge(outcome), h("span.figure.muted")], () => [
+        block("Arguments", step.args), step.success && block("Result", step.result), step.error && block("Error", step.error),
+      ]);
+      Object.assign(card, { open }).dataset.outcome = outcome;
+      this.#steps.set(step.step_id, card);
     }
-    if (event.type === "done") this.end(event.result);
+    card.querySelector(".figure").textContent = step.note ?? (step.attempts ? duration(step.elapsed_ms) : "");
+    return card;
   }
 
-  card(step, outcome = step.error_code ?? "ok") {
-    const figure = h("span.figure.muted", step.attempts && duration(step.elapsed_ms));
-    const card = fold("details.card", [h("code", step.tool_id), badge(outcome), figure], () => [
-      block("Arguments", step.args), step.success && block("Result", step.result), step.error && block("Error", step.error),
-    ]);
-    const old = this.steps.get(step.step_id);
-    if (old?.dataset.outcome === outcome) return;  // the reader may have opened it
-    card.dataset.outcome = outcome;
-    card.open = Boolean(old?.open);
-    this.steps.set(step.step_id, card);
-    if (old) old.replaceWith(card);
-    else this.cards.append(card);
+  #asks(message, wait) {
+    const isOpen = wait.state === "waiting", pending = isOpen ? wait.pending : message.pending;
+    const answer = isOpen && ((fields) => this.answer({ correlation_id: message.correlation_id, ...fields }));
+    return [(pending[0]?.request ? requests : approvals)(pending, answer), !isOpen && h("p.muted", NOT_WAITING[wait.state])];
   }
 
-  end(turn) {
-    Object.assign(this, { id: turn.correlation_id, turn });
-    const ended = turn.tool_results.filter((step) => step.error_code !== "awaiting_approval");
-    ended.forEach((step) => this.card(step));
-    fill(this.cards, ended.map((step) => this.steps.get(step.step_id)));  // now in the plan's order
-    fill(this.text, turn.pending.length ? turn.reply.replace(ASKING, "") : turn.reply);
-    const answers = new Map();
-    fill(this.asks,
-      turn.pending.map((step) => this.ask(step, answers)),
-      turn.inputs_needed.map((need) => h("p.muted", "Waiting for ", h("code", need.arg), " of ", h("code", need.tool_id))),
-      turn.citations.map((source) => h("p.muted", "Source: ", [source.title, source.url].filter(Boolean).join(", "))));
-    fill(this.foot, badge(turn.status), turn.error && h("code", turn.error.code), this.link());
+  #foot({ correlation_id, isRunning, phase, status, after, markdown: source }, wait) {
+    if (isRunning) return h("span.working", DOING[phase] ?? phase ?? "Working");
+    const toggle = ({ target }) => {
+      target.ariaPressed = this.#isRaw = !this.#isRaw;
+      this.#redraw(...this.#shown);
+    };
+    return [
+      (!wait || wait.state === "waiting") && badge(wait?.pending[0]?.request ? "awaiting_answer" : (status ?? "failed")),
+      h("a", { href: address({ turn: correlation_id }) }, "Inspect turn"),
+      source && h("button.quiet", { "aria-pressed": this.#isRaw, onclick: toggle }, "Plain text"),
+      after !== undefined && h("span", "Not stored in a conversation"),
+    ];
   }
-
-  ask(step, answers) {
-    const choice = (name, label, approved) => h(name, {
-      "aria-pressed": false,
-      onclick: ({ target }) => {
-        answers.set(step.id, approved);
-        for (const button of target.parentElement.children) button.ariaPressed = button === target;
-        const next = this.turn.pending.findIndex((each) => !answers.has(each.id));
-        if (next >= 0) this.asks.children[next].focus();
-        else this.resume(this, [...answers.keys()].filter((id) => answers.get(id)));
-      },
-    }, label);
-    return h("div.ask", { role: "group", "aria-label": `Approval of ${step.tool_id} (${step.id})`, tabindex: -1 },
-      h("code", step.tool_id), h("p", step.reason), block("Arguments", step.args),
-      step.secret_args.length && h("p", `A secret is hidden in: ${step.secret_args.join(", ")}.`),
-      this.turn.pending.length > 1 && h("p.muted", "Nothing runs until you have answered each step."),
-      h("div.choices", choice("button.primary", "Approve", true), choice("button", "Decline", false)));
-  }
-
-  /** The request failed. A question that was being answered is asked again. */
-  fail(error) {
-    if (this.turn) this.end(this.turn);
-    else fill(this.foot, this.id && this.link());
-    this.asks.append(h("p.problem", { role: "alert" }, error.message));
-  }
-
-  link = () => h("a", { href: address({ turn: this.id }) }, "Inspect turn");
 }
+
+const extras = ({ attachments, inputs_needed = [], citations = [], failure }) => [
+  attached(attachments),
+  inputs_needed.filter((need) => need.arg).map((need) => h("p.muted", "Waiting for ", h("code", need.arg), " of ", h("code", need.tool_id))),
+  citations.map((source) => h("p.muted", "Source: ", [source.title, source.url].filter(Boolean).join(", "))),
+  failure && h("p.problem", { role: "alert" }, failure),
+];

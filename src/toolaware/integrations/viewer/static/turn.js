@@ -1,13 +1,14 @@
 // One turn, from its audit events.
 import { load } from "./api.js";
-import { $, announce, badge, block, cost, count, duration, fold, h, json, table, time, tone, words } from "./dom.js";
+import { $, address, announce, badge, block, cost, count, duration, fold, h, json, table, time, tone, words } from "./dom.js";
 
 export function showTurn(id) {
   $("#turn h2 code").textContent = id;
+  $("#to-its-chat").hidden = true;
   return load($("#record"), `turn/?${new URLSearchParams({ correlation_id: id })}`, render);
 }
 
-function render({ events, spans }) {
+function render({ events, spans, causes, chat }) {
   const of = (...kinds) => events.filter((event) => kinds.includes(event.kind));
   const start = of("turn_started")[0]?.data ?? {};
   const end = of("turn_paused", "turn_resumed", "turn_recovered", "turn_finished").at(-1)?.data ?? {};
@@ -22,15 +23,15 @@ function render({ events, spans }) {
     Cost: end.usage && cost(end.usage.cost_usd),
     Rating: rating && `${rating.rating} ${rating.comment}`,
   };
-  const faults = of("fault").map(({ data }) => h("p", h("code", data.code), " ", data.error));
+  Object.assign($("#to-its-chat"), { hidden: !chat, href: address({ chat, turn: events[0].correlation_id }) });
   announce(`Turn loaded: ${words(end.status ?? "unfinished")}`);
   return [
+    causes.length && h(`section.problem.${end.status === "completed" ? "warn" : tone(end.status)}`, { "aria-label": "What went wrong" },
+      causes.map(({ subject, code, reason }) => h("p", h("code", subject), " ", h(`span.badge.${tone(code)}`, code), " ", reason))),
     h("div.panel",
       h("dl.facts", Object.entries(facts).map(([name, value]) => value && h("div", h("dt", name), h("dd", value)))),
       h("dl.exchange", h("dt", "Message"), h("dd", start.message),
         h("dt", "Reply"), h("dd", end.reply ?? "None yet. The turn is still running, or its process ended."))),
-    (end.failure || faults[0]) && h(`div.problem.${tone(end.status)}`,
-      end.failure && h("p", h("code", end.failure.code), " ", end.failure.message), faults),
     section("Waterfall", spans.length && waterfall(spans, events), "Open a row for its prompt, response or result."),
     section("Plan", plan(of("phase_finished"))),
     section("Verdicts", verdicts(of("guard", "validation"))),
@@ -101,6 +102,7 @@ const verdicts = (events) => events.length && table("Verdicts", ["Check", "Of", 
     words(guard ?? "model output"),
     h("code", step_id ? `${step_id} ${tool_id ?? ""}` : (screen ?? phase ?? "turn")),
     badge(verdict),
+    guard === "check" && verdict === "refuse" && !rest.error ? "the gate's check did not pass these arguments" :
     Object.entries(rest).filter(([, value]) => value !== null && value?.length !== 0).map(([name, value]) =>
       h("div", name !== "reason" && h("span.muted", `${words(name)}: `),
         [value].flat().map((item) => (typeof item === "string" ? item : json(item, 0))).join("; "))),

@@ -1,0 +1,78 @@
+// The cards of steps that wait for approval, with their previews, edits and "remember".
+import { parse } from "./api.js";
+import { block, fill, fold, h, json, spelt, trying } from "./dom.js";
+
+/** `answer(fields)` is called once each step is approved or declined. Without it, the cards have no controls. */
+export function approvals(pending, answer) {
+  const chosen = new Map(), problem = h("div");
+
+  async function choose(card, isApproved) {
+    chosen.set(card, isApproved);
+    const next = cards.find((each) => !chosen.has(each));
+    if (next) return next.element.focus();
+    await trying(problem, cards.map((each) => each.element), () => {
+      const approved = cards.filter((each) => chosen.get(each));
+      return answer({
+        approve: approved.map((each) => each.step.id),
+        edit: Object.fromEntries(approved.map((each) => [each.step.id, each.changes()]).filter(([, args]) => Object.keys(args).length)),
+        remember: approved.filter((each) => each.remember?.checked).map((each) => each.step.id),
+      });
+    });
+    // If the cards are still here, the server has taken no answer.
+    chosen.clear();
+    for (const each of cards) each.press(null);
+  }
+
+  const cards = pending.map((step) => new Card(step, answer && choose, pending.length > 1));
+  return [cards.map((card) => card.element), problem];
+}
+
+class Card {
+  #fields = [];
+
+  constructor(step, choose, isOneOfMany) {
+    const args = () => block("Arguments", step.args);
+    const details = h("div.cards", step.preview ? [h("pre", spelt(step.preview)), fold("details.card", "Arguments", args)] : args());
+    const choice = (name, label, isApproved) =>
+      h(name, { "aria-pressed": false, onclick: ({ target }) => (this.press(target), choose(this, isApproved)) }, label);
+    const edit = ({ target }) => {
+      target.remove();
+      this.#fields = editable.map(([name, value]) => field(name, value));
+      const hidden = Object.fromEntries(step.secret_args.map((name) => [name, step.args[name]]));
+      // The preview goes, since it tells of the arguments as they were.
+      fill(details, this.#fields.map((each) => each.element), step.secret_args.length && block("Not editable", hidden));
+      this.element.scrollIntoView({ block: "nearest" });
+      details.querySelector("textarea").focus();
+    };
+    const editable = Object.entries(step.args).filter(([name]) => !step.secret_args.includes(name));
+    this.step = step;
+    this.remember = choose && step.may_remember ? h("input", { type: "checkbox" }) : null;
+    this.element = h("fieldset.ask", { "aria-label": `Approval of ${step.tool_id} (${step.id})`, tabindex: -1 },
+      h("p", step.title && [h("b", spelt(step.title)), " "], h("code", step.tool_id)), h("p", step.reason), details,
+      step.secret_args.length && h("p", `A secret is hidden in: ${step.secret_args.join(", ")}.`),
+      this.remember && h("label.check", this.remember, "Do not ask about this tool again in this chat"),
+      choose && isOneOfMany && h("p.muted", "Nothing runs until you have answered each step."),
+      choose && h("div.choices", choice("button.primary", "Approve", true), choice("button", "Decline", false),
+        editable.length && h("button.quiet", { onclick: edit }, "Edit")));
+  }
+
+  press(pressed) {
+    for (const button of this.element.querySelectorAll("[aria-pressed]")) button.ariaPressed = button === pressed;
+  }
+
+  changes = () => Object.fromEntries(this.#fields.filter((each) => each.isChanged()).map((each) => [each.name, each.read()]));
+}
+
+/** Text is edited as it is. Anything else is edited as JSON, and so is text in which a character must be spelt out. */
+function field(name, value) {
+  const isText = typeof value === "string" && spelt(value) === value, before = isText ? value : json(value);
+  const input = h("textarea", { rows: Math.min(before.split("\n").length, 8), spellcheck: false }, before);
+  const read = () => {
+    try {
+      return isText ? input.value : parse(input.value);
+    } catch (error) {
+      throw new Error(`${name} must be JSON, with text in double quotes. ${error.message}`);
+    }
+  };
+  return { name, read, isChanged: () => input.value !== before, element: h("label", h("span", spelt(name), !isText && " (JSON)"), input) };
+}
