@@ -82,6 +82,26 @@ async def test_a_turn_that_was_resumed_elsewhere_is_running_and_waits_no_more():
         assert (await state(client))["messages"][-1]["status"] == "completed"
 
 
+async def test_a_shutdown_lets_a_write_finish_and_stores_its_turn():
+    begun, may_end = asyncio.Event(), asyncio.Event()
+
+    @tool
+    async def send() -> None:
+        """Send."""
+        begun.set()
+        await may_end.wait()
+
+    app = viewer_app(turns := pipeline(scripted(("send", {})), [send]), token=TOKEN)
+    async with serving(app, "/api/chats") as client:
+        client.headers["authorization"] = f"Bearer {TOKEN}"
+        async with app.router.lifespan_context(app):
+            await post(client, "Send", "k")
+            await begun.wait()
+            asyncio.get_running_loop().call_later(0.05, may_end.set)
+        reply = (await turns.conversations.messages("c", user="viewer"))[-1]
+    assert (reply.status, reply.tool_results[0].success) == ("cancelled", True)
+
+
 async def test_a_chat_runs_one_turn_at_a_time():
     may_end = asyncio.Event()
 

@@ -1,5 +1,6 @@
 """The chat's routes. The page shows only what `/state/` says, whatever it has sent."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from typing import Annotated, Any
@@ -60,6 +61,7 @@ def chats_router(pipeline: ToolAwarePipeline, operator: Callable[..., Any], user
         route_class=route_class(room, pipeline.notices),
         dependencies=[Depends(admit)],
         include_in_schema=False,
+        on_shutdown=[runs.aclose],
     )
 
     async def start(sent: _Sent, run: Run, events: AsyncGenerator[Event]) -> Response:
@@ -73,9 +75,10 @@ def chats_router(pipeline: ToolAwarePipeline, operator: Callable[..., Any], user
         task = await runs.start(sent.chat, run, events)
 
         async def see_out() -> None:
-            await task
+            with suppress(asyncio.CancelledError):  # the server is shutting down, and `aclose` comes next
+                await asyncio.shield(task)
 
-        # The server then waits for the turn when it shuts down, and logs its crash, which closes the connection.
+        # The server then logs the turn's crash as its own, which closes the connection.
         return Response(status_code=202, headers={"Connection": "close"}, background=BackgroundTask(see_out))
 
     @router.get("/")

@@ -56,6 +56,7 @@ class Runs:
         self._pipeline, self._user = pipeline, user
         self._chats: LRU[Chat] = LRU(MAX_CHATS)
         self._busy: dict[str, Chat] = {}  # these are never forgotten
+        self._tasks: set[asyncio.Task[None]] = set()
 
     def of(self, chat_id: str) -> Chat:
         return self._busy.get(chat_id) or self._chats.get(chat_id) or Chat()
@@ -81,11 +82,18 @@ class Runs:
                 self._chats.put(chat_id, self._busy.pop(chat_id))
                 admission.set()
 
-        task = asyncio.create_task(follow())
+        self._tasks.add(task := asyncio.create_task(follow()))
+        task.add_done_callback(self._tasks.discard)
         await admission.wait()
         if run.correlation_id is None:
             await task
         return task
+
+    async def aclose(self) -> None:
+        """Cancel every turn, and wait until it has ended: a write that has begun finishes, and is recorded."""
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def _follow(
         self, chat: Chat, run: Run, events: AsyncGenerator[Event], admission: asyncio.Event
