@@ -20,9 +20,9 @@ _FILLER = re.compile(
 )
 _BREAK = re.compile(r"(?<!\d)[,.]|[,.](?!\d)|[;?!\n]|\b(?:and|with|plus)\b", re.IGNORECASE)
 _NO = r"no|none|not|without|off"
-_LINK = r"(?:[ \t:=]|['’]s|\b(?:is|of|at|in|now|dose|level)\b){0,8}"
+_LINK = r"(?:[ \t:=]|-(?= )|\?(?= (?:yes|no)\b)|['’]s|\b(?:is|of|at|in|now|dose|level)\b){0,8}"
 _UNIT = "|".join(dict.fromkeys(unit for each in QUANTITIES.values() for unit in each.units))
-_AMOUNT = rf"(?P<number>{NUMBER})? ?(?:(?P<unit>{_UNIT}|mls?|cc)(?![^\W\d]))?"
+_AMOUNT = rf"(?P<number>{NUMBER})? ?(?:\(?(?P<unit>{_UNIT}|mls?|cc)(?![^\W\d]))?"
 _NAMES = {name: "|".join([each.names, *each.words]) for name, each in QUANTITIES.items()} | {
     "drugs": ANY_DRUG
 }
@@ -61,28 +61,21 @@ class Case:
 
     def overhear(self, message: str) -> None:
         """Take in what was said to another tool. It sets no value, yet may name one that would count as absent."""
-        if any(not any(map(mention.group, REQUIRED)) for mention in _MENTION.finditer(message)):
+        if any(map(_is_optional, _MENTION.finditer(message))):
             self.unread.append(message)
 
     def questions(self) -> dict[str, str]:
         """All that must be answered before there is a score, by argument."""
         asked = {name: ask_for(name) for name in REQUIRED if name not in self.values}
         asked |= {name: doubt.question for name, doubt in self.doubts.items()}
-        if self.unread and (unsaid := self._unsaid()) and not asked:
+        if self.unread and not asked:
             quoted = ", ".join(f"“{text[:80]}”" for text in self.unread[:5])
             more = f" and {len(self.unread) - 5} more" if len(self.unread) > 5 else ""
             asked[UNREAD] = (
-                f"I did not understand {quoted}{more}. Is there anything to add about {' or '.join(unsaid)}? "
-                "Give each with its name, or say “nothing else”."
+                f"I did not understand {quoted}{more}. If that changes a value, or is about vasopressors, urine "
+                "output or respiratory support, give the value with its name. If not, say “nothing else”."
             )
         return asked
-
-    def _unsaid(self) -> list[str]:
-        """What can raise the score, and would count as absent."""
-        groups = {"vasopressors": DRUGS, "urine output": ["urine_ml_day"]}
-        if self.values.get("pao2_fio2_mmhg", 0) < 200:
-            groups["respiratory support"] = ["respiratory_support"]
-        return [label for label, names in groups.items() if not all(name in self.values for name in names)]
 
     def _answer(self, answer: re.Match) -> bool:
         """An answer with no name is taken only where it is clear which question it is for."""
@@ -102,7 +95,7 @@ class Case:
         starts, ends = [0, *(m.end() for m in mentions)], [*(m.start() for m in mentions), len(message)]
         gaps = [_BREAK.split(message[start:end]) for start, end in zip(starts, ends, strict=True)]
         said: dict[str, float | None] = {}
-        if was_asked and mentions:
+        if was_asked and sum(map(_is_optional, mentions)) >= len(self.unread):
             self.unread = []
         for mention, before, after in zip(mentions, gaps, gaps[1:], strict=False):
             name = next(name for name in _NAMES if mention[name])
@@ -190,6 +183,10 @@ def ask_for(name: str) -> str:
         return "Is there respiratory support, yes or no?"
     quantity = QUANTITIES[name]
     return f"What is the {quantity.label}{f', in {quantity.unit}' if quantity.unit else ''}?"
+
+
+def _is_optional(mention: re.Match) -> bool:
+    return not any(map(mention.group, REQUIRED))
 
 
 def _factor(name: str, unit: str) -> float:

@@ -111,7 +111,7 @@ QUANTITIES = {  # by the tool's argument
     "dopamine": _drug("dopamine", "dopamine?", 50),
     "dobutamine": _drug("dobutamine", "dobutamine?", 50),
     "epinephrine": _drug("epinephrine", "epi(?:nephrine?)?|adrenaline?", 1),
-    "norepinephrine": _drug("norepinephrine", "norepi(?:nephrine?)?|norad(?:renaline?)?|levophed", 1),
+    "norepinephrine": _drug("norepinephrine", "nor[- ]?(?:epi(?:nephrine?)?|ad(?:renaline?)?)|levophed", 1),
 }
 DRUGS = ("dopamine", "dobutamine", "epinephrine", "norepinephrine")
 ANY_DRUG = "(?:vaso)?pressors?|inotropes?|catecholamines?"

@@ -33,6 +33,8 @@ def heard(*messages):
         ("intubated", {SUPPORT: True}),
         ("not on the ventilator", {SUPPORT: False}),
         ("respiratory support: no", {SUPPORT: False}),
+        ("intubated? no", {SUPPORT: False}),
+        ("creatinine - 320 (µmol/L), nor-epinephrine 0.2", {CREATININE: 3.62, "norepinephrine": 0.2}),
         ("on room air", {SUPPORT: False}),
         ("P/F ratio 20 kPa", {RATIO: 150.012}),
         ("plt 45,000/µL", {PLATELETS: 45}),
@@ -80,7 +82,8 @@ def test_a_value_is_read_in_its_usual_spellings_and_the_others_stay(message, val
         ("GCS 14,5", "gcs"),
         ("GCS 16", "gcs"),
         ("oliguric", UNREAD),
-        ("vasopressin 0.03", UNREAD),
+        ("no pressors, urine 900, room air, vasopressin 0.03", UNREAD),
+        ("norepinephrine 0, 2", UNREAD),
         ("bekommt Arterenol", UNREAD),
         ("dopamine 3, and something to raise the pressure", UNREAD),
     ],
@@ -122,3 +125,5 @@ def test_a_bare_number_is_not_shared_out_between_questions():
 
 def test_words_that_were_not_understood_are_not_forgotten_over_another_question():
     assert list(heard(f"{WHOLE}, oliguric, GCS 16", "14").questions()) == [UNREAD]
+    assert list(heard(f"{WHOLE}, oliguric", "GCS 13").questions()) == [UNREAD]
+    assert list(heard(f"{WHOLE}, oliguric, on a drip", "urine 300").questions()) == [UNREAD]
