@@ -35,6 +35,8 @@ ROUTES = [
     ("POST", "/cancel/", {"correlation_id": "t"}),
     ("POST", "/feedback/", {"correlation_id": "t", "rating": 1}),
     ("GET", "/approvals/", None),
+    ("GET", "/sign-in/x", None),
+    ("POST", "/sign-in/", {"url": "x"}),
     ("GET", "/tools/", None),
     ("GET", "/agents/", None),
     ("GET", "/models/", None),

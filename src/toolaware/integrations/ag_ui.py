@@ -8,7 +8,7 @@ from typing import Any
 from toolaware import User
 from toolaware.errors import needs_extra
 from toolaware.integrations import front_ends
-from toolaware.integrations.front_ends import File, Frame, InvalidRun, call_id, step_of
+from toolaware.integrations.front_ends import File, Frame, InvalidRun, Question, call_id
 from toolaware.notices import approves
 
 with needs_extra("server", "AG-UI"):
@@ -36,19 +36,22 @@ class Run:
         self.conversation_id = front_ends.conversation_of("ag-ui", user, given.thread_id)
         self.choices = front_ends.choices_in(given.forwarded_props)
         self.files: list[File] = []
-        answers = given.resume or []
-        self.paused = front_ends.turn_of(answer.interrupt_id for answer in answers)
-        payloads = {step_of(a.interrupt_id): yes for a in answers if (yes := _approval(a))}
+        answers = {Question.named(answer.interrupt_id): answer for answer in given.resume or ()}
+        self.paused = front_ends.turn_of(answers)
+        self.answers = front_ends.by_request({q: _values(a) for q, a in answers.items() if q.request})
+        payloads = {q.step: yes for q, a in answers.items() if not q.request and (yes := _approval(a))}
         self.approved = list(payloads)
         self.remember = [step for step, yes in payloads.items() if yes.get("remember")]
         self.edit = {step: yes["edit"] for step, yes in payloads.items() if "edit" in yes}
         self.replaced = {step: yes["editedArgs"] for step, yes in payloads.items() if "editedArgs" in yes}
-        self._announced = {answer.interrupt_id for answer in answers}
+        self._announced = {question.call for question in answers}
         calls = {c.id for m in given.messages if m.role == "assistant" for c in m.tool_calls or ()}
         self.message = self._new_message(given.messages, calls)
         self._announced |= calls
         # A client must close its interrupts to send a message at all, so "cancelled" beside a yes is not a no.
-        self.is_typed_yes = approves(self.message or "") and all(a.status == "cancelled" for a in answers)
+        self.is_typed_yes = approves(self.message or "") and all(
+            a.status == "cancelled" for a in answers.values()
+        )
         self._text_id: str | None = None
         self._steps: list[str] = []
         self._started = False
@@ -70,7 +73,7 @@ class Run:
             return None
         if last is None:
             raise InvalidRun("The last message must be the user's, or resume must answer an interrupt.")
-        if self.approved:
+        if self.approved or any(values is not None for values in self.answers.values()):
             raise InvalidRun("Send an approval and a new message in separate runs.")
         if isinstance(last.content, str):
             return last.content
@@ -144,11 +147,11 @@ class Run:
             return
         interrupts = []
         for step in turn["pending"]:
-            call = call_id(turn["correlation_id"], step["id"])
-            yield from self._announce(call, step)
-            message = "\n".join(filter(None, [step["title"] or step["tool_id"], step["preview"]]))
-            about = {"message": message, "metadata": step, "response_schema": ANSWER_SCHEMA}
-            interrupts.append(ag.Interrupt(id=call, reason="tool_call", tool_call_id=call, **about))
+            question = Question.about(turn["correlation_id"], step)
+            yield from self._announce(question.call, step)
+            interrupts.append(
+                ag.Interrupt(id=question.name, tool_call_id=question.call, metadata=step, **_asking(step))
+            )
         outcome: Any = ag.RunFinishedSuccessOutcome()
         if turn["status"] == "cancelled":
             outcome = ag.RunFinishedCancelledOutcome()
@@ -170,6 +173,25 @@ def _file(part: Any) -> File:
     if source.type == "url":
         return front_ends.file_at(source.value, source.mime_type, name)
     return File(source.value, source.mime_type, name)
+
+
+def _asking(step: dict[str, Any]) -> dict[str, Any]:
+    if request := step.get("request"):
+        message = "\n".join(filter(None, [request["source"], request["message"], request["url"]]))
+        return {"reason": "input_required", "message": message, "response_schema": request["form"]}
+    message = "\n".join(filter(None, [step["title"] or step["tool_id"], step["preview"]]))
+    return {"reason": "tool_call", "message": message, "response_schema": ANSWER_SCHEMA}
+
+
+def _values(answer: ag.ResumeEntry) -> dict[str, Any] | None:
+    """What is said to a tool's request; `None` declines it."""
+    if answer.status != "resolved":
+        return None
+    if not isinstance(answer.payload, dict | None):
+        raise InvalidRun(
+            "The payload for a request is an object of the form's values. To decline, cancel it."
+        )
+    return answer.payload or {}
 
 
 def _approval(answer: ag.ResumeEntry) -> dict[str, Any] | None:

@@ -55,15 +55,43 @@ def call_id(correlation_id: str, step_id: str) -> str:
     return f"{correlation_id}:{step_id}"
 
 
-def step_of(call: str) -> str:
-    return call.rpartition(":")[2]
+class Question(NamedTuple):
+    """What a pause asks about one step: for approval, or what its tool needs. One step may ask several times."""
+
+    turn: str
+    step: str
+    request: str = ""
+
+    @classmethod
+    def about(cls, correlation_id: str, pending: Mapping[str, Any]) -> "Question":
+        return cls(correlation_id, pending["id"], pending["request"]["id"] if pending.get("request") else "")
+
+    @classmethod
+    def named(cls, name: str) -> "Question":
+        turn, _, rest = name.rpartition(":")
+        step, _, request = rest.partition("#")
+        return cls(turn, step, request)
+
+    @property
+    def call(self) -> str:
+        return call_id(self.turn, self.step)
+
+    @property
+    def name(self) -> str:
+        return f"{self.call}#{self.request}" if self.request else self.call
 
 
-def turn_of(calls: Iterable[str]) -> str | None:
-    """The one turn whose calls these are, if there are any."""
-    if len(turns := {call.rpartition(":")[0] for call in calls}) > 1:
+def turn_of(questions: Iterable[Question]) -> str | None:
+    """The one turn that asked these, if there are any."""
+    if len(turns := {question.turn for question in questions}) > 1:
         raise InvalidRun("Answer the requests of one turn at a time.")
     return next(iter(turns), None)
+
+
+def by_request(answers: Mapping[Question, dict[str, Any] | None]) -> dict[str, dict[str, Any] | None]:
+    """The `answers` of `resume`. Where steps share a request, one no declines it."""
+    declined = {question.request: None for question, values in answers.items() if values is None}
+    return {question.request: values for question, values in answers.items()} | declined
 
 
 def changed(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from toolaware.integrations.front_ends import Frame, call_id
+from toolaware.integrations.front_ends import Frame, Question, call_id
 from toolaware.integrations.json_pieces import Base64
 
 _ABOUT = ("correlation_id", "status", "error", "inputs_needed", "output")
@@ -47,8 +47,11 @@ def files(message: dict[str, Any]) -> Iterator[Frame]:
         yield {"type": "file", "mediaType": file["media_type"], "url": url, **named}
 
 
-def ui_messages(stored: Sequence[dict[str, Any]]) -> list[Frame]:
-    """A turn that paused and went on is one message. A call stands where it was first shown, as it last was."""
+def ui_messages(stored: Sequence[dict[str, Any]], pending: list[dict[str, Any]]) -> list[Frame]:
+    """A turn that paused and went on is one message. A call stands where it was first shown, as it last was.
+
+    `pending` are the steps that the last message still waits on.
+    """
     messages: list[Frame] = []
     shown: dict[str, Frame] = {}
     for message in stored:
@@ -62,7 +65,7 @@ def ui_messages(stored: Sequence[dict[str, Any]]) -> list[Frame]:
         ):
             messages.append({"id": message["id"], "role": "assistant", "parts": [{"type": "step-start"}]})
         messages[-1]["metadata"], parts = metadata(message), messages[-1]["parts"]
-        for call in _calls(message, may_wait=message is stored[-1]):
+        for call in _calls(message, {step["id"]: step for step in pending if message is stored[-1]}):
             if (part := shown.get(call["toolCallId"])) is None:
                 parts.append(part := shown.setdefault(call["toolCallId"], {}))
             part.clear()
@@ -73,15 +76,15 @@ def ui_messages(stored: Sequence[dict[str, Any]]) -> list[Frame]:
     return messages
 
 
-def _calls(message: dict[str, Any], may_wait: bool) -> Iterator[Frame]:
-    pending = {step["id"]: step for step in message["pending"] if may_wait}
+def _calls(message: dict[str, Any], pending: dict[str, Any]) -> Iterator[Frame]:
     for step in message["tool_results"]:
         call = call_id(message["correlation_id"], step["step_id"])
         part = {"type": f"tool-{step['tool_id']}", "toolCallId": call, "input": step["args"]}
         if waiting := pending.get(step["step_id"]):
             part |= {"input": waiting["args"], "callProviderMetadata": about_request(waiting)}
             part |= {"title": waiting["title"]} if waiting["title"] else {}
-            yield part | {"state": "approval-requested", "approval": {"id": call}}
+            name = Question.about(message["correlation_id"], waiting).name
+            yield part | {"state": "approval-requested", "approval": {"id": name}}
         elif step["success"]:
             yield part | {"state": "output-available", "output": step["result"], "providerExecuted": True}
         elif step["error_code"] == "declined":

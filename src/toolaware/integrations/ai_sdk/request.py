@@ -10,7 +10,7 @@ from pydantic.alias_generators import to_camel
 from toolaware import User
 from toolaware.dto import StoredMessage
 from toolaware.integrations import front_ends
-from toolaware.integrations.front_ends import File, InvalidRun, call_id, step_of
+from toolaware.integrations.front_ends import File, InvalidRun, Question
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -33,6 +33,9 @@ class UIRequest(_Camel):
     )
     remember: list[str] = Field(
         default=[], description="Approval ids whose tools are not asked about again in this chat."
+    )
+    answers: dict[str, dict[str, Any]] = Field(
+        default={}, description="The values of a form, by approval id."
     )
 
 
@@ -116,32 +119,43 @@ class Answered:
     def __init__(self, body: UIRequest, message: _Message, conversation_id: str) -> None:
         self.conversation_id = conversation_id
         responded = (part for part in message.parts if part.get("state") == "approval-responded")
-        self._answers = {a.approval.id: a for a in (_as(_Answer, part, "An answer") for part in responded)}
+        given = (_as(_Answer, part, "An answer") for part in responded)
+        self._answers = {Question.named(answer.approval.id): answer for answer in given}
         if (paused := front_ends.turn_of(self._answers)) is None:
             raise InvalidRun("The last message must be the user's, or answer an approval request.")
-        self.paused = paused
-        self.verdicts = {call: answer.approval.approved for call, answer in self._answers.items()}
-        approved = [call for call, is_approved in self.verdicts.items() if is_approved]
-        if {*body.edit, *body.remember} - {*approved}:
-            raise InvalidRun("edit and remember take the ids of requests that this message approves.")
-        self._edit = body.edit
+        self.paused, self._edit = paused, body.edit
+        self.verdicts = {
+            question.call: answer.approval.approved for question, answer in self._answers.items()
+        }
+        agreed = [question for question, answer in self._answers.items() if answer.approval.approved]
+        approved = {question.name: question.step for question in agreed if not question.request}
+        if {*body.edit, *body.remember} - approved.keys():
+            raise InvalidRun("edit and remember take the ids of calls that this message approves.")
+        if body.answers.keys() - {question.name for question in agreed if question.request}:
+            raise InvalidRun("answers takes the ids of a tool's requests that this message agrees to.")
+        values = {
+            question: body.answers.get(question.name, {}) if answer.approval.approved else None
+            for question, answer in self._answers.items()
+            if question.request
+        }
         self.keywords: dict[str, Any] = {
-            "approve": list(map(step_of, approved)),
-            "edit": {step_of(call): changes for call, changes in body.edit.items()},
-            "remember": list(map(step_of, body.remember)),
+            "approve": list(approved.values()),
+            "edit": {approved[name]: changes for name, changes in body.edit.items()},
+            "remember": [approved[name] for name in body.remember],
+            "answers": front_ends.by_request(values),
         }
 
-    def answers(self, pending: list[dict[str, Any]]) -> bool:
-        """Whether it is about these steps, not earlier ones. A part of an answer is refused, as is a changed call."""
-        shown = {call_id(self.paused, step["id"]): step["args"] for step in pending}
+    def is_about(self, pending: list[dict[str, Any]]) -> bool:
+        """Whether it answers these steps, not earlier ones. A part of an answer is refused, as is a changed call."""
+        shown = {Question.about(self.paused, step): step["args"] for step in pending}
         if shown.keys().isdisjoint(self._answers):
             return False
         if shown.keys() - self._answers.keys():
             raise InvalidRun("Answer all of a message's approval requests, and then send it.")
-        for call, args in shown.items():
-            given = self._answers[call].input
-            if self.verdicts[call] and given is not None:
-                versions = args, args | self._edit.get(call, {})
+        for question, args in shown.items():
+            answer = self._answers[question]
+            if answer.approval.approved and (given := answer.input) is not None:
+                versions = args, args | self._edit.get(question.name, {})
                 if all(each.keys() != given.keys() or front_ends.changed(each, given) for each in versions):
                     raise InvalidRun("A call's input is not what was asked about. Send changes as edit.")
         return True

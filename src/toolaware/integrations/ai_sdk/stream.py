@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from toolaware.integrations.ai_sdk import parts
-from toolaware.integrations.front_ends import Frame, call_id
+from toolaware.integrations.front_ends import Frame, Question, call_id
 
 HEADERS = {"x-vercel-ai-ui-message-stream": "v1"}
 LAST_LINE = "data: [DONE]\n\n"
@@ -90,10 +90,10 @@ class Stream:
         for call in self._verdicts.keys() - steps.keys() - self._ended:
             yield self._failure(call, "not_run")
         for step in turn["pending"]:
-            call, titled = call_id(turn["correlation_id"], step["id"]), {"title": step["title"]}
+            question, titled = Question.about(turn["correlation_id"], step), {"title": step["title"]}
             more = {"providerMetadata": parts.about_request(step), **(titled if step["title"] else {})}
-            yield from self._announce(call, step, more)
-            yield {"type": "tool-approval-request", "approvalId": call, "toolCallId": call}
+            yield from self._announce(question.call, step, more)
+            yield {"type": "tool-approval-request", "approvalId": question.name, "toolCallId": question.call}
         if not turn["pending"]:  # or they would come again when it goes on
             yield from parts.sources(turn)
             for message in turn["messages"]:

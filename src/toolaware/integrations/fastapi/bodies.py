@@ -1,8 +1,8 @@
 """The shapes of the JSON that comes in and goes out."""
 
-from typing import Any
+from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, StrictInt
+from pydantic import BaseModel, ConfigDict, Field, StrictInt, model_validator
 
 from toolaware import Citation, Message, ToolResult
 from toolaware.dto import InputNeeded, PendingStep, Status, TurnError
@@ -34,7 +34,9 @@ class ApproveRequest(TurnRequest):
     # A client that sends edited arguments under another name must not believe that they ran.
     model_config = ConfigDict(extra="forbid")
 
-    approve: list[str] = Field(max_length=1000, description="Step ids. Other pending steps are declined.")
+    approve: list[str] = Field(
+        default=[], max_length=1000, description="Step ids. Other pending steps are declined."
+    )
     edit: dict[str, dict[str, Any]] | None = Field(
         default=None, description="New values of arguments, by approved step."
     )
@@ -43,10 +45,24 @@ class ApproveRequest(TurnRequest):
         max_length=1000,
         description="Approved steps whose tools are not asked about again in this conversation.",
     )
+    answers: dict[str, dict[str, Any] | None] | None = Field(
+        default=None, description="The values for a step's `request`, by its id. `null` declines it."
+    )
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if "approve" not in self.model_fields_set and not self.answers:
+            raise ValueError("send approve, which may be empty, or answers")
+        return self
 
     def answer(self) -> dict[str, Any]:
         """The keywords of `resume`."""
-        return {"approve": self.approve, "edit": self.edit, "remember": self.remember}
+        return {
+            "approve": self.approve,
+            "edit": self.edit,
+            "remember": self.remember,
+            "answers": self.answers,
+        }
 
 
 class FeedbackRequest(TurnRequest):

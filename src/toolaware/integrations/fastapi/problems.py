@@ -1,4 +1,4 @@
-"""How a refusal is told. Only that of an edit may repeat what was sent."""
+"""How a refusal is told. Only that of an edit or an answer may repeat what was sent."""
 
 import math
 from collections.abc import Mapping
@@ -23,6 +23,7 @@ _REFUSALS = {
     "attachments_unsupported": 422,
     "duplicate_id": 409,
 }
+_UNFIT = ("invalid_edit", "invalid_answer")
 # pydantic's own words for these hold the client's text.
 _FAULTS = {"union_tag_invalid": "Unknown kind of item", "extra_forbidden": "A field that is not allowed"}
 
@@ -66,9 +67,9 @@ def check_size(size: int, limit: int) -> None:
         raise Problem(413, "body_too_large", f"The body is over the limit of {limit:,} bytes.")
 
 
-def edit_taken(turn: TurnResult) -> TurnResult:
-    """The turn, unless it still waits because an edit was refused."""
-    if turn.status == "needs_approval" and turn.error and turn.error.code == "invalid_edit":
+def answer_taken(turn: TurnResult) -> TurnResult:
+    """The turn, unless it still waits because an edit or an answer was refused."""
+    if turn.status in ("needs_approval", "pending") and turn.error and turn.error.code in _UNFIT:
         problem = Problem(422, turn.error.code, turn.error.message)
         problem.turn = turn
         raise problem
@@ -78,7 +79,7 @@ def edit_taken(turn: TurnResult) -> TurnResult:
 def admitted(turn: TurnResult) -> TurnResult:
     """The turn, unless it was refused for a reason that has an HTTP status."""
     if turn.status != "blocked" or turn.error is None:
-        return edit_taken(turn)
+        return answer_taken(turn)
     if turn.error.code == "unknown_conversation":
         raise UnknownConversation
     if status := _REFUSALS.get(turn.error.code):

@@ -41,7 +41,7 @@ async def ag_ui(
         run.edit_from((await answers.published(await pipeline.poll(run.paused or "", user=who)))["pending"])
     if run.message is None:
         answer: dict[str, Any] = {"approve": run.approved, "edit": run.edit, "remember": run.remember}
-        events = pipeline.resume_stream(run.paused or "", user=who, deps=deps, **answer)
+        events = pipeline.resume_stream(run.paused or "", user=who, deps=deps, answers=run.answers, **answer)
     else:
         keywords = await offer.options(
             request, who, run.conversation_id, run.files, **run.choices, may_be_new=True
@@ -71,9 +71,15 @@ async def ai_sdk(
 
 async def ai_sdk_messages(pipeline: ToolAwarePipeline, chat_id: str, who: User, last: int) -> Response:
     stored = await _stored(pipeline, conversation_of(PROTOCOL, who, chat_id), who, last)
+    pending: list[dict[str, Any]] = []
+    if stored and stored[-1].pending:  # it may have lapsed, and a request's address is stored less its key
+        with suppress(UnknownTurn, Undecryptable):
+            pending = (await answers.published(await pipeline.poll(stored[-1].correlation_id, user=who)))[
+                "pending"
+            ]
 
     def convert() -> Any:
-        return ui_messages([answers.stored_body(message) | {"id": message.id} for message in stored])
+        return ui_messages([answers.stored_body(message) | {"id": message.id} for message in stored], pending)
 
     return await answers.json_response(await aside(answers.is_light(stored), convert))
 
@@ -110,7 +116,7 @@ async def _resumed(
         raise UnknownTurn
     if turn.pending:
         pending = (await answers.published(turn))["pending"]
-        if not await aside(is_small(pending), asked.answers, pending):
+        if not await aside(is_small(pending), asked.is_about, pending):
             return _as_it_stands(turn)
     return pipeline.resume_stream(asked.paused, user=who, deps=deps, **asked.keywords)
 

@@ -19,7 +19,7 @@ from toolaware.integrations.fastapi.answers import json_response, turn_response
 from toolaware.integrations.fastapi.bodies import ChatRequest
 from toolaware.integrations.fastapi.edge import WORDS, BoundedRequest, route_class, signed_in
 from toolaware.integrations.fastapi.offer import Narrowing, Offer
-from toolaware.integrations.fastapi.problems import admitted, edit_taken
+from toolaware.integrations.fastapi.problems import admitted, answer_taken
 from toolaware.integrations.fastapi.sign_in import add_sign_in
 from toolaware.integrations.fastapi.socket import Socket
 from toolaware.integrations.fastapi.streaming import EventStream, first_events, while_connected
@@ -161,7 +161,7 @@ def chat_router(
     ) -> Response:
         """Continue a paused turn."""
         resumed = pipeline.resume(body.correlation_id, user=who, deps=deps, **body.answer())
-        return await turn_response(edit_taken(await while_connected(request.receive, resumed)))
+        return await turn_response(answer_taken(await while_connected(request.receive, resumed)))
 
     @router.post("/approve/stream/", **as_events)
     async def approve_stream(
