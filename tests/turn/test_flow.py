@@ -1,5 +1,9 @@
+from datetime import date
+
+from pydantic import BaseModel
+
 from tests.support.turns import pipeline, plan, scripted
-from toolaware import Tool
+from toolaware import RouterDecision, Tool
 from toolaware.phases import LLMToolSelector
 
 READ = Tool("read", handler=lambda: 1, read_only=True)
@@ -24,3 +28,25 @@ async def test_a_selector_that_fails_between_rounds_still_leaves_a_reply():
 
     turn = await pipeline(scripted(selector=plan(("read", {}))), [READ], selector=Broken()).run("Go")
     assert (turn.status, turn.error.code, turn.reply[:5]) == ("degraded", "selector_failed", "Done.")
+
+
+class Score(BaseModel):
+    day: date
+
+
+async def test_extras_hand_back_the_models_that_were_put_in_also_after_a_pause():
+    score = Score(day=date(2027, 1, 1))
+
+    class Router:
+        async def decide(self, turn, context):
+            turn.extras.update(score=score, all=[{"one": score}], day=score.day)
+            return RouterDecision(needs_tools=True)
+
+    p = pipeline(
+        scripted(("save", {})), [Tool("save", handler=lambda: 1)], {"confirm": ["save"]}, router=Router()
+    )
+    paused = await p.run("Go", user="ada")
+    assert paused.extras == {"score": score, "all": [{"one": score}], "day": "2027-01-01"}
+    turn = await p.resume(paused.correlation_id, user="ada", approve=["s1"])
+    assert turn.extras["score"] == score
+    assert (await p.audit(turn.correlation_id))[-1].data["extras"]["score"] == {"day": "2027-01-01"}

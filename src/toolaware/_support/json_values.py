@@ -18,6 +18,7 @@ MAX_RESULT_CHARS = 1_000_000
 MAX_DEPTH = 32
 MAX_INT_BITS = 1000
 SMALL_CHARS = 20_000  # more than this is worked on off the event loop
+QUICK_CHARS = 200_000  # or this, where it is only copied or written out
 TOO_DEEP = f"[cut: nested deeper than {MAX_DEPTH}]"
 CUT_NOTE = re.compile(  # what stands where a part of a value was left out
     r"\[cut: (?:[\d,]+ of [\d,]+ characters shown|more \w+ follow|a cycle|a number too|nested deeper|the tool succ)"
@@ -139,6 +140,19 @@ def as_json(value: Any) -> str:
         return to_json(value).decode()
     except PydanticSerializationError:  # a lone surrogate, which only the slower encoder takes
         return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def piecewise_json(value: Any, depth: int) -> str:
+    """`as_json` of plain data, whose outer levels are written in Python, so that an event loop can run meanwhile."""
+    if depth and isinstance(value, dict):
+        return (
+            "{"
+            + ",".join(f"{as_json(key)}:{piecewise_json(item, depth - 1)}" for key, item in value.items())
+            + "}"
+        )
+    if depth and isinstance(value, list):
+        return "[" + ",".join(piecewise_json(item, depth - 1) for item in value) + "]"
+    return as_json(value)
 
 
 def cut(text: str, limit: int) -> str:

@@ -26,7 +26,7 @@ def json_text(model: BaseModel, **options: Any) -> str:
 
 def from_json(text: str | bytes) -> Any:
     """Calls Python for each object, so that a thread which reads megabytes lets the event loop run between them."""
-    return json.loads(text, object_hook=lambda fields: fields)
+    return json.loads(text, object_hook=lambda fields: fields) if len(text) > 50_000 else json.loads(text)
 
 
 def as_plain(model: BaseModel, **options: Any) -> Any:

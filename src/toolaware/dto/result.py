@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, Field, PrivateAttr, ValidationError, field_serializer, model_validator
 
 from toolaware.dto import outputs
-from toolaware.dto.base import DTO, SecretFilter
+from toolaware.dto.base import DTO, SecretFilter, as_plain
 from toolaware.dto.documents import Citation
 from toolaware.dto.messages import Message
 from toolaware.dto.phases import (
@@ -178,8 +178,8 @@ class TurnResult(Publishable):
 
     def public(self) -> dict[str, Any]:
         """JSON for a browser: no secret, prompt, preference, cost or screen data."""
-        content = self.model_dump(mode="json", include={"reply", "error", "pending", "messages", "citations"})
-        content["tool_results"] = [step.model_dump(mode="json") for step in self.trace.steps]
+        content = as_plain(self, include={"reply", "error", "pending", "messages", "citations"})
+        content["tool_results"] = list(map(as_plain, self.trace.steps))
         carried = [step for message in content["messages"] for step in message.get("results", ())]
         if self.output_type:
             content |= self.model_dump(mode="json", include={"output"})
@@ -232,7 +232,11 @@ class Event(Publishable):
         ids = {"type": self.type, "correlation_id": self.correlation_id}
         if self.result is not None:
             return {**ids, "result": self.result.public()}
-        fields = self.model_dump(mode="json", exclude={"type", "correlation_id"})
+        if self.type in ("phase_started", "phase_finished"):  # code's own words
+            return {**ids, "phase": self.phase} | (
+                {} if self.elapsed_ms is None else {"elapsed_ms": self.elapsed_ms}
+            )
+        fields = as_plain(self, exclude={"type", "correlation_id"})
         content = {name: value for name, value in fields.items() if value is not None}
         return {
             **ids,

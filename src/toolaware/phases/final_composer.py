@@ -2,10 +2,12 @@
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing
+from functools import partial
 from itertools import accumulate
 
-from toolaware._support.json_values import as_json, cut, share
-from toolaware.dto import ContextBundle, OutcomeSummary
+from toolaware._support import threads
+from toolaware._support.json_values import QUICK_CHARS, as_json, cut, is_small, share
+from toolaware.dto import ContextBundle, Document, OutcomeSummary, ToolResult
 from toolaware.llm.port import LLM
 from toolaware.phases import prompt_values
 from toolaware.turn.budget import STUB_CHARS, result_text
@@ -53,8 +55,14 @@ class LLMComposer:
         """They may take all the room that nothing else needs, and half of it whatever else there is."""
         if not (documents := turn.documents):
             return []
-        room = (await turn.limits()).room
-        needed = len(context.conversation_summary) + sum(len(result_text(s)) for s in turn.trace.steps)
+        room, steps = (await turn.limits()).room, turn.trace.steps
+        fit = partial(self._fitted, documents, steps, len(context.conversation_summary), room)
+        return await threads.work_if(not is_small([documents, steps], QUICK_CHARS), fit)
+
+    def _fitted(
+        self, documents: list[Document], steps: list[ToolResult], spoken: int, room: int
+    ) -> list[dict[str, str]]:
+        needed = spoken + sum(len(result_text(step)) for step in steps)
         room = max(room * 7 // 8 - needed, room // 2)
         heads = [
             {"title": as_json(cut(d.title or "", 300)), "url": cut(d.url or "", 2000)} for d in documents

@@ -36,6 +36,6 @@ class LLMSummarizer:
             return summary_by_code(trace)
         values = {
             "user_message": await prompt_values.user_message(turn, context),
-            "results": prompt_values.results(trace.steps, self.max_chars or (await turn.limits()).room),
+            "results": await prompt_values.fitted(trace.steps, self.max_chars or (await turn.limits()).room),
         }
         return with_seen_links(await turn.ask("outcome_summary", values, OutcomeSummary, llm=self.llm), trace)

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from toolaware._support import threads
-from toolaware._support.json_values import as_json, cut, is_small, shares
+from toolaware._support.json_values import QUICK_CHARS, as_json, cut, is_small, shares
 from toolaware.dto import ContextBundle, Message, ToolResult
 from toolaware.llm.port import FIND_TOOLS, READ_RESULT
 from toolaware.tools.tool import Tool
@@ -20,7 +20,6 @@ from toolaware.turn.turn import Turn
 MESSAGES_SHARE = 0.75  # of the room; past this, old messages are summarised
 ENTRY_CHARS = 30  # what a template puts around a result
 OLD_ARGS_CHARS = 100
-QUICK_CHARS = 200_000  # more than this is set out off the event loop
 SHOWN_BELOW = " (The user is shown this below your reply: do not repeat it.)"
 
 

@@ -37,7 +37,7 @@ async def submit(turns: TurnService, execution: Execution, faults: Iterable[str]
         composer = composer.otherwise
     if isinstance(composer, LLMComposer) and composer.llm is None:
         execution.parts.effects.model("composer", None)  # with no model, fail here and not on a worker
-    execution.sealed_journal()  # with no key, fail before anything is counted
+    turns.storage.sealer.seal(b"", execution.correlation_id)  # with no key, fail before anything is counted
     execution.flow.begin(execution.lease.record.fingerprint, faults)
     try:
         try:
@@ -164,7 +164,7 @@ async def poll(turns: TurnService, correlation_id: str, user: User) -> TurnResul
 async def start_again(turns: TurnService, record: TurnRecord) -> None:
     """Its submitter may have died before it told the engine, or the engine may have lost it."""
     if record.submitted and turns.engine.durable:
-        correlation_id, stretch = record.correlation_id, turns.storage.open_journal(record).stretch
+        correlation_id, stretch = record.correlation_id, (await turns.storage.open_journal(record)).stretch
         await turns.engine.start(correlation_id, stretch, lambda: advance(turns, correlation_id))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from toolaware._support.json_values import SMALL_CHARS, as_json, is_small
+from toolaware._support.json_values import as_json, is_small
 from toolaware.dto import Conversation, Message, PlanStep, StoredMessage, ToolResult, TurnResult, User
 from toolaware.errors import StoreUnavailable, UnknownConversation
 from toolaware.inputs import Refusal, as_user, is_id
@@ -115,8 +115,8 @@ async def save_exchange(storage: Storage, journal: Journal, privacy: Privacy, re
     if not (inputs.conversation_id and (inputs.message or inputs.attachments) and result.messages):
         return True
     results = [step.outcome() for step in journal.steps]
-    size = 0 if is_small([result.reply, inputs.message, results, result.citations]) else SMALL_CHARS + 1
-    messages = await privacy.scrub(lambda: _as_stored(storage, journal, privacy, result), size)
+    is_large = not is_small([result.reply, inputs.message, results, result.citations])
+    messages = await privacy.scrub(lambda: _as_stored(storage, journal, privacy, result), is_large)
     with suppress(StoreUnavailable):
         async with storage.use(result.correlation_id) as store:
             if (

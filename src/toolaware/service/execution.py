@@ -120,7 +120,7 @@ class Execution:
             await self._release(
                 state="paused" if paused else "ended",
                 status=result.status,
-                journal=self.sealed_journal() if paused else None,
+                journal=await self._sealed_journal() if paused else None,
                 result=await results.sealed(self._storage, self._privacy, result) if shared else None,
                 claims=record.claims if paused else (),
             )
@@ -157,9 +157,9 @@ class Execution:
         if self._feed:
             await self._feed.close()
 
-    def sealed_journal(self) -> str:
-        text = self.journal.to_json(self._privacy.vault.state())
-        return self._storage.sealer.seal(text.encode(), self.correlation_id)
+    async def _sealed_journal(self) -> str:
+        snapshot = self.journal.snapshot(self._privacy.vault.state())
+        return await self._storage.seal_journal(snapshot, self.correlation_id)
 
     async def save(self, *, audit: bool = True, **changes: Any) -> None:
         """Store the journal and these changes to the record, or raise `StoreUnavailable`.
@@ -168,7 +168,7 @@ class Execution:
         """
         async with self._storing:
             self.journal.to_audit(await self._recorder.take())
-            await self._commit(journal=self.sealed_journal(), **changes)
+            await self._commit(journal=await self._sealed_journal(), **changes)
         if audit:
             await self.write_saved_audit()
 

@@ -3,9 +3,10 @@
 import asyncio
 import json
 from contextlib import suppress
+from functools import partial
 
-from toolaware._support import event_loop
-from toolaware._support.json_values import as_json
+from toolaware._support import event_loop, threads
+from toolaware._support.json_values import as_json, is_small
 from toolaware.dto import Event
 from toolaware.errors import StoreUnavailable
 from toolaware.service.storage import Storage
@@ -36,13 +37,17 @@ class Feed:
         if self._sink:
             self._sink(event)
 
+    def _sealed(self, events: list[Event]) -> str:
+        text = "[" + ",".join(as_json(event.public()) for event in events) + "]"
+        return self._storage.sealer.seal(text.encode(), self._correlation_id)
+
     async def _send(self) -> None:
         storage, correlation_id = self._storage, self._correlation_id
         while self._events:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._closing.wait(), BATCH_SECONDS)
             events, self._events = self._events, []
-            item = storage.sealer.seal(as_json([event.public() for event in events]).encode(), correlation_id)
+            item = await threads.work_if(not is_small(events), partial(self._sealed, events))
             with suppress(StoreUnavailable):  # the result does not depend on the feed
                 async with storage.use(correlation_id) as store:
                     await store.append_feed(correlation_id, item)

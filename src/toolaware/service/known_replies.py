@@ -12,9 +12,12 @@ import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from toolaware._support import threads
+from toolaware._support.json_values import is_small
 from toolaware._support.sealing import keys_of
 from toolaware.dto import Message, TurnResult
 from toolaware.errors import StoreUnavailable
@@ -23,7 +26,7 @@ from toolaware.service.storage import Storage
 from toolaware.store import Store, TurnRecord
 from toolaware.store.ports import DIGEST_PREFIX
 from toolaware.turn.journal import Inputs
-from toolaware.turn.privacy import Privacy
+from toolaware.turn.privacy import CONTENT, Privacy
 
 DIGESTED_CHARS = 20_000
 MAX_UNSAVED = 10_000
@@ -78,11 +81,10 @@ class KnownReplies:
             return
         user_id, said = inputs.user.id, [*inputs.history, Message("user", inputs.message)]
         question = [result.correlation_id, [step.id for step in result.pending]] if result.pending else None
-        claims = (
-            json.dumps(
-                _Occasion(_digest(reply), self._conversation(user_id, said), inputs.remembered, question)
-            ),
+        digests = await threads.work_if(
+            not is_small([reply, said]), lambda: (_digest(reply), self._conversation(user_id, said))
         )
+        claims = (json.dumps(_Occasion(*digests, inputs.remembered, question)),)
         status, expires_at = (
             "untrusted" if reply.untrusted else "trusted",
             self._config.time() + self._config.settings.digest_ttl,
@@ -106,15 +108,30 @@ class KnownReplies:
         """
         doubts = bool(self._config.gate and self._config.gate.cross_check)
         replies = [at for at, message in enumerate(history) if message.role == "assistant"]
-        ids = {
-            at: self._ids(user_id, history[at].content)
+        asked = [
+            at
             for at in replies
             if doubts or history[at].results or not history[at].untrusted or at == replies[-1]
-        }
+        ]
+        is_large = not is_small(history)
+        ids = await threads.work_if(
+            is_large, lambda: {at: self._ids(user_id, history[at].content) for at in asked}
+        )
         try:
             known = await self._load([name for names in ids.values() for name in names]) if ids else {}
         except StoreUnavailable:
             known, doubts = {}, True
+        return await threads.work_if(is_large, partial(self._marked, user_id, history, ids, known, doubts))
+
+    def _marked(
+        self,
+        user_id: str,
+        history: Sequence[Message],
+        ids: dict[int, list[str]],
+        known: dict[str, TurnRecord],
+        doubts: bool,
+    ) -> Recognised:
+        replies = [at for at, message in enumerate(history) if message.role == "assistant"]
         marked, has_all_calls, occasions = list(history), _is_in_turns(history), list[_Occasion]()
         for at, message in enumerate(history):
             records = [known[name] for name in ids.get(at, ()) if name in known]
@@ -125,7 +142,7 @@ class KnownReplies:
             has_all_calls &= is_whole or message.role != "assistant"
             if message.results and not is_whole:
                 privacy = Privacy(self._config.redactor)
-                results = [privacy.stripped(result, "args", "result", "error") for result in message.results]
+                results = [privacy.stripped(result, *CONTENT) for result in message.results]
                 marked[at] = Message(message.role, message.content, True, results, message.attachments)
             elif any(r.status == "untrusted" for r in records) or (doubts and at in ids and not records):
                 marked[at] = message.model_copy(update={"untrusted": True})
@@ -162,8 +179,11 @@ def _is_in_turns(history: Sequence[Message]) -> bool:
 
 def _digest(reply: Message) -> str:
     """Of its results, which hold no secret."""
-    content = [[step.tool_id, step.args, step.result, step.error] for step in reply.results]
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
+    steps = (
+        json.dumps([step.tool_id, step.args, step.result, step.error], sort_keys=True)
+        for step in reply.results
+    )
+    return hashlib.sha256("".join(steps).encode()).hexdigest()[:16]
 
 
 def _joined(old: TurnRecord | None, new: TurnRecord) -> TurnRecord:

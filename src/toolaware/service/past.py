@@ -1,6 +1,7 @@
 """Reading a stored conversation for a turn, at a cost that does not grow with its old results."""
 
-from toolaware._support.json_values import as_json
+from toolaware._support import threads
+from toolaware._support.json_values import QUICK_CHARS, as_json, is_small
 from toolaware._support.lru import LRU, MB, weigh_aside
 from toolaware.dto import Conversation, StoredMessage, ToolResult
 from toolaware.store import Store
@@ -33,7 +34,7 @@ class Past:
             old, new = (old, new[1:]) if new and _name(new[0]) == _name(old[-1]) else ([], [])
         if not new:
             old, new = [], await store.read_messages(conversation.id, since, MAX_LOADED_MESSAGES)
-        if aged := self._too_old(new):
+        if aged := await threads.work_if(not is_small(new, QUICK_CHARS), lambda: self._too_old(new)):
             shrunk = list(map(_shrunk, new[:aged]))
             each = await weigh_aside(shrunk, KEPT_BYTES) // aged + 1
             kept = [*(kept if old else ()), *((message, each) for message in shrunk)][-MAX_LOADED_MESSAGES:]
@@ -48,8 +49,8 @@ class Past:
         """How many of the first messages are. The last two with results never are, since references reach them."""
         size = count = 0
         for at in reversed(range(len(messages))):
-            if results := [result.result for result in messages[at].tool_results if result.success]:
-                size, count = size + len(as_json(results)), count + 1
+            if sizes := [len(as_json(each.result)) for each in messages[at].tool_results if each.success]:
+                size, count = size + sum(sizes), count + 1
                 if size > self._whole_chars and count >= 2:
                     return at
         return 0

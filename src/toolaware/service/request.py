@@ -24,7 +24,7 @@ from toolaware.service.history import latest_results, read_history
 from toolaware.service.known_replies import KnownReplies, Question
 from toolaware.service.storage import Storage
 from toolaware.store import TurnRecord
-from toolaware.turn.attachments import with_latest
+from toolaware.turn.attachments import with_digests, with_latest
 from toolaware.turn.journal import Inputs, Journal, Recalled
 from toolaware.turn.output import output_type
 
@@ -113,17 +113,15 @@ class Request:
             options.get("attachments"),
             callable(documents) or documents,
         ]
-        return await threads.work_if(
-            not is_small(given), lambda: cls(config, message, options).with_digests()
-        )
+        request = await threads.work_if(not is_small(given), lambda: cls(config, message, options))
+        await request.digest_attachments()
+        return request
 
-    def with_digests(self) -> "Request":
-        """Work out the digests of its attachments, which keep them."""
+    async def digest_attachments(self) -> None:
         own = self.inputs.attachments
-        earlier = (each for message in with_latest(self.inputs.history, own) for each in message.attachments)
-        for attachment in (*own, *earlier):
-            attachment.described()
-        return self
+        await with_digests(
+            [*own, *(each for m in with_latest(self.inputs.history, own) for each in m.attachments)]
+        )
 
     async def recognise_history(self, replies: KnownReplies) -> list[Question]:
         """Give the host's own history the marks that it did not keep. Returns what its last message asks."""
@@ -142,9 +140,7 @@ class Request:
             return None
         try:
             self.inputs, last = await conversations.load(storage, self._given, self.model)
-            await threads.work_if(
-                any(message.attachments for message in self.inputs.history), self.with_digests
-            )
+            await self.digest_attachments()
             return last
         except Refusal as refusal:
             self.refusal = refusal

@@ -3,11 +3,11 @@
 from collections import Counter
 from dataclasses import replace
 
-from toolaware._support.json_values import as_json
+from toolaware._support.json_values import SMALL_CHARS, is_small, piecewise_json
 from toolaware._support.lru import LRU, MB, weigh_aside
 from toolaware.config import Config
 from toolaware.dto import AuditEvent, ExecutionTrace, ToolResult, TurnError, TurnResult, TurnSummary
-from toolaware.dto.base import valid_text
+from toolaware.dto.base import as_plain, valid_text
 from toolaware.redaction.scanner import Scanner
 from toolaware.service.storage import Storage
 from toolaware.store import TurnRecord
@@ -71,16 +71,24 @@ async def find(storage: Storage, correlation_id: str) -> TurnRecord | None:
 
 
 async def sealed(storage: Storage, privacy: Privacy, result: TurnResult) -> str:
-    fields = result.model_dump(mode="json")
-    ids = {name: fields.pop(name) for name in ("correlation_id", "conversation_id")}
-    stripped = await privacy.scrub(lambda: privacy.secret_filter.strip(fields), len(as_json(fields)))
-    result.restore_links(stripped)
-    return storage.sealer.seal(valid_text(as_json({**stripped, **ids})).encode(), result.correlation_id)
+    is_large = not is_small(result)
+
+    def seal() -> str:
+        fields = as_plain(result)
+        ids = {name: fields.pop(name) for name in ("correlation_id", "conversation_id")}
+        stripped = privacy.secret_filter.strip(fields)
+        result.restore_links(stripped)
+        return storage.sealer.seal(
+            valid_text(piecewise_json({**stripped, **ids}, 4 if is_large else 0)).encode(),
+            result.correlation_id,
+        )
+
+    return await privacy.scrub(seal, is_large)
 
 
 async def stored(storage: Storage, record: TurnRecord) -> TurnResult:
     if record.result:
-        result = TurnResult.model_validate_json(storage.sealer.open(record.result, record.correlation_id))
+        result = await storage.unseal(TurnResult, record.result, record.correlation_id)
     else:
         async with storage.use(record.correlation_id) as store:
             result = _from_audit(storage.config, record, await store.read_audit(record.correlation_id))
@@ -132,7 +140,9 @@ async def summary_of(config: Config, journal: Journal, privacy: Privacy, result:
         error_code=result.error.code if result.error else None,
         started_at=inputs.now,
         elapsed_ms=journal.elapsed_ms,
-        message=(await privacy.scrub(lambda: privacy.vault.redact(message), len(message)))[:PREVIEW_CHARS],
+        message=(await privacy.scrub(lambda: privacy.vault.redact(message), len(message) > SMALL_CHARS))[
+            :PREVIEW_CHARS
+        ],
         tools=dict(tools),
         models=list(journal.usage.values()),
     )

@@ -167,7 +167,7 @@ async def _take_back(turns: TurnService, correlation_id: str, user: User, answer
         if answer.answers:  # it says nothing of approvals
             break
         settled = {*declined(record), *(claim.partition(":")[0] for claim in record.claims)}
-        journal = turns.storage.open_journal(record)
+        journal = await turns.storage.open_journal(record)
         # What was approved with other arguments than these edits give is not what the user now wants.
         edited = [
             s

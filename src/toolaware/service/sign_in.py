@@ -49,7 +49,7 @@ async def _go_on(
 ) -> TurnResult:
     """After a sign-in that failed, the tool asks again, with a new address."""
     record = await background.wait(turns, correlation_id, user, None)
-    steps = turns.storage.open_journal(record).steps if record.journal else []
+    steps = (await turns.storage.open_journal(record)).steps if record.journal else []
     answers: dict[str, dict[str, Any] | None] = {
         step.asked.request.id: None if declined else {}
         for step in steps

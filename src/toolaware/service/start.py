@@ -33,7 +33,7 @@ async def _start(
 ) -> TurnResult:
     await event_loop.pace(new_work=True)
     try:
-        request = Request(turns.config, message, options)
+        request = await Request.read(turns.config, message, options)
     except Refusal as refusal:
         return _refused(turns, str(uuid.uuid4()), options.get("user"), refusal)
     if request.named_by_caller and (earlier := await _reuse(turns, request, sink, submit)):

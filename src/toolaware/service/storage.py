@@ -6,12 +6,17 @@ import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import cached_property
+from typing import TypeVar
 
+from pydantic import BaseModel
+
+from toolaware._support import threads
+from toolaware._support.json_values import QUICK_CHARS
 from toolaware._support.logs import log
 from toolaware._support.sealing import Sealer
 from toolaware.audit import AuditLog, describe
 from toolaware.config import Config
-from toolaware.dto.base import SecretFilter
+from toolaware.dto.base import SecretFilter, from_json, json_text
 from toolaware.errors import NEVER_HIDDEN, ConfigError, StoreUnavailable
 from toolaware.models import CHARS_PER_TOKEN
 from toolaware.service import patience
@@ -19,6 +24,8 @@ from toolaware.service.past import Past
 from toolaware.store import Store, TurnRecord
 from toolaware.turn.journal import JOURNAL_VERSION, Journal
 from toolaware.turn.privacy import Privacy
+
+M = TypeVar("M", bound=BaseModel)
 
 STORE_SECONDS = 10.0
 SWEEP_SECONDS = 60.0
@@ -51,9 +58,20 @@ class Storage:
                 f"The store failed ({type(error).__name__}); the log has the cause. Try again."
             ) from None
 
-    def open_journal(self, record: TurnRecord) -> Journal:
+    async def seal_journal(self, journal: Journal, correlation_id: str) -> str:
+        return await threads.work_if(
+            journal.is_large, lambda: self.sealer.seal(json_text(journal).encode(), correlation_id)
+        )
+
+    async def unseal(self, kind: type[M], text: str, correlation_id: str) -> M:
+        return await threads.work_if(
+            len(text) > QUICK_CHARS,
+            lambda: kind.model_validate(from_json(self.sealer.open(text, correlation_id))),
+        )
+
+    async def open_journal(self, record: TurnRecord) -> Journal:
         name = record.correlation_id
-        journal = Journal.model_validate_json(self.sealer.open(record.journal or "", name))
+        journal = await self.unseal(Journal, record.journal or "", name)
         if journal.version > JOURNAL_VERSION:
             raise ConfigError(f"Turn {name} was stored by a newer toolaware. Upgrade this one.")
         if journal.inputs.user.id != record.user_id:

@@ -21,6 +21,7 @@ from toolaware.service.lease import declined
 from toolaware.service.request import Request
 from toolaware.service.storage import Storage
 from toolaware.store import TurnRecord
+from toolaware.turn.attachments import with_digests
 from toolaware.turn.caches import Caches
 from toolaware.turn.flow import Ending
 from toolaware.turn.journal import Inputs, Journal, Step
@@ -48,11 +49,12 @@ class TurnService:
     ) -> Execution:
         """A stored turn, whose lease is yet to be taken. `given` are the `deps`, `retriever` and `sink`."""
         storage = self.storage
-        journal = storage.open_journal(record) if record.journal else self._from_claims(record)
+        journal = await storage.open_journal(record) if record.journal else self._from_claims(record)
         inputs, agent = journal.inputs, journal.inputs.agent
         if agent and (current := self.config.agents.get(agent.id)):
             agent = replace(agent, tools=current.tools if current.active else ())
         user = replace(user, locale=user.locale or inputs.user.locale) if user else inputs.user
+        await with_digests(journal.attachments)
         journal.reopen(user, agent, model or inputs.model)
         if self.config.settings.audit and not (record.state == "queued" and record.version == 1):
             with patience.wait() as seconds:

@@ -1,6 +1,7 @@
 """Getting a DTO out of a model: parse, check, and ask once more with the error."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import aclosing
 from dataclasses import replace
 from functools import cache
 from typing import Any, TypeVar
@@ -88,17 +89,30 @@ class Asking:
             raise
 
     async def for_plan_or_reply(
-        self, request: LLMRequest, llm: LLM, write: Callable[[str], None]
+        self, request: LLMRequest, llm: LLM, write: Callable[[str], Awaitable[None]]
     ) -> ToolPlan | str:
         """One call that plans or answers. Its prose goes to `write` as it comes; a call written as text does not."""
-        prose = Prose(write if request.may_reply else lambda text: None)
-        reply = await self._calls.complete(request, llm, prose.feed)
+        ready: list[str] = []
+        prose = Prose(ready.append)
+
+        async def send() -> None:
+            while ready and request.may_reply:
+                await write(ready.pop(0))
+
+        async with aclosing(self._calls.stream(request, llm)) as items:
+            async for item in items:
+                if isinstance(item, LLMReply):
+                    reply = item
+                else:
+                    prose.feed(item)
+                    await send()
         names = wire_names(spec.name for spec in request.tools)
         if reply.tool_calls or prose.says_nothing or prose.ends_in_calls({*names, *names.values()}):
             phase = "selector" if request.phase == "router" else request.phase
             planning = replace(request, phase=phase, stream=False, may_reply=False)
             return await self.for_plan(planning, llm, replace(reply, text=prose.held))
         prose.finish()
+        await send()
         return prose.text
 
     def _restored(self, value: M) -> M:

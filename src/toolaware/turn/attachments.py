@@ -6,6 +6,7 @@ A prompt names an attachment by its label, so it goes wherever a template, built
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from toolaware._support import threads
 from toolaware._support.json_values import as_json
 from toolaware.dto import Attachment, Message
 from toolaware.dto.attachments import MAX_ATTACHMENT_BYTES, MAX_ATTACHMENTS
@@ -48,6 +49,11 @@ def with_latest(history: list[Message], own: Sequence[Attachment]) -> list[Messa
         return message.model_copy(update={"attachments": attachments})
 
     return [trimmed(message) if message.attachments else message for message in history]
+
+
+async def with_digests(attachments: Sequence[Attachment]) -> None:
+    """Work out off the event loop the digests that each then keeps."""
+    await threads.work_if(bool(attachments), lambda: [each.sha256 for each in attachments])
 
 
 def attach(request: LLMRequest, journal: Journal, reads: bool) -> LLMRequest:

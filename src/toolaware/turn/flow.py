@@ -138,6 +138,7 @@ class Flow:
             self._fit_pinned_models()
             self._check_attachments()
             await self._parts.toolbox.open()
+            await self._parts.readable.prepare_history()
             return await self._diagram()
         except Refusal as refusal:
             return Ending("blocked", self._parts.words.refusal(refusal))
@@ -307,12 +308,13 @@ class Flow:
             reply.output = self._parts.effects.typed(journal.output)
         if journal.composed or (asks and (is_typed or not journal.any_tool_ran)):
             return
+        await self._parts.readable.prepare_documents()
         before, value = reply.end_paragraph(), None
         with self._recorder.in_phase("composer"):
             if is_typed:
                 value = await self._typed_answer(self._phases.composer.compose(self._turn, context, summary))
             elif not journal.replied:
-                await self._write(self._phases.composer.compose(self._turn, context, summary), reply.write)
+                await self._write(self._phases.composer.compose(self._turn, context, summary), reply.stream)
                 if not reply.end_paragraph().removeprefix(before).strip():
                     raise ModelError("The model's reply was empty.", code="empty_reply")
         journal.compose(value)
@@ -321,20 +323,24 @@ class Flow:
     async def _typed_answer(self, pieces: AsyncIterator[str]) -> Any:
         """Whichever composer wrote it, only a valid one reaches the user."""
         written: list[str] = []
-        await self._write(pieces, written.append)
+
+        async def keep(piece: str) -> None:
+            written.append(piece)
+
+        await self._write(pieces, keep)
         try:
             value, self._reply.output = typed_answers.read("".join(written), self._parts.effects.typed)
         except Unreadable as error:
             raise ModelError(f"The answer does not fit output=: {error}.", code="bad_output") from None
-        self._reply.write(as_json(value))
+        await self._reply.stream(as_json(value))
         self._reply.end_paragraph()
         return value
 
-    async def _write(self, pieces: AsyncIterator[str], write: Callable[[str], None]) -> None:
+    async def _write(self, pieces: AsyncIterator[str], write: Callable[[str], Awaitable[None]]) -> None:
         try:
             async with asyncio.timeout(self._timer.for_reply()):
                 async for piece in pieces:
-                    write(piece)
+                    await write(piece)
         except ModelError as error:
             if error.code != "output_cut" or self._journal.inputs.output:
                 raise

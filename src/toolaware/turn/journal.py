@@ -4,12 +4,14 @@ Resuming and recovery run the turn from the top, and read here what is already d
 """
 
 from collections.abc import Collection, Iterable, Mapping
+from copy import copy
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
+from pydantic_core import PydanticUndefined
 
-from toolaware._support.json_values import as_json, normalise
+from toolaware._support.json_values import QUICK_CHARS, is_small, normalise
 from toolaware.dto import (
     Agent,
     Attachment,
@@ -31,8 +33,8 @@ from toolaware.dto import (
     UserAnswer,
     UserRequest,
 )
-from toolaware.dto.base import valid_text
 from toolaware.tools.asking import Asked
+from toolaware.turn import extras
 
 JOURNAL_VERSION = 2  # a journal is stored as version 1 unless a worker that knows only that would misread it
 SUMMARY_LEAD = "Earlier in this conversation: "
@@ -49,6 +51,13 @@ def is_instruction(message: Message) -> bool:
 
 class Entry(BaseModel):
     model_config = ConfigDict(defer_build=True)
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **keywords: Any) -> None:
+        """Pydantic would deep-copy each empty default, which costs more than all else in making an entry."""
+        for field in cls.model_fields.values():
+            if field.default in ([], {}):
+                field.default, field.default_factory = PydanticUndefined, type(field.default)
 
 
 class Recalled(Entry):
@@ -89,7 +98,11 @@ class Inputs(Entry):
     @property
     def instructions(self) -> str:
         """The agent's, and the system messages of the host's own history."""
-        given = [message.content for message in self.history if is_instruction(message)]
+        given = [
+            message.content
+            for message in self.history
+            if message.role == "system" and is_instruction(message)
+        ]
         return "\n\n".join(
             filter(None, dict.fromkeys([self.agent.instructions if self.agent else "", *given]))
         )
@@ -225,6 +238,7 @@ class Journal(Entry):
     faults: list[TurnError] = []
     usage: dict[str, PhaseUsage] = {}
     extras: dict[str, Any] = {}
+    extra_classes: dict[str, str] = {}  # of the stored extras that were models
     elapsed_ms: float = 0.0
     audit_seq: int = 0
     unaudited: list[AuditEvent] = []  # redacted, and maybe not in the audit yet
@@ -277,12 +291,27 @@ class Journal(Entry):
         """Whether the plan that is made next is for a round that no plan asked for."""
         return len(self.plans) in self.recovery_rounds
 
-    def to_json(self, vault: dict[str, Any] | None) -> str:
+    @property
+    def is_large(self) -> bool:
+        """Whether writing it out would hold up an event loop."""
+        inputs, steps = self.inputs, [[step.result, step.attachments] for step in self.steps]
+        held = [inputs.message, inputs.history, inputs.attachments, inputs.recalled.results, self.documents]
+        return not is_small([*held, steps], QUICK_CHARS)
+
+    def snapshot(self, vault: dict[str, Any] | None) -> "Journal":
+        """What is to be stored now. Later moves leave it as it is, so a thread can write it out."""
         is_new = self._needs_version_2() or bool(vault and vault["handles"]["values"])
-        stored = self.model_copy(
-            update={"version": 1 + is_new, "vault": vault, "extras": normalise(self.extras)[0]}
+        return self.model_copy(
+            update={
+                **{name: copy(value) for name, value in vars(self).items() if type(value) in (list, dict)},
+                "version": 1 + is_new,
+                "inputs": self.inputs.model_copy(),
+                "steps": [step.model_copy() for step in self.steps],
+                "vault": vault,
+                "extras": normalise(self.extras)[0],
+                "extra_classes": extras.classes(self.extras),
+            }
         )
-        return valid_text(as_json(stored.model_dump(mode="json")))
 
     # The moves of the turn as a whole.
 
@@ -375,6 +404,7 @@ class Journal(Entry):
     def reopen(self, user: User, agent: Agent | None, model: str | None) -> None:
         """Go on under the rights that hold now."""
         self.inputs = self.inputs.model_copy(update={"user": user, "agent": agent, "model": model})
+        self.extras |= extras.revived(self.extras, self.extra_classes)
 
     def answer(self, answer: Answer) -> list[Step]:
         """Approve some of the steps that wait, and return those that are declined, which must be finished.

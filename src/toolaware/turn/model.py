@@ -7,7 +7,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from toolaware._support.json_values import as_json, normalise
+from toolaware._support.json_values import SMALL_CHARS, as_json, normalise
 from toolaware.audit import describe
 from toolaware.config import Config
 from toolaware.dto import PhaseUsage
@@ -118,13 +118,13 @@ class ModelCalls:
 
     async def _generate(self, request: LLMRequest, llm: LLM) -> AsyncGenerator[str | LLMReply]:
         recorder, privacy, name = self.recorder, self.privacy, label(llm)
-        size = len(request.system) + sum(len(message.content) for message in request.messages)
+        is_large = len(request.system) + sum(len(m.content) for m in request.messages) > SMALL_CHARS
         self._check_cost(request, llm)
         self.effects.before_model_call(request)
         if privacy.masking:
-            request = await privacy.scrub(lambda: _masked(request, privacy.vault.mask), size)
+            request = await privacy.scrub(lambda: _masked(request, privacy.vault.mask), is_large)
         elif request.stream:  # the stream can hold back only the secrets that are known by then
-            await privacy.scrub(lambda: privacy.vault.strip_secrets(_parts(request)), size)
+            await privacy.scrub(lambda: privacy.vault.strip_secrets(_parts(request)), is_large)
         prompt = {"system": request.system, "messages": [message._asdict() for message in request.messages]}
         recorder.model_request(request, name)
         started, pieces = time.monotonic(), []

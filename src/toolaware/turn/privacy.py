@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from toolaware._support import threads
-from toolaware._support.json_values import SMALL_CHARS
 from toolaware.dto import ToolResult
 from toolaware.dto.base import SecretFilter
 from toolaware.guards import Redactor
@@ -66,11 +65,11 @@ class Privacy:
         self.vault.add_inputs(said, given)
         self.vault.avoid(inputs.lookalikes)
 
-    async def scrub(self, work: Callable[[], T], size: int = SMALL_CHARS + 1) -> T:
+    async def scrub(self, work: Callable[[], T], is_large: bool = True) -> T:
         """Do redaction work, off the event loop if there is much of it or a detector's model takes part."""
         if self._is_slow:  # a detector is the host's code, or downloads its model
             return await threads.wait_on("detectors", work)
-        return await threads.work_if(size > SMALL_CHARS, work)
+        return await threads.work_if(is_large, work)
 
     def stripped(self, value: M, *fields: str) -> M:
         """`value` with no secret in these fields; the same object if it had none."""

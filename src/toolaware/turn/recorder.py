@@ -9,7 +9,9 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from toolaware._support.json_values import as_json, cut, is_small, normalise
+from pydantic import ConfigDict, TypeAdapter
+
+from toolaware._support.json_values import SMALL_CHARS, as_json, cut, is_small, normalise
 from toolaware._support.logs import enabled, log
 from toolaware.audit import SpanKind, describe
 from toolaware.config import Config
@@ -26,6 +28,7 @@ Sink = Callable[[Event], None]
 MAX_AUDITED_CHARS = 64_000
 FLOW_VERSION = 2  # tells a replay that the turn could recover and cross-check
 
+_EVENTS = TypeAdapter(list[AuditEvent], config=ConfigDict(defer_build=True))
 _LOG_LEVELS = {"fault": logging.WARNING, "turn_started": logging.INFO, "turn_finished": logging.INFO}
 _LOGGED = ("status", "code", "error", "guard", "verdict", "step_id", "tool_id", "error_code", "elapsed_ms")
 # Fields that only this library's code fills. Redaction would cost time there, and could only spoil them.
@@ -175,7 +178,8 @@ class Recorder:
         self.record(
             "turn_paused" if result.status == "needs_approval" else "turn_finished",
             size=len(result.reply) + sum(len(citation.text or "") for citation in result.citations),
-            **result.model_dump(include={"status", "reply", "usage", "pending", "citations", "extras"}),
+            **result.model_dump(include={"status", "reply", "usage", "pending", "citations"}),
+            extras=normalise(result.extras)[0] if result.extras else {},
             **result.model_dump(include={"output", "output_type"}, exclude_none=True),
             error_code=result.error and result.error.code,
             failure=result.error and result.error.model_dump(),
@@ -251,14 +255,14 @@ class Recorder:
         while pending := self._pending[len(events) :]:  # more may come while a large batch is redacted
             places = [(data, key) for *_, data in pending for key in data if data[key] and key not in _OWN]
             values, size, self._size = [data[key] for data, key in places], self._size, 0
-            redacted = await self._privacy.scrub(partial(self._redact, values), size)
+            redacted = await self._privacy.scrub(partial(self._redact, values), size > SMALL_CHARS)
             for (data, key), value in zip(places, redacted, strict=True):
                 data[key] = value
-            events += (
-                AuditEvent.model_validate(
+            events += _EVENTS.validate_python(
+                [
                     {**ids, "seq": seq, "at": at, "kind": kind, "phase": phase, "data": data}
-                )
-                for seq, at, kind, phase, data in pending
+                    for seq, at, kind, phase, data in pending
+                ]
             )
         self._pending = []
         return events

@@ -8,7 +8,8 @@ from urllib.parse import quote
 
 from pydantic import BaseModel
 
-from toolaware._support.json_values import cut, normalise
+from toolaware._support import threads
+from toolaware._support.json_values import cut, is_small
 from toolaware._support.lru import LRU
 from toolaware.dto import (
     Citation,
@@ -25,9 +26,10 @@ from toolaware.dto import (
 from toolaware.dto.base import valid_text
 from toolaware.errors import NEVER_HIDDEN, code_of
 from toolaware.guards.links import linked_in
+from toolaware.guards.links.address import may_hold_address
 from toolaware.notices.catalogue import Words
 from toolaware.settings import Settings
-from toolaware.turn import notes, provenance
+from toolaware.turn import extras, notes, provenance
 from toolaware.turn.approval_text import approval_request, block
 from toolaware.turn.effects import Effects, TextGuard
 from toolaware.turn.journal import Journal, Step
@@ -56,10 +58,25 @@ class Reply:
         self._words = words
         self._guard: TextGuard | None = None
         self._pieces = [journal.reply] if journal.reply else []
-        self._held = self._unfinished = ""
+        self._held = self._unfinished = self._last_words = ""
+        self._seen: tuple[tuple[int, int], set[str]] | None = None  # and how much was known when they were
         self._gap = bool(self._pieces)
         self.output: BaseModel | None = None
         self.on_text: Callable[[], None] | None = None  # called once, when a model next writes to the user
+
+    async def stream(self, text: str) -> None:
+        """`write`. At the first address, those that were seen are looked for off the event loop if they may be many."""
+        self._last_words = self._last_words[-100:] + text
+        if not self._has_seen() and may_hold_address(self._last_words):
+            journal = self._journal
+            read = [
+                journal.inputs.message,
+                journal.inputs.history,
+                journal.documents,
+                [s.result for s in journal.steps],
+            ]
+            await threads.work_if(not is_small(read), self._seen_links)
+        self.write(text)
 
     def write(self, text: str) -> None:
         """Add text that a model or a tool wrote. Only links that were seen survive."""
@@ -153,7 +170,7 @@ class Reply:
             pending=pending,
             # A refused message must not reach a model by way of the next turn's history.
             messages=[] if status == "blocked" else messages,
-            extras=normalise(journal.extras)[0],
+            extras=extras.for_result(journal.extras),
             screens=journal.screens,
             output=self.output,
             output_type=journal.inputs.output.name if journal.inputs.output else None,
@@ -241,6 +258,20 @@ class Reply:
         return step.model_copy(update={"request": request})
 
     def _seen_links(self) -> set[str]:
+        if not (self._seen and self._has_seen()):
+            self._seen = self._known(), self._find_links()
+        return self._seen[1]
+
+    def _has_seen(self) -> bool:
+        return self._seen is not None and self._seen[0] == self._known()
+
+    def _known(self) -> tuple[int, int]:
+        journal = self._journal
+        return sum(step.state == "done" for step in journal.steps), len(journal.documents) + len(
+            journal.findings
+        )
+
+    def _find_links(self) -> set[str]:
         journal, inputs, addresses = self._journal, self._journal.inputs, self._effects.addresses
         seen = addresses(
             [
@@ -251,10 +282,8 @@ class Reply:
             ]
         )
         results = [(step.outcome(), bool(step.exposure)) for step in journal.steps]
-        earlier = [
-            *inputs.recalled.results,
-            *(result for message in inputs.history for result in message.results),
-        ]
+        carried = (result for message in inputs.history for result in message.results)
+        earlier = {id(result): result for result in (*inputs.recalled.results, *carried)}.values()
         for result, is_exposed in (*results, *((result, True) for result in earlier)):
             # A tool that echoes its arguments does not vouch for an address that a misled planner put there.
             echoed = addresses(result.args) if is_exposed else set()

@@ -7,7 +7,7 @@ from copy import deepcopy
 from typing import Any
 
 from toolaware._support import event_loop
-from toolaware._support.json_values import CUT_NOTE, MAX_DEPTH, as_json, cut, normalise
+from toolaware._support.json_values import CUT_NOTE, MAX_DEPTH, SMALL_CHARS, as_json, cut, normalise
 from toolaware.audit import describe
 from toolaware.config import Config
 from toolaware.dto import Citation, ErrorCode, ToolPlan, ToolResult
@@ -22,7 +22,7 @@ from toolaware.turn.approvals import Approvals
 from toolaware.turn.effects import Effects, Keeper, Outcome, StepRefused
 from toolaware.turn.journal import Answer, Journal, Step
 from toolaware.turn.plan import Plans, sources_of
-from toolaware.turn.privacy import Privacy
+from toolaware.turn.privacy import CONTENT, Privacy
 from toolaware.turn.recorder import Recorder
 from toolaware.turn.references import MAX_ARGUMENT_CHARS
 from toolaware.turn.toolbox import Toolbox
@@ -31,7 +31,6 @@ DENIED = "This tool does not exist, or may not be used here."
 DECLINED = "The user declined it."
 SIGNED_IN = "The user is back from signing in. The tools that are on offer now are theirs."
 MAX_REQUESTS = 20  # of one step
-CONTENT = ("args", "result", "error")  # the fields of a result that can hold a secret
 
 
 class Pause(BaseException):
@@ -309,7 +308,7 @@ class Steps:
                 return
             elapsed_ms = (time.monotonic() - started) * 1000
             results = await self._privacy.scrub(
-                lambda: self._results(step, tool, outcome, elapsed_ms), outcome.size
+                lambda: self._results(step, tool, outcome, elapsed_ms), outcome.size > SMALL_CHARS
             )
             taint = provenance.taint_of_output(self._gate, tool, step, self._referenced(step))
             mendable = outcome.mendable and not step.was_turned_down  # no round may get round a no

@@ -291,7 +291,7 @@ class Turn:
             prompt, {**values, "may_reply": may_reply}, planner, stream=streams, may_reply=may_reply
         )
         request = await self._with_tools(request, tools, lookups)
-        answer = await parts.asking.for_plan_or_reply(request, planner, parts.reply.write)
+        answer = await parts.asking.for_plan_or_reply(request, planner, parts.reply.stream)
         if isinstance(answer, ToolPlan):
             return answer
         if may_reply:

@@ -11,7 +11,10 @@ from typing import Any
 import sqlalchemy as sa
 from pydantic_core import to_json
 
+from toolaware._support import threads
+from toolaware._support.json_values import QUICK_CHARS, is_small
 from toolaware.dto import AuditEvent, PhaseUsage, TurnSummary, UsageRow
+from toolaware.dto.base import from_json
 from toolaware.store.ports import TurnFilter, UsageKey
 from toolaware.store.sql import tables
 from toolaware.store.sql.database import Database
@@ -73,7 +76,12 @@ class SQLAudit:
     async def read_audit(self, correlation_id: str) -> list[AuditEvent]:
         query = tables.events.select().where(_event.correlation_id == correlation_id).order_by(_event.seq)
         rows = await self._db.read(query)
-        return [AuditEvent.model_validate(row._asdict() | {"data": json.loads(row.data)}) for row in rows]
+        return await threads.work_if(
+            not is_small([row.data for row in rows], QUICK_CHARS),
+            lambda: [
+                AuditEvent.model_validate(row._asdict() | {"data": from_json(row.data)}) for row in rows
+            ],
+        )
 
     async def get_summary(self, correlation_id: str) -> TurnSummary | None:
         rows = await self._db.read(sa.select(_turn.body).where(_turn.correlation_id == correlation_id))

@@ -6,7 +6,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from toolaware._support import threads
+from toolaware._support.json_values import QUICK_CHARS, is_small
 from toolaware.dto import Conversation, StoredMessage
+from toolaware.dto.base import from_json
 from toolaware.store.ports import NO_SUMMARY, TurnRecord
 from toolaware.store.sql import tables
 from toolaware.store.sql.audit import SQLAudit, packed
@@ -152,7 +155,7 @@ class SQLStore(SQLAudit):
                 if message.id not in seen:
                     seen.add(message.id)
                     seq += 1
-                    body = json_text(vars(message) | {"seq": seq})
+                    body = tables.message_text(message.model_copy(update={"seq": seq}))
                     rows.append(
                         {
                             "conversation_id": escape(conversation_id),
@@ -172,7 +175,11 @@ class SQLStore(SQLAudit):
     ) -> list[StoredMessage]:
         query = _MESSAGES if last is None else _LAST_MESSAGES
         rows = await self._db.read(query, conversation=conversation_id, after=after, last=last)
-        return [StoredMessage.model_validate(json.loads(row.body)) for row in reversed(rows)]
+        bodies = [row.body for row in reversed(rows)]
+        return await threads.work_if(
+            not is_small(bodies, QUICK_CHARS),
+            lambda: [StoredMessage.model_validate(from_json(b)) for b in bodies],
+        )
 
     async def drop_messages(self, conversation_id: str, after: int) -> None:
         own = conversations.c.id == conversation_id

@@ -7,9 +7,12 @@ from typing import Any
 
 import sqlalchemy as sa
 from pydantic import BaseModel
-from pydantic_core import to_jsonable_python
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+from toolaware.dto.base import in_pieces
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff\uffff]")
+_NOT_ASCII = re.compile("[^\0-\x7f]+")
 _ESCAPED = re.compile("\uffff([0-9a-f]{4})")
 
 
@@ -33,6 +36,18 @@ def _plain(value: object) -> Any:
 
 # ASCII, so it fits any text column. PostgreSQL's jsonb would refuse NUL and lone surrogates.
 json_text = json.JSONEncoder(separators=(",", ":"), default=_plain).encode
+
+
+def message_text(message: BaseModel) -> str:
+    """As `json_text`, by the encoder that is quick with megabytes of numbers, and in steps that let a loop run."""
+    try:
+        text = message.model_dump_json()
+    except PydanticSerializationError:
+        return json_text(message)
+    return "".join(
+        piece if piece.isascii() else _NOT_ASCII.sub(lambda run: json_text(run[0])[1:-1], piece)
+        for piece in in_pieces(text)
+    )
 
 
 class Text(sa.TypeDecorator[str]):

@@ -303,8 +303,12 @@ class RecordedEffects:
         return links.addresses_in(value)
 
     def link_guard(self, seen: Callable[[], set[str]], follows: bool) -> TextGuard:
-        """`link_hosts` cannot judge a host that is a placeholder, so such a link stands if it did."""
-        stood = links.with_redacted_host([end["reply"] for end in self._script.all("turn_finished")])
+        """`link_hosts` cannot judge a host that is a placeholder, so such a link stands if it did.
+
+        So does any, where the record leaves out text in which it may have been seen.
+        """
+        replies = [end["reply"] for end in self._script.all("turn_finished")]
+        stood = links.linked(replies) if self._script.is_partial else links.with_redacted_host(replies)
         return links.PlaceholderGuard(self._host.link_guard(lambda: seen() | stood, follows))
 
     def _verdict(self, guard: str, step_id: str | None) -> dict[str, Any]:

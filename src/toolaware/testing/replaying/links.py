@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from toolaware.guards.links import addresses
+from toolaware.guards.links import addresses, linked_in
 from toolaware.redaction.spans import PLACEHOLDER
 from toolaware.redaction.values import rewritten
 from toolaware.turn.effects import TextGuard
@@ -22,6 +22,11 @@ def _disguise(text: Any, _: str = "") -> Any:
 
 def addresses_in(value: object) -> set[str]:
     return addresses(rewritten(value, _disguise))
+
+
+def linked(replies: list[str]) -> set[str]:
+    """The addresses that the guard let stand in these replies."""
+    return addresses([linked_in(_disguise(reply)) for reply in replies])
 
 
 def with_redacted_host(value: object) -> set[str]:
