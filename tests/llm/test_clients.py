@@ -3,6 +3,7 @@ import gc
 import multiprocessing
 import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -79,3 +80,18 @@ async def test_hundreds_of_calls_at_once_each_get_their_own_answer():
         llm = wire.llm("openai")
         answers = await asyncio.gather(*(ask(llm, str(n), system="", stream=True) for n in range(200)))
     assert [reply.text for _, reply in answers] == [str(n) for n in range(200)]
+
+
+@pytest.mark.parametrize(
+    ("provider", "model"),
+    [*((name, "m") for name in ("openai", "anthropic", "bedrock", "vertex", "ollama")), ("vertex", "claude")],
+)
+async def test_a_call_by_host_name_needs_no_thread_of_the_loops_default_executor(connect, provider, model):
+    class Full(ThreadPoolExecutor):
+        def submit(self, function, *args):
+            raise AssertionError(f"{function} was sent to the default executor")
+
+    asyncio.get_running_loop().set_default_executor(Full())
+    with Wire("Hi") as wire:
+        wire.url = wire.url.replace("127.0.0.1", "localhost")
+        assert (await ask(connect(wire, provider, model)))[1].text == "Hi"

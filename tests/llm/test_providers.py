@@ -5,12 +5,22 @@ import sys
 import google.auth
 import pytest
 from google.auth.exceptions import DefaultCredentialsError
+from openai import AsyncAzureOpenAI
 
 from tests.support.model_calls import ask
 from tests.support.turns import NEEDS_TOOLS, SUMMARY, pipeline
 from tests.support.wire import KEY, Answer, Wire
 from toolaware.errors import ConfigError
-from toolaware.llm import LLMRequest, ModelError, PromptMessage, ToolCall, ToolSpec
+from toolaware.llm import (
+    AnthropicLLM,
+    LLMRequest,
+    ModelError,
+    OpenAICompatibleLLM,
+    OpenAILLM,
+    PromptMessage,
+    ToolCall,
+    ToolSpec,
+)
 from toolaware.tools import Tool
 
 both_ways = pytest.mark.parametrize("stream", [False, True])
@@ -273,3 +283,22 @@ async def test_an_azure_endpoint_may_be_copied_with_its_path(connect, env):
             env.setenv("AZURE_OPENAI_ENDPOINT", wire.url + path)
             await ask(llm)
     assert {sent.path for sent in wire.requests} == {"/openai/v1/responses"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "url", "provider"),
+    [
+        (OpenAILLM, "https://shop.openai.azure.com/openai/v1", "azure.ai.openai"),
+        (OpenAILLM, "https://shop.cognitiveservices.azure.com/openai/v1", "azure.ai.openai"),
+        (AnthropicLLM, "https://shop.services.ai.azure.com/anthropic", "azure.ai.inference"),
+        (OpenAICompatibleLLM, "https://europe-west1-aiplatform.googleapis.com/v1/x", "gcp.vertex_ai"),
+        (OpenAILLM, "https://example.com/.openai.azure.com", "openai"),
+    ],
+)
+def test_the_provider_is_known_by_its_address(kind, url, provider):
+    assert kind("m", base_url=url).provider == provider
+
+
+def test_the_provider_is_known_by_its_client():
+    client = AsyncAzureOpenAI(azure_endpoint="http://127.0.0.1:1", api_key="k", api_version="1")
+    assert OpenAILLM("m", client=client).provider == "azure.ai.openai"

@@ -1,15 +1,19 @@
 """Anthropic's Messages API, at Anthropic or on Amazon Bedrock."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any, ClassVar
 
+from toolaware._support import event_loop
 from toolaware._support.json_schema import Json
 from toolaware.errors import ConfigError, needs_extra
+from toolaware.llm import attachments
 from toolaware.llm.drafts import Draft, DraftCall, count
 from toolaware.llm.failures import bad_output
 from toolaware.llm.hosted import HostedLLM
 from toolaware.llm.port import LLMRequest
 from toolaware.llm.prices import Tokens
+from toolaware.llm.schema_calls import Grammar
 from toolaware.llm.schemas import strict_schema, with_shape
 
 _CACHE_POINT = {"cache_control": {"type": "ephemeral"}}
@@ -46,10 +50,11 @@ class AnthropicLLM(HostedLLM):
         return {"name": name, "description": description, "input_schema": schema}
 
     def _body(self, request: LLMRequest, tools: list[Json], refused: frozenset[str]) -> Json:
-        # Blank text is refused.
-        messages: list[Json] = [
-            {"role": role, "content": text if text.strip() else "(empty)"} for role, text in request.messages
-        ]
+        messages: list[Json] = []
+        for index, (role, text) in enumerate(request.messages):
+            content = attachments.content(request, index, attachments.for_messages)
+            is_blank = isinstance(content, str) and not text.strip()  # which is refused
+            messages.append({"role": role, "content": "(empty)" if is_blank else content})
         # The last message holds the time of day, so the prefix that comes again ends before it.
         if len(messages) > 1:
             messages[-2]["content"] = [{"type": "text", "text": messages[-2]["content"], **_CACHE_POINT}]
@@ -61,7 +66,7 @@ class AnthropicLLM(HostedLLM):
         system = request.system
         if tools:
             body["tools"] = [*tools[:-1], tools[-1] | _CACHE_POINT]
-        elif request.schema is not None:
+        elif request.schema is not None and not isinstance(request.schema, Grammar):
             if "output_config" not in refused and (strict := strict_schema(request.schema, narrow=True)):
                 body["output_config"] = {"format": {"type": "json_schema", "schema": strict}}
             else:
@@ -118,7 +123,7 @@ class BedrockLLM(AnthropicLLM):
             import boto3  # type: ignore[import-untyped]
         key = self._key("AWS_BEARER_TOKEN_BEDROCK")
         try:
-            client = self._new_client(self._sdk.AsyncAnthropicBedrock, api_key=key)
+            client = self._new_client(signing_aside(self._sdk.AsyncAnthropicBedrock), api_key=key)
         except ValueError as error:
             raise ConfigError(f"bedrock:{self.model} cannot be set up. {error}") from None
         if not key and boto3.Session().get_credentials() is None:
@@ -127,6 +132,18 @@ class BedrockLLM(AnthropicLLM):
                 "AWS_PROFILE or AWS_BEARER_TOKEN_BEDROCK."
             )
         return client
+
+
+@cache
+def signing_aside(kind: Any) -> Any:
+    """A cloud's client that signs on the library's event loop: the SDK does it on a loop's default executor."""
+
+    class Client(kind):  # type: ignore[misc]
+        async def _prepare_request(self, request: Any) -> None:
+            await event_loop.run(super()._prepare_request(request))
+
+    Client.__name__ = kind.__name__  # it is in the User-Agent
+    return Client
 
 
 def _read_ending(reason: str | None, usage: Json | None, draft: Draft) -> None:

@@ -6,6 +6,8 @@ from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from toolaware._support import threads
+
 
 @dataclass(slots=True)
 class _Slot:
@@ -15,7 +17,9 @@ class _Slot:
 
 
 class LoopClients:
-    def __init__(self) -> None:
+    def __init__(self, kind: str = "an SDK", *, closes: bool = True) -> None:
+        """Without `closes`, the clients are someone else's, and are only made ready here."""
+        self._kind, self._closes = kind, closes
         # A forked child leaves its parent's entries alone: closing them would disturb the parent's sockets.
         self._slots: dict[tuple[int, asyncio.AbstractEventLoop], _Slot] = {}
 
@@ -31,9 +35,10 @@ class LoopClients:
         if slot.client is None:
             async with slot.lock:
                 if slot.client is None:
-                    slot.client = await asyncio.to_thread(make)
-                    slot.keeper = _keep(slot.client)
-                    await anext(slot.keeper)
+                    slot.client = await threads.wait_on(self._kind, make)
+                    if self._closes:
+                        slot.keeper = _keep(slot.client)
+                        await anext(slot.keeper)
         return slot.client
 
     async def aclose(self) -> None:

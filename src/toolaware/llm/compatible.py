@@ -8,12 +8,14 @@ from typing import Any, ClassVar
 
 from toolaware._support.json_schema import Json
 from toolaware.errors import ConfigError
+from toolaware.llm import attachments
 from toolaware.llm.drafts import Draft, DraftCall, count
 from toolaware.llm.failures import unavailable
 from toolaware.llm.hosted import HostedLLM
 from toolaware.llm.openai import OPTIONS, only_key
 from toolaware.llm.port import LLMRequest
 from toolaware.llm.prices import Tokens
+from toolaware.llm.schema_calls import Grammar
 from toolaware.llm.schemas import strict_schema, with_shape
 
 # Gemini passes its own reasons on, bare or as in "content_filter: PROHIBITED_CONTENT".
@@ -39,6 +41,7 @@ class OpenAICompatibleLLM(HostedLLM):
         "response_format": "response_format|json_schema",
     }
     _limits: ClassVar[tuple[str, ...]] = ("max_tokens", "max_completion_tokens")
+    _part = staticmethod(attachments.for_chat)
 
     def _configure(self) -> None:
         if self._client is None and self._base_url is None:
@@ -66,6 +69,10 @@ class OpenAICompatibleLLM(HostedLLM):
         system = request.system
         if tools:
             body["tools"] = tools
+        elif isinstance(request.schema, Grammar):
+            if "response_format" not in refused:
+                shape = {"name": "calls", "schema": request.schema, "strict": False}
+                body["response_format"] = {"type": "json_schema", "json_schema": shape}
         elif request.schema is not None:
             system = with_shape(system, request.schema)  # many servers accept a format and ignore it
             if "response_format" not in refused and (strict := strict_schema(request.schema)):
@@ -77,7 +84,13 @@ class OpenAICompatibleLLM(HostedLLM):
 
     def _messages(self, system: str, request: LLMRequest) -> list[Json]:
         opening = [{"role": "system", "content": system}] if system else []
-        return [*opening, *({"role": role, "content": text} for role, text in request.messages)]
+        return [*opening, *(self._message(request, index) for index in range(len(request.messages)))]
+
+    def _message(self, request: LLMRequest, index: int) -> Json:
+        return {
+            "role": request.messages[index].role,
+            "content": attachments.content(request, index, self._part),
+        }
 
     def _read_whole(self, answer: Json, draft: Draft) -> None:
         choice = answer["choices"][0]
@@ -125,6 +138,7 @@ class GeminiLLM(OpenAICompatibleLLM):
     provider = "gcp.gemini"
     thinking_tokens = HostedLLM.thinking_tokens
     _plain_keys = True
+    _part = staticmethod(attachments.for_gemini)
 
     def _configure(self) -> None:
         root = os.environ.get("GOOGLE_GEMINI_BASE_URL") or "https://generativelanguage.googleapis.com"

@@ -9,6 +9,8 @@ from toolaware._support.json_schema import Json
 from toolaware.llm.failures import bad_output
 from toolaware.llm.port import LLMRequest
 
+MALFORMED = "malformed_call"  # the name of a call that cannot be read
+
 _FILTERED = ("content_filter", "content_policy_violation")
 _FUNCTION = re.compile(r"\s*<function=([\w.-]++)>?\s*")  # Llama's own form, which Groq passes on
 
@@ -55,7 +57,7 @@ class Draft:
         if not request.tools:
             raise bad_output(f"the model wrote a tool call where none was offered: {self.rejected}")
         # What cannot be read goes as a call too: as text, it could be shown to the user as the reply.
-        unreadable = [DraftCall("malformed_call", self.rejected)]
+        unreadable = [DraftCall(MALFORMED, self.rejected)]
         # Calls that came before it may be only a part of the plan, or be repeated in it.
         self.calls = unreadable if self.calls else _written_calls(self.rejected) or unreadable
 

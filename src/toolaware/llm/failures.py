@@ -22,12 +22,26 @@ _TOO_LONG = re.compile(
 _WINDOW = re.compile(
     r"(?:context (?:length|size) (?:is only |is |of |\()|max_model_len=(?:\w+=)?)(\d{3,9})\b"
 )
+# As Ollama, vLLM, llama.cpp and OpenRouter refuse native tool calling.
+_NO_TOOLS = re.compile(
+    r"does not support tools|requires --enable-auto-tool-choice|tools param requires --jinja|support tool use"
+)
+_ABOUT_A_FILE = re.compile(
+    r"(?<![a-z-])(image|vision|multi-?modal|pdf|document|file)s?(?![a-z-])"
+    r"|content(\[\])?\.type|content.{0,20} string",
+    re.I,
+)
+_CANNOT_READ = re.compile(
+    r"not support|unsupported|missing data|unknown format|failed to (load|decode)", re.I
+)
 # An error inside a 200 has no status of its own, only a type or a code.
 _STATUS_OF_KIND = (
     (re.compile(r"rate_limit|throttl|resource_exhausted|too_many"), 429),
     (re.compile(r"authentication|permission|api_key|accessdenied"), 401),
     (re.compile(r"overload|server|api_error|timeout|unavailable|internal|modelstreamerror"), 503),
 )
+# An older SDK raises a plain ValueError for an error inside a Bedrock stream.
+_BEDROCK_FRAME = re.compile(r"Bad response code.*?':exception-type': '(\w+)'")
 
 
 class Reported(Exception):
@@ -53,6 +67,27 @@ def bad_output(message: str) -> ModelError:
     return ModelError(message, code="bad_output", retryable=True)
 
 
+def attachments_unsupported(reason: str) -> ModelError:
+    remedy = "Use a model that reads this type of file, or send its content as text."
+    return ModelError(f"it cannot read an attachment. {remedy} {reason}", code="attachments_unsupported")
+
+
+def tools_unsupported(reason: str) -> ModelError:
+    remedy = 'Set tool_calling to "schema", or leave it unset.'
+    return ModelError(f"it has no tool calling of its own. {remedy} {reason}", code="tools_unsupported")
+
+
+def refuses_attachments(error: ModelError) -> bool:
+    """Whether this error, for a request with attachments, is about them. Local servers say so with a 500."""
+    message = str(error)
+    is_refusal = error.code == "model_error" or (
+        message.startswith("HTTP 500") and _CANNOT_READ.search(message)
+    )
+    return bool(
+        is_refusal and (message.startswith(("HTTP 413", "HTTP 415")) or _ABOUT_A_FILE.search(message))
+    )
+
+
 def unavailable(message: str) -> ModelError:
     return ModelError(message, code="model_unavailable", retryable=True)
 
@@ -67,6 +102,8 @@ def reported(body: Any, status: int = 200, headers: Mapping[str, str] | None = N
         return ModelError(message, code="model_rate_limited")
     if status in (401, 403) or _BAD_KEY.search(message):
         return ModelError(message, code="model_auth")
+    if _NO_TOOLS.search(message):
+        return tools_unsupported(message)
     if status != 429 and (window_in(message) or _TOO_LONG.search(message)):
         remedy = "Set context_window to the server's true limit, lower max_tokens, or use a larger model."
         return ModelError(f"the prompt does not fit. {remedy} {message}", code="context_length")
@@ -77,10 +114,10 @@ def reported(body: Any, status: int = 200, headers: Mapping[str, str] | None = N
 
 
 def is_broken_connection(error: Exception, sdk: Any) -> bool:
-    import httpx2
-
+    # By name, since an SDK may be built on httpx or on httpx2.
+    is_transport = any(kind.__name__ == "TransportError" for kind in type(error).__mro__)
     # JSON that does not parse is what a cut in the middle of an event leaves.
-    return isinstance(error, sdk.APIConnectionError | httpx2.TransportError | JSONDecodeError)
+    return is_transport or isinstance(error, sdk.APIConnectionError | JSONDecodeError)
 
 
 def translate(error: Exception, sdk: Any) -> ModelError:
@@ -95,6 +132,8 @@ def translate(error: Exception, sdk: Any) -> ModelError:
         return reported(error.body or error.message, error.status_code, error.response.headers)
     if isinstance(error, sdk.APIError):
         return reported(error.body or error.message)
+    if kind := _BEDROCK_FRAME.match(str(error)):
+        return reported({"type": kind[1], "message": str(error)})
     return ModelError(f"the call failed or its answer was not in the API's format ({error!r})")
 
 

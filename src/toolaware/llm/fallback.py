@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from toolaware._support.logs import log
 from toolaware.errors import NEVER_HIDDEN, ConfigError, ModelError
-from toolaware.llm.failures import unavailable
+from toolaware.llm.failures import attachments_unsupported, unavailable
 from toolaware.llm.port import LLM, LLMReply, LLMRequest
 from toolaware.llm.specs import resolve
 
@@ -17,7 +17,7 @@ class FallbackLLM:
     """Asks each model, a spec or an object, in order. It moves on only while no text has been yielded.
 
     `timeout` is the seconds that each model but the last has to begin its answer. A refusal is an answer, and
-    a `ConfigError` is never hidden.
+    a `ConfigError` is never hidden. A model that reads no attachments is passed over in a call that has any.
     """
 
     def __init__(self, first: str | LLM, *others: str | LLM, timeout: float | None = None) -> None:
@@ -28,6 +28,7 @@ class FallbackLLM:
         self.model = _name(self.llms[0])
         self.provider: str | None = getattr(self.llms[0], "provider", None)
         self.prompt_set: str | None = getattr(self.llms[0], "prompt_set", None)
+        self.reads_attachments = any(map(_reads_attachments, self.llms))
         if slow := [seconds for llm in self.llms if (seconds := getattr(llm, "turn_timeout", None))]:
             self.turn_timeout: float = max(slow)
 
@@ -52,6 +53,8 @@ class FallbackLLM:
         for position, llm in enumerate(self.llms, 1):
             async with AsyncExitStack() as stack:
                 try:
+                    if request.attachments and not _reads_attachments(llm):
+                        raise attachments_unsupported(f"{_name(llm)} does not declare reads_attachments.")
                     pieces = llm.generate(request)
                     if hasattr(pieces, "aclose"):
                         stack.push_async_callback(pieces.aclose)
@@ -76,6 +79,10 @@ class FallbackLLM:
 
 def _name(llm: LLM) -> str:
     return getattr(llm, "model", None) or type(llm).__name__
+
+
+def _reads_attachments(llm: LLM) -> bool:
+    return bool(getattr(llm, "reads_attachments", False))
 
 
 def _signed(piece: str | LLMReply, llm: LLM) -> str | LLMReply:

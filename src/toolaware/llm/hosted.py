@@ -4,7 +4,6 @@ Calls go through the SDK client's public `post` as plain JSON. Authentication, p
 stay the SDK's, while its walk over typed parameters and its building of response models are skipped.
 """
 
-import asyncio
 import inspect
 import json
 import os
@@ -15,15 +14,17 @@ from contextlib import aclosing, suppress
 from importlib import import_module
 from typing import Any, ClassVar
 
-from toolaware._support import event_loop, exact_json, web
+from toolaware._support import dns, event_loop, exact_json, web
 from toolaware._support.json_schema import Json
 from toolaware.errors import ConfigError, ModelError
-from toolaware.llm import failures, options, prices
+from toolaware.llm import failures, options, prices, schema_calls
 from toolaware.llm.clients import LoopClients
 from toolaware.llm.drafts import Draft, DraftCall
+from toolaware.llm.llama_cpp import LlamaCpp
 from toolaware.llm.names import wire_names
 from toolaware.llm.port import LLMReply, LLMRequest, ToolCall, ToolSpec
 from toolaware.llm.prices import Tokens
+from toolaware.llm.providers import provider_of
 from toolaware.llm.schemas import tool_schema
 
 
@@ -32,6 +33,7 @@ class HostedLLM(ABC):
     """The provider's name in OpenTelemetry's conventions for generative AI."""
     thinking_tokens = 8192
     """Added to a request's `max_tokens`, because hidden reasoning is counted against the same limit."""
+    reads_attachments = True
 
     _sdk_name: ClassVar[str]
     _path: ClassVar[str]
@@ -55,6 +57,7 @@ class HostedLLM(ABC):
         max_tokens: int | None = None,
         context_window: int | None = None,
         prompt_set: str | None = None,
+        tool_calling: str | None = None,
     ) -> None:
         name = type(self).__name__
         if not isinstance(model, str) or not model.strip():
@@ -69,16 +72,19 @@ class HostedLLM(ABC):
             raise ConfigError(f"{name}: the base URL must be like http://HOST:PORT/v1 or https://HOST/v1.")
         self.model = model
         self.prompt_set = options.checked_prompt_set(prompt_set, f"{name}: prompt_set=")
+        self._tool_calling = options.checked_tool_calling(tool_calling, f"{name}: tool_calling=")
         self._price = options.checked_price(price, f"{name}: price=")
         self._params = options.checked_params(params, f"{name}: params=")
         self._max_tokens = options.checked_tokens(max_tokens, f"{name}: max_tokens=")
         self._window = options.checked_tokens(context_window, f"{name}: context_window=")
         self._servers_window: int | None = None
         self._base_url, self._api_key, self._client = base_url or None, api_key, client
-        self._clients = LoopClients()
+        self._clients = LoopClients(name, closes=client is None)
         self._refused: frozenset[str] = frozenset()
         self._sdk: Any = None
+        self._llama_cpp = LlamaCpp()
         self._configure()
+        self.provider = provider_of(client, self._base_url) or self.provider
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.model!r})"
@@ -100,15 +106,29 @@ class HostedLLM(ABC):
         await self._clients.aclose()
 
     async def generate(self, request: LLMRequest) -> AsyncIterator[str | LLMReply]:
-        if self._client is not None and self._sdk is None:
-            await asyncio.to_thread(self._load)
-        client = self._client or await self._clients.get(self._open)
+        if not (request.tools and self._tool_calling == "schema"):
+            try:
+                async with aclosing(self._generate(request)) as items:
+                    async for item in items:
+                        yield item
+                return
+            except ModelError as error:
+                if error.code != "tools_unsupported" or self._tool_calling == "native" or not request.tools:
+                    raise
+                self._tool_calling = "schema"
+        async with aclosing(schema_calls.answer(request, self._generate)) as items:
+            async for item in items:
+                yield item
+
+    async def _generate(self, request: LLMRequest) -> AsyncGenerator[str | LLMReply, None]:
+        client = await self._clients.get(self._open)
         await event_loop.pace()
         draft = Draft()
         originals: dict[str, tuple[str, dict[str, str]]] = {}
         try:
             tools, originals = self._offer(request.tools)
             answer = await self._send(client, request, tools)
+            await self._check_all_was_read(request, client, answer)
             if request.stream:
                 async with aclosing(self._events(answer)) as events:
                     async for event in events:
@@ -126,11 +146,11 @@ class HostedLLM(ABC):
             # A connection that breaks after the terminal event has lost no part of the answer.
             whole = draft.complete and failures.is_broken_connection(error, self._sdk)
             if not (whole or draft.take_error(failures.fields(error), request)):
-                raise self._failure(error, client) from None  # the cause may quote the key
+                raise self._failure(error, client, request) from None  # the cause may quote the key
         try:
             draft.settle(request)
         except ModelError as error:
-            raise self._failure(error, client) from None
+            raise self._failure(error, client, request) from None
         tokens = self._tokens(draft.usage)
         yield LLMReply(
             "".join(draft.text),
@@ -144,19 +164,21 @@ class HostedLLM(ABC):
             self._reasoning(draft.usage),
         )
 
-    def _load(self) -> None:
-        """Do the slow imports. Runs in a thread."""
+    def _open(self) -> Any:
+        """The client, after the slow imports. Runs in a thread."""
         sdk = import_module(self._sdk_name)
         import_module("anyio._backends._asyncio")  # which the first request would load on the event loop
         self.price(0, 0)
         self._sdk = sdk
-
-    def _open(self) -> Any:
-        self._load()
-        return self._connect()
+        client = self._client or self._connect()
+        # The first request would look this up on the loop's default executor, which the host may have filled.
+        if look_up := getattr(import_module(f"{self._sdk_name}._base_client"), "get_platform", None):
+            vars(client)["_platform"] = look_up()
+        return client
 
     def _new_client(self, kind: Any, **keywords: Any) -> Any:
-        http = self._sdk.DefaultAsyncHttpxClient(verify=web.tls_context())
+        hooks = {"response": [self._llama_cpp.notice]}
+        http = dns.own_lookups(self._sdk.DefaultAsyncHttpxClient(verify=web.tls_context(), event_hooks=hooks))
         return kind(**{"base_url": self._base_url, **keywords}, max_retries=0, http_client=http)
 
     def _key(self, *variables: str) -> str | None:
@@ -213,6 +235,14 @@ class HostedLLM(ABC):
                 self._refused |= refused
                 return answer
 
+    async def _check_all_was_read(self, request: LLMRequest, client: Any, answer: Any) -> None:
+        try:
+            await self._llama_cpp.check(request, client, self.model, self._options)
+        except BaseException:
+            if request.stream:
+                await getattr(answer, "response", answer).aclose()
+            raise
+
     def _extras(self, refused: frozenset[str]) -> Json:
         """What the developer adds to each body."""
         return self._params
@@ -224,11 +254,12 @@ class HostedLLM(ABC):
         return await self._post_json(client, {**body, "stream": True}, **how)
 
     async def _post_json(self, client: Any, body: Json, **how: Any) -> Any:
+        how = {"options": self._options, **how}
         try:
-            return await client.post(self._path, body=body, options=self._options, **how)
+            return await client.post(self._path, body=body, **how)
         except UnicodeEncodeError:  # a lone surrogate, which UTF-8 cannot carry; nothing was sent
             body = json.loads(json.dumps(body, ensure_ascii=False).encode(errors="replace"))
-            return await client.post(self._path, body=body, options=self._options, **how)
+            return await client.post(self._path, body=body, **how)
 
     async def _events(self, answer: Any) -> AsyncGenerator[Json, None]:
         async with answer:
@@ -236,8 +267,10 @@ class HostedLLM(ABC):
             async for event in answer:
                 yield event
 
-    def _failure(self, cause: Exception, client: Any) -> ModelError:
+    def _failure(self, cause: Exception, client: Any, request: LLMRequest) -> ModelError:
         error = failures.translate(cause, self._sdk)
+        if request.attachments and failures.refuses_attachments(error):
+            error = failures.attachments_unsupported(str(error))
         message = str(error)
         for name in ("api_key", "auth_token", "access_token", "aws_secret_key", "aws_session_token"):
             if isinstance(secret := getattr(client, name, None), str) and secret:

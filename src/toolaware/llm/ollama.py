@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import sys
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import suppress
 from typing import Any, ClassVar
@@ -10,14 +11,16 @@ from urllib.parse import urlsplit
 
 from toolaware._support.json_schema import Json
 from toolaware.errors import ConfigError
+from toolaware.llm.attachments import is_pdf
 from toolaware.llm.compatible import OpenAICompatibleLLM
 from toolaware.llm.drafts import Draft, DraftCall, count
-from toolaware.llm.failures import reported
+from toolaware.llm.failures import attachments_unsupported, reported
 from toolaware.llm.flat_schemas import flat_schema
 from toolaware.llm.hosted import HostedLLM
 from toolaware.llm.options import checked_tokens, merged
 from toolaware.llm.port import LLMRequest
 from toolaware.llm.prices import Tokens
+from toolaware.llm.schema_calls import Grammar
 from toolaware.llm.schemas import strict_schema, with_shape
 
 DEFAULT_WINDOW = 16_384  # the server reserves memory for all of it
@@ -49,7 +52,7 @@ class OllamaLLM(OpenAICompatibleLLM):
             raise ConfigError("OLLAMA_HOST is not an address. Set it to HOST, HOST:PORT or a URL.") from None
         address = f"{'' if url.hostname else '127.0.0.1'}{url.netloc}{port}"
         self._base_url = f"{url.scheme or 'http'}://{address}{url.path.rstrip('/').removesuffix('/v1')}"
-        self._price, self._shown = (0, 0), False
+        self._price, self._shown, self._sees = (0, 0), False, True
         usual = os.environ.get("OLLAMA_CONTEXT_LENGTH", "").strip()
         self._usual_window = (int(usual) if usual.isdecimal() else 0) or DEFAULT_WINDOW
         self._params = _placed(self._params)
@@ -57,27 +60,31 @@ class OllamaLLM(OpenAICompatibleLLM):
         self._window = asked or self._window
 
     async def _send(self, client: Any, request: LLMRequest, tools: list[Json]) -> Any:
-        if not self._shown:
+        if any(map(is_pdf, request.attachments)):
+            raise attachments_unsupported("Ollama reads no PDFs.")
+        if request.attachments or not self._shown:  # the name may stand for another model by now
             with suppress(self._sdk.APIStatusError):  # the call itself will say what is wrong, if anything is
                 how = {"cast_to": object, "options": self._options}
                 self._read_card(await client.post("/api/show", body={"model": self.model}, **how))
+        if request.attachments and not self._sees:
+            raise attachments_unsupported("The model has no vision, and Ollama would drop the image.")
         answer = await super()._send(client, request, tools)
         self._shown = True
         return answer
 
     def _read_card(self, card: Json) -> None:
+        self._sees = "vision" in (card.get("capabilities") or ["vision"])
         facts = card.get("model_info") or {}
         self._servers_window = count(facts, f"{facts.get('general.architecture')}.context_length") or None
         if own := re.search(r"(?m)^num_ctx +([1-9]\d*)", card.get("parameters") or ""):
             self._usual_window = int(own[1])
 
     async def _post(self, client: Any, body: Json, stream: bool) -> Any:
-        import httpx2
-
+        http = sys.modules[
+            type(client.base_url).__module__.partition(".")[0]
+        ]  # httpx or httpx2, as the SDK has
         body = {**body, "stream": stream}
-        return await self._post_json(
-            client, body, cast_to=httpx2.Response if stream else object, stream=stream
-        )
+        return await self._post_json(client, body, cast_to=http.Response if stream else object, stream=stream)
 
     async def _events(self, answer: Any) -> AsyncGenerator[Json, None]:
         # `aiter_lines` would also break at U+2028 and U+0085, which may stand bare in a JSON string.
@@ -108,11 +115,17 @@ class OllamaLLM(OpenAICompatibleLLM):
         system = request.system
         if tools:
             body["tools"] = tools
+        elif isinstance(request.schema, Grammar):
+            body["format"] = request.schema
         elif request.schema is not None:
             system = with_shape(system, request.schema)
             if strict := strict_schema(request.schema):
                 body["format"] = strict
         return {**body, "messages": self._messages(system, request)}
+
+    def _message(self, request: LLMRequest, index: int) -> Json:
+        images = [attachment.base64() for attachment in request.attachments_of(index)]
+        return request.messages[index]._asdict() | ({"images": images} if images else {})
 
     def _read_whole(self, answer: Json, draft: Draft) -> None:
         draft.text.append(self._read_event(answer, draft) or "")

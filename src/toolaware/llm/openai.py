@@ -6,12 +6,14 @@ from typing import Any, ClassVar
 
 from toolaware._support.json_schema import Json
 from toolaware.errors import ConfigError
+from toolaware.llm import attachments
 from toolaware.llm.drafts import Draft, DraftCall, count
 from toolaware.llm.failures import Reported
 from toolaware.llm.hosted import HostedLLM
 from toolaware.llm.options import merged
 from toolaware.llm.port import LLMRequest
 from toolaware.llm.prices import Tokens
+from toolaware.llm.schema_calls import Grammar
 from toolaware.llm.schemas import strict_schema, with_shape
 
 # As the SDK's own methods do, name the API key: by default `post` may also use an admin key.
@@ -41,13 +43,17 @@ class OpenAILLM(HostedLLM):
     def _body(self, request: LLMRequest, tools: list[Json], refused: frozenset[str]) -> Json:
         body: Json = {
             "model": self.model,
-            "input": [self._item(n, *message) for n, message in enumerate(request.messages)],
+            "input": [self._item(request, position) for position in range(len(request.messages))],
             "max_output_tokens": self._limit(request),
             "store": False,
         }
         system = request.system
         if tools:
             body["tools"] = tools
+        elif isinstance(request.schema, Grammar):
+            if "text" not in refused:
+                shape = {"name": "calls", "schema": request.schema, "strict": False}
+                body["text"] = {"format": {"type": "json_schema", **shape}}
         elif request.schema is not None:
             if "text" not in refused and (strict := strict_schema(request.schema)):
                 body["text"] = {
@@ -59,9 +65,11 @@ class OpenAILLM(HostedLLM):
             body["instructions"] = system
         return body
 
-    def _item(self, position: int, role: str, text: str) -> Json:
+    def _item(self, request: LLMRequest, position: int) -> Json:
+        role, text = request.messages[position]
         if role == "user":
-            return {"role": role, "content": text}
+            content = attachments.content(request, position, attachments.for_responses, "input_text")
+            return {"role": role, "content": content}
         # OpenAI takes the short form too, but llama.cpp needs both types, and vLLM the id and the status.
         item = {"type": "message", "id": f"msg_{position}", "role": role, "status": "completed"}
         phase = {"phase": "final_answer"} if self._has_phases else {}

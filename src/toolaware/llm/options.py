@@ -37,6 +37,14 @@ def checked_prompt_set(name: str | None, source: str) -> str | None:
     return name
 
 
+def checked_tool_calling(how: str | None, source: str) -> str | None:
+    if how not in (None, "native", "schema"):
+        raise ConfigError(
+            f'{source} takes "native" or "schema". Unset, it is native where the model has that.'
+        )
+    return how
+
+
 def checked_price(price: Any, source: str) -> tuple[float, float] | None:
     match price:
         case None:
@@ -69,6 +77,7 @@ def from_environment(spec: str) -> Json:
         "max_tokens": checked_tokens(_decoded(name := "TOOL_AWARE_MAX_TOKENS"), name),
         "context_window": checked_tokens(_decoded(name := "TOOL_AWARE_CONTEXT_WINDOW"), name),
         "prompt_set": checked_prompt_set(_decoded(name := "TOOL_AWARE_PROMPT_SET"), name),
+        "tool_calling": checked_tool_calling(_decoded(name := "TOOL_AWARE_TOOL_CALLING"), name),
     }
 
 

@@ -99,8 +99,8 @@ class LLM(Protocol):
     Optional members: `model` (its name in usage and the audit), `price(input_tokens, output_tokens)` (US
     dollars or `None`; `max_cost_usd` needs it), `turn_timeout` (seconds that a slow model needs for a turn),
     `context_window` (tokens for prompt and answer together, or `None`; quick to read), `prompt_set` ("small"
-    for the templates meant for small models), `reads_attachments` (true if it sends them on) and
-    `async aclose()`.
+    for the templates meant for small models), `reads_attachments` (true if it sends them on),
+    `starts_in_reasoning` (whether its text begins inside a `<think>` that it never shows) and `async aclose()`.
     """
 
     def generate(self, request: LLMRequest) -> AsyncIterator[str | LLMReply]:

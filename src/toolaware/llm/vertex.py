@@ -4,10 +4,12 @@ import os
 import re
 from typing import Any, NamedTuple
 
+from toolaware._support import threads
 from toolaware._support.json_schema import Json
-from toolaware.errors import ConfigError, needs_extra
-from toolaware.llm.anthropic import AnthropicLLM
+from toolaware.errors import ConfigError, ModelError, needs_extra
+from toolaware.llm.anthropic import AnthropicLLM, signing_aside
 from toolaware.llm.compatible import GeminiLLM
+from toolaware.llm.openai import only_key
 from toolaware.llm.port import LLMRequest
 
 
@@ -19,7 +21,7 @@ class VertexClaudeLLM(AnthropicLLM):
     def _connect(self) -> Any:
         account = _account()
         return self._new_client(
-            self._sdk.AsyncAnthropicVertex,
+            signing_aside(self._sdk.AsyncAnthropicVertex),
             base_url=os.environ.get("ANTHROPIC_VERTEX_BASE_URL") or account.root,
             region=account.location,
             project_id=account.project,
@@ -33,12 +35,20 @@ class VertexLLM(GeminiLLM):
     provider = "gcp.vertex_ai"
 
     def _connect(self) -> Any:
-        from openai.providers.vertex import vertex
-
         account = _account()
         url = f"{account.root}/projects/{account.project}/locations/{account.location}/endpoints/openapi"
-        provider = vertex(base_url=url, credentials=account.credentials)
-        return self._new_client(self._sdk.AsyncOpenAI, base_url=None, provider=provider)
+        self._credentials = account.credentials
+        return self._new_client(self._sdk.AsyncOpenAI, base_url=url, **only_key("no-key"))
+
+    async def _post_json(self, client: Any, body: Json, **how: Any) -> Any:
+        credentials = self._credentials
+        if not credentials.valid:
+            await threads.wait_on("Google's credentials", _refresh, credentials)
+        headers: dict[str, str] = {}
+        credentials.apply(headers)
+        client.api_key = credentials.token  # so that it is taken out of errors
+        options = self._options | {"headers": {name.title(): value for name, value in headers.items()}}
+        return await super()._post_json(client, body, options=options, **how)
 
     def _body(self, request: LLMRequest, tools: list[Json], refused: frozenset[str]) -> Json:
         model = self.model if "/" in self.model else f"google/{self.model}"
@@ -74,6 +84,21 @@ def _account() -> _Account:
     host = hosts.get(location, f"{location}-aiplatform")
     root = _first("GOOGLE_VERTEX_BASE_URL").rstrip("/") or f"https://{host}.googleapis.com"
     return _Account(f"{root}/v1", project, location, credentials)
+
+
+def _refresh(credentials: Any) -> None:
+    from google.auth.exceptions import GoogleAuthError, TransportError
+    from google.auth.transport.requests import Request
+
+    try:
+        credentials.refresh(Request())
+    except GoogleAuthError as error:  # its text may quote a key
+        passes = error.retryable or isinstance(error, TransportError)
+        raise ModelError(
+            f"Google gave no token for the credentials ({type(error).__name__}).",
+            code="model_unavailable" if passes else "model_auth",
+            retryable=passes,
+        ) from None
 
 
 def _first(*variables: str) -> str:
