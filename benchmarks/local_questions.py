@@ -1,4 +1,4 @@
-"""Whole turns of the local model against the demo's MCP calendar server.
+"""Whole turns of the local model, or of any other, against the demo's MCP calendar server.
 
 Each line of a questions file (model-labelled) has a message, any history, and what should happen: the `calls`
 in order, or the tool that it `asks` about. The clock stands at Wednesday 2027-03-10 08:00 UTC, and each
@@ -22,7 +22,7 @@ from pathlib import Path
 
 from toolaware import Settings, ToolAwarePipeline, User
 from toolaware.guards import PermissionGate
-from toolaware.llm import LocalLLM
+from toolaware.llm import LocalLLM, resolve
 from toolaware.tools import MCPServer
 
 NOW = datetime(2027, 3, 10, 8, tzinfo=UTC)
@@ -92,7 +92,7 @@ async def ask(llm, calendar, question, mode):
         tools=[MCPServer("calendar", command=command, read_only=["list*"], connect_timeout=60)],
         permissions=PermissionGate(users={"ada": ["calendar.*"]}, trust=["calendar.listEvents"]),
         clock=lambda: NOW,
-        settings=Settings(mode=mode),
+        settings=Settings(mode=mode, timeout=LocalLLM.turn_timeout),
     ) as pipeline:
         user = User(question.get("user", "ada"), timezone="UTC")
         wall, cpu = time.perf_counter(), time.process_time()
@@ -118,12 +118,14 @@ async def main():
     parser.add_argument("--out", type=Path, required=True, help="a JSON Lines file of results")
     parser.add_argument("--mode", choices=["full", "fast"], default="full")
     parser.add_argument("--repo", default=LocalLLM().model)
+    parser.add_argument("--llm", help="a spec such as ollama:smollm2, in place of the local model")
     arguments = parser.parse_args()
     questions = [json.loads(line) for line in arguments.questions.read_bytes().splitlines() if line.strip()]
     arguments.out.touch()
     done = {row["message"]: row for row in map(json.loads, arguments.out.read_bytes().splitlines())}
-    llm = LocalLLM(arguments.repo)
-    llm.load()
+    llm = resolve(arguments.llm or f"local:{arguments.repo}")
+    if isinstance(llm, LocalLLM):
+        llm.load()
     with tempfile.TemporaryDirectory() as folder, arguments.out.open("a") as out:
         write_calendar(calendar := Path(folder) / "calendar.ics")
         for question in questions:
