@@ -5,7 +5,7 @@ override Q := $(value Q)
 override ICS := $(value ICS)
 export Q ICS
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs
 
 demo: .venv-demo/.ready
 	@.venv-demo/bin/toolaware demo --ics="$$ICS" -- "$$Q"
@@ -18,6 +18,9 @@ lint: .venv/.ready
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy --strict src
 	.venv/bin/lint-imports --no-logo
+
+docs: .venv/.ready
+	.venv/bin/mkdocs build --strict
 
 .venv-demo/.ready: EXTRAS = demo,local,sql
 .venv/.ready: EXTRAS = dev

@@ -9,7 +9,7 @@ from tests.support.doc_examples import run_examples, runs
 from toolaware import Settings
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 
 
 @pytest.mark.parametrize(("page", "with_heavy"), list(runs(PAGES)))
@@ -17,7 +17,7 @@ async def test_the_examples_run(page, with_heavy, tmp_path, monkeypatch):
     await run_examples(page, with_heavy, tmp_path, monkeypatch)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, *ROOT.glob("benchmarks/*.md")], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"^```.*?^```$|`[^`\n]*`", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
     for target, _, anchor in (link.partition("#") for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose)):
@@ -28,7 +28,11 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
 
 
-def test_the_readme_lists_every_page_and_the_configuration_page_every_setting():
-    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()] == []
+def test_the_navigation_lists_every_page():
+    listed = re.findall(r" ([\w-]+\.md)$", (ROOT / "mkdocs.yml").read_text(), re.MULTILINE)
+    assert sorted(listed) == sorted(page.name for page in (ROOT / "docs").glob("*.md"))
+
+
+def test_the_configuration_page_lists_every_setting():
     configuration = (ROOT / "docs/configuration.md").read_text()
     assert [name for name in Settings.model_fields if f"`{name}`" not in configuration] == []

@@ -1,0 +1,63 @@
+site_name: toolaware
+site_description: Tools for your chat backend, safely.
+use_directory_urls: false  # so that site/index.html works without a server
+
+theme:
+  name: material
+  font: false  # the site loads nothing from another host
+  features: [navigation.sections, navigation.footer, content.code.copy]
+
+hooks: [.ci/docs_hook.py]
+
+markdown_extensions:
+  - tables
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+      slugify: !!python/object/apply:pymdownx.slugs.slugify {kwds: {case: lower}}  # the same anchors as GitHub
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+nav:
+  - Start:
+      - Overview: index.md
+      - examples.md
+  - Guides:
+      - tools.md
+      - search.md
+      - built-in-tools.md
+      - mcp.md
+      - conversations.md
+      - attachments.md
+      - languages.md
+      - prompts.md
+      - redaction.md
+      - data-protection.md
+      - models.md
+      - model-output.md
+      - local-model.md
+      - http.md
+      - frameworks.md
+      - deployment.md
+      - storage.md
+      - audit.md
+      - tracing.md
+      - viewer.md
+      - testing.md
+      - replay.md
+      - evaluation.md
+  - Reference:
+      - api.md
+      - configuration.md
+      - cli.md
+      - troubleshooting.md
+  - Explanation:
+      - architecture.md
+      - security.md
+      - performance.md
+      - comparison.md
