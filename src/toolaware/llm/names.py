@@ -32,3 +32,8 @@ def wire_names(names: Iterable[str]) -> dict[str, str]:
         taken.add(candidate)
         wire[name] = candidate
     return wire
+
+
+def registry_names(names: Iterable[str]) -> dict[str, str]:
+    """The way back, from each name on the wire."""
+    return {wire: name for name, wire in wire_names(names).items()}

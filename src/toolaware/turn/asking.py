@@ -12,7 +12,7 @@ from toolaware._support.json_schema import without_titles
 from toolaware._support.json_values import as_json, cut, normalise
 from toolaware.dto import ToolPlan
 from toolaware.errors import ModelError
-from toolaware.llm.names import wire_names
+from toolaware.llm.names import registry_names, wire_names
 from toolaware.llm.port import ASK_USER, LLM, REPLAN, LLMReply, LLMRequest, PromptMessage, ToolSpec
 from toolaware.turn import output as typed_answers
 from toolaware.turn.model import ModelCalls
@@ -74,7 +74,7 @@ class Asking:
         return await self._repairing(request, llm, await self._calls.complete(request, llm), read)
 
     async def for_plan(self, request: LLMRequest, llm: LLM, reply: LLMReply | None = None) -> ToolPlan:
-        names = {wire: name for name, wire in wire_names(spec.name for spec in request.tools).items()}
+        names = registry_names(spec.name for spec in request.tools)
 
         async def read(reply: LLMReply) -> tuple[ToolPlan, list[str]]:
             return await self._plans.review(self._restored(read_plan(reply, names)))

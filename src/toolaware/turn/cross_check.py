@@ -13,7 +13,7 @@ from typing import Any
 from toolaware._support.json_values import as_json, normalise
 from toolaware.dto import Message, PlanStep, ToolPlan, ToolResult
 from toolaware.errors import NoScript, ScriptError
-from toolaware.llm.names import wire_names
+from toolaware.llm.names import registry_names
 from toolaware.llm.port import LLM, LLMRequest
 from toolaware.tools.tool import Tool
 from toolaware.turn.asking import ASK_USER_SPEC, REPLAN_SPEC
@@ -97,7 +97,7 @@ class CrossCheck:
                 specs = (*await self._toolbox.offer(offered), ASK_USER_SPEC, REPLAN_SPEC)
                 request = replace(request, tools=specs)
                 reply = await calls.complete(request, llm)
-            names = {wire: name for name, wire in wire_names(spec.name for spec in request.tools).items()}
+            names = registry_names(spec.name for spec in request.tools)
             planned = self._as_calls(read_plan(reply, names), results, offered)
         except Exception as error:
             if isinstance(error, ScriptError) and not isinstance(error, NoScript):

@@ -79,7 +79,8 @@ class ModelCalls:
         """The text that a person may read, piece by piece, and last the reply."""
         privacy, thinking, held, streamed = self.privacy, Thinking(request, llm), "", False
         try:
-            async with aclosing(self._with_what_it_reads(request, llm)) as items:
+            generate = self._with_what_it_reads if request.attachments else self._generate
+            async with aclosing(generate(request, llm)) as items:
                 async for item in items:
                     if isinstance(item, LLMReply):
                         reply = item
@@ -104,7 +105,7 @@ class ModelCalls:
 
     async def _with_what_it_reads(self, request: LLMRequest, llm: LLM) -> AsyncGenerator[str | LLMReply]:
         """A model that refuses what a tool or an earlier turn brought is told of it instead."""
-        for may_leave_out in (bool(request.attachments) and not self.journal.inputs.attachments, False):
+        for may_leave_out in (not self.journal.inputs.attachments, False):
             try:
                 async with aclosing(self._generate(request, llm)) as items:
                     async for item in items:
