@@ -55,7 +55,8 @@ def test_a_form_is_filled_in_field_by_field(cli, host, typed, sent):
 @pytest.mark.parametrize(("typed", "sent"), [("y\n", [{}]), ("\n", [])])
 def test_a_link_waits_for_the_users_word(cli, host, typed, sent):
     asking(host, url="https://pay.example/1")
-    assert "https://pay.example/1" in cli("chat", "-p", "host", typed=f"Order\n{typed}").stdout
+    shown = cli("chat", "-p", "host", typed=f"Order\n{typed}/why\n").stdout
+    assert all(each in shown for each in ("https://pay.example/1", "needs the user (link)", "answered: s1.1"))
     assert host.outbox == sent
 
 

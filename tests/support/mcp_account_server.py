@@ -126,7 +126,7 @@ class Notes:
         self.era, self.accounts = era, Accounts(address)
         self.url = f"{address}/{'sse' if era == 'sse' else 'mcp'}"
         self.done, self.heard, self.begun = [], [], []
-        self.patience, self.question, self.has_paid = None, None, False
+        self.patience, self.question, self.has_paid, self.is_down = None, None, False, False
         auth = AuthSettings(
             issuer_url=address,
             resource_server_url=self.url,
@@ -231,6 +231,8 @@ class Notes:
         accounts, query = self.accounts, request.query_params
         if request.url.path == "/login":
             return RedirectResponse(accounts.log_in(query["ticket"], query.get("account")))
+        if self.is_down and request.url.path == "/token":
+            return Response(status_code=503)
         if b"grant_type=client_credentials" in body:
             if any(parse_qs(body.decode()).get(name) != [value] for name, value in MACHINE.items()):
                 return JSONResponse({"error": "invalid_client"}, 401)

@@ -174,6 +174,27 @@ async def test_requests_are_answered_one_by_one_and_approvals_come_after_them():
     assert [step.result for step in turn.trace.steps] == [["a", 1], "read", ["b", 3]]
 
 
+@pytest.mark.parametrize(
+    ("kind", "good", "bad"),
+    [
+        ("email", "ada@example.com", "ada"),
+        ("uri", "https://example.com/a", "example.com"),
+        ("date", "2027-02-01", "2027-02-30"),
+        ("date-time", "2027-02-01T09:00:00Z", "2027-02-01 at nine"),
+    ],
+)
+async def test_each_format_of_a_form_is_checked(kind, good, bad):
+    @tool
+    def enter(ctx: ToolContext):
+        if ctx.answer is None:
+            raise NeedsUser("Which?", form={"properties": {"it": {"type": "string", "format": kind}}})
+
+    app = pipeline(scripted(("enter", {})), [enter])
+    paused = await app.run("Go", user="ada")
+    assert kind in (await answer(app, paused, {"it": bad})).error.message
+    assert (await answer(app, paused, {"it": good})).status == "completed"
+
+
 async def test_a_rule_that_came_while_it_waited_still_asks_for_approval():
     desk, store = Desk(), MemoryStore()
     paused = await pipeline(scripted(BOOK), desk.tools, store=store).run("Book", user="ada")

@@ -95,6 +95,14 @@ def _lines(event: AuditEvent, full: bool) -> Iterator[tuple[str, str]]:
         case "fault" | "model_error" | "tool_attempt_failed", _:
             cause = [data.get("step_id") or event.phase, data.get("code"), data.get("error")]
             yield "fault", ": ".join(filter(None, cause))
+        case "tool_asked", {"step_id": step, "source": source, "request_kind": kind}:
+            yield "paused", f"{step}, by {source}: it needs the user ({kind})"
+        case "turn_resumed", {"answers": answers}:
+            said = (
+                f"{name} {'declined' if values is None else value(values)}"
+                for name, values in answers.items()
+            )
+            yield "resumed", f"answered: {', '.join(said)}"
         case "turn_resumed", {"approved": approved}:
             yield "resumed", f"approved: {', '.join(approved) or 'no step'}"
         case "turn_finished", {"reply": reply, "status": status, "usage": used}:

@@ -1,6 +1,8 @@
 """How a tool pauses its turn for something that only the user can give."""
 
+import re
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any, Self
 
 from pydantic import JsonValue
@@ -12,6 +14,7 @@ from toolaware.errors import ConfigError, ToolError
 from toolaware.tools.schema import ArgumentSchema
 
 MAX_REQUEST_CHARS = 50_000  # of a message and its form together, and of an answer
+_URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:\S+")
 
 
 class Asked(DTO):
@@ -69,4 +72,23 @@ def answer_problems(request: UserRequest, values: Mapping[str, Any]) -> list[str
         return [f"an answer must be JSON, within {MAX_REQUEST_CHARS:,} characters"]
     schema = ArgumentSchema("form", request.form or {})
     unknown = [f"{name!r} was not asked for" for name in values if name not in schema.shown["properties"]]
-    return unknown or [problem.message for problem in schema.problems(values)]
+    return (
+        unknown
+        or [problem.message for problem in schema.problems(values)]
+        or [
+            f"{name}: {value!r} is not a {part['format']!r}"
+            for name, value in values.items()
+            if isinstance(part := schema.shown["properties"][name], dict)
+            and not _has_format(value, part.get("format"))
+        ]
+    )
+
+
+def _has_format(value: Any, name: Any) -> bool:
+    """The two formats of a form that the validator leaves unchecked."""
+    try:
+        if name == "date-time" and isinstance(value, str):
+            return datetime.fromisoformat(value.upper()).tzinfo is not None
+    except ValueError:
+        return False
+    return name != "uri" or not isinstance(value, str) or bool(_URI.fullmatch(value))

@@ -162,6 +162,13 @@ async def test_a_token_that_lapses_in_the_middle_of_a_write_never_has_it_begun_a
     assert notes.begun == ["memo"]
 
 
+@MID_CALL
+async def test_an_open_call_goes_on_with_the_credentials_that_began_it(notes):
+    async with chat(notes, server={"headers": lambda ctx: {"X-Key": ctx.deps}}) as app:
+        turn = await answer(app, await app.run("File it", user="ada", deps="of ada"), {"folder": "a"})
+    assert (turn.status, len(notes.done)) == ("completed", 1)
+
+
 async def test_a_tools_image_reaches_the_model(notes):
     async with chat(notes, llm := scripted(("notes.chart", {}))) as app:
         turn = await app.run("Show it", user="ada")

@@ -14,6 +14,7 @@ from mcp.client.oauth import issuer_hash
 from mcp.shared.auth import OAuthClientInformationFull
 
 from tests.support.mcp_account_server import CALLBACK, MACHINE, browse, notes_server
+from tests.support.mcp_servers import eventually
 from tests.support.turns import KEY, assert_replays, audit_text, codes, pipeline, plan, prompt, scripted
 from toolaware import ConfigError
 from toolaware.integrations.fastapi import chat_router
@@ -267,6 +268,33 @@ async def test_a_revoked_token_asks_for_one_new_sign_in_and_an_approved_write_th
         assert (done.turn.status, notes.done) == ("completed", [("ada", "hi")])
         done = await app.finish_sign_in(await browse(link(reads), "ada"), user="ada")
         assert codes(done.turn) == [None, None]
+
+
+async def test_a_submitted_turn_in_fast_mode_goes_on_too(notes):
+    source = MCPServer("notes", url=notes.url, auth=OAuth(CALLBACK))
+    async with pipeline(scripted(selector=[plan(SIGN_IN), plan(SAVE), plan()]), [source], mode="fast") as app:
+        paused = [event async for event in app.watch(await app.submit("Save", user="ada"), user="ada")][
+            -1
+        ].result
+        await app.finish_sign_in(await browse(link(paused), "ada"), user="ada")
+        assert (await app.poll(paused.correlation_id, user="ada")).status == "completed"
+    assert notes.done == [("ada", "hi")]
+
+
+async def test_an_authorisation_server_that_is_down_costs_the_step_and_not_the_sign_in(notes):
+    async with chat(notes) as app:
+        await sign_in(app, "ada")
+        notes.accounts.expire()
+        notes.is_down = True
+        turn = await ask(app, "ada", SAVE)
+        assert (turn.status, codes(turn)[0], notes.done) == ("degraded", "tool_error", [])
+        notes.is_down = False
+
+        async def works():
+            return (await ask(app, "ada", SAVE)).status == "completed"
+
+        await eventually(works)
+    assert (notes.accounts.grants, len(notes.done)) == (["code", "refresh"], 1)
 
 
 async def test_a_call_that_needs_more_scope_asks_for_it(notes):

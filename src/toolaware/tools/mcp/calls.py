@@ -5,15 +5,16 @@ from typing import Any
 
 from mcp import types
 
+from toolaware.dto.requests import UserAnswer
 from toolaware.errors import OutcomeUnknown, ToolError
 from toolaware.tools.asking import NeedsUser
 from toolaware.tools.context import ToolContext
 from toolaware.tools.mcp import resources, results
 from toolaware.tools.mcp.endpoint import Caller, Endpoint
+from toolaware.tools.mcp.failures import Expired, Unavailable
 from toolaware.tools.mcp.held import Call, Held, Progress
 from toolaware.tools.mcp.pool import Pool
 from toolaware.tools.mcp.questions import InputRequired, Leg
-from toolaware.tools.mcp.session import Expired, Unavailable
 
 UNHEARD = "The server had stopped waiting, so it did not get the user's answer."
 SignIn = Callable[[ToolContext, Unavailable, Any], Awaitable[ToolError]]
@@ -55,16 +56,17 @@ class Calls:
 
         try:
             if self._endpoint.elicitation and caller.user is not None:
-                return await self._follow(Call(send, ctx.progress), tool, caller, None)
+                return await self._follow(Call(send, caller, ctx.progress), tool, None)
             return self._value(await send(), tool, caller)
         except InputRequired as required:
             raise self._request(required.leg) from None
         except Unavailable as error:
-            if error.needs_sign_in and self._sign_in:
+            is_declined = ctx.answer and not ctx.answer.accepted  # nobody signs in only to pass on a no
+            if error.needs_sign_in and self._sign_in and not is_declined:
                 raise await self._sign_in(ctx, error, leg.model_dump()) from None
             raise
 
-    async def go_on(self, call_id: str, tool: types.Tool, caller: Caller, ctx: ToolContext) -> Any:
+    async def go_on(self, call_id: str, tool: types.Tool, ctx: ToolContext) -> Any:
         """Answer the question of a call that was left open. It is never sent again."""
         if (call := self.held.take(call_id)) is None:
             raise OutcomeUnknown(
@@ -74,16 +76,16 @@ class Calls:
             )
         call.progress = ctx.progress
         try:
-            return await self._follow(call, tool, caller, ctx)
+            return await self._follow(call, tool, ctx.answer)
         except InputRequired:  # only a call that has not begun may be sent again
             raise OutcomeUnknown(
                 f"MCP server {self._endpoint.name!r} broke the call off, and it was not sent again."
             ) from None
 
-    async def _follow(self, call: Call, tool: types.Tool, caller: Caller, ctx: ToolContext | None) -> Any:
+    async def _follow(self, call: Call, tool: types.Tool, answer: UserAnswer | None) -> Any:
         try:
-            outcome = await call.next(ctx.answer if ctx else None)
-            value = None if isinstance(outcome, NeedsUser) else self._value(outcome, tool, caller)
+            outcome = await call.next(answer)
+            value = None if isinstance(outcome, NeedsUser) else self._value(outcome, tool, call.caller)
         except ToolError as error:
             if not call.was_asked:
                 raise

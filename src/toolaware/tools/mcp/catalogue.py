@@ -10,8 +10,9 @@ from toolaware.tools.mcp.endpoint import Caller
 from toolaware.tools.tool import Tool
 
 if TYPE_CHECKING:
+    from toolaware.tools.mcp.failures import Unavailable
     from toolaware.tools.mcp.pool import Pool
-    from toolaware.tools.mcp.session import Session, Unavailable
+    from toolaware.tools.mcp.session import Session
 
 RELIST_SECONDS = 300.0
 
@@ -73,8 +74,8 @@ class Catalogue:
         self._begin(None)
 
     async def _list(self, pool: "Pool", caller: Caller) -> None:
+        from toolaware.tools.mcp.failures import Unavailable
         from toolaware.tools.mcp.pool import backoff
-        from toolaware.tools.mcp.session import Unavailable
 
         try:
             async with pool.session(caller) as session:

@@ -14,6 +14,7 @@ from toolaware._support import event_loop
 from toolaware.dto.requests import UserAnswer
 from toolaware.tools.asking import NeedsUser
 from toolaware.tools.mcp import questions
+from toolaware.tools.mcp.endpoint import Caller
 
 Progress = Callable[[str, float | None, float | None], None]
 
@@ -45,10 +46,13 @@ class Call:
     """A call in a task of its own, and the questions that the server has asked in it."""
 
     def __init__(
-        self, work: Callable[["Call"], Coroutine[Any, Any, types.CallToolResult]], progress: Progress
+        self,
+        work: Callable[["Call"], Coroutine[Any, Any, types.CallToolResult]],
+        caller: Caller,
+        progress: Progress,
     ):
         self.id = secrets.token_hex(16)
-        self.progress = progress
+        self.caller, self.progress = caller, progress
         self.was_asked = False
         self.unheard = False  # the server had stopped waiting when the user's answer to a form came
         self._open: list[tuple[dict[str, Any], NeedsUser, asyncio.Future[types.ElicitResult]]] = []
@@ -64,6 +68,7 @@ class Call:
         self._moved.set()
 
     async def enter(self, floor: Floor) -> None:
+        self._floor.leave(self)  # of a session that the server had forgotten
         self._floor = floor
         await floor.take(self)
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from toolaware.tools.mcp.endpoint import Caller, Endpoint
-from toolaware.tools.mcp.session import Session, Unavailable
+from toolaware.tools.mcp.failures import Unavailable
+from toolaware.tools.mcp.session import Session
 
 FIRST_BACKOFF_SECONDS = 0.5
 MAX_BACKOFF_SECONDS = 30.0

@@ -17,9 +17,12 @@ _UNSAFE = {ord(character): f"%{ord(character):02X}" for character in '"<>\\^`{|}
 def request_for(question: dict[str, Any], state: Any) -> NeedsUser:
     """`question` is an elicitation's parameters. Raises `ValueError` if it cannot be put to a user."""
     try:
-        if question.get("mode") != "url":
-            return NeedsUser(question["message"], form=question["requestedSchema"], state=state)
-        return NeedsUser(question["message"], url=address(question["url"]), state=state)
+        if question.get("mode") == "url":
+            return NeedsUser(question["message"], url=address(question["url"]), state=state)
+        need = NeedsUser(question["message"], form=question["requestedSchema"], state=state)
+        if any(field.type == "object" for field in need.asked.request.fields()):
+            raise ValueError("its form is not flat")
+        return need
     except ValidationError as error:
         raise ValueError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
     except RecursionError:

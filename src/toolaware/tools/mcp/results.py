@@ -1,7 +1,7 @@
 """A server's result as the plain value that references and models see."""
 
 import json
-from base64 import b64decode
+from base64 import urlsafe_b64decode
 from contextlib import suppress
 from typing import Any
 
@@ -69,9 +69,9 @@ def _encoded(source: Any) -> str:
 def _attachment(source: Any) -> Attachment | None:
     """An image or a PDF, if this holds one that a model can be shown."""
     with suppress(ValueError):
-        data = b64decode("".join(_encoded(source).split()) + "==")
-        attachment = Attachment(data=data, media_type=getattr(source, "mime_type", None) or "")
-        return attachment if data and attachment.media_type in MEDIA_TYPES else None
+        kind = (getattr(source, "mime_type", None) or "").partition(";")[0].strip().lower()
+        if kind in MEDIA_TYPES and (data := urlsafe_b64decode(_encoded(source) + "==")):
+            return Attachment(data=data, media_type=kind)
     return None
 
 

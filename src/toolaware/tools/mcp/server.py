@@ -5,7 +5,6 @@ import logging
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 from urllib.parse import urlsplit
@@ -15,27 +14,28 @@ from pydantic_core import to_json
 from toolaware._support import event_loop, threads
 from toolaware._support.logs import log
 from toolaware._support.lru import LRU
-from toolaware.errors import ConfigError, OutcomeUnknown, ToolError, needs_extra
+from toolaware.errors import ConfigError, ToolError, needs_extra
 from toolaware.redaction.scanner import Scanner
 from toolaware.redaction.vault import Vault
 from toolaware.tools.asking import NeedsUser
 from toolaware.tools.context import ToolContext
-from toolaware.tools.mcp import results
 from toolaware.tools.mcp.auth import ClientCredentials, OAuth, is_private_enough
 from toolaware.tools.mcp.catalogue import Catalogue
+from toolaware.tools.mcp.definitions import Definitions
 from toolaware.tools.mcp.endpoint import Caller, Endpoint, Headers, checked_headers
 from toolaware.tools.personal import Callback
-from toolaware.tools.tool import Tool, ToolOptions
-from toolaware.tools.wording import SourceOptions, Wording
+from toolaware.tools.tool import Tool
+from toolaware.tools.wording import SourceOptions
 
 if TYPE_CHECKING:
     from mcp import types
     from mcp.client.oauth import OAuthError
 
     from toolaware.tools.mcp.calls import Calls
+    from toolaware.tools.mcp.failures import Unavailable
     from toolaware.tools.mcp.oauth import SignIns
     from toolaware.tools.mcp.pool import Pool
-    from toolaware.tools.mcp.session import Session, Unavailable
+    from toolaware.tools.mcp.session import Session
 
 PATIENCE_SECONDS = 1.0
 CATALOGUES_PER_SESSION = 4
@@ -97,24 +97,26 @@ class MCPServer:
             self._headers = headers if callable(headers) else checked_headers(headers or {})
             shared = () if callable(self._headers) else self._headers
             self._list_headers = shared if list_headers is None else checked_headers(list_headers)
-            self._read_only = _globs("read_only", ("*",) if read_only is True else read_only or ())
-            self._include = _globs("include_tools", include_tools)
-            self._exclude = _globs("exclude_tools", exclude_tools)
             _check_auth(auth, endpoint, shared)
             if not answer_timeout > 0:
                 raise ValueError("answer_timeout must be seconds above 0")
             if max_sessions < 1:
                 raise ValueError("max_sessions must be 1 or more")
-            if unknown := options.keys() - SourceOptions.__optional_keys__:
-                raise ValueError(f"there is no option {min(unknown)!r}. Remove it")
+            self._definitions = Definitions(
+                name,
+                self._call,
+                self._warn,
+                read_only,
+                trust_annotations,
+                include_tools,
+                exclude_tools,
+                options,
+            )
         except ValueError as error:
             raise ConfigError(f"MCP server {name!r}: {error}.") from None
-        self._wording = Wording(name, options)
-        # A bad option fails now, not as a skipped tool.
-        Tool(f"{name}.*", handler=self._call, **self._wording.options(options, "*"))
         self.name = name
         self._auth, self._resources, self._answer_timeout = auth, resources, answer_timeout
-        self._trust_annotations, self._max_sessions, self._options = trust_annotations, max_sessions, options
+        self._max_sessions = max_sessions
         self._shared, self._offers_sign_in = self._catalogue(), False
         about = f" {auth.about}" if isinstance(auth, OAuth) and auth.about else ""
         self._sign_in_tool = Tool(
@@ -254,92 +256,13 @@ class MCPServer:
 
     async def _read(self, catalogue: Catalogue, session: "Session") -> None:
         definitions, malformed = await session.list_tools()
-        self._adopt(catalogue, definitions, malformed, self._resources and session.has_resources)
+        self._definitions.adopt(catalogue, definitions, malformed, self._resources and session.has_resources)
         if catalogue is self._shared and self._link and self._link.sign_ins:
             self._offers_sign_in = self._offers_sign_in or await self._link.sign_ins.is_offered()
 
     def _warn(self, event: str, **fields: str) -> None:
         vault = Vault(Scanner(self._endpoint.secrets(self._list_headers), {}, ()))
         log(logging.WARNING, event, server=self.name, **vault.redact(fields))
-
-    def _adopt(
-        self,
-        catalogue: Catalogue,
-        definitions: "list[types.Tool]",
-        malformed: list[str],
-        with_resources: bool,
-    ) -> None:
-        """An unchanged definition keeps its `Tool`, so that a registry indexes only what is new."""
-        from toolaware.tools.mcp import resources
-
-        known: dict[str, Tool] = {}
-        tools: dict[str, Tool] = {}
-        for name in filter(self._is_wanted, malformed):
-            self._warn("mcp_tool_skipped", tool=name[:200], error="its definition breaks the MCP schema")
-        offered = [(definition, False) for definition in definitions if self._is_wanted(definition.name)]
-        offered += [(resources.LIST, True), (resources.READ, True)] if with_resources else []
-        for definition, is_resource in offered:
-            try:
-                key = repr((definition, is_resource))
-                if definition.name in tools:
-                    raise ConfigError("an earlier tool has the same name")
-                known[key] = tools[definition.name] = catalogue.known.get(key) or self._tool(
-                    definition, is_resource
-                )
-            except (ConfigError, RecursionError) as error:
-                self._warn("mcp_tool_skipped", tool=definition.name[:200], error=str(error))
-        catalogue.known = known
-        if tuple(tools.values()) != catalogue.tools:
-            catalogue.tools = tuple(tools.values())
-            for name in self._options.get("bind", {}):
-                if not any(name in tool.bind for tool in catalogue.tools):
-                    self._warn("mcp_bind_unused", error=f"no tool has an argument {name!r}")
-            for key in self._wording.unused(tool.name for tool in catalogue.tools):
-                self._warn("mcp_wording_unused", error=f"title or preview names {key!r}, which fits no tool")
-
-    def _is_wanted(self, tool: str) -> bool:
-        return _matches(tool, self._include) and not _matches(tool, self._exclude)
-
-    def _tool(self, definition: "types.Tool", is_resource: bool) -> Tool:
-        if not definition.name.strip():
-            raise ConfigError("it has no name")
-        if definition.execution and definition.execution.task_support == "required":
-            raise ConfigError("it runs only as an MCP task, which is not supported")
-        claimed = definition.annotations is not None and definition.annotations.read_only_hint is True
-        read_only = (
-            is_resource or (claimed and self._trust_annotations) or _matches(definition.name, self._read_only)
-        )
-
-        # Servers do name their own arguments `ctx` and `context`.
-        async def call(*, _toolaware_context: ToolContext | None = None, **args: Any) -> Any:
-            try:
-                return await self._call(definition, is_resource, args, _toolaware_context or ToolContext())
-            except OutcomeUnknown as error:
-                if read_only and error.retryable:  # a read that got a 5xx has plainly failed
-                    raise ToolError(error.message, True, error.retry_after) from None
-                raise
-
-        options: ToolOptions = {
-            "open_world": True,
-            "output_schema": results.value_schema(definition.output_schema),
-        }
-        title = definition.title or (definition.annotations.title if definition.annotations else None)
-        options.update(self._wording.options(self._options, definition.name, title))
-        arguments = definition.input_schema.get("properties")
-        options["bind"] = {
-            name: fill
-            for name, fill in options.get("bind", {}).items()
-            if isinstance(arguments, dict) and name in arguments
-        }
-        return Tool(
-            f"{self.name}.{definition.name}",
-            definition.description or definition.title or "",
-            definition.input_schema,
-            call,
-            read_only,
-            origin=f"mcp:{self.name}",
-            **options,
-        )
 
     async def _headers_for(self, ctx: ToolContext) -> Headers:
         given = await threads.call(self._headers, ctx) if callable(self._headers) else dict(self._headers)
@@ -371,11 +294,12 @@ class MCPServer:
     ) -> Any:
         async def call() -> Any:
             link = await self._connect()
-            if held := ((ctx.answer and ctx.answer.state) or {}).get("held"):
-                return await link.calls.go_on(held, definition, Caller(headers), ctx)
             caller = await self._caller(link, headers, ctx)
             return await link.calls.run(definition, is_resource, args, caller, ctx)
 
+        if held := ((ctx.answer and ctx.answer.state) or {}).get("held"):  # nothing here may fail before it
+            calls = (await event_loop.run(self._connect())).calls
+            return await event_loop.run(calls.go_on(held, definition, ctx))
         headers = await self._headers_for(ctx)
         try:
             to_json(args)  # what cannot be encoded would otherwise break the session for everyone
@@ -412,7 +336,7 @@ class MCPServer:
         return request.on_behalf_of(self.name, sign_in=True, stands_in=stands_in)
 
     def _no_token(self, error: "OAuthError") -> ToolError:
-        from toolaware.tools.mcp.session import no_token
+        from toolaware.tools.mcp.failures import no_token
 
         failure = no_token(self._endpoint, error)
         self._warn("mcp_sign_in_failed", error=failure.detail)
@@ -432,13 +356,3 @@ def _check_auth(auth: object, endpoint: Endpoint, headers: Headers) -> None:
         raise ValueError("with auth, url must be an https:// address, or http:// on this machine")
     if "authorization" in dict(headers) or urlsplit(endpoint.url).username:
         raise ValueError("auth sends the Authorization header itself. Remove yours, or the login in url")
-
-
-def _globs(keyword: str, given: Sequence[str]) -> tuple[str, ...]:
-    if isinstance(given, str):
-        raise ValueError(f"{keyword} takes a list of globs. Pass [{given!r}]")
-    return tuple(given)
-
-
-def _matches(name: str, globs: Sequence[str]) -> bool:
-    return any(name == glob or fnmatchcase(name, glob) for glob in globs)

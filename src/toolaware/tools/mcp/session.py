@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from contextvars import Context
 from typing import Any, TypeVar
@@ -18,16 +18,16 @@ from toolaware._support import event_loop, web
 from toolaware.errors import OutcomeUnknown, ToolError, innermost
 from toolaware.tools.mcp import questions
 from toolaware.tools.mcp.endpoint import Caller, Endpoint
+from toolaware.tools.mcp.failures import Expired, Unavailable, cause_of, no_token
 from toolaware.tools.mcp.held import Floor, Progress
 from toolaware.tools.mcp.http import NOT_SENT, Refused, http_transport
+from toolaware.tools.mcp.paging import Endless, every_page, unless_unknown
 from toolaware.tools.mcp.questions import InputRequired, Leg
 from toolaware.tools.mcp.sse import sse_transport
 from toolaware.tools.mcp.stdio import ServerProcess
 
 T = TypeVar("T")
 
-MAX_PAGES = 1_000
-MAX_ITEMS = 20_000
 PROBE_SECONDS = 3.0
 CLOSE_SECONDS = 1.0
 RELISTEN_SECONDS = 10.0
@@ -35,22 +35,6 @@ RELISTEN_SECONDS = 10.0
 # Without a handler, Python prints these loggers' warnings on the host's terminal.
 for _logger in ("mcp.client", "mcp.shared", "client"):
     logging.getLogger(_logger).addHandler(logging.NullHandler())
-
-
-class Unavailable(ToolError):
-    """The server could not be reached or refused the caller, so nothing ran. `detail` is for the developer."""
-
-    detail = ""
-    needs_sign_in = False
-    challenge: oauth.Challenge | None = None
-
-
-class Expired(Unavailable):
-    """The session had ended before the request, so a new one may send it again."""
-
-
-class _Endless(Exception):
-    """A list that is past the limits."""
 
 
 class Session:
@@ -166,12 +150,15 @@ class Session:
         """From protocol 2026-07-28 on, a server announces changes only to those who subscribe."""
         offer = client.server_capabilities.tools
         while self._on_change and client.session.discover_result and offer and offer.list_changed:
-            with suppress(Exception):
+            try:
                 async with client.listen(tools_list_changed=True) as changes:
                     listening.set()
                     self._on_change()
                     async for _ in changes:
                         self._on_change()
+            except Exception as error:
+                if isinstance(innermost(error), oauth.AuthorizationRequiredError):
+                    break  # this sign-in is over, and the next has a session of its own
             listening.set()
             await asyncio.sleep(RELISTEN_SECONDS)
         listening.set()
@@ -262,7 +249,7 @@ class Session:
         self._malformed = []
         try:
             async with asyncio.timeout(self._endpoint.connect_timeout):
-                return await _every_page(self._client.list_tools, "tools"), self._malformed
+                return await every_page(self._client.list_tools, "tools"), self._malformed
         except Exception as error:
             if isinstance(error, MCPError) and not self._client.server_capabilities.tools:
                 return [], []
@@ -285,8 +272,8 @@ class Session:
 
         async def both(client: Client) -> tuple[list[Any], list[Any]]:
             return (
-                await _unless_unknown(_every_page(client.list_resources, "resources")),
-                await _unless_unknown(_every_page(client.list_resource_templates, "resource_templates")),
+                await unless_unknown(every_page(client.list_resources, "resources")),
+                await unless_unknown(every_page(client.list_resource_templates, "resource_templates")),
             )
 
         assert self._client
@@ -325,8 +312,8 @@ class Session:
             self._probe = None
 
     def _failed_call(self, error: Exception) -> ToolError:
-        server, cause = f"MCP server {self._endpoint.name!r}", _cause(error)
-        if isinstance(error, _Endless):
+        server, cause = f"MCP server {self._endpoint.name!r}", cause_of(error)
+        if isinstance(error, Endless):
             return ToolError(f"{server} cannot be listed: {error}.")
         if isinstance(error, oauth.OAuthError) or (isinstance(cause, Refused) and cause.challenge):
             return self.unavailable(error)  # the SDK raises these only for a request that was not accepted
@@ -355,8 +342,8 @@ class Session:
         error = innermost(error)
         kind = Expired if isinstance(error, SessionNotFoundError) else Unavailable
         failure = kind(f"MCP server {self._endpoint.name!r} is not available.", retryable=True)
-        cause = _cause(error) or error
-        detail = str(cause) if isinstance(cause, _Endless) else f"{type(cause).__name__}: {cause}"
+        cause = cause_of(error) or error
+        detail = str(cause) if isinstance(cause, Endless) else f"{type(cause).__name__}: {cause}"
         if isinstance(cause, Refused):
             message = f"MCP server {self._endpoint.name!r} answered {cause}."
             failure, detail = kind(message, cause.retryable, cause.retry_after), str(cause)
@@ -379,72 +366,9 @@ class Session:
         return failure
 
 
-def no_token(endpoint: Endpoint, error: oauth.OAuthError) -> Unavailable:
-    """Why the SDK has no token to send. The authorisation server's own words are left out: they may hold one."""
-    fault = web.setup_fault(error)
-    is_passing = isinstance(error, oauth.OAuthUnavailableError) and not fault
-    failure = Unavailable(
-        f"Signing in to MCP server {endpoint.name!r} failed.", is_passing, error.retry_after
-    )
-    failure.detail = fault or f"{error} ({error.reason})"
-    if isinstance(error, oauth.AuthorizationRequiredError):
-        failure.needs_sign_in, failure.challenge = True, error.challenge
-    elif isinstance(error, oauth.PreRegistrationRequiredError):
-        failure.detail = (
-            f"{error.issuer} does not let clients register themselves. Register one with the redirect address "
-            f"{error.redirect_uri}, and give OAuth its client_id and issuer"
-        )
-    return failure
-
-
 def _each_text(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, dict):
         return {change(key): _each_text(item, change) for key, item in value.items()}
     if isinstance(value, list):
         return [_each_text(item, change) for item in value]
     return change(value) if isinstance(value, str) else value
-
-
-def _cause(error: BaseException) -> BaseException | None:
-    """The fault of the connection behind one of the SDK's errors."""
-    if isinstance(error, MCPError) and isinstance(error.error.data, Exception):
-        return error.error.data
-    return error.__cause__ if isinstance(error, ConnectionClosedError) else None
-
-
-def _is_refusal(error: MCPError) -> bool:
-    """Whether the server itself answered with this error."""
-    return not isinstance(error, ConnectionClosedError | SessionNotFoundError) and _cause(error) is None
-
-
-async def _every_page(fetch: Callable[..., Awaitable[Any]], field: str) -> list[Any]:
-    """Only an absent cursor ends a list, so "" is followed too.
-
-    Some servers do mean the end by it. They then refuse it or start again, and neither adds anything.
-    """
-    pages: dict[str | None, list[Any]] = {}
-    cursor, count = None, 0
-    while cursor not in pages:
-        if len(pages) >= MAX_PAGES or count > MAX_ITEMS:
-            raise _Endless(f"it lists over {MAX_ITEMS:,} {field.replace('_', ' ')} or {MAX_PAGES:,} pages")
-        try:
-            page = await fetch(cursor=cursor)
-        except MCPError as error:
-            if cursor == "" and _is_refusal(error):
-                break
-            raise
-        items = getattr(page, field)
-        if cursor == "" and items and items == pages[None]:
-            break
-        pages[cursor], cursor, count = items, page.next_cursor, count + len(items)
-    return [item for items in pages.values() for item in items]
-
-
-async def _unless_unknown(listing: Awaitable[list[Any]]) -> list[Any]:
-    """A server may have resources and no method for templates, or the reverse."""
-    try:
-        return await listing
-    except MCPError as error:
-        if error.code != types.METHOD_NOT_FOUND:
-            raise
-        return []
