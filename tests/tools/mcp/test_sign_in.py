@@ -15,8 +15,9 @@ from mcp.shared.auth import OAuthClientInformationFull
 
 from tests.support.mcp_account_server import CALLBACK, MACHINE, browse, notes_server
 from tests.support.mcp_servers import eventually
+from tests.support.stores import FlakyStore
 from tests.support.turns import KEY, assert_replays, audit_text, codes, pipeline, plan, prompt, scripted
-from toolaware import ConfigError
+from toolaware import ConfigError, StoreUnavailable
 from toolaware.integrations.fastapi import chat_router
 from toolaware.store import MemoryStore
 from toolaware.tools import ClientCredentials, MCPServer, OAuth, load_mcp_json
@@ -295,6 +296,34 @@ async def test_an_authorisation_server_that_is_down_costs_the_step_and_not_the_s
 
         await eventually(works)
     assert (notes.accounts.grants, len(notes.done)) == (["code", "refresh"], 1)
+
+
+async def test_a_callback_that_met_a_failing_store_can_be_repeated(notes):
+    async with chat(notes, store=(store := FlakyStore())) as app:
+        callback = await browse(link(await ask(app, "ada", SAVE)), "ada")
+        store.down = True
+        with pytest.raises(StoreUnavailable):
+            await app.finish_sign_in(callback, user="ada")
+        assert await names(app, "ada") == set()
+        store.down = False
+        assert (await app.finish_sign_in(callback, user="ada")).turn.status == "completed"
+
+
+async def test_a_sign_in_stands_when_its_turn_has_been_left(notes):
+    async with chat(notes) as app:
+        paused = await ask(app, "ada", SAVE)
+        await app.cancel(paused.correlation_id, user="ada")
+        done = await app.finish_sign_in(await browse(link(paused), "ada"), user="ada")
+        assert (done.turn.status, notes.done, await account_of(app, "ada")) == ("cancelled", [], "ada")
+
+
+async def test_postgres_keeps_refreshes_and_erases_tokens(notes, postgres):
+    async with chat(notes, store=postgres.new_database(), secret_key=KEY) as app:
+        await sign_in(app, "ada")
+        notes.accounts.expire()
+        assert await asyncio.gather(*(account_of(app, "ada") for _ in range(3))) == ["ada"] * 3
+        await app.conversations.erase("ada")
+        assert (await names(app, "ada"), notes.accounts.grants) == ({"notes.sign_in"}, ["code", "refresh"])
 
 
 async def test_a_call_that_needs_more_scope_asks_for_it(notes):
