@@ -29,15 +29,12 @@ nav:
       - examples.md
   - Guides:
       - tools.md
-      - search.md
       - built-in-tools.md
       - mcp.md
+      - approvals.md
       - conversations.md
-      - attachments.md
-      - languages.md
       - prompts.md
       - redaction.md
-      - data-protection.md
       - models.md
       - model-output.md
       - local-model.md
