@@ -1,7 +1,8 @@
 """Tool calls of the local model on the Berkeley Function Calling Leaderboard, with and without the pipeline.
 
 The sample is 150 rows of bfcl_calls.jsonl, drawn with a fixed seed from each category in proportion to its
-size. --tuning draws from the other rows. Three runs share the weights, the runtime and the scorer:
+size. --tuning draws from the other rows. --short takes its first rows that are quick to read, for a slow
+machine. Three runs share the weights, the runtime and the scorer:
 
 - baseline: greedy decoding with no constraint, under the tool-calling prompt of the model's card, which is
   read from its repository. Any JSON or Python object with a name counts as a call, tagged or not, and is
@@ -38,6 +39,7 @@ SIZE, SEED = 150, 0
 RUNS = ("baseline", "full", "fast")
 NOW = datetime(2027, 3, 10, 8, tzinfo=UTC)
 MAX_TOKENS = 1024
+SHORT_CHARS = 1500  # of a row's tools and messages, as JSON
 
 
 def draw(rows, size):
@@ -67,6 +69,10 @@ def sample(folder, tuning=None):
         }
         for row in chosen
     ]
+
+
+def short(rows, size):
+    return [row for row in rows if len(json.dumps([row["tools"], row["messages"]])) <= SHORT_CHARS][:size]
 
 
 def documented_prompt(repo):
@@ -150,16 +156,19 @@ def main():
     parser.add_argument("data", type=Path, help="the folder that holds bfcl_calls.jsonl")
     parser.add_argument("--out", type=Path, default=Path(".cache/bfcl"), help="new, after a change of code")
     parser.add_argument("--tuning", type=int, metavar="ROWS", help="so many rows from outside the sample")
+    parser.add_argument("--short", type=int, metavar="ROWS", help="only so many of the short rows")
     parser.add_argument("--runs", nargs="+", choices=RUNS, default=RUNS)
     parser.add_argument("--repo", default=LocalLLM().model)
     parser.add_argument("--threads", type=int, help="1, with a process for each run, is quickest in all")
     arguments = parser.parse_args()
-    if arguments.tuning is not None and arguments.tuning < 1:
-        parser.error("--tuning takes a number of rows above 0")
+    if any(rows is not None and rows < 1 for rows in (arguments.tuning, arguments.short)):
+        parser.error("--tuning and --short take a number of rows above 0")
     if not (arguments.data / "bfcl_calls.jsonl").is_file():
         parser.error(f"{arguments.data} holds no bfcl_calls.jsonl")
+    cases = sample(arguments.data, arguments.tuning)
+    cases = short(cases, arguments.short) if arguments.short else cases
     # Rows with the same tools follow each other, so that the model's cache of their prompt is used.
-    cases = sorted(sample(arguments.data, arguments.tuning), key=lambda row: sorted(map(str, row["tools"])))
+    cases.sort(key=lambda row: sorted(map(str, row["tools"])))
     llm = LocalLLM(arguments.repo, threads=arguments.threads)
     llm.load()
     asyncio.run(

@@ -38,6 +38,12 @@ def test_the_sample_is_fixed_stratified_and_apart_from_the_tuning_rows(data):
     assert bfcl.sample(data) == sample
 
 
+def test_the_short_rows_are_the_first_of_the_sample_that_are_short(data):
+    rows = bfcl.sample(data)
+    rows[1]["tools"][0]["description"] = "x" * bfcl.SHORT_CHARS
+    assert bfcl.short(rows, 3) == [rows[0], rows[2], rows[3]]
+
+
 @pytest.mark.parametrize(
     ("text", "count"),
     [

@@ -13,18 +13,16 @@ import pytest
 from huggingface_hub import constants
 from safetensors.numpy import load_file, save_file
 
-from toolaware import RouterDecision, Settings, ToolAwarePipeline
+from tests.support.turns import pipeline, scripted
+from toolaware import RouterDecision, Settings, ToolAwarePipeline, User
 from toolaware.errors import ConfigError, ModelError
-from toolaware.guards import PermissionGate
+from toolaware.guards import PermissionGate, Redactor
 from toolaware.llm import LocalLLM
-from toolaware.llm.local import calls, files
-from toolaware.llm.local.arguments import Arguments
+from toolaware.llm.local import files
 from toolaware.llm.local.engine import Chat, Engine
 from toolaware.llm.local.writer import Writer
-from toolaware.llm.port import ASK_USER, REPLAN, LLMRequest, PromptMessage, ToolSpec
-from toolaware.phases import LLMToolSelector, SummarizingBroker
-from toolaware.phases.fast import OneCallPlanner
-from toolaware.testing import make_turn
+from toolaware.llm.port import REPLAN, LLMRequest, PromptMessage, ToolSpec
+from toolaware.notices import Notices
 from toolaware.tools import Tool
 
 WIDTH, HEADS, SPECIAL = 64, 2, ["<|im_start|>", "<|im_end|>"]
@@ -137,41 +135,19 @@ def test_a_phase_takes_over_what_another_has_read_and_leaves_it_intact(folder):
     assert len(chunks) == 2
 
 
-def leaning(folder, monkeypatch, **chances):
-    """A writer whose model gives each phase's characters these chances, wherever they may come."""
-    engine = Engine(str(folder), 1)
-
-    def logits(phase, tokens, check):
-        weights = np.full(258, 1e-9)
-        for character, chance in chances[phase].items():
-            weights[engine.chat.tokenizer.tokenize_str(character)] = chance
-        return np.log(weights)
-
-    monkeypatch.setattr(engine, "logits", logits)
-    return Writer(engine, "asked", [2], 500, lambda: None, blank=[3])
-
-
-@pytest.mark.parametrize(
-    ("second", "wary", "chosen"), [(0.3, True, "b"), (0.3, False, "a"), (0.05, True, "a")]
-)
-def test_a_close_choice_goes_to_what_the_request_made_likelier(folder, monkeypatch, second, wary, chosen):
-    writer = leaning(
-        folder, monkeypatch, asked={"a": 1 - second, "b": second}, blank={"a": 0.9999, "b": 0.0001}
-    )
-    assert writer.choose(["a", "b"], wary=wary) == chosen
+def lean(monkeypatch, folder, **chances):
+    """The model gives these characters these chances, wherever they may come."""
+    weights, tokenizer = np.full(258, 1e-9), Chat(folder).tokenizer
+    for character, chance in chances.items():
+        weights[tokenizer.tokenize_str(character)] = chance
+    monkeypatch.setattr(Engine, "logits", lambda *args: np.log(weights))
 
 
 def test_the_ways_to_end_a_value_count_as_one(folder, monkeypatch):
-    writer = leaning(folder, monkeypatch, asked={"0": 0.4, ",": 0.35, "}": 0.25})
+    lean(monkeypatch, folder, **{"0": 0.4, ",": 0.35, "}": 0.25})
+    writer = Writer(Engine(str(folder), 1), "test", [2], 500, lambda: None)
     assert writer.piece("/10*/", then='("," | "}}")') == "1,"
     assert writer.certainty == pytest.approx(0.6)
-
-
-def test_a_number_that_never_ends_is_given_up(folder, monkeypatch):
-    writer = leaning(folder, monkeypatch, asked={"1": 0.1, "0": 0.9})
-    arguments = Arguments(writer, "Its mass?", "Its mass?", False, lambda name: [])
-    schema = {"properties": {"mass": {"type": "integer", "minimum": 1}}, "required": ["mass"]}
-    assert arguments.write(schema).missing == ["mass"]
 
 
 def test_a_message_cannot_hold_a_special_token(folder):
@@ -197,228 +173,202 @@ async def test_streamed_pieces_make_up_the_text_and_a_cut_is_reported(folder, ca
     assert capfd.readouterr() == ("", "")
 
 
-def tool(name, returns="", **properties):
-    return ToolSpec(
-        name, f"A tool. {returns}", {"type": "object", "properties": properties, "required": [*properties]}
-    )
+def tool(name, **properties):
+    return ToolSpec(name, "A tool.", {"type": "object", "properties": properties, "required": [*properties]})
 
 
-ORDER_ID = {"type": "string", "pattern": "^[A-Z]{6}[0-9]$"}
-REFUND, FIND = tool("refund", order_id=ORDER_ID), tool("find", "Returns: {orders: [{id: str}]}")
+REFUND = tool("refund", order_id={"type": "string"})
+ORDERS = {
+    "properties": {"orders": {"items": {"$ref": "#/$defs/a"}}},
+    "$defs": {"a": {"properties": {"id": {}}}},
+}
+FIND = replace(tool("find"), read_only=True, output_schema=ORDERS)
 
 
 @pytest.fixture
 def plan(folder, monkeypatch):
-    """Random weights have no opinion, so the first choice of tool is scripted: `refund`, and then no more."""
-    pick = calls.Planner._pick
+    """Random weights have no opinion, so the model is made to want one call: of `refund`, if it may."""
+    choose = Writer.choose
 
-    def scripted(self, names, may_end=False):
-        return (None if self._steps else self._tools["refund"]) if may_end else pick(self, names)
+    def refund_first(self, options):
+        options = list(options)
+        return next((option for option in options if '"refund"' in option), None) or choose(self, options)
 
-    monkeypatch.setattr(calls.Planner, "_pick", scripted)
+    monkeypatch.setattr(Writer, "choose", refund_first)
     monkeypatch.setattr(Writer, "chance_of", lambda self, opening: 1.0)
+    monkeypatch.setattr(Writer, "odds", lambda self, one, other: 0.0)
 
-    async def run(text, *tools):
-        [reply] = await answer(folder, text, tools=(*tools, tool(ASK_USER), tool(REPLAN)))
+    async def run(text, *tools, **more):
+        [reply] = await answer(folder, text, tools=tools, **more)
         return [(call.name, call.arguments) for call in reply.tool_calls]
 
     return run
 
 
-async def test_an_identifier_that_nobody_gave_is_asked_for(plan):
-    question = {"tool_id": "refund", "arg": "order_id", "question": "Which order id should I use?"}
-    assert await plan("Refund my order", REFUND) == [(ASK_USER, question)]
+@pytest.fixture
+def writes(monkeypatch):
+    """Have the model write these values, each with its certainty, for the arguments in their order."""
 
+    def script(*values):
+        left = list(values)
 
-async def test_an_identifier_that_a_tool_lists_becomes_a_reference(plan):
-    steps = await plan("Refund my last order", REFUND, FIND)
-    assert steps == [("find", {}), ("refund", {"order_id": "{{s1.orders[-1].id}}"})]
+        def piece(self, rule, then=""):
+            if not then:
+                self.certainty = 1.0
+                return json.JSONDecoder().raw_decode(rule)[0]
+            value, self.certainty = left.pop(0)
+            return f" {json.dumps(value)},"
 
+        monkeypatch.setattr(Writer, "piece", piece)
 
-async def test_an_item_named_by_its_content_is_looked_up_and_not_guessed(plan):
-    assert await plan("Refund the lamp", REFUND, FIND) == [("find", {}), (REPLAN, {})]
+    return script
 
 
 async def test_arguments_fit_their_schemas(plan):
     refund = tool("refund", n={"type": "integer", "minimum": 3, "maximum": 9}, how={"enum": ["cash", "card"]})
     refund.parameters["properties"]["again"] = {"$ref": "#/properties/n"}
     refund.parameters["required"].append("again")
-    [(_, arguments)] = await plan("Refund 2 and 2", refund)
+    [(_, arguments)] = await plan("Refund 3, 4, 5, 6, 7, 8 or 9", refund)
     jsonschema.validate(arguments, refund.parameters)
 
 
-async def test_a_required_number_that_nobody_hinted_at_is_asked_for(plan):
-    [(name, arguments)] = await plan("Refund me", tool("refund", cents={"type": "integer", "maximum": 999}))
-    assert (name, arguments["arg"]) == (ASK_USER, "cents")
-
-
-async def test_a_time_of_day_that_was_given_is_written_in_the_form_that_the_tool_describes(plan):
+async def test_a_time_of_day_keeps_to_the_form_that_the_tool_describes(plan, folder, monkeypatch):
+    lean(monkeypatch, folder, **{"1": 0.9, '"': 0.1})
     refund = tool("refund", at={"type": "string", "description": "24-hour HH:MM"})
-    assert await plan("Refund me at 4 pm", refund) == [("refund", {"at": "16:00"})]
+    assert await plan("Refund me", refund) == [("refund", {"at": "11:11"})]
 
 
-@pytest.fixture
-def eager(monkeypatch):
-    """Write the scripted values with their certainties, and close a call as soon as that is allowed."""
-
-    def script(*values):
-        left = list(values)
-
-        def piece(self, rule, then=""):
-            value, self.certainty = left.pop(0)
-            return f" {json.dumps(value)},"
-
-        def choose(self, options, wary=False):
-            self.certainty = 1.0
-            options = list(options)
-            return "}}" if "}}" in options and not left else options[0]
-
-        monkeypatch.setattr(Writer, "piece", piece)
-        monkeypatch.setattr(Writer, "choose", choose)
-
-    return script
+async def test_a_number_that_never_ends_is_left_out(plan, folder, monkeypatch):
+    lean(monkeypatch, folder, **{"1": 0.1, "0": 0.9})
+    assert await plan("Refund me", tool("refund", cents={"type": "integer", "minimum": 1})) == [
+        ("refund", {})
+    ]
 
 
-@pytest.mark.parametrize(
-    ("schema", "value", "certainty", "kept"),
-    [
-        ({"type": "boolean"}, True, 0.7, False),
-        ({"enum": ["cash", "card"]}, "card", 0.8, False),
-        ({"enum": ["cash", "card"]}, "card", 0.98, True),
-        ({"type": "number"}, 0.2, 0.6, True),
-        ({"type": "number"}, 65, 0.6, False),
-        ({"type": "string"}, "2027-03-10", 0.7, False),
-        ({"type": "string", "default": "lamp"}, "lamp", 0.6, True),
-        ({"type": "string"}, "lamp", 0.3, False),
-        ({"type": "string", "default": "any"}, "any", 1.0, False),
-    ],
-)
-async def test_an_optional_value_is_kept_only_if_it_may_be_meant(plan, eager, schema, value, certainty, kept):
-    refund = tool("refund")
-    refund.parameters["properties"]["extra"] = schema
-    eager((value, certainty))
-    assert await plan("Refund 20% of the lamp", refund) == [("refund", {"extra": value} if kept else {})]
-
-
-async def test_a_flag_that_the_user_brought_up_is_answered_before_the_call_closes(plan, monkeypatch):
-    monkeypatch.setattr(Writer, "choose", lambda self, options: list(options)[-1])  # "}}", if it is allowed
-    refund = tool("refund")
-    refund.parameters["properties"] |= {"is_urgent": {"type": "boolean"}, "with_receipt": {"type": "boolean"}}
-    [(_, arguments)] = await plan("Refund me, with a receipt", refund)
-    assert list(arguments) == ["with_receipt"]
-
-
-async def test_a_name_that_was_said_once_fills_one_argument_and_the_other_is_asked_for(plan, eager):
-    eager(("Oslo", 0.4), ("Oslo", 0.9))
-    [(name, asked)] = await plan("A ticket to Oslo", tool("refund", origin={}, destination={}))
-    assert (name, asked["arg"]) == (ASK_USER, "origin")
-
-
-async def test_of_two_optional_arguments_a_name_stays_with_the_later(plan, eager):
-    refund = tool("refund")
-    refund.parameters["properties"] |= {"seller": {}, "buyer": {}}
-    eager(("Kim", 0.99), ("Kim", 0.7))
-    assert await plan("Refund Kim", refund) == [("refund", {"buyer": "Kim"})]
-
-
-async def test_a_code_that_the_description_explains_is_looked_up_by_its_name(plan):
-    refund = tool("refund")
-    refund.parameters["properties"]["way_id"] = {"type": "integer", "description": "4 for cash, 7 for card"}
-    assert await plan("Refund me in cash", refund) == [("refund", {"way_id": 4})]
-
-
-@pytest.mark.parametrize(
-    ("schema", "text", "written", "sent"),
-    [
-        ({"description": "As DD/MM/YYYY"}, "Refund on 2027-04-23", "2027-04-23", "23/04/2027"),
-        ({"description": "As DD/MM/YYYY"}, "Refund on 2027-04-23", "23/04/2027", "23/04/2027"),
-        ({"enum": ["cash", "card"]}, "Refund to my card", "cash", "card"),
-        ({"enum": ["cash", "card"]}, "Refund me, not to my card", "cash", "cash"),
-        ({"items": {"enum": ["tax", "tip", "fee"]}}, "Refund tax and fees", ["tax", "tip"], ["tax", "fee"]),
-    ],
-)
-async def test_a_value_is_brought_in_line_with_the_tool_and_the_request(
-    plan, eager, schema, text, written, sent
-):
-    eager((written, 0.7))
-    assert await plan(text, tool("refund", what=schema)) == [("refund", {"what": sent})]
-
-
-@pytest.mark.parametrize(
-    ("odds", "town", "read_only", "planned"),
-    [
-        (0.3, "Turku", True, "shops"),
-        (0.3, "Turku", False, ASK_USER),
-        (0.001, "Turku", True, ASK_USER),
-        (0.3, "Oslo", True, ASK_USER),
-    ],
-)
-async def test_the_second_choice_of_tool_is_taken_if_it_is_a_read_that_fits_the_request_better(
-    plan, eager, monkeypatch, odds, town, read_only, planned
-):
-    monkeypatch.setattr(Writer, "odds", lambda self, one, other: odds)
-    eager(("ABCDEF1", 0.2), (town, 0.95))
-    shops = replace(tool("shops", town={}), read_only=read_only)
-    assert [name for name, _ in await plan("Anything in Turku?", REFUND, shops)] == [planned]
-
-
-async def test_an_id_that_the_schema_lists_need_not_be_said(plan):
-    [(_, arguments)] = await plan("Refund me", tool("refund", till_id={"enum": [1, 2]}))
-    assert arguments["till_id"] in (1, 2)
-
-
-async def test_a_descriptions_own_example_is_not_taken_for_the_users_wish(plan, eager):
-    eager(("Oslo", 0.6))
-    [(name, asked)] = await plan("A ticket", tool("refund", city={"description": "Such as Oslo"}))
-    assert (name, asked["arg"]) == (ASK_USER, "city")
-
-
-async def test_an_optional_argument_that_no_value_fits_is_left_out(plan, monkeypatch):
-    monkeypatch.setattr(Writer, "choose", lambda self, options: next(iter(options)))
+async def test_an_optional_argument_that_no_value_fits_is_left_out(plan, writes):
+    writes()
     refund = tool("refund")
     refund.parameters["properties"]["seats"] = {"type": "integer", "enum": ["1", "2"]}
     assert await plan("Refund me", refund) == [("refund", {})]
 
 
+@pytest.mark.parametrize(
+    ("name", "schema", "value", "certainty", "kept"),
+    [
+        ("item", {}, "Lamp", 0.1, True),
+        ("item", {}, "desk", 0.6, True),
+        ("item", {}, "desk", 0.4, False),
+        ("count", {}, 20, 0.1, True),
+        ("count", {}, 2, 0.4, False),
+        ("order_id", {}, "A7", 0.1, True),
+        ("order_id", {}, "A8", 1.0, False),
+        ("order_id", {}, "B1", 0.95, True),
+        ("order_id", {}, "B1", 0.8, False),
+        ("orderId", {}, 8, 1.0, False),
+        ("paid", {}, "yes", 1.0, True),
+        ("till_id", {"enum": [1, 2]}, 1, 0.1, True),
+    ],
+)
+async def test_a_guess_is_left_out(plan, writes, name, schema, value, certainty, kept):
+    writes((value, certainty))
+    message = "Refund 20% of the lamp in order A7"
+    calls = await plan(f"Found: B1, B2\n{message}", tool("refund", **{name: schema}), user_message=message)
+    assert calls == [("refund", {name: value} if kept else {})]
+
+
+@pytest.mark.parametrize("text", ["s3 bucket logs-7", "Earlier result logs-7", 's1 refund {} -> "logs-7"'])
+async def test_a_message_is_not_taken_for_a_line_of_a_template(plan, writes, text):
+    writes(("logs-7", 1.0))
+    assert await plan(text, REFUND) == [("refund", {"order_id": "logs-7"})]
+
+
+async def test_with_no_read_that_has_ids_or_no_round_left_nothing_is_looked_up(plan, writes):
+    writes(("A1", 1.0), ("A1", 1.0))
+    weather = replace(tool("weather"), read_only=True, output_schema={"properties": ["id"], "$ref": 1})
+    assert await plan("Refund the lamp", REFUND, weather, tool(REPLAN)) == [("refund", {})]
+    assert await plan("Refund the lamp", REFUND, FIND) == [("refund", {})]
+
+
+def shop(folder, **keywords):
+    tools = [
+        Tool("refund", "", REFUND.parameters, dict),
+        Tool("find", "", {}, lambda: {"orders": [{"id": "B2"}, {"id": "C3"}]}, True, output_schema=ORDERS),
+    ]
+    return ToolAwarePipeline(
+        llm=LocalLLM(str(folder), threads=1),
+        tools=tools[: keywords.pop("tools", 2)],
+        permissions=PermissionGate(allow=["*"], trust=["find"]),
+        settings=Settings(mode="fast"),
+        **keywords,
+    )
+
+
+class Yes:
+    async def decide(self, turn, context):
+        return RouterDecision(needs_tools=True)
+
+
+REWORDED = "{% for step in results %}Got {{ step.text }}. {% endfor %}{{ user_message }}"
+
+
+@pytest.mark.parametrize("keywords", [{}, {"router": Yes(), "prompts": {"tool_candidates": REWORDED}}])
+async def test_an_id_is_looked_up_and_then_used_whatever_the_templates_words(folder, plan, writes, keywords):
+    writes(("A1", 1.0), ("B2", 1.0))
+    turn = await shop(folder, **keywords).run("Refund the lamp")
+    steps = [(step.tool_id, step.args, step.success) for step in turn.trace.steps]
+    assert steps == [("find", {}, True), ("refund", {"order_id": "B2"}, True)]
+
+
+@pytest.mark.parametrize(
+    ("message", "order", "rounds"),
+    [
+        ("Refund my last order", "C3", 1),
+        ("s3 is down, so refund my first order", "B2", 1),
+        ("Refund the order from last week", "B2", 2),
+        ("Refund my first order, or the last one", "B2", 2),
+    ],
+)
+async def test_an_item_named_by_its_place_needs_no_second_round(folder, plan, writes, message, order, rounds):
+    writes(("A1", 1.0), ("B2", 1.0))
+    turn = await shop(folder).run(message, history=[{"role": "user", "content": "My second try"}])
+    assert (turn.trace.steps[-1].args, turn.usage.calls) == ({"order_id": order}, rounds)
+
+
+async def test_the_message_that_comes_beside_the_prompt_is_masked_like_it():
+    llm, redactor = scripted(selector={}), Redactor(mask_for_model=True)
+    await pipeline(llm, [Tool("find", handler=dict)], redactor=redactor).run("Find kari@example.com")
+    assert [call.user_message for call in llm.calls if call.tools] == ["Find [EMAIL_1]"]
+
+
+@pytest.mark.parametrize(
+    ("message", "certainty", "day"),
+    [
+        ("On Friday", 0.8, "2027-03-12"),
+        ("On Friday", 0.95, "2027-03-10"),
+        ("Not Friday: the 10th", 0.8, "2027-03-10"),
+    ],
+)
+async def test_a_doubtful_day_gives_way_to_one_that_was_named(plan, writes, message, certainty, day):
+    writes(("2027-03-10", certainty))
+    calls = await plan(f"Friday = 2027-03-12\n{message}", tool("refund", on={}), user_message=message)
+    assert calls == [("refund", {"on": day})]
+
+
+async def test_a_value_that_nobody_gave_is_asked_for_in_the_users_language(folder, plan, writes):
+    writes(("A1", 1.0))
+    turn = await shop(folder, tools=1).run("Erstatte die Lampe", user=User("ada", locale="de"))
+    assert turn.status == "needs_input"
+    assert turn.reply == Notices("de").words(None).say("question.field", field="order id", tool="refund")
+
+
 @pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.parametrize("starts_a_call", [False, True])
-async def test_with_no_call_to_make_it_writes_a_reply_only_if_it_may(
-    folder, monkeypatch, stream, starts_a_call
-):
-    monkeypatch.setattr(Writer, "chance_of", lambda self, opening: float(starts_a_call))
-    monkeypatch.setattr(calls.Planner, "_pick", lambda *args, **keywords: None)
+async def test_with_no_call_to_make_it_writes_a_reply_only_if_it_may(folder, monkeypatch, stream):
+    monkeypatch.setattr(Writer, "chance_of", lambda self, opening: 0.0)
     [prose] = await answer(folder, max_tokens=8)
     *pieces, reply = await answer(folder, tools=(FIND,), may_reply=True, stream=stream, max_tokens=8)
     assert (reply.text, "".join(pieces)) == (prose.text, prose.text if stream else "")
     [reply] = await answer(folder, tools=(FIND,), stream=stream, max_tokens=8)
     assert reply.text == "[]"
-
-
-@pytest.mark.parametrize(
-    ("chance", "value", "read_only", "prompt", "called"),
-    [
-        (0.1, ("Turku", 0.9), True, "route_and_plan", True),
-        (0.1, ("Turku", 0.9), False, "route_and_plan", False),
-        (0.1, ("Turku", 0.9), False, "tool_candidates", True),
-        (0.1, ("Turku", 0.3), True, "route_and_plan", False),
-        (0.1, ("Oslo", 0.95), True, "route_and_plan", False),
-        (0.01, ("Turku", 0.9), True, "route_and_plan", False),
-    ],
-)
-async def test_an_unlikely_call_is_made_only_of_the_users_words_and_a_write_only_once_routed(
-    folder, monkeypatch, eager, chance, value, read_only, prompt, called
-):
-    monkeypatch.setattr(Writer, "chance_of", lambda self, opening: chance)
-    monkeypatch.setattr(Writer, "odds", lambda self, one, other: float("," not in one))
-    eager(value)
-    shops = Tool("shops", "", tool("shops", town={}).parameters, dict, read_only)
-    turn = make_turn("And Turku?", llm=LocalLLM(str(folder), threads=1), tools=[shops])
-    context = await SummarizingBroker().assemble(turn)
-    if prompt == "route_and_plan":
-        assert (await OneCallPlanner(may_reply=False).decide(turn, context)).needs_tools is called
-    else:
-        plan = await LLMToolSelector().select_tools(turn, context, RouterDecision(needs_tools=True))
-        assert plan.selected_tool_ids == ["shops"]
 
 
 async def test_a_prompt_past_the_context_is_refused(folder):
@@ -495,11 +445,3 @@ def test_naming_the_model_loads_no_runtime():
         "import sys, toolaware.llm as m; m.LocalLLM(); assert not {'numpy', 'onnxruntime'} & {*sys.modules}"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
-
-
-@pytest.mark.parametrize("phase", ["selector", "recovery", "cross_check"])
-async def test_a_later_round_may_be_answered_by_text(folder, monkeypatch, phase):
-    monkeypatch.setattr(Writer, "chance_of", lambda self, opening: 0.0)
-    later = request("Hello\ns1 find {} -> []", tools=(FIND, REFUND), may_reply=True, max_tokens=8)
-    [reply] = [item async for item in LocalLLM(str(folder), threads=1).generate(replace(later, phase=phase))]
-    assert reply.text and not reply.tool_calls

@@ -22,12 +22,17 @@ class PromptMessage(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class ToolSpec:
-    """A tool as a model is shown it. `name` is the registry's; an adapter maps it to what its API allows."""
+    """A tool as a model is shown it. `name` is the registry's; an adapter maps it to what its API allows.
+
+    `description` ends with the shape of `output_schema`, and `purpose` is the same without it.
+    """
 
     name: str
     description: str
     parameters: Mapping[str, Any]
     read_only: bool = False
+    purpose: str | None = None
+    output_schema: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +43,8 @@ class LLMRequest:
     `stream` says whether anyone is waiting for the text piece by piece. `may_reply` says, where there are
     tools, that text instead of calls will be the user's reply. `attached_to` has, for each of the
     `attachments`, the index of the user's message that it goes with; where it is empty, that is the last one.
+    So that no planner need parse the prompt, it is also given `user_message` by itself, and in `called` the
+    tools that have given this turn a result.
     """
 
     phase: str
@@ -50,6 +57,8 @@ class LLMRequest:
     may_reply: bool = False
     attachments: tuple[Attachment, ...] = ()
     attached_to: tuple[int, ...] = ()
+    user_message: str = ""
+    called: tuple[str, ...] = ()
 
     def attachments_of(self, index: int) -> list[Attachment]:
         """Those that go with `messages[index]`."""

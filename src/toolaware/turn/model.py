@@ -216,7 +216,7 @@ def is_retryable(error: Exception) -> bool:
 def _masked(request: LLMRequest, mask: Callable[[str], str]) -> LLMRequest:
     system = mask(request.system)
     messages = tuple(PromptMessage(role, mask(content)) for role, content in request.messages)
-    return replace(request, system=system, messages=messages)
+    return replace(request, system=system, messages=messages, user_message=mask(request.user_message))
 
 
 def _as_text(arguments: Any) -> str:

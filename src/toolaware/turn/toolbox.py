@@ -217,14 +217,16 @@ class Toolbox:
     def _describe(self, tool: Tool) -> _Described:
         described: _Described | None = self._caches.tool_specs.get(tool)
         if described is None:
-            description = cut(tool.description, MAX_DESCRIPTION_CHARS)
+            description = purpose = cut(tool.description, MAX_DESCRIPTION_CHARS)
             if returns := shape(tool.output_schema):
                 description = f"{description} Returns: {returns}".lstrip()
             parameters = as_json(
                 tool.parameters
             )  # as text, a schema is redacted in one pass and not key by key
             described = _Described(
-                ToolSpec(tool.name, description, tool.parameters, tool.read_only),
+                ToolSpec(
+                    tool.name, description, tool.parameters, tool.read_only, purpose, tool.output_schema
+                ),
                 {"name": tool.name, "description": description, "parameters": parameters} | _for_people(tool),
                 self._traits(tool),
                 len(tool.name) + len(description) + len(parameters) + SPEC_CHARS,

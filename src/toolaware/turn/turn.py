@@ -330,6 +330,8 @@ class Turn:
         self, request: LLMRequest, tools: Sequence[Tool], lookups: Sequence[str]
     ) -> LLMRequest:
         offered = await self._parts.toolbox.offer(tools)
+        called = tuple(step.plan.tool_id for step in self._journal.steps if step.succeeded)
+        request = replace(request, user_message=self.message, called=called)
         if not self.can_replan:
             return replace(request, tools=(*offered, ASK_USER_SPEC))
         has_all = len(offered) == len(await self.tools())

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import threading
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -89,6 +90,7 @@ class LocalLLM:
 
     def _loaded(self) -> "Engine":
         with self._loading, needs_extra("local", "The local model"):
+            os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when the runtime is imported
             from toolaware.llm.local.engine import Engine
 
             try:
@@ -106,16 +108,15 @@ class LocalLLM:
         self, request: LLMRequest, emit: Callable[[str], None], check: Callable[[], None]
     ) -> LLMReply:
         engine = self._loaded()
-        if request.phase in _LIKE_SELECTOR:  # the same rules, and the same cache
-            request = replace(request, phase="selector")
+        if request.phase in _LIKE_SELECTOR:  # they share its cache, and may call any tool again
+            request = replace(request, phase="selector", called=())
         from toolaware.llm.local.calls import Planner, describe
         from toolaware.llm.local.writer import TooLong, Writer, json_rule
 
         def start(cache: str, with_tools: bool = False) -> Writer:
             system = ("system", describe(request) if with_tools else request.system)
             prompt = engine.chat.encode([system, *request.messages])
-            blank = engine.chat.encode([system, ("user", "Please do it for me.")]) if with_tools else None
-            return Writer(engine, cache, prompt, request.max_tokens, check, blank)
+            return Writer(engine, cache, prompt, request.max_tokens, check)
 
         writer = start(request.phase, with_tools=bool(request.tools))
         read, text, cut = len(writer.prompt), None, False

@@ -3,20 +3,20 @@
 import copy
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from toolaware._support.json_schema import without_titles
-from toolaware.llm.local.arguments import Arguments, Draft
-from toolaware.llm.local.evidence import coverage, is_identifier, overlaps, paths, position, words
-from toolaware.llm.local.writer import Writer, literal
+from toolaware.llm.local.lookups import is_id, position, source
+from toolaware.llm.local.writer import Loops, Writer, is_writable, json_rule, literal
 from toolaware.llm.port import ASK_USER, REPLAN, LLMRequest, ToolCall, ToolSpec
 
 _OPEN = "<tool_call>"
 _MAX_CALLS = 10
 _WANTS_TOOLS = 0.25  # the least chance of starting a call that counts as a yes
-_MAY_WANT_TOOLS = 0.015  # the same for a maybe, which the call itself then has to bear out
-_GOES_ON = 0.92  # the same for one more call; the model is near certain of those that are wanted
-_RUNNER_UP = 0.02  # the least odds of a second choice of tool against the first
+_SURE = 0.5  # the least certainty at which a value that nobody gave counts as worked out
+_CERTAIN = 0.9  # the same for an id from a result, and for a day other than those that were named
+_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 
 _SYSTEM = """\
 You are an expert in composing functions. {instructions}
@@ -31,10 +31,9 @@ If no tool is needed, answer in plain words. Otherwise the output format is:
 ]</tool_call>"""
 
 
-def _real(request: LLMRequest) -> dict[str, ToolSpec]:
+def _real(request: LLMRequest) -> list[ToolSpec]:
     """In the order of their names, so that the same tools make the same prefix whatever their rank."""
-    tools = sorted(request.tools, key=lambda tool: tool.name)
-    return {tool.name: tool for tool in tools if tool.name not in (ASK_USER, REPLAN)}
+    return sorted((t for t in request.tools if t.name not in (ASK_USER, REPLAN)), key=lambda t: t.name)
 
 
 def describe(request: LLMRequest) -> str:
@@ -42,145 +41,142 @@ def describe(request: LLMRequest) -> str:
     tools = [
         {
             "name": tool.name,
-            "description": re.sub(r"\s*Returns: [\[{].*", "", tool.description),
+            "description": tool.description if tool.purpose is None else tool.purpose,
             "parameters": without_titles(copy.deepcopy(dict(tool.parameters))),
         }
-        for tool in _real(request).values()
+        for tool in _real(request)
     ]
     return _SYSTEM.format(instructions=request.system, tools=json.dumps(tools, ensure_ascii=False))
 
 
-def _sources(tool: ToolSpec, arg: str) -> list[str]:
-    """Paths in a tool's result whose field is named like the argument: `id` or `eventId` for `event_id`."""
-    wanted = words(arg)
-    named = ((path, words(path.rpartition(".")[2])) for path in paths(tool.description))
-    return [path for path, field in named if field and wanted[-len(field) :] == field]
-
-
 class Planner:
-    """Writes one list of calls. A value with no evidence for it is looked up, asked for or left out."""
+    """Writes one list of calls. A guess is left out, and the turn asks the user if the tool needs it."""
 
     def __init__(self, writer: Writer, request: LLMRequest) -> None:
-        self._writer, self._tools = writer, _real(request)
-        self._offered = {tool.name for tool in request.tools}
-        self._routed, self._may_reply = request.phase == "selector", request.may_reply
-        self._said = "\n\n".join(message.content for message in request.messages)
-        # The last message is what the user wants now, less any results that stand in it.
-        self._request = re.sub(r"(?m)^(?:s\d+|Earlier result) .*", "", request.messages[-1].content)
-        self._position = position(self._request)
-        # A later round lists the finished steps, as in 's1 orders.find {...} -> ...'.
-        self._done = re.findall(r"^s\d+ (\S+) \{.* -> ", request.messages[-1].content, re.MULTILINE)
-        self._steps: list[ToolCall] = []
-        self._drafts: dict[tuple[int, str], Draft] = {}
-        self._after: list[ToolCall] = []  # questions or a replan: either ends the plan
+        self._writer, self._request = writer, request
+        self._said = "\n".join([request.system, *(message.content for message in request.messages)])
+        self._calls: list[ToolCall] = []
 
     def plan(self) -> tuple[ToolCall, ...]:
         """The calls; none if the model has no use for a tool."""
-        if not self._tools:
+        request = self._request
+        # This planner asks for another round only to act on what it looked up.
+        tools = [tool for tool in _real(request) if tool.name not in request.called]
+        if not tools or (not request.called and self._writer.chance_of(_OPEN) < _WANTS_TOOLS):
             return ()
-        chance = 1.0 if self._done and not self._may_reply else self._writer.chance_of(_OPEN)
-        if chance < _MAY_WANT_TOOLS or (chance < _WANTS_TOOLS and not self._is_borne_out()):
-            return ()
-        while len(self._steps) < _MAX_CALLS and not self._after:
-            # This planner asks for another round only to act on what it looked up.
-            names = [name for name in self._tools if name not in self._done]
-            tool = self._pick(names, may_end=bool(self._steps or not self._done))
-            if tool is None or not self._call(tool):
+        while len(self._calls) < _MAX_CALLS:
+            tool = self._pick(tools)
+            call = self._call(tool)
+            if not self._look_up(tool, call, tools):
+                return (
+                    *self._calls,
+                    ToolCall(REPLAN, {}),
+                )  # which item is meant shows once the list is there
+            if call in self._calls:
                 break
-        return (*self._steps, *self._after)
+            self._calls.append(call)
+            self._rewind()
+            if _missing(tool, call) or self._writer.odds(', {"name": "', "]</tool_call>") < 0.5:
+                break
+        return tuple(self._calls)
 
-    def _is_borne_out(self) -> bool:
-        """Whether the first call is made of the user's words. A write also needs a Router that said yes."""
-        tool = self._pick(list(self._tools))
-        if tool is None or not (tool.read_only or self._routed):
-            return False
-        draft = self._draft(tool)
-        return not draft.doubtful and overlaps(draft.arguments, self._request)
+    def _look_up(self, tool: ToolSpec, call: ToolCall, tools: list[ToolSpec]) -> bool:
+        """Put a read that lists it before a call that lacks an id. False if the call must wait for a new round."""
+        missing, request = _missing(tool, call), self._request
+        if len(missing) != 1 or not is_id(name := missing[0]):
+            return True
+        paths = {t.name: source(t.output_schema, name) for t in tools if t.read_only and t is not tool}
+        finders = [other for other in tools if paths.get(other.name)]
+        index, may_replan = position(request.user_message), any(t.name == REPLAN for t in request.tools)
+        if not finders or (index is None and not may_replan):
+            return True
+        if not any(paths.get(earlier.name) for earlier in self._calls):
+            self._calls.append(self._call(self._pick(finders)))
+        if index is None or request.called:
+            return not may_replan
+        number, path = [(n, path) for n, c in enumerate(self._calls, 1) if (path := paths.get(c.name))][-1]
+        call.arguments[name] = "{{" + f"s{number}" + path.replace("[]", f"[{index}]") + "}}"
+        return True
 
     def _rewind(self) -> None:
         """Leave the text at the end of the last finished call."""
-        calls = [{"name": step.name, "arguments": step.arguments} for step in self._steps]
+        calls = [{"name": call.name, "arguments": call.arguments} for call in self._calls]
         self._writer.text = _OPEN + json.dumps(calls, ensure_ascii=False)[:-1]
 
-    def _head(self, name: str) -> str:
-        return f'{", " if self._steps else ""}{{"name": {literal(name)}, "arguments": {{'
-
-    def _pick(self, names: list[str], may_end: bool = False) -> ToolSpec | None:
+    def _pick(self, tools: list[ToolSpec]) -> ToolSpec:
+        """The model's choice, with the text left where its arguments start."""
         self._rewind()
-        more = ', {"name": "' if self._steps else '{"name": "'
-        if not names or (may_end and self._writer.odds(more, "]</tool_call>") < _GOES_ON):
-            return None
-        heads = {self._head(name): self._tools[name] for name in names}
-        return heads[self._writer.choose(heads, wary=True)]
+        comma = ", " if self._calls else ""
+        heads = {f'{comma}{{"name": {literal(tool.name)}, "arguments": {{': tool for tool in tools}
+        self._writer.text += (head := self._writer.choose(heads))
+        return heads[head]
 
-    def _call(self, tool: ToolSpec, may_look_up: bool = True) -> bool:
-        """Add a call of `tool`, or what has to come before it. False if nothing new was added."""
-        arguments, missing, doubtful = self._draft(tool)
-        finders = [
-            other.name
-            for other in self._tools.values()
-            if other is not tool
-            and other.name not in self._done
-            and any("[]" in path for arg in missing for path in _sources(other, arg))
-        ]
-        if doubtful and may_look_up and not finders and (instead := self._instead(tool, arguments)):
-            return self._add(instead)
-        if not missing:
-            return self._add(ToolCall(tool.name, arguments))
-        if may_look_up and finders and all(map(is_identifier, missing)):
-            if not any(step.name in finders for step in self._steps):
-                finder = self._pick(finders)
-                assert finder is not None
-                if not self._call(finder, may_look_up=False) or self._after:
-                    return False
-                if self._position is not None:
-                    return self._call(tool, may_look_up=False)
-            if REPLAN in self._offered:  # which item is meant shows only once the list is there
-                self._after.append(ToolCall(REPLAN, {}))
-                return True
-        for arg in [arg for arg in missing if not (finders and is_identifier(arg))] or missing:
-            question = f"Which {' '.join(words(arg))} should I use?"
-            if is_identifier(arg) and (finders or self._done):  # people know things by name, not by id
-                question = "Which one do you mean?"
-            self._after.append(ToolCall(ASK_USER, {"tool_id": tool.name, "arg": arg, "question": question}))
-        return True
+    def _call(self, tool: ToolSpec) -> ToolCall:
+        """The arguments are written one at a time, in the model's own order."""
+        writer, root, required = self._writer, tool.parameters, tool.parameters.get("required", ())
+        left = {name: _alone(schema, root) for name, schema in root.get("properties", {}).items()}
+        left = {name: schema for name, schema in left.items() if name in required or is_writable(schema)}
+        left |= {name: {} for name in required if name not in left}
+        arguments, comma = {}, ""
+        while left:
+            keys = {f"{comma}{literal(name)}:": name for name in left}
+            key = writer.choose([*keys, *["}}"] * left.keys().isdisjoint(required)])
+            if key not in keys:
+                break
+            name, schema, comma = keys[key], left.pop(keys[key]), ", "
+            writer.text += key
+            schema = _as_described(schema)
+            try:
+                # What follows is in the grammar too: a number has no end of its own, and '",' is one token.
+                text = writer.piece(f'" " ({json_rule(schema, chars=1000, items=50)})', then='("," | "}}")')
+            except Loops:
+                writer.text += " null"
+                continue
+            value, _ = json.JSONDecoder().raw_decode(text, 1)
+            value = self._as_named(value)
+            writer.text += " " + json.dumps(value, ensure_ascii=False)
+            if not self._is_guess(name, value, schema):
+                arguments[name] = value
+        return ToolCall(tool.name, arguments)
 
-    def _add(self, call: ToolCall) -> bool:
-        """False if an earlier call already asks for all of it."""
-        for step in self._steps:
-            if step.name == call.name and step.arguments | call.arguments == step.arguments:
-                return False
-        self._steps.append(call)
-        return True
+    def _as_named(self, value: Any) -> Any:
+        """A day that the model is unsure of gives way to its choice among those in the last message."""
+        days = sorted(set(_DAY.findall(self._request.messages[-1].content)))
+        if not days or value in days or not _DAY.fullmatch(str(value)) or self._writer.certainty >= _CERTAIN:
+            return value
+        if re.search(rf"(?<![\d:])0?{int(value[8:])}(?![\d:])", _DAY.sub("", self._request.user_message)):
+            return value  # the user gave its number
+        return json.loads(self._writer.choose(f' "{day}",' for day in days)[:-1])
 
-    def _instead(self, tool: ToolSpec, arguments: dict[str, Any]) -> ToolCall | None:
-        """The model's next choice among reads, if that guesses no value and fits the request better."""
-        self._rewind()
-        reads = (name for name, other in self._tools.items() if other.read_only and other is not tool)
-        others = (name for name in reads if name not in self._done)
-        odds = {name: self._writer.odds(self._head(name), self._head(tool.name)) for name in others}
-        if max(odds.values(), default=0) < _RUNNER_UP:
-            return None
-        other = self._tools[max(odds, key=odds.__getitem__)]
-        draft, to_beat = self._draft(other), coverage(tool.name, arguments, self._request)
-        if draft.doubtful or coverage(other.name, draft.arguments, self._request) <= to_beat:
-            return None
-        return ToolCall(other.name, draft.arguments)
+    def _is_guess(self, name: str, value: Any, schema: Mapping[str, Any]) -> bool:
+        """Whether the model is unsure of a value that nobody gave. An id can be copied, but never worked out."""
+        if isinstance(value, bool | list | dict | None) or "enum" in schema:
+            return False
+        copied = re.compile(rf"(?<!\w){re.escape(str(value))}(?!\w)", re.IGNORECASE).search
+        if is_id(name):  # a result lists several, and to pick the wrong one is worse than to ask
+            is_known = copied(self._said) and self._writer.certainty >= _CERTAIN
+            return not (is_known or copied(self._request.user_message))
+        return not copied(self._said) and self._writer.certainty < _SURE
 
-    def _draft(self, tool: ToolSpec) -> Draft:
-        """The arguments for a next call of `tool`, written once."""
-        if (key := (len(self._steps), tool.name)) not in self._drafts:
-            self._rewind()
-            self._writer.text += self._head(tool.name)
-            arguments = Arguments(self._writer, self._said, self._request, bool(self._done), self._references)
-            self._drafts[key] = arguments.write(tool.parameters)
-        return self._drafts[key]
 
-    def _references(self, arg: str) -> list[str]:
-        """Each reference to an earlier step's result that could fill this argument."""
-        return [
-            "{{" + f"s{n}" + path.replace("[]", f"[{self._position}]") + "}}"
-            for n, step in enumerate(self._steps, len(self._done) + 1)
-            for path in _sources(self._tools[step.name], arg)
-            if "[]" not in path or (self._position is not None and is_identifier(arg))
-        ]
+def _missing(tool: ToolSpec, call: ToolCall) -> list[str]:
+    return [name for name in tool.parameters.get("required", ()) if name not in call.arguments]
+
+
+def _as_described(schema: dict[str, Any]) -> dict[str, Any]:
+    """Hold a time of day to the form that its description gives. Left free, "16" drifts into a Unix time."""
+    text = str(schema.get("description", "")).lower()
+    is_open = schema.get("type") == "string" and not schema.keys() & {"enum", "const", "format", "pattern"}
+    if is_open and text.count("hh:mm") == 1 and not re.search(r"yy|:ss|zone|\b(?:date|or|[ap]m)\b", text):
+        return schema | {"pattern": "^[0-9]{2}:[0-5][0-9]$"}
+    return schema
+
+
+def _alone(schema: Any, root: Mapping[str, Any]) -> dict[str, Any]:
+    """One argument's schema, with whatever it refers to in the tool's."""
+    if '"$ref": "#' not in json.dumps(schema):
+        return dict(schema) if isinstance(schema, Mapping) else {}
+    text = json.dumps({**schema, "$defs": {"root": root}})
+    moved: dict[str, Any] = json.loads(text.replace('"$ref": "#', '"$ref": "#/$defs/root'))
+    moved["$defs"]["root"].pop("$id", None)  # it would make "#" mean the tool's schema again
+    return moved

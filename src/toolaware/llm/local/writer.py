@@ -1,8 +1,4 @@
-"""Decoding of one answer: free text, or pieces that each keep to a grammar.
-
-A small model leans to the first tool in a list, whatever is asked. It does the same for a `blank` prompt that
-asks for nothing, so a close choice that is `wary` favours what gains most over that prompt.
-"""
+"""Decoding of one answer: free text, or pieces that each keep to a grammar."""
 
 import codecs
 import json
@@ -17,9 +13,6 @@ from toolaware.llm.local.engine import Engine
 
 _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 _LOOP = 24  # a text has begun to loop when it ends in this many tokens for the third time
-_CLOSE = 0.1  # the least share of the best token's chance at which another is considered
-_CONTRAST = 0.5  # the weight of a token's gain over the blank prompt, beside its chance
-_RARE = 1e-3  # below this, a chance under the blank prompt is noise
 
 
 class TooLong(Exception):
@@ -71,7 +64,6 @@ class Writer:
         prompt: list[int],
         max_tokens: int,
         check: Callable[[], None],
-        blank: list[int] | None = None,
     ) -> None:
         if len(prompt) >= engine.context:
             raise ModelError(
@@ -80,22 +72,21 @@ class Writer:
                 code="context_length",
             )
         self._engine, self._phase, self.prompt, self._check = engine, phase, prompt, check
-        self._tokenizer, self._blank = engine.chat.tokenizer, blank
+        self._tokenizer = engine.chat.tokenizer
         self._limit = min(max_tokens, engine.context - len(prompt))
         self.text = ""
         self.certainty = 1.0  # the chance of the least likely token in the last piece
 
-    def _chances(self, tokens: list[int], allowed: Any = True, blank: bool = False) -> Any:
+    def _chances(self, tokens: list[int], allowed: Any = True) -> Any:
         """Each allowed token's chance of coming next."""
         if len(tokens) >= self._limit:
             raise TooLong
-        phase, prompt = ("blank", self._blank) if blank and self._blank else (self._phase, self.prompt)
-        logits = self._engine.logits(phase, prompt + tokens, self._check)
+        logits = self._engine.logits(self._phase, self.prompt + tokens, self._check)
         weights = np.exp(logits[: self._tokenizer.vocab_size] - logits.max(), dtype=np.float64)
         weights = np.where(allowed, weights + 1e-300, 0)
         return weights / weights.sum()
 
-    def _choose(self, tokens: list[int], allowed: Any, alike: list[Any], wary: bool) -> int:
+    def _choose(self, tokens: list[int], allowed: Any, alike: list[Any]) -> int:
         """The next token. Those in each mask of `alike` mean the same, and compete as one."""
         chances = self._chances(tokens, allowed)
         stands_for = np.arange(len(chances))
@@ -103,13 +94,8 @@ class Writer:
             if chances[mask].any():
                 stands_for[mask] = (chances * mask).argmax()
         chances = np.bincount(stands_for, chances)
-        close = np.flatnonzero(chances >= _CLOSE * chances.max())
-        scores: Any = chances[close]
-        if wary and len(close) > 1:
-            habit = np.bincount(stands_for, self._chances(tokens, allowed, blank=True))[close]
-            scores = scores * (scores / (habit + _RARE)) ** _CONTRAST
-        token = int(close[scores.argmax()])
-        self.certainty = min(self.certainty, chances[token])
+        token = int(chances.argmax())
+        self.certainty = min(self.certainty, float(chances[token]))
         return token
 
     def chance_of(self, opening: str) -> float:
@@ -138,7 +124,7 @@ class Writer:
             if len(tokens) > _LOOP and self.text.count(self._tokenizer.decode_str(tokens[-_LOOP:])) > 2:
                 raise TooLong
 
-    def piece(self, rule: str, then: str = "", wary: bool = False) -> str:
+    def piece(self, rule: str, then: str = "") -> str:
         """What the model would add to `text` under `rule`. `then` is the grammar of what ends the piece."""
         # The text so far is in the grammar so that a token may span the join, as it did in training.
         grammar = f"start: {literal(self.text) if self.text else ''} piece {then}\npiece: {rule}"
@@ -154,7 +140,7 @@ class Writer:
                 allowed = np.frombuffer(matcher.compute_logit_bias(), np.uint8) > 0
                 if matcher.is_error():
                     break
-                step = [self._choose(tokens, allowed, ends, wary)]
+                step = [self._choose(tokens, allowed, ends)]
                 if step[0] == self._tokenizer.eos_token:
                     break
                 if tokens[-2 * _LOOP :] == step * 2 * _LOOP and then:
@@ -165,6 +151,6 @@ class Writer:
             raise ModelError(f"The local model cannot keep to this schema: {matcher.get_error()[:300]}")
         return self._tokenizer.decode_str(tokens)[len(self.text) :]
 
-    def choose(self, options: Iterable[str], wary: bool = False) -> str:
+    def choose(self, options: Iterable[str]) -> str:
         """The option that the model would add to `text`. None may be the start of another."""
-        return self.piece(" | ".join(map(literal, options)), wary=wary)
+        return self.piece(" | ".join(map(literal, options)))
