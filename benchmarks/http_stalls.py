@@ -63,7 +63,7 @@ def send(url, case, route):
     if route == "ws/":
         options = {"additional_headers": headers, "max_size": None, "compression": None, "proxy": None}
         with connect(url.replace("http", "ws", 1) + route, **options) as socket:
-            socket.send(body)
+            socket.send(body.encode())  # uvicorn decodes a text frame on its event loop
             answer = next(frame for frame in socket if json.loads(frame)["type"] in ("done", "error"))
     else:
         headers["content-type"] = "application/json"

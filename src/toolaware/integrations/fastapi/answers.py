@@ -10,8 +10,9 @@ from fastapi.responses import JSONResponse, StreamingResponse
 from toolaware import Attachment, Event, Message, TurnResult
 from toolaware.dto import StoredMessage
 from toolaware.integrations.fastapi.bodies import ChatResponse
-from toolaware.integrations.json_pieces import Base64, aside, gathered, is_small, texts
+from toolaware.integrations.json_pieces import SMALL_CHARS, Base64, aside, gathered, is_small, texts
 
+_PLAIN_EVENTS = ("text", "phase_started", "phase_finished")  # nearly all of a stream
 _OF_A_REPLY = {"correlation_id", "status", "tool_results", "citations", "pending", "inputs_needed"}
 _OF_A_MESSAGE = {"seq", "role", "content", "untrusted", "at", "agent_id", *_OF_A_REPLY}
 
@@ -63,6 +64,8 @@ def _files(attachments: Iterable[Attachment]) -> dict[str, Any]:
 
 def is_light(value: Event | TurnResult | Sequence[StoredMessage]) -> bool:
     """Whether it is quick to publish and to write."""
+    if isinstance(value, Event) and value.type in _PLAIN_EVENTS:
+        return len(value.delta or "") <= SMALL_CHARS
     if isinstance(value, Event) and value.result:
         value = value.result
     if isinstance(value, TurnResult):  # the rest of it is not published
