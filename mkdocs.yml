@@ -26,7 +26,9 @@ validation:
 nav:
   - Start:
       - Overview: index.md
+      - Tutorial: tutorial.md
       - examples.md
+      - glossary.md
   - Guides:
       - tools.md
       - built-in-tools.md
