@@ -39,6 +39,9 @@ class Reader:
         (self.project / name).parent.mkdir(exist_ok=True)
         (self.project / name).write_text(text.replace(":8000", f":{self.port}"))
 
+    def append(self, name, text):
+        self.save(name, f"{(self.project / name).read_text()}\n\n{text}")
+
     def edit(self, name, diff):
         before, after = (
             "".join(line[1:] for line in diff.splitlines(keepends=True) if line[0] != sign) for sign in "+-"
@@ -72,7 +75,9 @@ def test_a_reader_sees_what_the_tutorial_shows(tmp_path):
     reader = Reader(tmp_path)
     try:
         for _, language, name, text in BLOCK.findall((ROOT / "docs/tutorial.md").read_text()):
-            if name:
+            if name.endswith(", at the end"):
+                reader.append(name.partition(",")[0], text)
+            elif name:
                 (reader.edit if language == "diff" else reader.save)(name, text)
             elif text.startswith("uvicorn"):
                 reader.serve = text
