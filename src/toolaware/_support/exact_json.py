@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
@@ -23,7 +24,7 @@ def loads(text: str, repair: bool = False) -> Any:
 
     With `repair`, a last comma, a raw line break, and Python's quotes and constants are understood too.
     """
-    for token in _TOKEN.finditer(text):
+    for token in _TOKEN.finditer(text) if ":\\" in text else ():
         if _DRIVE_PATH.match(token[0], 1):
             raise _single_backslash(token[0][1:])
     try:
@@ -37,6 +38,8 @@ def loads(text: str, repair: bool = False) -> Any:
 def outline(text: str) -> Any:
     """The shape of `text`, even if `loads` refuses a value in it. The values are not to be used."""
     try:
+        with suppress(json.JSONDecodeError):
+            return json.loads(text)
         return json.loads(_TOKEN.sub(_repaired, _ESCAPE.sub("", text)))
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
@@ -44,9 +47,7 @@ def outline(text: str) -> Any:
 
 def _decode(text: str) -> Any:
     try:
-        return json.loads(
-            text, object_pairs_hook=_object, parse_float=_float, parse_int=_int, parse_constant=_constant
-        )
+        return _DECODER.decode(text)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
 
@@ -107,3 +108,8 @@ def _inexact(text: str) -> ValueError:
 
 def _constant(text: str) -> None:
     raise ValueError(f"{text} is no JSON number")
+
+
+_DECODER = json.JSONDecoder(
+    object_pairs_hook=_object, parse_float=_float, parse_int=_int, parse_constant=_constant
+)

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from toolaware._support.event_loop import detach, uninterrupted
+from toolaware._support.json_values import is_small
 from toolaware._support.logs import log
 from toolaware.audit import WAIT_SECONDS
 from toolaware.dto import ToolResult, TurnResult, TurnSummary
@@ -115,7 +116,8 @@ class Execution:
         record, paused = lease.record, result.status == "needs_approval"
         shared = paused or (record.submitted and record.journal is not None)
         if not shared:
-            await self._recent.keep(record, result, self.id_unchecked)
+            is_light = is_small([self.journal.held, result.reply, result.extras, result.output])
+            await self._recent.keep(record, result, self.id_unchecked, is_light)
         if record.version or lease.was_asked_for:
             await self._release(
                 state="paused" if paused else "ended",

@@ -29,8 +29,13 @@ class Recent:
         self._records: LRU[tuple[TurnRecord, bool]] = LRU(RECENT_TURNS)
         self._results: LRU[TurnResult] = LRU(RECENT_TURNS, RECENT_BYTES)
 
-    async def keep(self, record: TurnRecord, result: TurnResult, id_unchecked: bool) -> None:
-        weight = await weigh_aside(result, RECENT_BYTES, apart=(Scanner,))
+    async def keep(self, record: TurnRecord, result: TurnResult, id_unchecked: bool, is_light: bool) -> None:
+        """A small turn is not weighed, which would be a tenth of its cost: it counts as an even share."""
+        weight = (
+            RECENT_BYTES // RECENT_TURNS
+            if is_light
+            else await weigh_aside(result, RECENT_BYTES, apart=(Scanner,))
+        )
         self._results.put((record.correlation_id, record.user_id), result, weight)
         ended = replace(record, journal=None, result=None, state="ended", status=result.status)
         self._records.put(record.correlation_id, (ended, id_unchecked))

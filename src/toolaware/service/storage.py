@@ -11,7 +11,7 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from toolaware._support import threads
-from toolaware._support.json_values import QUICK_CHARS
+from toolaware._support.json_values import QUICK_CHARS, is_small
 from toolaware._support.logs import log
 from toolaware._support.sealing import Sealer
 from toolaware.audit import AuditLog, describe
@@ -60,7 +60,8 @@ class Storage:
 
     async def seal_journal(self, journal: Journal, correlation_id: str) -> str:
         return await threads.work_if(
-            journal.is_large, lambda: self.sealer.seal(json_text(journal).encode(), correlation_id)
+            not is_small(journal.held, QUICK_CHARS),
+            lambda: self.sealer.seal(json_text(journal).encode(), correlation_id),
         )
 
     async def unseal(self, kind: type[M], text: str, correlation_id: str) -> M:

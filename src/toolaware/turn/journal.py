@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import PydanticUndefined
 
-from toolaware._support.json_values import QUICK_CHARS, is_small, normalise
+from toolaware._support.json_values import normalise
 from toolaware.dto import (
     Agent,
     Attachment,
@@ -292,11 +292,17 @@ class Journal(Entry):
         return len(self.plans) in self.recovery_rounds
 
     @property
-    def is_large(self) -> bool:
-        """Whether writing it out would hold up an event loop."""
-        inputs, steps = self.inputs, [[step.result, step.attachments] for step in self.steps]
-        held = [inputs.message, inputs.history, inputs.attachments, inputs.recalled.results, self.documents]
-        return not is_small([*held, steps], QUICK_CHARS)
+    def held(self) -> list[Any]:
+        """The parts that can be large."""
+        inputs, steps = self.inputs, [[step.args, step.result, step.attachments] for step in self.steps]
+        return [
+            inputs.message,
+            inputs.history,
+            inputs.attachments,
+            inputs.recalled.results,
+            self.documents,
+            steps,
+        ]
 
     def snapshot(self, vault: dict[str, Any] | None) -> "Journal":
         """What is to be stored now. Later moves leave it as it is, so a thread can write it out."""

@@ -40,6 +40,7 @@ _CONTROL = re.compile(
     re.VERBOSE,
 )
 _SIGN = re.compile(r"[<\[]")
+_JSON_LISTS = ("[{", '["', "[]")
 _UNFINISHED = re.compile(
     r"<[^<>\s]{0,220}\Z|<\S{0,30}(?:invoke|function)[ ][^<>\n]{0,220}\Z|\[[\w./(-]{0,80}\Z"
 )
@@ -58,15 +59,22 @@ class _Place:
         self.tail = ""  # its last characters
         self._code = self._quote = ""
         self._braces = 0
+        self._read, self._unread = "", list[str]()  # most answers hold no mark, and are never looked into
 
     @property
     def is_literal(self) -> bool:
         """Whether it is in code, or in a string of JSON."""
+        if self._unread:
+            self._catch_up()
         return bool(self._code or self._quote)
 
     def advance(self, more: str) -> None:
-        text = self.tail + more
-        for match in _NESTING.finditer(text, len(self.tail)):
+        self._unread.append(more)
+        self.tail = (self.tail + more[-40:])[-40:]
+
+    def _catch_up(self) -> None:
+        text = "".join([self._read, *self._unread])
+        for match in _NESTING.finditer(text, len(self._read)):
             sign = match[0]
             if sign == "\n":
                 self._quote, self._code = "", self._code if len(self._code) >= 3 else ""
@@ -81,7 +89,7 @@ class _Place:
             elif self._braces and sign in "\"'":
                 before = text[max(match.start() - 40, 0) : match.start()].rstrip()
                 self._quote = sign if before.endswith(("{", "[", ",", ":")) else ""
-        self.tail = text[-40:]
+        self._read, self._unread = self.tail, []
 
 
 class Thinking:
@@ -163,7 +171,7 @@ class Thinking:
     def _mark(self, text: str, start: int, is_whole: bool) -> int | None:
         """Deal with what begins here, and say where to go on; or `None`, to wait for more text."""
         place, end = self._place, start + 1
-        if place.is_literal:
+        if (place.tail and text.startswith(_JSON_LISTS, start)) or place.is_literal:
             pass
         elif not is_whole and _UNFINISHED.match(text, start):
             return None
