@@ -147,7 +147,8 @@ def test_a_record_with_a_lone_surrogate_is_exported_and_served(cli, host):
     assert cli("replay", "turn.json").exit_code == 0
 
 
-@pytest.mark.parametrize("name", ["what?.db", "a%20b.db", "a #1.db"])
+# The first needs SQLAlchemy 2.1, and the heavy tests run only on the newest versions.
+@pytest.mark.parametrize("name", [pytest.param("what?.db", marks=pytest.mark.heavy), "a%20b.db", "a #1.db"])
 def test_a_stores_path_is_not_read_as_a_url(cli, host, name):
     host.build()
     cli("chat", "-p", "host", "-s", name, typed="Hi\n")

@@ -107,7 +107,10 @@ def _url(store: str) -> str:
         return store
     with needs_extra("sql", "A store in a database"):
         import sqlalchemy as sa
-    return sa.URL.create("sqlite", database=store).render_as_string()  # a path may hold ? or %
+    url = sa.URL.create("sqlite", database=store).render_as_string()  # a path may hold ? or %
+    if sa.make_url(url).database != store:
+        raise ConfigError(f"SQLAlchemy 2.0 cannot name the file {store!r}. Rename it, or upgrade SQLAlchemy.")
+    return url
 
 
 def _must_exist(url: str) -> None:

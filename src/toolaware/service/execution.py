@@ -83,10 +83,9 @@ class Execution:
 
         self._open_feed()
         self.lease.on_stop = lambda: loop.call_soon_threadsafe(stop)
-        if contextvars := sys.modules.get(
-            "structlog.contextvars"
-        ):  # the host's own lines in a tool get the id too
-            contextvars.bind_contextvars(correlation_id=self.correlation_id)
+        # The host's own lines in a tool get the id too. Another thread may be half-way through this import.
+        if bind := getattr(sys.modules.get("structlog.contextvars"), "bind_contextvars", None):
+            bind(correlation_id=self.correlation_id)
         with self._recorder.span(
             "turn", inputs.agent.id if inputs.agent else "", input=inputs.message
         ) as facts:
