@@ -3,10 +3,11 @@
 import re
 from collections.abc import Callable
 from fnmatch import translate
-from functools import lru_cache
+
+from toolaware._support.lru import cached
 
 
-@lru_cache(maxsize=1024)
+@cached(1024)
 def matcher(globs: tuple[str, ...]) -> Callable[[str], bool]:
     """A test for names that fit any of `globs`. A grant of thousands of plain names stays a set look-up."""
     exact = frozenset(globs)

@@ -12,6 +12,7 @@ from pydantic_core import SchemaError as UnsupportedPattern
 from pydantic_core import SchemaValidator, core_schema
 
 from toolaware._support.json_schema import subschemas, target
+from toolaware._support.lru import cached
 from toolaware.errors import ConfigError
 from toolaware.tools.text_values import read_texts
 
@@ -200,7 +201,7 @@ def _day_of(timestamp: str) -> date | None:
         return None
 
 
-@lru_cache(maxsize=1024)
+@cached(1024)
 def _matcher(pattern: str) -> Callable[[str], object]:
     """Rust's engine takes linear time and knows JavaScript's `\\p{L}`; only look-arounds need Python's."""
     try:

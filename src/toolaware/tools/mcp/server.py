@@ -13,7 +13,7 @@ from pydantic_core import to_json
 
 from toolaware._support import event_loop, threads
 from toolaware._support.logs import log
-from toolaware._support.lru import LRU
+from toolaware._support.lru import LRU, MB
 from toolaware.errors import ConfigError, ToolError, needs_extra
 from toolaware.redaction.scanner import Scanner
 from toolaware.redaction.vault import Vault
@@ -207,7 +207,11 @@ class MCPServer:
             from toolaware.tools.mcp.pool import Pool
 
             endpoint, auth = self._endpoint, self._auth
-            catalogues: LRU[Catalogue] = LRU(self._max_sessions * CATALOGUES_PER_SESSION)
+            catalogues: LRU[Catalogue] = LRU(
+                self._max_sessions * CATALOGUES_PER_SESSION,
+                64 * MB,
+                lambda _, own: 8 * sum(map(len, own.known)),  # each definition, as text and as objects
+            )
 
             def changed(caller: Caller) -> None:
                 if catalogue := catalogues.get(caller) if caller.login else self._shared:
@@ -238,6 +242,7 @@ class MCPServer:
                 return None
             catalogue = link.catalogues.get(caller) or link.catalogues.put(caller, self._catalogue())
             await catalogue.refresh(link.pool, caller, PATIENCE_SECONDS)
+            link.catalogues.reweigh(caller)
             return catalogue
 
         headers = await self._headers_for(ctx)
