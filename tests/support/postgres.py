@@ -7,6 +7,7 @@ import signal
 import subprocess
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psycopg
@@ -89,6 +90,13 @@ class Postgres:
             self._process.send_signal(signal.SIGINT)
             self._process.wait(START_SECONDS)
             self._process = None
+
+    def signal(self, number):
+        """Send it to the server and to each of its children."""
+        children = subprocess.check_output(["ps", "-o", "pid=", "--ppid", str(self._process.pid)]).split()
+        for pid in (self._process.pid, *map(int, children)):
+            with suppress(ProcessLookupError):
+                os.kill(pid, number)
 
     def restart(self):
         """Drop every connection, and come back on the same port with the same data."""
