@@ -1,9 +1,11 @@
 """`embedder="local"`: all-MiniLM-L6-v2 with 8-bit weights on the CPU, through ONNX Runtime."""
 
+import json
 import os
 import threading
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from toolaware.errors import ConfigError, needs_extra
@@ -52,10 +54,10 @@ def _load() -> tuple[Any, Any]:
             f"{_FEATURE} could not download {REPO} ({type(error).__name__}). Allow access to huggingface.co, "
             "copy the model into the cache at HF_HOME, or pass your own function as embedder."
         ) from error
-    tokenizer = tokenizers.Tokenizer.from_file(vocabulary)
-    tokenizer.padding = tokenizer.truncation = None
+    plain = json.loads(Path(vocabulary).read_bytes()) | {"padding": None, "truncation": None}
+    tokenizer = tokenizers.Tokenizer.from_str(json.dumps(plain))
+    if hasattr(tokenizer, "compile"):  # from version 1 on
+        tokenizer = tokenizer.compile()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # searches run side by side, and the host needs its other cores
-    return tokenizer.compile(), onnxruntime.InferenceSession(
-        weights, options, providers=["CPUExecutionProvider"]
-    )
+    return tokenizer, onnxruntime.InferenceSession(weights, options, providers=["CPUExecutionProvider"])
