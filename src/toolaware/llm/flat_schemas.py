@@ -1,10 +1,10 @@
 """Tool schemas for a server that keeps only a few keywords, as Ollama does. The other rules go into words."""
 
 import json
-from functools import lru_cache
 from typing import Any
 
 from toolaware._support.json_schema import Json
+from toolaware._support.lru import cached
 from toolaware.llm.schemas import compact, describe
 
 MAX_REPEATED = 8000  # characters of definitions that are written out more than once
@@ -20,7 +20,7 @@ def flat_schema(schema: Json) -> Json:
     return _flat_schema(compact(schema))
 
 
-@lru_cache(maxsize=2048)
+@cached(2048)
 def _flat_schema(text: str) -> Json:
     root = json.loads(text)
     defs, seen, room = root.pop("$defs", {}), set(), MAX_REPEATED

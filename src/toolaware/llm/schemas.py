@@ -7,10 +7,10 @@ Results are cached and shared: never change one.
 import json
 import re
 from collections.abc import Mapping
-from functools import lru_cache
 from typing import Any
 
 from toolaware._support.json_schema import Json, modernise_bounds, target
+from toolaware._support.lru import cached
 from toolaware.llm.names import wire_names
 
 _NAMED = ("properties", "patternProperties", "dependentSchemas")
@@ -48,7 +48,7 @@ def compact(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=dict)
 
 
-@lru_cache(maxsize=2048)
+@cached(2048)
 def _tool_schema(text: str, plain_keys: bool) -> tuple[Json, dict[str, str]]:
     schema = _modern(json.loads(text))
     properties, required = _arguments(schema, schema.get("$defs", {}), set())
@@ -128,7 +128,7 @@ class _NotStrict(Exception):
     pass
 
 
-@lru_cache(maxsize=256)
+@cached(256)
 def _strict_schema(text: str, narrow: bool) -> Json | None:
     root = _modern(json.loads(text))
     sources = root.pop("$defs", {})
