@@ -38,7 +38,7 @@ class _Message(_Sent, ChatRequest):
 
 
 class _Answer(_Sent, ApproveRequest):
-    answers: dict[str, dict[str, Any] | None] | None = None
+    pass
 
 
 class _Stop(TurnRequest):
@@ -100,8 +100,7 @@ def chats_router(pipeline: ToolAwarePipeline, operator: Callable[..., Any], user
 
     @router.post("/answer/")
     async def answer(body: _Answer) -> Response:
-        keywords: dict[str, Any] = body.answer() | {"answers": body.answers}
-        resumed = pipeline.resume_stream(body.correlation_id, user=user, **keywords)
+        resumed = pipeline.resume_stream(body.correlation_id, user=user, **body.answer())
         return await start(body, Run(body.key, body.after), resumed)
 
     @router.post("/stop/", status_code=204)

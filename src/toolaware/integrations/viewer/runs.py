@@ -103,7 +103,7 @@ class Runs:
             async with aclosing(events):
                 async for event in events:
                     if event.result:
-                        run.result = event.result if run.correlation_id else _taken(event.result)
+                        run.result = event.result if run.correlation_id else admitted(event.result)
                     else:
                         run.events.append(event)
                     if event.type != "text":  # a refused turn is only its reply and its end
@@ -125,9 +125,3 @@ class Runs:
             stored = await self._pipeline.conversations.messages(chat_id, user=self._user, after=run.after)
             return any(map(run.wrote, stored))
         return False
-
-
-def _taken(turn: TurnResult) -> TurnResult:
-    if turn.error and turn.error.code == "invalid_answer":
-        raise Problem(422, turn.error.code, turn.error.message)
-    return admitted(turn)
