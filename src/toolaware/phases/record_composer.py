@@ -1,5 +1,6 @@
 """Phase 6 without a model: code sets the results out, so that no value can be misstated or misplaced."""
 
+from toolaware.turn.steps import SIGNED_IN
 import json
 import re
 from collections.abc import AsyncIterator, Iterator
@@ -74,9 +75,9 @@ class RecordComposer:
 
 
 async def _listed(turn: Turn) -> list[ToolResult]:
-    """The steps that worked, less those whose result code appends to any reply."""
-    tools = await turn.tools()
-    return [s for s in turn.trace.steps if s.success and not getattr(tools.get(s.tool_id), "verbatim", False)]
+    """The steps that worked, less a sign-in and those whose result code appends to any reply."""
+    tools, steps = await turn.tools(), (s for s in turn.trace.steps if s.result != SIGNED_IN)
+    return [s for s in steps if s.success and not getattr(tools.get(s.tool_id), "verbatim", False)]
 
 
 def _unwrapped(step: ToolResult) -> Any:
