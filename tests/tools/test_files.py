@@ -116,6 +116,17 @@ def test_a_file_saved_on_windows_reads_like_a_clean_one(root):
     assert call(FileSystemTool(root), "read", path="w.txt")["content"] == "one\ntwo\n"
 
 
+@pytest.mark.parametrize(
+    "saved", [b"\xef\xbb\xbfone\r\ntwo\r\n", b"one\r\ntwo", b"\xef\xbb\xbfone\n", b"one\n"]
+)
+def test_a_file_that_is_read_and_written_back_keeps_its_mark_and_line_ends(root, saved):
+    (root / "w.txt").write_bytes(saved)
+    tools = FileSystemTool(root, writable=True)
+    content = call(tools, "read", path="w.txt")["content"]
+    call(tools, "write", path="w.txt", content=content.replace("one", "1"))
+    assert (root / "w.txt").read_bytes() == saved.replace(b"one", b"1")
+
+
 def test_every_cut_is_stated(root, monkeypatch):
     (root / "long").write_text("é" * 1000 + "pin" + "é" * 1000 + "\npin" * 200)
     tools = FileSystemTool(root, max_chars=1500)

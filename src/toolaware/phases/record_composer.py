@@ -1,6 +1,5 @@
 """Phase 6 without a model: code sets the results out, so that no value can be misstated or misplaced."""
 
-from toolaware.turn.steps import SIGNED_IN
 import json
 import re
 from collections.abc import AsyncIterator, Iterator
@@ -14,6 +13,7 @@ from toolaware.notices.catalogue import Words
 from toolaware.phases.final_composer import LLMComposer
 from toolaware.turn.notes import tool_name
 from toolaware.turn.phases import FinalComposer
+from toolaware.turn.steps import SIGNED_IN
 from toolaware.turn.turn import Turn
 
 VALUE_CHARS = 300  # a longer text is prose: a model's to read where it stands alone, and cut in a list

@@ -6,6 +6,7 @@ import os
 import re
 import secrets
 import stat
+from codecs import BOM_UTF8
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path, PurePosixPath
@@ -196,6 +197,7 @@ class FileSystemTool:
             with suppress(FileNotFoundError):
                 mode = os.stat(inside.name or ".", dir_fd=parent, follow_symlinks=False).st_mode
                 _require_file(mode)
+                data = self._as_it_was_saved(parent, inside.name, data)
             draft = f".{secrets.token_hex(8)}.tmp"
             descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=parent)
             try:
@@ -210,6 +212,21 @@ class FileSystemTool:
                 os.unlink(draft, dir_fd=parent)
                 raise
         return {"path": _shown(inside), "size": len(data)}
+
+    def _as_it_was_saved(self, parent: int, name: str, data: bytes) -> bytes:
+        """`data` with the file's byte-order mark and line ends, which `read` does not show, so no model keeps."""
+        old = b""
+        with suppress(PermissionError), open(_open_to_read(parent, name), "rb") as file:
+            old = file.read(self._max_bytes) or b""
+        if 0 < old.count(b"\r\n") == old.count(b"\n") and b"\r" not in data:
+            data = data.replace(b"\n", b"\r\n")
+        if old.startswith(BOM_UTF8):
+            data = BOM_UTF8 + data.removeprefix(BOM_UTF8)
+        if len(data) > self._max_bytes:
+            raise ToolError(
+                f"With the file's line ends, that is {len(data):,} bytes. Write at most {self._max_bytes:,}."
+            )
+        return data
 
     def _locate(self, folder: Any, path: str) -> tuple[Path, PurePosixPath]:
         """The caller's folder, and where in it `path` leads once links are followed."""
@@ -256,7 +273,7 @@ class FileSystemTool:
     def _text(self, parent: int, name: str) -> str:
         # Looking first leaves devices unopened; the flags cover a file that is swapped after the look.
         _require_file(os.stat(name, dir_fd=parent, follow_symlinks=False).st_mode)
-        descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
+        descriptor = _open_to_read(parent, name)
         with open(descriptor, encoding="utf-8-sig") as file:
             status = os.fstat(descriptor)
             _require_file(status.st_mode)
@@ -268,6 +285,10 @@ class FileSystemTool:
         if "\0" in text:
             raise UnicodeError
         return text
+
+
+def _open_to_read(parent: int, name: str) -> int:
+    return os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
 
 
 def _require_file(mode: int) -> None:
