@@ -44,7 +44,6 @@ nav:
       - deployment.md
       - storage.md
       - audit.md
-      - tracing.md
       - viewer.md
       - testing.md
   - Reference:
