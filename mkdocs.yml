@@ -42,7 +42,6 @@ nav:
       - local-model.md
       - http.md
       - deployment.md
-      - storage.md
       - audit.md
       - viewer.md
       - testing.md
