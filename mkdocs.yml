@@ -43,7 +43,6 @@ nav:
       - http.md
       - deployment.md
       - audit.md
-      - viewer.md
       - testing.md
   - Reference:
       - api.md

@@ -1,4 +1,4 @@
-"""A page to chat with a pipeline and inspect its turns. See docs/viewer.md."""
+"""A page to chat with a pipeline and inspect its turns. See docs/audit.md."""
 
 from toolaware.errors import needs_extra
 
