@@ -61,8 +61,8 @@ def ollama(folder, **modelfiles):
     with running([program("ollama"), "serve"], port, env):
         for name, text in modelfiles.items():
             sampling = f"PARAMETER temperature 0\nPARAMETER seed 1\nPARAMETER num_thread {THREADS}"
-            (folder / name).write_text(f"{text}\n{sampling}\n")
-            create = [program("ollama"), "create", name, "-f", folder / name]
+            (modelfile := folder / f"{name}.Modelfile").write_text(f"{text}\n{sampling}\n")
+            create = [program("ollama"), "create", name, "-f", modelfile]
             made = subprocess.run(create, env=env, capture_output=True, text=True)
             assert made.returncode == 0, made.stderr[-500:]
         yield host
