@@ -235,7 +235,7 @@ async def test_arguments_fit_their_schemas(plan):
 async def test_a_time_of_day_keeps_to_the_form_that_the_tool_describes(plan, folder, monkeypatch):
     lean(monkeypatch, folder, **{"1": 0.9, '"': 0.1})
     refund = tool("refund", at={"type": "string", "description": "24-hour HH:MM"})
-    assert await plan("Refund me", refund) == [("refund", {"at": "11:11"})]
+    assert await plan("Refund me", refund, user_message="At 11") == [("refund", {"at": "11:11"})]
 
 
 async def test_a_number_that_never_ends_is_left_out(plan, folder, monkeypatch):
@@ -352,6 +352,35 @@ async def test_a_doubtful_day_gives_way_to_one_that_was_named(plan, writes, mess
     writes(("2027-03-10", certainty))
     calls = await plan(f"Friday = 2027-03-12\n{message}", tool("refund", on={}), user_message=message)
     assert calls == [("refund", {"on": day})]
+
+
+@pytest.mark.parametrize(
+    ("message", "kept"), [("At 8", True), ("At noon", True), ("Soon", False), ("", True)]
+)
+async def test_a_time_of_day_is_a_guess_unless_the_user_gave_an_hour(plan, writes, message, kept):
+    writes(("08:00", 1.0))
+    calls = await plan(f"Now: 08:00\n{message}", tool("refund", at={}), user_message=message)
+    assert calls == [("refund", {"at": "08:00"} if kept else {})]
+
+
+@pytest.mark.parametrize(
+    ("phase", "chance", "read_only", "certainty", "called"),
+    [
+        ("selector", 0.1, True, 0.9, True),
+        ("router", 0.1, True, 0.9, False),
+        ("selector", 0.01, True, 0.9, False),
+        ("selector", 0.1, False, 0.9, False),
+        ("selector", 0.1, True, 0.1, False),
+    ],
+)
+async def test_an_unlikely_call_is_made_only_if_it_is_a_whole_read_that_the_router_wants(
+    folder, monkeypatch, writes, phase, chance, read_only, certainty, called
+):
+    monkeypatch.setattr(Writer, "chance_of", lambda self, opening: chance)
+    writes(("Turku", certainty))
+    asked = replace(request(tools=(replace(tool("shops", town={}), read_only=read_only),)), phase=phase)
+    [reply] = [item async for item in LocalLLM(str(folder), threads=1).generate(asked)]
+    assert bool(reply.tool_calls) is called
 
 
 async def test_a_value_that_nobody_gave_is_asked_for_in_the_users_language(folder, plan, writes):

@@ -26,8 +26,8 @@ with needs_extra("demo", "The demo calendar"):
     from mcp.types import ToolAnnotations
 
 Day = Annotated[dt.date, Field(description="YYYY-MM-DD")]
-Clock = Annotated[str, Field(description="24-hour HH:MM")]
-EventId = Annotated[str, Field(description="an id from listEvents")]
+Clock = Annotated[str, Field(title="Time of day", description="24-hour HH:MM")]
+EventId = Annotated[str, Field(title="Event", description="an id from listEvents")]
 
 
 class Entry(TypedDict):
@@ -72,7 +72,7 @@ def build_server(calendar: CalendarFile) -> MCPServer:
     @server.tool(name="createEvent")
     async def create_event(
         title: Annotated[str, Field(min_length=1)],
-        date: Day,
+        date: Annotated[Day, Field(title="Day")],
         time: Clock,
         minutes: Annotated[int, Field(ge=1, le=1440)] = 60,
         location: str = "",

@@ -14,8 +14,11 @@ from toolaware.llm.port import ASK_USER, REPLAN, LLMRequest, ToolCall, ToolSpec
 _OPEN = "<tool_call>"
 _MAX_CALLS = 10
 _WANTS_TOOLS = 0.25  # the least chance of starting a call that counts as a yes
+_MAY_WANT_A_READ = 0.015  # the same once the Router has said yes: a bare follow-up gives the model little
 _SURE = 0.5  # the least certainty at which a value that nobody gave counts as worked out
 _CERTAIN = 0.9  # the same for an id from a result, and for a day other than those that were named
+_CLOCK = re.compile(r"\d\d?:\d\d(?::\d\d)?")
+_HOUR = re.compile(r"\d|noon|midday|midnight", re.IGNORECASE)
 _DAY = re.compile(r"\d{4}-\d\d-\d\d")
 
 _SYSTEM = """\
@@ -62,8 +65,11 @@ class Planner:
         request = self._request
         # This planner asks for another round only to act on what it looked up.
         tools = [tool for tool in _real(request) if tool.name not in request.called]
-        if not tools or (not request.called and self._writer.chance_of(_OPEN) < _WANTS_TOOLS):
+        if not tools:
             return ()
+        if not request.called and (chance := self._writer.chance_of(_OPEN)) < _WANTS_TOOLS:
+            is_routed = request.phase == "selector" and chance >= _MAY_WANT_A_READ
+            return self._one_read(tools) if is_routed else ()
         while len(self._calls) < _MAX_CALLS:
             tool = self._pick(tools)
             call = self._call(tool)
@@ -79,6 +85,12 @@ class Planner:
             if _missing(tool, call) or self._writer.odds(', {"name": "', "]</tool_call>") < 0.5:
                 break
         return tuple(self._calls)
+
+    def _one_read(self, tools: list[ToolSpec]) -> tuple[ToolCall, ...]:
+        """The model's first call, if it is a read that lacks nothing."""
+        if not (tool := self._pick(tools)).read_only:
+            return ()
+        return () if _missing(tool, call := self._call(tool)) else (call,)
 
     def _look_up(self, tool: ToolSpec, call: ToolCall, tools: list[ToolSpec]) -> bool:
         """Put a read that lists it before a call that lacks an id. False if the call must wait for a new round."""
@@ -152,10 +164,13 @@ class Planner:
         """Whether the model is unsure of a value that nobody gave. An id can be copied, but never worked out."""
         if isinstance(value, bool | list | dict | None) or "enum" in schema:
             return False
+        asked = self._request.user_message  # a cross-check has none
+        if asked and _CLOCK.fullmatch(str(value)) and not _HOUR.search(asked):
+            return True  # for want of another, it copies the present time, and is sure of it
         copied = re.compile(rf"(?<!\w){re.escape(str(value))}(?!\w)", re.IGNORECASE).search
         if is_id(name):  # a result lists several, and to pick the wrong one is worse than to ask
             is_known = copied(self._said) and self._writer.certainty >= _CERTAIN
-            return not (is_known or copied(self._request.user_message))
+            return not (is_known or copied(asked))
         return not copied(self._said) and self._writer.certainty < _SURE
 
 
