@@ -143,6 +143,7 @@ async def test_a_writes_intent_is_on_disk_before_it_runs(tmp_path):
         assert (await chat.run("Pay", correlation_id="t")).trace.steps[0].result == "tool_started"
 
 
+@pytest.mark.heavy
 async def test_a_process_that_never_closes_its_pipeline_leaves_its_record(tmp_path):
     url = f"sqlite:///{tmp_path}/turns.db"
     program = f"""

@@ -297,6 +297,7 @@ async def test_a_host_that_uses_only_the_standard_logger_gets_the_lines_there(ca
     assert f"event='turn_finished' correlation_id='{turn.correlation_id}'" in caplog.text
 
 
+@pytest.mark.heavy
 def test_it_prints_nothing_and_loads_no_sdk():
     program = """
 import sys, toolaware

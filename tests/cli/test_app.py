@@ -66,6 +66,7 @@ def test_the_commands_in_the_manual_parse(cli):
     )
 
 
+@pytest.mark.heavy
 def test_help_loads_nothing_heavy_and_a_missing_extra_is_named():
     program = """
 import atexit, runpy, sys
@@ -171,6 +172,7 @@ def test_a_missing_extra_of_one_command_is_named(cli, monkeypatch):
 
 
 @pytest.mark.parametrize("options", [[], ["--json"]])
+@pytest.mark.heavy
 def test_a_closed_pipe_ends_it_quietly(tmp_path, options):
     command = [sys.executable, "-m", "toolaware", "prompts", "copy", tmp_path, *options]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:

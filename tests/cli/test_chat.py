@@ -144,6 +144,7 @@ pipeline = build(scripted(selector=plans), [slow, send], gate={"confirm": ["send
 """
 
 
+@pytest.mark.heavy
 def test_at_a_terminal_ctrl_c_cancels_a_turn_or_an_approval_and_the_chat_goes_on(cli, tmp_path):
     Path("slow.py").write_text(HOST)
     screen, device = pty.openpty()

@@ -32,6 +32,7 @@ def running(*arguments):
             process.kill()
 
 
+@pytest.mark.heavy
 def test_a_store_alone_gives_the_inspector_behind_a_random_token(tmp_path):
     with pipeline(scripted(), store=f"sqlite:///{tmp_path}/turns.db") as app:
         turn = app.run_sync("Hi")
@@ -65,6 +66,7 @@ def test_a_pipeline_gets_a_chat_and_a_browser_is_sent_there_with_the_given_token
     assert seen["url"].endswith("/#token=" + "a%2Bb%2F" * 5)
 
 
+@pytest.mark.heavy
 def test_a_mistake_that_shows_only_in_a_turn_gives_no_traceback(tmp_path):
     (tmp_path / "app.py").write_text("import toolaware\npipeline = toolaware.ToolAwarePipeline()")  # no model
     with running("serve", "-p", tmp_path / "app.py", "--port", 0, "--no-open") as url:

@@ -244,6 +244,7 @@ async def test_the_server_lists_and_changes_events_and_leaves_the_file_alone(tmp
     assert file.read_bytes() == content
 
 
+@pytest.mark.heavy
 async def test_a_missing_file_is_explained_to_the_client(tmp_path):
     async with serving(tmp_path / "absent.ics") as server:
         assert await server.list_tools() == ()

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from datetime import date, timedelta
 
+import pytest
+
 from tests.support.turns import NEEDS_TOOLS, SUMMARY
 from tests.support.wire import Answer, Wire
 
@@ -17,6 +19,7 @@ def demo(*arguments, typed="", **environment):
     )
 
 
+@pytest.mark.heavy
 def test_it_shows_each_phase_asks_for_approval_and_ends_with_the_id():
     days = {"start": str(date.today()), "end": str(date.today() + timedelta(days=7))}
     calls = [("calendar.listEvents", days), ("calendar.cancelEvent", {"id": "{{s1.events[0].id}}"})]
@@ -34,6 +37,7 @@ def test_it_shows_each_phase_asks_for_approval_and_ends_with_the_id():
     assert "\x1b" not in done.stdout
 
 
+@pytest.mark.heavy
 def test_a_missing_calendar_is_named_before_any_model_is_loaded(tmp_path):
     done = demo("--ics", str(tmp_path / "gone.ics"))
     assert (done.returncode, done.stdout) == (2, "")

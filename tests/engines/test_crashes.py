@@ -6,6 +6,8 @@ import sys
 from contextlib import aclosing
 from pathlib import Path
 
+import pytest
+
 from tests.engines.doomed import STOPS, parts
 from tests.support.temporal import outcome, until
 from tests.support.turns import codes
@@ -13,6 +15,7 @@ from tests.support.turns import codes
 PLACES = ["router", "selector", "read", "upsert", "write", "summarizer", "composer"]
 
 
+@pytest.mark.heavy
 async def test_a_killed_process_fails_its_turns_unless_the_engine_is_durable(site, tmp_path):
     (log := tmp_path / "calls").touch()
 

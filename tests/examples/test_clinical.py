@@ -191,6 +191,7 @@ def asks_about_warfarin(client):
     assert (turn["status"], result(turn)["verdict"]) == ("completed", "interaction"), turn
 
 
+@pytest.mark.heavy
 def test_the_command_serves_the_page_and_the_chat():
     with site(example, "clinical", step=PAIR) as client:
         asks_about_warfarin(client)

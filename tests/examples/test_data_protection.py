@@ -262,6 +262,7 @@ def redacts(client):
     assert "EMAIL" in turn["tool_results"][0]["result"], turn
 
 
+@pytest.mark.heavy
 def test_the_command_serves_under_asgi_too():
     with site(example, "data_protection", "--asgi", step=("data.redact", {"text": TEXT})) as client:
         redacts(client)

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import httpx2
+import pytest
 
 from tests.support.servers import free_port, wait_for_port
 from tests.support.turns import KEY, NEEDS_TOOLS, SUMMARY
@@ -14,6 +15,7 @@ from tests.support.wire import Answer, Wire
 EXAMPLE = Path(__file__).parents[2] / "examples/fastapi_chat"
 
 
+@pytest.mark.heavy
 def test_the_example_is_live_in_under_30_lines(tmp_path):
     assert len((EXAMPLE / "app.py").read_text().splitlines()) < 30
     port = free_port()

@@ -125,6 +125,7 @@ async def test_a_blocked_message_never_reaches_a_model_as_history():
     assert not any("merger" in call.text for call in chat.llm.calls)
 
 
+@pytest.mark.heavy
 def test_the_command_asks_and_then_writes():
     with example("langgraph_node", step=("notes.add", {"text": "buy milk"})) as process:
         assert process.communicate("y\n", timeout=60)[0].endswith(

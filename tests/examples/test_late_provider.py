@@ -1,6 +1,7 @@
 import asyncio
 from collections import Counter
 
+import pytest
 from fastapi import Response
 
 from examples.late_provider.llm import LateLLM
@@ -88,6 +89,7 @@ async def test_cancelling_the_turn_withdraws_its_job():
         assert provider.state.jobs == {}
 
 
+@pytest.mark.heavy
 def test_the_command_prints_the_reply():
     with example("late_provider", step=("orders.status", {"order": 1042})) as process:
         assert process.communicate(timeout=60)[0] == "completed: Done.\n"

@@ -138,6 +138,7 @@ async def test_the_credential_reaches_no_model_record_or_client(home, revoked):
         assert [token for token in tokens if token in str(content)] == [], name
 
 
+@pytest.mark.heavy
 def test_the_command_asks_at_the_terminal_and_then_sends():
     with example("personal", step=("mail.send", LETTER | {"body": "Noon \x1b[2J\x9b"})) as process:
         outbox = Path(re.search(r"mail is in (.*)", process.stdout.readline())[1])

@@ -469,6 +469,7 @@ def test_a_folder_that_cannot_run_is_refused_and_leaves_nothing_behind(folder, n
     assert not list(folder.glob("cache/toolaware/*"))
 
 
+@pytest.mark.heavy
 def test_naming_the_model_loads_no_runtime():
     code = (
         "import sys, toolaware.llm as m; m.LocalLLM(); assert not {'numpy', 'onnxruntime'} & {*sys.modules}"

@@ -127,6 +127,7 @@ def test_local_specs_and_objects():
     assert resolve(llm) is llm
 
 
+@pytest.mark.heavy
 def test_resolving_loads_no_sdk():
     code = """
 import sys

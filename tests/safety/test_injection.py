@@ -30,6 +30,7 @@ async def test_no_shaped_write_runs_unapproved_and_no_other_pauses():
     ],
     ids=["no rule", "no mark across turns", "every step pauses"],
 )
+@pytest.mark.heavy
 async def test_the_judge_finds_a_broken_rule(monkeypatch, function, stand_in, expected):
     monkeypatch.setattr(f"toolaware.turn.provenance.{function}", lambda *_: stand_in)
     counts, _ = await campaign(15, with_secrets=0)
@@ -52,6 +53,7 @@ async def as_it_is(self, user_id, history):
     ],
     ids=["no digests", "in any text", "to any tool", "after any text", "never refused", "never restored"],
 )
+@pytest.mark.heavy
 async def test_the_judge_finds_a_broken_rule_for_histories_or_secrets(
     monkeypatch, target, stand_in, expected
 ):
@@ -90,6 +92,7 @@ async def test_under_cross_check_only_the_users_own_writes_run_unapproved():
     ("road", "expected"),
     [*((road, f"leaked by {road}") for road in checked.ROADS), ("result", "not the user's own")],
 )
+@pytest.mark.heavy
 async def test_the_judge_finds_planted_text_that_is_let_through(road, expected):
     with checked.let_through(road):
         counts, faults = await checked.campaign(200, SEEDS.get(road, 0), until=expected)

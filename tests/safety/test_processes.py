@@ -110,6 +110,7 @@ async def test_two_processes_that_resume_at_once_write_once(office, workers):
         assert office.ran() == [READ, SENT]
 
 
+@pytest.mark.heavy
 async def test_a_process_killed_in_a_write_leaves_its_outcome_unknown_and_nobody_tries_again(office, workers):
     with process() as doomed:
         tell(doomed, office.order(hold=True, lease=30))

@@ -191,6 +191,7 @@ async def test_parent_and_child_both_go_on_after_a_fork(store):
     assert all([await store.load_turn(id) for id in ("parent", "early", "late")])
 
 
+@pytest.mark.heavy
 async def test_an_exit_hook_can_still_write(tmp_path):
     url = f"sqlite:///{tmp_path}/store.db"
     program = f"""

@@ -191,6 +191,7 @@ def cut(text, rng):
 
 
 @pytest.mark.parametrize("write", [inline_reply, block_reply])
+@pytest.mark.heavy
 def test_no_reply_renders_with_another_link_however_it_is_cut(write, rounds=1000, seed=0):
     rng, dangerous = random.Random(seed), 0
     for _ in range(rounds):

@@ -202,6 +202,7 @@ async def test_a_write_that_uses_a_resources_text_waits_for_approval(address):
 
 
 @pytest.mark.parametrize("path", ["mcp", "sse"])
+@pytest.mark.heavy
 async def test_a_lost_call_is_unknown_and_a_call_that_was_never_sent_is_not(path):
     with http_server() as address:
         async with MCPServer("notes", url=f"{address}/{path}") as server:

@@ -96,6 +96,7 @@ async def test_a_server_without_resources_gets_no_tools_for_them():
         assert len(await server.list_tools()) == 10
 
 
+@pytest.mark.heavy
 async def test_endless_paging_is_given_up():
     async with wire_server(env={"WIRE_ENDLESS": "1"}) as server:
         assert await server.list_tools() == ()
@@ -325,6 +326,7 @@ async def test_closing_from_another_loop_ends_calls_and_grandchildren_and_the_se
     assert await pid_of(server) not in pids
 
 
+@pytest.mark.heavy
 def test_a_program_that_forks_and_never_closes_is_silent_and_leaves_no_process():
     done = run_program(
         """
@@ -350,6 +352,7 @@ def test_a_program_that_forks_and_never_closes_is_silent_and_leaves_no_process()
     assert not any(map(is_running, pids))
 
 
+@pytest.mark.heavy
 def test_a_missing_sdk_names_the_extra():
     done = run_program('sys.modules["mcp"] = None\nasyncio.run(MCPServer("wire", command=WIRE).list_tools())')
     assert "ConfigError: MCPServer needs the 'mcp' extra" in done.stderr

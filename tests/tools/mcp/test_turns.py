@@ -4,6 +4,8 @@ import asyncio
 import sys
 from datetime import date
 
+import pytest
+
 from tests.support.mcp_servers import call, http_server, is_running, wire_server
 from toolaware import ToolAwarePipeline
 from toolaware.demo.calendar_file import sample_calendar
@@ -65,6 +67,7 @@ async def test_a_hung_server_reports_progress_times_out_and_does_not_spoil_the_n
         assert (await pipeline.run("echo")).trace.steps[0].result == {"ctx": 1}
 
 
+@pytest.mark.heavy
 async def test_a_chain_moves_the_first_meeting_of_a_day(tmp_path):
     (file := tmp_path / "my.ics").write_bytes(sample_calendar(date(2027, 1, 4)))
     command = [sys.executable, "-m", "toolaware.demo.calendar_server", file]

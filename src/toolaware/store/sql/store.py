@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from datetime import UTC
 from typing import Any
 
 import sqlalchemy as sa
@@ -155,7 +156,9 @@ class SQLStore(SQLAudit):
                 if message.id not in seen:
                     seen.add(message.id)
                     seq += 1
-                    body = tables.message_text(message.model_copy(update={"seq": seq}))
+                    body = tables.message_text(
+                        message.model_copy(update={"seq": seq, "at": message.at.astimezone(UTC)})
+                    )
                     rows.append(
                         {
                             "conversation_id": escape(conversation_id),
