@@ -156,9 +156,8 @@ class SQLStore(SQLAudit):
                 if message.id not in seen:
                     seen.add(message.id)
                     seq += 1
-                    body = tables.message_text(
-                        message.model_copy(update={"seq": seq, "at": message.at.astimezone(UTC)})
-                    )
+                    numbered = message.model_copy(update={"seq": seq, "at": message.at.astimezone(UTC)})
+                    body = tables.message_text(numbered)
                     rows.append(
                         {
                             "conversation_id": escape(conversation_id),
