@@ -38,8 +38,6 @@ nav:
       - prompts.md
       - redaction.md
       - models.md
-      - model-output.md
-      - local-model.md
       - http.md
       - deployment.md
       - audit.md
