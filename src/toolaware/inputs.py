@@ -92,19 +92,22 @@ def read_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
 
 
 def read_documents(documents: Iterable[Any] | None) -> list[Document]:
-    """The first `MAX_DOCUMENTS`, from `Document`s, dicts or plain text."""
-    given = [documents] if isinstance(documents, str | Document) else list(documents or ())[:MAX_DOCUMENTS]
+    """The first `MAX_DOCUMENTS`, from `Document`s, dicts or plain text. The last says if there were more."""
+    given = [documents] if isinstance(documents, str | Document) else list(documents or ())
     fields = (
         normalise({"text": d} if isinstance(d, str) else d, MAX_MESSAGE_CHARS * 2)[0]
-        for d in map(_text_last, given)
+        for d in map(_text_last, given[:MAX_DOCUMENTS])
     )
     try:
-        return [
+        read = [
             Document(**{name: each[name] for name in Document.model_fields if name in each})
             for each in fields
         ]
     except (ValidationError, TypeError):
         raise ConfigError("documents must be Document(text, title, url, score, metadata) objects.") from None
+    if more := len(given) - len(read):
+        read[-1] = read[-1].model_copy(update={"text": f"{read[-1].text} [cut: {more:,} more documents]"})
+    return read
 
 
 def _text_last(document: Any) -> Any:

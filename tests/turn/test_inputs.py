@@ -97,3 +97,10 @@ def test_an_unknown_time_zone_names_the_remedy():
 async def test_a_misspelt_keyword_is_an_error():
     with pytest.raises(TypeError, match="user_id"):
         await pipeline(FakeLLM()).run("Hi", user_id="ada")
+
+
+async def test_documents_past_the_limit_are_said_to_be_cut():
+    llm = scripted()
+    turn = await pipeline(llm).run("Hi", documents=[f"Page {n}." for n in range(105)])
+    assert len(turn.citations) == 100 and turn.citations[-1].text == "Page 99. [cut: 5 more documents]"
+    assert "[cut: 5 more documents]" in llm.calls[-1].text
