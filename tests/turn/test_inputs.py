@@ -1,3 +1,6 @@
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 from tests.support.turns import audit_text, pipeline, scripted
@@ -104,3 +107,12 @@ async def test_documents_past_the_limit_are_said_to_be_cut():
     turn = await pipeline(llm).run("Hi", documents=[f"Page {n}." for n in range(105)])
     assert len(turn.citations) == 100 and turn.citations[-1].text == "Page 99. [cut: 5 more documents]"
     assert "[cut: 5 more documents]" in llm.calls[-1].text
+
+
+async def test_a_lazy_history_is_read_on_the_caller_s_thread():
+    with closing(sqlite3.connect(":memory:")) as database:
+        history = (
+            {"role": "user", "content": text} for (text,) in database.execute("select 'Earlier words'")
+        )
+        await pipeline(llm := scripted()).run("Hi", history=history)
+    assert "Earlier words" in llm.calls[-1].text

@@ -1,5 +1,7 @@
 """`output=`: the answer as a validated object."""
 
+import asyncio
+import gc
 import json
 import subprocess
 import sys
@@ -7,7 +9,7 @@ from datetime import date
 from pathlib import Path
 
 import pytest
-from pydantic import BaseModel, ConfigDict, Field, RootModel, field_validator
+from pydantic import BaseModel, ConfigDict, Field, RootModel, SecretStr, create_model, field_validator
 
 from tests.support.turns import KEY, assert_replays, phases, pipeline, plan, scripted
 from toolaware import ConfigError, TurnResult, tool
@@ -138,6 +140,44 @@ async def test_other_pipelines_resume_and_poll_it_as_an_instance(tmp_path):
         assert [event async for event in first.watch(name, user="ada")][-1].result.status == "needs_approval"
         await first.resume(name, user="ada", approve=["s1"])
         assert (await second.poll(name, user="ada")).output == INVOICE
+
+
+def pick_from(allowed):
+    class Pick(BaseModel):
+        order: int
+
+        @field_validator("order")
+        @classmethod
+        def _is_theirs(cls, order):
+            assert order in allowed
+            return order
+
+    return Pick
+
+
+async def test_each_turn_is_held_to_its_own_class_of_that_name():
+    p = pipeline(scripted(composer={"order": 2}))
+    ann, bob = await asyncio.gather(*(p.run("Pick", output=pick_from([n])) for n in (1, 2)))
+    assert (ann.error.code, bob.output.order) == ("bad_output", 2)
+
+
+class Price(BaseModel):
+    cents: int
+    code: SecretStr
+
+    @field_validator("cents")
+    @classmethod
+    def _from_euros(cls, euros):
+        return euros * 100
+
+
+async def test_a_stored_answer_is_validated_once_also_with_a_class_that_only_the_turn_holds():
+    p = pipeline(scripted(composer={"cents": 2, "code": "blue"}))
+    name = await p.submit("Price it", user="ada", output=create_model("Offer", __base__=Price))
+    gc.collect()
+    assert [event async for event in p.watch(name, user="ada")][-1].result.status == "completed"
+    output = (await p.poll(name, user="ada")).output
+    assert (output.cents, output.code.get_secret_value()) == (200, "blue")
 
 
 RESUME = """

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict
 from pydantic_core import PydanticSerializationError
 
 PIECE = 12 * 2**16
-_MODEL_WORDS = ("reply", "delta", "output")
+_MODEL_WORDS = ("reply", "delta", "output", "output_source")
 
 
 class DTO(BaseModel):

@@ -139,7 +139,10 @@ class Publishable(DTO):
 
 
 class TurnResult(Publishable):
-    """`output` is the answer as the class that `output=` asked for, which `output_type` names."""
+    """`output` is the answer as the class that `output=` asked for, which `output_type` names.
+
+    `output_source` is the JSON that it was validated from, and is made from again: validators may change values.
+    """
 
     correlation_id: str
     status: Status
@@ -159,21 +162,20 @@ class TurnResult(Publishable):
     citations: list[Citation] = []
     output: Any = None
     output_type: str | None = None
+    output_source: Any = None
 
     @field_serializer("output")
     def _output_as_json(self, output: Any) -> Any:
         if not isinstance(output, BaseModel):
             return output
-        return output.model_dump(
-            mode="json", round_trip=True, warnings=False
-        )  # a replay's may be unvalidated
+        return output.model_dump(mode="json", warnings=False)  # a replay's may be unvalidated
 
     @model_validator(mode="after")
     def _output_as_object(self) -> Self:
         """It stays JSON where the class is not loaded, or a redacted copy does not fit it."""
         if isinstance(self.output, dict) and self.output_type and (model := outputs.loaded(self.output_type)):
             with suppress(ValidationError):
-                vars(self)["output"] = model.model_validate_json(json.dumps(self.output), by_name=True)
+                vars(self)["output"] = model.model_validate_json(json.dumps(self.output_source))
         return self
 
     def public(self) -> dict[str, Any]:

@@ -258,14 +258,16 @@ class Vault:
         if not issue and (key, len(learned)) in self._stripped:
             known = self._stripped[key, len(learned)]
             return value if known is None else from_json(known)
+        count = len(learned)
         copy = self._clean(value, False, issue, nested=True)
+        # Filed under what was known at the start: a secret that another thread adds meanwhile may still be in it.
         if copy == value:
-            self._stripped[key, len(learned)] = None
+            self._stripped[key, count] = None
             if not learned:
                 self._scanner.found_clean(key)
             return value
         plain = to_json(self.handles.unmark(copy), fallback=str)
-        self._stripped |= {(key, len(learned)): plain, (hash(plain), len(learned)): None}
+        self._stripped |= {(key, count): plain, (hash(plain), count): None}
         return copy
 
     def _leaf(self, item: Any, meaning: str, personal: bool, issue: Issue | None) -> Any:

@@ -5,7 +5,7 @@ import uuid
 import zlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import Any, TypedDict
+from typing import Any, TypedDict, TypeGuard, cast
 from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel
@@ -27,6 +27,8 @@ from toolaware.store import TurnRecord
 from toolaware.turn.attachments import with_digests, with_latest
 from toolaware.turn.journal import Inputs, Journal, Recalled
 from toolaware.turn.output import output_type
+
+_LISTS = ("history", "documents", "attachments")
 
 
 class TurnOptions(TypedDict, total=False):
@@ -106,6 +108,9 @@ class Request:
     @classmethod
     async def read(cls, config: Config, message: str, options: TurnOptions) -> "Request":
         """A request, read off the event loop if it is large."""
+        # An iterator may read from a cursor that belongs to this thread.
+        lazy = {name: list(value) for name in _LISTS if _is_lazy(value := options.get(name))}
+        options = cast(TurnOptions, {**options, **lazy})
         documents = options.get("documents")
         given = [
             message,
@@ -153,6 +158,11 @@ class Request:
         history = with_latest(self.inputs.history, self.inputs.attachments)
         inputs = self.inputs.model_copy(update={"history": history})
         return Journal(inputs=inputs, documents=self._documents, memoryless=self.memoryless)
+
+
+def _is_lazy(value: object) -> TypeGuard[Iterable[Any]]:
+    is_one = isinstance(value, str | bytes | Mapping | BaseModel) or callable(value)
+    return isinstance(value, Iterable) and not (is_one or isinstance(value, list | tuple))
 
 
 def _fingerprint(correlation_id: str, inputs: Inputs) -> str:

@@ -42,7 +42,8 @@ def class_of(output: OutputType) -> type[BaseModel]:
         if (model := outputs.loaded(output.name)) is None:
             raise ConfigError(
                 f"This turn answers with {output.name.partition('#')[0]}, which this process does not have. "
-                "Define the class in a module that every process can import."
+                "Define the class at the top of a module that every process can import; for a generic one, "
+                "as in `class ItemPage(Page[Item]): pass`."
             )
     return model
 

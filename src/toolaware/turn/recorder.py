@@ -180,7 +180,7 @@ class Recorder:
             size=len(result.reply) + sum(len(citation.text or "") for citation in result.citations),
             **result.model_dump(include={"status", "reply", "usage", "pending", "citations"}),
             extras=normalise(result.extras)[0] if result.extras else {},
-            **result.model_dump(include={"output", "output_type"}, exclude_none=True),
+            **result.model_dump(include={"output", "output_type", "output_source"}, exclude_none=True),
             error_code=result.error and result.error.code,
             failure=result.error and result.error.model_dump(),
             elapsed_ms=self._journal.elapsed_ms,

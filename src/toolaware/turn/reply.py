@@ -173,6 +173,7 @@ class Reply:
             extras=extras.for_result(journal.extras),
             screens=journal.screens,
             output=self.output,
+            output_source=journal.output,
             output_type=journal.inputs.output.name if journal.inputs.output else None,
             citations=[
                 *(Citation(**dict(document)) for document in journal.documents if journal.composed),

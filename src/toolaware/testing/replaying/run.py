@@ -70,9 +70,14 @@ async def replay(
         return list(report.differences(old, new, known))
 
     changes = compare(recorded[1], report.prompts(events, script.has_cut_prompts))
+    changes = [change for change in changes if change.recorded and change.replayed]
+    if changes and script.is_partial:
+        replaying.notes.append(
+            "The record has only the end of the conversation, which may alone change a prompt."
+        )
     return Replay(
         differences=compare(recorded[0], report.outcome(events), "".join(script.placeholders)),
-        prompt_changes=[change for change in changes if change.recorded and change.replayed],
+        prompt_changes=changes,
         notes=list(dict.fromkeys(replaying.notes)),
         result=result,
     )
