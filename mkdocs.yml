@@ -7,6 +7,7 @@ theme:
   font: false  # the site loads nothing from another host
   features: [navigation.sections, navigation.footer, content.code.copy]
 
+extra_css: [site.css]
 hooks: [.ci/docs_hook.py]
 
 markdown_extensions:
