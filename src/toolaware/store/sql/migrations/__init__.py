@@ -35,7 +35,8 @@ def migrate(connection: sa.Connection, schema: str | None = None) -> None:
     if connection.dialect.name == "postgresql":
         connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
         # IF NOT EXISTS would ask for the right to create one even where it does.
-        if schema and connection.scalar(sa.select(sa.func.current_schema())) is None:
+        # From the catalogue: `current_schema()` may still answer as it did before the wait for the lock.
+        if schema and not sa.inspect(connection).has_schema(schema):
             connection.execute(sa.schema.CreateSchema(schema))
     scripts, context = _scripts(), _context(connection)
     current = context.get_current_revision()
