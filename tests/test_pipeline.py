@@ -281,9 +281,13 @@ async def test_every_log_line_carries_the_id_also_the_hosts_own():
     def noisy():
         structlog.get_logger().info("the host's line")
 
-    with structlog.testing.capture_logs(processors=[structlog.contextvars.merge_contextvars]) as lines:
+    capture = structlog.testing.LogCapture()
+    structlog.configure(processors=[structlog.contextvars.merge_contextvars, capture])
+    try:
         turn = await pipeline(scripted(("noisy", {}), router=NEEDS_TOOLS), [noisy]).run("Hi")
-    structlog.reset_defaults()
+    finally:
+        structlog.reset_defaults()
+    lines = capture.entries
     assert {"turn_started", "tool_finished", "the host's line", "turn_finished"} <= {
         n["event"] for n in lines
     }

@@ -17,6 +17,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from toolaware.errors import ConfigError
 
 MIN_KEY_LENGTH = 32
+_ENABLED = "TOOL_AWARE_TURN_ENABLED"
 
 
 def _split(value: Any) -> Any:
@@ -45,7 +46,7 @@ class Settings(BaseSettings):
         populate_by_name=True,
     )
 
-    enabled: bool = Field(default=True, validation_alias=AliasChoices("TOOL_AWARE_TURN_ENABLED"))
+    enabled: bool = Field(default=True, validation_alias=AliasChoices(_ENABLED))
     mode: Literal["full", "fast"] = "full"
     always_compose: bool = False
 
@@ -87,6 +88,8 @@ class Settings(BaseSettings):
     trace_url: str | None = None
 
     def __init__(self, **values: Any) -> None:
+        if "enabled" in values:  # older pydantic-settings lets a keyword win only under the variable's name
+            values[_ENABLED] = values.pop("enabled")
         try:
             super().__init__(**values)
         except ValidationError as error:
