@@ -17,9 +17,11 @@ import statistics
 import sys
 import tempfile
 import time
+from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from tests.support import model_servers
 from toolaware import Settings, ToolAwarePipeline, User
 from toolaware.guards import PermissionGate
 from toolaware.llm import LocalLLM, resolve
@@ -110,6 +112,29 @@ async def ask(llm, calendar, question, mode):
     }
 
 
+@contextmanager
+def served(server, gguf):
+    """The model behind `server`, at temperature 0, with the settings for a small model."""
+    settings = {
+        "TOOL_CALLING": "schema",
+        "PROMPT_SET": "small",
+        "CONTEXT_WINDOW": "4096",
+        "MAX_TOKENS": "200",
+    }
+    os.environ.update({f"TOOL_AWARE_{name}": value for name, value in settings.items()})
+    if server == "llama.cpp":
+        with model_servers.llama_server(gguf, "-c", 4096) as url:
+            yield resolve("compatible:model", base_url=f"{url}/v1")
+    else:
+        modelfile = f'FROM {gguf.resolve()}\nTEMPLATE """{model_servers.CHATML}"""'
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            model_servers.ollama(Path(folder), model=modelfile) as host,
+        ):
+            os.environ["OLLAMA_HOST"] = host
+            yield resolve("ollama:model")
+
+
 async def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -119,14 +144,21 @@ async def main():
     parser.add_argument("--mode", choices=["full", "fast"], default="full")
     parser.add_argument("--repo", default=LocalLLM().model)
     parser.add_argument("--llm", help="a spec such as ollama:smollm2, in place of the local model")
+    parser.add_argument(
+        "--server", choices=["llama.cpp", "ollama"], help="start this, and ask --gguf behind it"
+    )
+    parser.add_argument("--gguf", type=Path, default=model_servers.HOME / "SmolLM2-1.7B-Instruct.gguf")
     arguments = parser.parse_args()
     questions = [json.loads(line) for line in arguments.questions.read_bytes().splitlines() if line.strip()]
     arguments.out.touch()
     done = {row["message"]: row for row in map(json.loads, arguments.out.read_bytes().splitlines())}
-    llm = resolve(arguments.llm or f"local:{arguments.repo}")
-    if isinstance(llm, LocalLLM):
-        llm.load()
-    with tempfile.TemporaryDirectory() as folder, arguments.out.open("a") as out:
+    if arguments.server:
+        model = served(arguments.server, arguments.gguf)
+    else:
+        model = nullcontext(resolve(arguments.llm or f"local:{arguments.repo}"))
+    with model as llm, tempfile.TemporaryDirectory() as folder, arguments.out.open("a") as out:
+        if isinstance(llm, LocalLLM):
+            llm.load()
         write_calendar(calendar := Path(folder) / "calendar.ics")
         for question in questions:
             if question["message"] not in done:

@@ -24,7 +24,14 @@ _TOOLS = [{"name": "a", "description": "a"}]
 _WAITING = [{"tool_id": "a", "args": "{}"}]
 _COMMON = {"user_message": "a", "today": "a", "agent_instructions": "a", "agent_prefs": {"a": "a"}}
 _CHAT = {"history": _MESSAGES, "conversation_summary": "a", "earlier": "a"}
-_PLANNING = {"dates": ["a"], "previous": _RESULTS, "waiting": _WAITING, "can_replan": True, **_CHAT}
+_PLANNING = {
+    "dates": ["a"],
+    "hints": ["a"],
+    "previous": _RESULTS,
+    "waiting": _WAITING,
+    "can_replan": True,
+    **_CHAT,
+}
 _PLANNING |= {"results": _RESULTS, "first_step": "s1", "steps_left": 1, "rounds_left": 1}
 
 # Each template's variables, with a sample of each for the trial render.

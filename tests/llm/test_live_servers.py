@@ -13,7 +13,7 @@ from pydantic import Field
 
 from tests.support import model_servers
 from tests.support.model_calls import ask
-from tests.support.model_servers import PROJECTOR, TEXT_MODEL, VISION_MODEL
+from tests.support.model_servers import CHATML, PROJECTOR, TEXT_MODEL, VISION_MODEL
 from toolaware import Attachment, Settings, ToolAwarePipeline, tool
 from toolaware.guards import PermissionGate
 from toolaware.llm import (
@@ -30,9 +30,6 @@ pytestmark = pytest.mark.heavy
 
 SUPPORT = Path(model_servers.__file__).parent
 APIS = [(OpenAICompatibleLLM, "/v1"), (OpenAILLM, "/v1"), (AnthropicLLM, "")]
-CHATML = (
-    "{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}<|im_end|>\n{{ end }}<|im_start|>assistant\n"
-)
 FAST = Settings(mode="fast", timeout=800)
 # An earlier answer is in the prompt, since servers differ most in how they take one.
 HISTORY = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hello."}]

@@ -147,3 +147,16 @@ def test_an_unknown_way_is_refused(connect, env):
     env.setenv("TOOL_AWARE_TOOL_CALLING", "json")
     with Wire("") as wire, pytest.raises(ConfigError, match="TOOL_AWARE_TOOL_CALLING"):
         connect(wire, "ollama")
+
+
+@pytest.mark.parametrize("read_only", [True, False])
+async def test_a_reads_period_is_given_whole_or_not_at_all(read_only):
+    day = {"type": "string", "format": "date"}
+    parameters = {"type": "object", "properties": {"a": day, "b": day}, "required": ["a", "b"]}
+    with Wire([NO_CALLS]) as wire:
+        spec = ToolSpec("stays", "Stays.", parameters, read_only=read_only)
+        await ask(wire.llm("compatible", tool_calling="schema"), tools=(spec,))
+    allows = Draft202012Validator(wire.requests[0].schema).is_valid
+    for whole in ({"a": "2030-05-01", "b": "{{s1.day}}"}, {"a": None, "b": None}):
+        assert allows(plan(("stays", whole)))
+    assert allows(plan(("stays", {"a": "2030-05-01", "b": None}))) is not read_only

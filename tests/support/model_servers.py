@@ -14,6 +14,9 @@ HOME = Path(__file__).parents[2] / ".cache" / "model-servers"
 TEXT_MODEL = HOME / "SmolLM2-360M-Instruct.gguf"
 VISION_MODEL = HOME / "SmolVLM-256M-Instruct.gguf"
 PROJECTOR = HOME / "SmolVLM-256M-Instruct.mmproj.gguf"
+CHATML = (
+    "{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}<|im_end|>\n{{ end }}<|im_start|>assistant\n"
+)
 # With more threads than idle cores these servers get many times slower.
 THREADS = 2 if os.getloadavg()[0] < len(os.sched_getaffinity(0)) else 1
 

@@ -21,14 +21,17 @@ _NO_TOOL = "no tool fits"
 _WITH_CALLS = ("live data", "action", "calculation")
 _WITHOUT_CALLS = ("small talk", "general knowledge", "advice or writing", "already answered", _NO_TOOL)
 _ANY = {"type": ["string", "number", "boolean", "null", "array", "object"]}  # to llama.cpp, {} is an object
+_NULL = {"type": "null"}
 _REFERENCE = {"type": "string", "pattern": r'^[{][{][^"\\]+[}][}]$'}
 
 _PLAN = """\
 {system}
 
 Answer in JSON. First say what the last message needs, then list the tool calls, if it needs any. Write null for \
-an argument that the user has not given. The first messages are examples, with other tools."""
-_TOOLS = "The examples end here. These are your tools:\n{tools}"
+an argument that the user has not given. The first messages are examples, with other tools.
+
+These are your tools:
+{tools}"""
 _REPLY = "{system}\n\nNo tool is called for this message. Reply to the user."
 
 
@@ -41,30 +44,34 @@ def _example(message: str, need: str, *calls: tuple[str, Json]) -> tuple[PromptM
     return PromptMessage("user", message), PromptMessage("assistant", json.dumps(answer))
 
 
+def _payments(message: str, phrase: str, first: str, last: str) -> tuple[PromptMessage, PromptMessage]:
+    call = "bank.listPayments", {"first": first, "last": last}
+    return _example(f"{message}\n({phrase} is from {first} to {last})", "live data", call)
+
+
+# They follow the tools: a small model copies best from what stands nearest.
 _EXAMPLES = (
     *_example("Good evening!", "small talk"),
-    *_example(
-        "yesterday = 2021-06-08\nDid I spend much yesterday?",
-        "live data",
-        ("bank.listPayments", {"first": "2021-06-08", "last": "2021-06-08"}),
-    ),
+    *_example("Refund my latest order", "action", ("shop.listOrders", {}), (REPLAN, {})),
+    *_payments("Did I spend much on Thursday?", "Thursday", "2026-06-04", "2026-06-04"),
     *_example("What is the capital of Peru?", "general knowledge"),
     *_example(
-        "Saturday = 2021-06-12\nReserve a table at Sakura on Saturday at 7 pm",
+        "Reserve a table at Sakura on Saturday at 7 pm\n(Saturday is from 2026-06-13 to 2026-06-13)\n(7 pm is 19:00)",
         "action",
-        ("tables.reserve", {"place": "Sakura", "day": "2021-06-12", "time": "19:00"}),
+        ("tables.reserve", {"place": "Sakura", "date": "2026-06-13", "time": "19:00"}),
     ),
     *_example("How can I write better emails?", "advice or writing"),
     *_example(
         "Reserve a table at Luigi's",
         "action",
-        ("tables.reserve", {"place": "Luigi's", "day": None, "time": None}),
+        ("tables.reserve", {"place": "Luigi's", "date": None, "time": None}),
     ),
+    *_payments("Show me last month's payments.", "last month", "2026-05-01", "2026-05-31"),
+    *_payments("And 17 May?", "17 May", "2026-05-17", "2026-05-17"),
     *_example(
-        "today = 2021-06-09\nRefund today's payment to the bakery",
+        "Get me a taxi to the airport.",
         "action",
-        ("bank.listPayments", {"first": "2021-06-09", "last": "2021-06-09"}),
-        (REPLAN, {}),
+        ("taxi.order", {"to": "airport", "date": None, "time": None}),
     ),
     *_example("OK, thank you", "small talk"),
 )
@@ -91,10 +98,9 @@ def _planning(request: LLMRequest) -> LLMRequest:
     # A null does the work of `ask_user`: the turn asks for each required argument that a call lacks.
     tools = [tool for tool in request.tools if tool.name != ASK_USER] or list(request.tools)
     (_, first), *rest = request.messages
-    listed = _TOOLS.format(tools="\n".join(map(_described, tools)))
     calls = {
         "type": "array",
-        "items": {"anyOf": list(map(_call, tools))},
+        "items": {"anyOf": [call for tool in tools for call in _calls(tool)]},
         "minItems": 1,
         "maxItems": MAX_CALLS,
     }
@@ -104,8 +110,8 @@ def _planning(request: LLMRequest) -> LLMRequest:
     ]
     return replace(
         request,
-        system=_PLAN.format(system=request.system).lstrip(),
-        messages=(*_EXAMPLES, PromptMessage("user", f"{listed}\n\n{first}"), *rest),
+        system=_PLAN.format(system=request.system, tools="\n".join(map(_described, tools))).lstrip(),
+        messages=(*_EXAMPLES, PromptMessage("user", f"The examples end here.\n\n{first}"), *rest),
         attached_to=tuple(place + len(_EXAMPLES) for place in request.attached_to),
         schema=Grammar(anyOf=branches),
         tools=(),
@@ -115,8 +121,9 @@ def _planning(request: LLMRequest) -> LLMRequest:
 
 
 def _described(tool: ToolSpec) -> str:
-    described = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-    return json.dumps(described, ensure_ascii=False, default=dict)
+    """Only a read's result is described, since that is what references draw on."""
+    about = tool.description if tool.read_only else tool.purpose or tool.description
+    return f"- {tool.name}: {about}\n  Arguments: {json.dumps(tool.parameters, ensure_ascii=False, default=dict)}"
 
 
 def _object(properties: Json) -> Json:
@@ -124,16 +131,30 @@ def _object(properties: Json) -> Json:
     return {"type": "object", "properties": properties, **closed}
 
 
-def _call(tool: ToolSpec) -> Json:
+def _calls(tool: ToolSpec) -> list[Json]:
+    """The shapes that a call of this tool may have."""
     schema, _ = tool_schema(tool.parameters, plain_keys=False)
     arguments = _held(schema, dict(schema.get("$defs", {})))
     if properties := arguments.get("properties"):
-        # Without the null, the grammar would force the model to invent what the user has not said.
-        others = [_REFERENCE, {"type": "null"}]
-        arguments["properties"] = {name: {"anyOf": [part, *others]} for name, part in properties.items()}
-    elif not schema.get("additionalProperties"):
-        arguments = _object({})
-    return _object({"name": {"const": tool.name}, "arguments": arguments})
+        shapes = [
+            arguments | {"properties": each} for each in _values(properties, arguments["required"], tool)
+        ]
+    else:
+        shapes = [arguments if schema.get("additionalProperties") else _object({})]
+    return [_object({"name": {"const": tool.name}, "arguments": shape}) for shape in shapes]
+
+
+def _values(properties: Json, required: list[str], tool: ToolSpec) -> list[Json]:
+    """What may stand for each argument. Without a null, the model would have to invent what nobody said.
+
+    A read's two required dates are given together or not at all: asked about one day, a model leaves out the end.
+    """
+    free = {name: {"anyOf": [part, _REFERENCE, _NULL]} for name, part in properties.items()}
+    days = [name for name in required if properties[name].get("format") == "date"]
+    if not tool.read_only or len(days) != 2:
+        return [free]
+    given = {name: {"anyOf": [properties[name], _REFERENCE]} for name in days}
+    return [free | given, free | dict.fromkeys(days, _NULL)]
 
 
 def _held(part: Json, defs: Json) -> Json:

@@ -12,7 +12,7 @@ from toolaware.llm.port import FIND_TOOLS, READ_RESULT
 from toolaware.tools.tool import Tool
 from toolaware.turn.attachments import ATTACHMENT_CHARS, labelled
 from toolaware.turn.budget import STUB_CHARS, excerpt, is_stub, result_text, shortened, stub
-from toolaware.turn.dates import date_table
+from toolaware.turn.dates import date_table, hints
 from toolaware.turn.journal import Finding, is_instruction
 from toolaware.turn.lookups import earlier_name
 from toolaware.turn.turn import Turn
@@ -259,14 +259,15 @@ async def for_planning(
     reserved = limits.room - (await turn.limits(tools)).room + sum(len(step["args"]) for step in waits)
     seen = await shown(turn, context, reserved=reserved)
     asked = _asked(turn)[-5:]
-    dates = partial(date_table, turn.message, turn.now.date(), asked)
+    said, is_long = (turn.message, turn.now.date(), asked), not is_small([turn.message, asked])
     values = {
         "user_message": await user_message(turn, context),
         "history": seen.history,
         "earlier": seen.earlier,
         "results": seen.results,
         "first_step": f"s{len(turn.trace.steps) + 1}",
-        "dates": await threads.work_if(not is_small([turn.message, asked]), dates),
+        "dates": await threads.work_if(is_long, partial(date_table, *said)),
+        "hints": await threads.work_if(is_long, partial(hints, *said)),
         "previous": await previous(turn),
         "waiting": waits,
         "can_replan": turn.can_replan,

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import date, timedelta
+from itertools import islice
 from typing import NamedTuple
 
 from toolaware.turn.date_doubts import is_in_doubt, is_label
@@ -37,6 +38,8 @@ _PHRASE = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 
+_CLOCK = re.compile(r"(?<![\w:.,])(1[0-2]|0?[1-9])(?:[:.]([0-5]\d))? ?([ap])(?:m\b|\.m\b\.?)", re.IGNORECASE)
+
 
 class _Span(NamedTuple):
     """A phrase, and the first and last day that it means."""
@@ -52,6 +55,18 @@ def date_table(message: str, today: date, earlier: Iterable[str] = ()) -> list[s
         f"{phrase} = {first}" + (f" to {last}" if last != first else "")
         for phrase, first, last in _mentioned(message, today, earlier)
     ]
+
+
+def hints(message: str, today: date, earlier: Iterable[str] = ()) -> list[str]:
+    """The same as sentences, with times of day. A day has both ends, or a small model makes up the second."""
+    days = [
+        f"{phrase} is from {first} to {last}" for phrase, first, last in _mentioned(message, today, earlier)
+    ]
+    times = {
+        found[0]: f"{int(found[1]) % 12 + (12 if found[3] in 'pP' else 0):02}:{found[2] or '00'}"
+        for found in islice(_CLOCK.finditer(message), 10)
+    }
+    return [*days, *(f"{phrase} is {time}" for phrase, time in times.items())]
 
 
 def _mentioned(message: str, today: date, earlier: Iterable[str]) -> list[_Span]:
