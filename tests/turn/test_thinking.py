@@ -254,3 +254,40 @@ async def test_the_reply_is_the_same_however_the_text_is_split():
             llm.starts_in_reasoning = True
             replies.add((await streamed(llm))[0].reply)
         assert len(replies) == 1, text
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["I should greet back </think>\n\nHello.", "Plan.\n</think> Hello.", "```python\nx\n</think>Hello."],
+)
+async def test_the_first_tag_ends_the_reasoning_of_a_model_that_starts_in_it(text):
+    llm = Model([text, "<think>Hm.</think>Write `</think>`."])
+    llm.starts_in_reasoning = True
+    assert (await streamed(llm))[0].reply == "Hello."
+    assert (await streamed(llm))[0].reply == "Write `</think>`."
+
+
+CALL = '<tool_call>{"name": "shop_stock", "arguments": {"item": "%s"}}</tool_call>'
+
+
+async def items_asked_for(*plans):
+    llm = Model([json.dumps(NEEDS_TOOLS), *plans, json.dumps(SUMMARY), "Done."], size=50)
+    return [step.args["item"] for step in (await pipeline(llm, [stock]).run("Tea?")).trace.steps]
+
+
+@pytest.mark.parametrize("stray", ["No, that`s wrong.", "No.\n```\n"])
+async def test_a_call_that_was_only_thought_of_never_runs_whatever_markdown_is_left_open(stray):
+    assert await items_asked_for(f"Maybe\n{CALL % 'gin'}\n{stray}</think>\n{CALL % 'tea'}") == ["tea"]
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        '<tool_call>{"name": "shop_stock", "input": {"item": "gin"}}</tool_call>',
+        '<tool_call>{"name": "shop_stock", "item": "gin", "arguments": {}}</tool_call>',
+        f"{CALL % 'gin'}\n<tool_call>\n<function=sh",
+        f"{CALL % 'gin'}\n<tool_call>",
+    ],
+)
+async def test_a_plan_is_sent_back_rather_than_run_with_a_part_left_out(first):
+    assert await items_asked_for(first, CALL % "tea") == ["tea"]

@@ -89,9 +89,12 @@ def read(text: str, position: int) -> Markup:
             position = filler.end()
         else:
             markup.has_prose = True
+            if is_opened and markup.calls:
+                break
             if not (markup.calls and (more := START.search(text, position + 1))):
                 break
             position, is_opened = more.start(), False
+    markup.is_broken |= is_opened and bool(markup.calls)  # a later call was begun, and no more
     return markup
 
 

@@ -18,6 +18,8 @@ from toolaware.turn.thinking import CALLS_FOLLOW, Thinking
 M = TypeVar("M", bound=BaseModel)
 
 MAX_CANDIDATES = 20  # objects in one answer that are tried as its DTO
+_KEYS_OF_A_CALL = {*PlanStep.model_fields, "name", "tool_name", "arguments", "parameters", "type", "index"}
+_KEYS_OF_A_CALL |= {"call_id", "tool_call_id", "step_id"}
 
 _JSON_OPENERS = ("{", "[{", "[\n", "```json")
 _NO_REPLY = ("NONE", "NO_TOOL")
@@ -185,6 +187,8 @@ def _written_calls(text: str) -> list[_Call]:
             raise Unreadable("a call must be an object with `name` and `arguments`")
         elif isinstance(name := value.get("name", value.get("tool_id", value.get("tool_name"))), str):
             arguments = value.get("arguments", value.get("args", value.get("parameters")))
+            if not arguments and (stray := value.keys() - _KEYS_OF_A_CALL):  # it would run on its defaults
+                raise Unreadable(f"put the arguments of {name} under `arguments`, not in `{min(stray):.40}`")
             calls.append(_Call(name, arguments, str(value.get("why") or "")))
         elif value.keys() <= {*ToolPlan.model_fields, "selected_tool_ids"} or "plan_steps" in value:
             needs = value.get("inputs_needed") or []

@@ -53,9 +53,10 @@ _replies_to_hold: dict[int, int] = {}  # by the id of a living model
 
 
 class _Place:
-    """Where the answer so far has got to."""
+    """Where the text so far has got to. Reasoning is no Markdown: a backtick in it opens nothing."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_markdown: bool) -> None:
+        self._is_markdown = is_markdown
         self.tail = ""  # its last characters
         self._code = self._quote = ""
         self._braces = 0
@@ -83,7 +84,7 @@ class _Place:
             elif self._code:
                 self._code = "" if sign.startswith(self._code) else self._code
             elif sign[0] in "`~":
-                self._code = sign
+                self._code = sign if self._is_markdown else ""
             elif sign in "{}":
                 self._braces = max(self._braces + (1 if sign == "{" else -1), 0)
             elif self._braces and sign in "\"'":
@@ -105,7 +106,7 @@ class Thinking:
         self._expected = _to_hold(llm) > 0 if llm and self._declared is None else bool(self._declared)
         self._may_be_reasoning = self._declared is not False
         self._holds = self._may_be_reasoning and (self._expected or not (request and request.stream))
-        self._unread, self._place = "", _Place()
+        self._unread, self._place = "", _Place(is_markdown=bool(request) and not self._declared)
         self._ready: list[str] = []
         self._until: re.Pattern[str] | None = None
         self._opened: set[str] = set()  # tags that the answer itself has opened
@@ -204,6 +205,8 @@ class Thinking:
                 return False
             self._until, self._has_reasoned = _REASONING[mark[0]], True
             self._may_be_reasoning = self._holds = False
+            if not has_spoken:
+                self._place = _Place(is_markdown=bool(self._request))
             return True
         if mark.re is _CLOSES:
             return self._ends_reasoning(mark)
@@ -221,7 +224,7 @@ class Thinking:
     def _ends_reasoning(self, mark: re.Match[str]) -> bool:
         if not self._may_be_reasoning:
             return False
-        if self._request:
+        if self._request and not self._declared:
             tail = self._place.tail
             if self._in_a_sentence(mark) or re.search(r"[\w,:;] \Z", tail):
                 return False
@@ -233,7 +236,8 @@ class Thinking:
         if self._llm:
             _hold(self._llm, PLAIN_REPLIES)
         self._may_be_reasoning = self._holds = False
-        self._has_reasoned, self._shows_calls, self._place = True, False, _Place()
+        self._has_reasoned, self._shows_calls = True, False
+        self._place = _Place(is_markdown=bool(self._request))
         self._ready = ["\n\n"] if self._has_sent else []
         return True
 
