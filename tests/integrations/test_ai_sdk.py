@@ -269,6 +269,26 @@ async def test_regenerating_ends_a_pause_and_forgets_no_write(tools, outbox):
             assert (outbox, len(await thread(client))) == (["eve"], 4) and '"sent"' in prompt(llm, "selector")
 
 
+@pytest.mark.parametrize("store", [None, "sqlite://"])
+async def test_a_refused_edit_deletes_nothing(store):
+    llm = scripted(composer=["One.", "Two.", "Three."])
+    async with serving(host(pipeline(llm, store=store))) as client:
+        await run(client, said("First"))
+        await run(client, said("Second", "m2"))
+        assert (await post(client, said(" "), messageId="m1")).status_code == 422
+        await run(client, said("Third", "m3"))
+        assert await thread(client) == ["First", "One.", "Second", "Two.", "Third", "Three."]
+        assert "Two." in prompt(llm, "composer")
+
+
+async def test_a_message_that_is_sent_twice_is_one_turn(tools, outbox):
+    async with serving(
+        host(pipeline(scripted(("send", {"to": "eve"})), tools, {"trust": ["send"]}))
+    ) as client:
+        replies = [of(await run(client, said("Send it")), "text-delta", "delta") for _ in range(2)]
+        assert (len(outbox), len(await thread(client)), "".join(replies[0])) == (1, 2, "".join(replies[1]))
+
+
 async def test_a_store_that_cannot_drop_messages_keeps_both_replies():
     store = MemoryStore()
     store.drop_messages = None

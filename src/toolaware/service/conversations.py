@@ -207,6 +207,14 @@ class Conversations:
                 await drop(conversation_id, max(keep, 0))
         return drop is not None
 
+    async def restore(
+        self, conversation_id: str, messages: Sequence[StoredMessage], *, user: User | str | None
+    ) -> None:
+        """Undo a `rewind`: append these messages again, as `messages` gave them, unless they are still there."""
+        await self.get(conversation_id, user=user)
+        async with self._storage.use() as store:
+            await store.append_messages(conversation_id, messages)
+
     async def export(self, user: User | str | None) -> list[dict[str, Any]]:
         """All of a user's conversations with their messages, as JSON."""
         exported = []

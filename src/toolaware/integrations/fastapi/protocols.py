@@ -1,7 +1,8 @@
 """The turn that a request of AG-UI or of `useChat` asks for."""
 
-from collections.abc import AsyncGenerator
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing, suppress
+from functools import partial
 from typing import Any
 
 from ag_ui.core import RunAgentInput
@@ -29,7 +30,7 @@ from toolaware.integrations.front_ends import conversation_of
 from toolaware.integrations.json_pieces import aside, is_small
 from toolaware.notices import approves
 
-_REFUSALS_OF_A_YES = 20  # after which the last one stands
+_REFUSALS = 20  # of one message, after which the last one stands
 _NEAR = 20  # messages from the end, where a repeated one is looked for first
 
 
@@ -62,9 +63,13 @@ async def ai_sdk(
         keywords = await offer.options(
             request, who, asked.conversation_id, asked.files, **asked.choices, may_be_new=True
         )
-        was_answered = asked.is_repeated and await _rewind(pipeline, asked, who, keywords["agent"], deps)
-        name = asked.correlation_id() if was_answered else await _name(pipeline, asked, who)
+        gone = await _rewind(pipeline, asked, who, keywords["agent"], deps) if asked.is_repeated else None
+        is_another_try = gone is not None or (asked.is_repeated and not approves(asked.text))
+        name = asked.correlation_id() if is_another_try else await _name(pipeline, asked, who)
         events = pipeline.stream(asked.text, deps=deps, output=output, correlation_id=name, **keywords)
+        if gone:
+            restore = partial(pipeline.conversations.restore, asked.conversation_id, gone, user=who)
+            events = _undone_if_refused(events, restore)
         stream = Stream(name)
     return await _streamed(request, events, stream, headers=HEADERS, last_line=LAST_LINE)
 
@@ -125,27 +130,39 @@ async def _as_it_stands(turn: TurnResult) -> AsyncGenerator[Event]:
     yield Event(type="done", correlation_id=turn.correlation_id, result=turn)
 
 
+async def _undone_if_refused(
+    events: AsyncGenerator[Event], undo: Callable[[], Awaitable[None]]
+) -> AsyncGenerator[Event]:
+    async with aclosing(events):
+        async for event in events:
+            if event.result and event.result.status == "blocked":
+                await undo()
+            yield event
+
+
 async def _name(pipeline: ToolAwarePipeline, said: Said, who: User) -> str:
-    """A yes that is sent again must not approve the next request too, so it keeps its id unless it was refused."""
-    for attempt in range(_REFUSALS_OF_A_YES if approves(said.text) else 0):
+    """A message that is sent again must not write or approve again, so it keeps its id unless it was refused."""
+    for attempt in range(_REFUSALS):
         name = said.correlation_id(attempt)
         try:
             if (await pipeline.poll(name, user=who)).status != "blocked":
                 return name
         except (UnknownTurn, StoreUnavailable):
             return name
-    return said.correlation_id(_REFUSALS_OF_A_YES if approves(said.text) else None)
+    return said.correlation_id(_REFUSALS)
 
 
-async def _rewind(pipeline: ToolAwarePipeline, said: Said, who: User, agent: str | None, deps: Any) -> bool:
-    """Take a message out of the history, with what followed it. False if it is not there."""
+async def _rewind(
+    pipeline: ToolAwarePipeline, said: Said, who: User, agent: str | None, deps: Any
+) -> list[StoredMessage] | None:
+    """Take a message out of the history, with what followed it, and return those. `None` if it is not there."""
     conversation = said.conversation_id
     stored = await _stored(pipeline, conversation, who, _NEAR)
     if len(stored) == _NEAR and not any(map(said.is_stored_as, stored)):
         stored = await _stored(pipeline, conversation, who)
     # An earlier time that it was said is still there only because a write ran.
     if (seq := max((message.seq for message in stored if said.is_stored_as(message)), default=None)) is None:
-        return False
+        return None
     if stored[-1].pending:
         await _give_up(pipeline, stored[-1].correlation_id, who)
         stored += await _stored(pipeline, conversation, who, after=stored[-1].seq)
@@ -155,4 +172,4 @@ async def _rewind(pipeline: ToolAwarePipeline, said: Said, who: User, agent: str
     )
     keep = last_to_keep(since, {tool.name for tool in tools if tool.read_only})
     await pipeline.conversations.rewind(conversation, user=who, keep=keep)
-    return True
+    return [message for message in since if message.seq > keep]
