@@ -111,7 +111,7 @@ def test_a_date_among_such_words_keeps_its_line(text, row):
     [
         ("Tomorrow at 5 pm", ["Tomorrow is from 2028-01-01 to 2028-01-01", "5 pm is 17:00"]),
         ("12am, 12:30 PM or 9.15a.m.?", ["12am is 00:00", "12:30 PM is 12:30", "9.15a.m. is 09:15"]),
-        ("5 amps, 13 pm, B5 pm, 2.5 pm, 17:05 pm", []),
+        ("5 amps, 13 pm, B5 pm, 2.5 pm, 17:05 pm, 2 to 3 pm, 4:30-5pm", []),
     ],
 )
 def test_hints_give_both_ends_of_a_day_and_the_24_hour_time(message, lines):

@@ -38,7 +38,11 @@ _PHRASE = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 
-_CLOCK = re.compile(r"(?<![\w:.,])(1[0-2]|0?[1-9])(?:[:.]([0-5]\d))? ?([ap])(?:m\b|\.m\b\.?)", re.IGNORECASE)
+_CLOCK = re.compile(
+    r"""(?<![\w:.,])(?P<start>\d\d?(?:[:.]\d\d)?[ ]?(?:-|\u2013|to|till|until|and|or)[ ]?)?
+    (?P<hour>1[0-2]|0?[1-9])(?:[:.](?P<minute>[0-5]\d))?[ ]?(?:(?P<pm>p)|a)(?:m\b|\.m\b\.?)""",
+    re.IGNORECASE | re.VERBOSE,
+)
 
 
 class _Span(NamedTuple):
@@ -63,8 +67,9 @@ def hints(message: str, today: date, earlier: Iterable[str] = ()) -> list[str]:
         f"{phrase} is from {first} to {last}" for phrase, first, last in _mentioned(message, today, earlier)
     ]
     times = {
-        found[0]: f"{int(found[1]) % 12 + (12 if found[3] in 'pP' else 0):02}:{found[2] or '00'}"
+        found[0]: f"{int(found['hour']) % 12 + (12 if found['pm'] else 0):02}:{found['minute'] or '00'}"
         for found in islice(_CLOCK.finditer(message), 10)
+        if not found["start"]  # to name only the end of "2 to 3 pm" would mislead
     }
     return [*days, *(f"{phrase} is {time}" for phrase, time in times.items())]
 
