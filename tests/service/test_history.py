@@ -275,3 +275,11 @@ def test_any_json_is_read_or_refused(item, content):
             assert all(isinstance(message, Message) for message in read_history(history))
         except Refusal as refusal:
             assert "item 0 " in refusal.values["detail"]
+
+
+async def test_every_leading_instruction_outlasts_a_history_that_is_cut():
+    rules = [{"role": "system", "content": "Be brief."}, {"role": "developer", "content": "Be kind."}]
+    chat = [{"role": ("user", "assistant")[n % 2], "content": "x"} for n in range(2100)]
+    llm = scripted(broker="Earlier.")
+    await pipeline(llm).run("Hi", history=[*rules, *chat])
+    assert "Be brief." in llm.calls[-1].text and "Be kind." in llm.calls[-1].text

@@ -4,10 +4,10 @@ import json
 import re
 from datetime import UTC, date, datetime
 from functools import partial
-from typing import Annotated, Literal, NotRequired
+from typing import Annotated, Literal, NamedTuple, NotRequired
 
 import pytest
-from pydantic import BaseModel, Field, field_validator
+from pydantic import AliasChoices, BaseModel, Field, field_validator
 from typing_extensions import Doc, TypeAliasType, TypedDict
 
 from tests.support.turns import Clock, codes, pipeline, prompt, scripted
@@ -299,3 +299,27 @@ async def test_a_masked_field_is_hidden_from_models_references_and_the_result(ro
     turn = await pipeline(llm, [chart, echo]).run("Go", user=User("u", roles))
     assert ("asthma" in turn.model_dump_json(), "asthma" in prompt(llm, "summarizer")) == (shown, shown)
     assert "Ann" in prompt(llm, "summarizer")
+
+
+class Point(NamedTuple):
+    x: Annotated[int, "Eastings"]
+
+
+class Aliased(BaseModel):
+    name: Annotated[str, "Family name"] = Field(validation_alias=AliasChoices("surname", "last"))
+
+
+def test_a_named_tuple_and_a_field_with_several_aliases_keep_their_descriptions():
+    def place(at: Point, who: Aliased): ...
+
+    shown = str(tool(place).parameters)
+    assert "Eastings" in shown and "Family name" in shown
+
+
+@pytest.mark.parametrize(
+    ("value", "fits"), [("20260105", False), ("2026", False), ("2026-01-05T14:30", True)]
+)
+def test_digits_are_no_date_and_time(value, fits):
+    def book(at: datetime): ...
+
+    assert bool(tool(book).problems({"at": value})) is not fits

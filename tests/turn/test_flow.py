@@ -1,6 +1,7 @@
 from datetime import date
+from typing import Annotated
 
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel
 
 from tests.support.turns import pipeline, plan, scripted
 from toolaware import RouterDecision, Tool
@@ -32,6 +33,25 @@ async def test_a_selector_that_fails_between_rounds_still_leaves_a_reply():
 
 class Score(BaseModel):
     day: date
+
+
+class Price(BaseModel):
+    cents: Annotated[int, AfterValidator(lambda euros: euros * 100)]
+
+
+async def test_a_model_that_its_json_would_change_stays_json_after_a_pause(caplog):
+    class Router:
+        async def decide(self, turn, context):
+            turn.extras["price"] = Price(cents=5)
+            return RouterDecision(needs_tools=True)
+
+    save = Tool("save", handler=lambda: 1)
+    p = pipeline(scripted(("save", {})), [save], {"confirm": ["save"]}, router=Router())
+    paused = await p.run("Go", user="ada")
+    assert (await p.resume(paused.correlation_id, user="ada", approve=["s1"])).extras == {
+        "price": {"cents": 500}
+    }
+    assert "extra_stored_as_json" in caplog.text
 
 
 async def test_extras_hand_back_the_models_that_were_put_in_also_after_a_pause():

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from datetime import date
 from pathlib import Path
+from typing import Annotated
 
 import pytest
 from pydantic import BaseModel, ConfigDict, Field, RootModel, SecretStr, create_model, field_validator
@@ -204,3 +205,14 @@ async def test_another_process_imports_the_class_or_leaves_the_turn_paused(tmp_p
 
     assert "bills:Bill, which this process does not have" in resume("").stderr
     assert resume(f"import sys; sys.path.append({str(tmp_path)!r})").stdout.strip() == "Bill(total=40)"
+
+
+class Receipt(BaseModel):
+    shop: Annotated[str | None, "Name of the shop"] = None
+
+
+@pytest.mark.parametrize("first", ['{"Receipt": {"shop": "Lidl"}}', '{"type": "object"} so {"shop": "Lidl"}'])
+async def test_an_object_with_none_of_the_fields_is_not_an_empty_answer(first):
+    llm = scripted(composer=[first, '{"shop": "Lidl"}'])
+    assert (await pipeline(llm).run("Read it", output=Receipt)).output == Receipt(shop="Lidl")
+    assert "Name of the shop" in llm.calls[-1].text

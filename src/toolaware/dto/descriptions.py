@@ -4,17 +4,20 @@ from contextlib import suppress
 from types import NoneType, UnionType
 from typing import Annotated, Any, NotRequired, Required, Union, get_args, get_origin, get_type_hints
 
+from pydantic import AliasChoices
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 
 class WithDescriptions(GenerateJsonSchema):
-    """Describes the fields of models, dataclasses and typed dicts, unless a `Field` has."""
+    """Describes the fields of models, dataclasses, typed dicts and named tuples, unless a `Field` has."""
 
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
         made = super().model_schema(schema)
         for name, field in schema["cls"].model_fields.items():
             alias = field.validation_alias if self.mode == "validation" else field.serialization_alias
+            if isinstance(alias, AliasChoices):
+                alias = next((choice for choice in alias.choices if isinstance(choice, str)), None)
             part = made.get("properties", {}).get(alias if isinstance(alias, str) else name)
             _describe(field.rebuild_annotation(), part)
         return made
@@ -24,6 +27,13 @@ class WithDescriptions(GenerateJsonSchema):
 
     def typed_dict_schema(self, schema: core_schema.TypedDictSchema) -> JsonSchemaValue:
         return _with_fields_of(schema.get("cls"), super().typed_dict_schema(schema))
+
+    def named_tuple_schema(self, schema: Any) -> JsonSchemaValue:
+        return _with_items_of(schema["cls"], super().named_tuple_schema(schema))
+
+    def call_schema(self, schema: core_schema.CallSchema) -> JsonSchemaValue:
+        """Older pydantic takes a named tuple for a call of its class."""
+        return _with_items_of(schema["function"], super().call_schema(schema))
 
 
 def text_of(hint: Any) -> str | None:
@@ -37,6 +47,12 @@ def _with_fields_of(kind: type | None, made: JsonSchemaValue) -> JsonSchemaValue
     with suppress(NameError):  # pydantic also finds names that are local to a function
         for name, hint in get_type_hints(kind, include_extras=True).items() if kind else ():
             _describe(hint, made.get("properties", {}).get(name))
+    return made
+
+
+def _with_items_of(kind: Any, made: JsonSchemaValue) -> JsonSchemaValue:
+    if parts := dict(zip(getattr(kind, "_fields", ()), made.get("prefixItems", ()), strict=False)):
+        _with_fields_of(kind, {"properties": parts})
     return made
 
 

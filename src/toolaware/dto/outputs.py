@@ -12,6 +12,8 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from pydantic import BaseModel
 
+from toolaware.dto.descriptions import WithDescriptions
+
 _described: WeakKeyDictionary[type[BaseModel], tuple[str, dict[str, Any]]] = WeakKeyDictionary()
 _named: WeakValueDictionary[str, type[BaseModel]] = WeakValueDictionary()
 _latest: deque[type[BaseModel]] = deque(maxlen=1_000)  # one that was made for a turn must outlast its pause
@@ -20,7 +22,7 @@ _latest: deque[type[BaseModel]] = deque(maxlen=1_000)  # one that was made for a
 def describe(model: type[BaseModel]) -> tuple[str, dict[str, Any]]:
     """Its name, as `module:class#digest of the schema#mark of this very class`, and its schema."""
     if model not in _described:
-        schema = model.model_json_schema()
+        schema = model.model_json_schema(schema_generator=WithDescriptions)
         digest = zlib.crc32(json.dumps(schema, sort_keys=True).encode())
         name = f"{model.__module__}:{model.__qualname__}#{digest:08x}#{secrets.token_hex(6)}"
         _described[model], _named[name] = (name, schema), model

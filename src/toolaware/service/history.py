@@ -1,6 +1,7 @@
 """A host's own history, in whatever shape its chat library stores it, as `Message`s."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import takewhile
 from typing import Any
 
 from pydantic import ValidationError
@@ -64,8 +65,8 @@ def read_history(history: Iterable[Any] | None) -> list[Message]:
         dropped = [message for at, item in enumerate(items[:position]) for message in _messages(item, at)]
         marked = any(message.untrusted or message.attachments for message in dropped)
         kept.append(Message("system", f"[cut: {position:,} earlier messages]", marked))
-        if dropped and is_instruction(dropped[0]):  # the host's system prompt
-            kept.append(Message("system", cut(dropped[0].content, MAX_MESSAGE_CHARS)))
+        if prompt := [message.content for message in takewhile(is_instruction, dropped)]:  # the host's
+            kept.append(Message("system", cut("\n\n".join(prompt), MAX_MESSAGE_CHARS)))
     return kept[::-1]
 
 

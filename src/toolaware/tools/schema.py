@@ -126,6 +126,7 @@ class ArgumentSchema:
 
         # An empty registry has no way to fetch. The formats are those checked alike on every install.
         formats = FormatChecker(["date", "email", "ipv4", "ipv6", "uuid"])
+        formats.checks("date-time")(_begins_with_a_date)
         # A validator that meets `$schema` again, through a reference to the top, would fall back to the plain draft.
         schema = {keyword: value for keyword, value in self.shown.items() if keyword != "$schema"}
         return _with_patterns(self._draft)(schema, registry=Registry(), format_checker=formats)
@@ -163,6 +164,11 @@ class ArgumentSchema:
         except (RecursionError, re.error):
             found.append(Problem("the tool's schema cannot be applied to these arguments"))
         return found
+
+
+def _begins_with_a_date(value: object) -> bool:
+    """The offset may be left out, but pydantic would read bare digits as seconds since 1970."""
+    return not isinstance(value, str) or bool(re.match(r"\d{4}-\d\d-\d\d", value))
 
 
 def _complaint(error: "ValidationError") -> str:

@@ -11,9 +11,9 @@ from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, Validati
 from pydantic.fields import FieldInfo
 
 from toolaware._support.json_schema import without_titles
+from toolaware.dto.descriptions import WithDescriptions, text_of
 from toolaware.errors import ConfigError
 from toolaware.tools.context import ToolContext
-from toolaware.tools.descriptions import WithDescriptions, text_of
 from toolaware.tools.schema import Problem, location
 
 

@@ -1,6 +1,7 @@
 """What phases put in `turn.extras`: pydantic models stay what they are, and all else becomes plain JSON."""
 
 import json
+import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from toolaware._support.json_values import MAX_DEPTH, normalise
+from toolaware._support.logs import log
 from toolaware.dto import outputs
 
 
@@ -28,13 +30,20 @@ def _with_models(given: Any, plain: Any, depth: int) -> Any:
 
 
 def classes(extras: Mapping[str, Any]) -> dict[str, str]:
-    """The names by which `revived` finds the classes of those values that are models."""
+    """The names by which `revived` finds the classes of those models that it would give back unchanged."""
     names = {}
     for key, value in extras.items():
         if isinstance(value, BaseModel):
-            with suppress(Exception):  # it has no schema
-                names[str(key)] = outputs.describe(type(value))[0]
+            with suppress(Exception):  # it has no schema, or refuses its own JSON
+                if _from_json(type(value), normalise(value)[0]) == value:
+                    names[str(key)] = outputs.describe(type(value))[0]
+            if str(key) not in names:
+                log(logging.WARNING, "extra_stored_as_json", model=type(value).__name__)
     return names
+
+
+def _from_json(model: type[BaseModel], value: Any) -> BaseModel:
+    return model.model_validate_json(json.dumps(value), by_name=True)
 
 
 def revived(extras: Mapping[str, Any], names: Mapping[str, str]) -> dict[str, BaseModel]:
@@ -43,5 +52,5 @@ def revived(extras: Mapping[str, Any], names: Mapping[str, str]) -> dict[str, Ba
     for key, name in names.items():
         if isinstance(extras.get(key), dict) and (model := outputs.loaded(name)):
             with suppress(ValidationError):
-                models[key] = model.model_validate_json(json.dumps(extras[key]), by_name=True)
+                models[key] = _from_json(model, extras[key])
     return models

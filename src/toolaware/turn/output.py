@@ -51,11 +51,14 @@ def class_of(output: OutputType) -> type[BaseModel]:
 def validated(model: type[BaseModel], value: Any) -> BaseModel:
     """By JSON's rules, under which a strict model takes a date as text."""
     try:
-        return model.model_validate_json(as_json(value))
+        answer = model.model_validate_json(as_json(value))
     except ValidationError as error:
         raise Unreadable(
             "; ".join(f"{location(e['loc'])}: {e['msg']}" for e in error.errors()[:10])
         ) from None
+    if value and model.model_fields and not answer.model_fields_set:  # all of it was ignored
+        raise Unreadable("the object has none of the schema's fields at its top level")
+    return answer
 
 
 def read(text: str, validate: Callable[[Any], BaseModel]) -> tuple[Any, BaseModel]:
