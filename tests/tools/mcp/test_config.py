@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.mcp_servers import WIRE, call, tools_of
 from toolaware.errors import ConfigError
+from toolaware.tools import OAuth
 from toolaware.tools.mcp import load_mcp_json
 
 VS_CODE = """\
@@ -153,3 +154,24 @@ def test_a_bad_file_is_named_with_the_cause(tmp_path, content, message):
         (tmp_path / "mcp.json").write_bytes(content)
     with pytest.raises(ConfigError, match=rf"mcp\.json: .*{message}"):
         load_mcp_json(tmp_path / "mcp.json")
+
+
+@pytest.mark.parametrize(
+    ("oauth", "expected"),
+    [
+        ({"scopes": "notes"}, ("https://a.example", "id", "secret")),
+        ({"issuer": "https://a.example"}, ("https://a.example", "id", "secret")),
+        ({"issuer": "https://b.example"}, ("https://b.example", None, None)),
+        ({"issuer": "https://a.example/other"}, ("https://a.example/other", None, None)),
+        ({"issuer": "https://a.example", "clientId": "own"}, ("https://a.example", "own", None)),
+    ],
+)
+def test_a_client_id_and_its_secret_go_to_no_other_issuer(tmp_path, monkeypatch, oauth, expected):
+    monkeypatch.setattr("toolaware.tools.mcp.config.MCPServer", lambda name, auth, **_: auth)
+    file = tmp_path / "mcp.json"
+    file.write_text(json.dumps({"mcpServers": {"notes": {"url": "https://notes.example", "oauth": oauth}}}))
+    shared = OAuth(
+        "https://app.example/in", issuer="https://a.example", client_id="id", client_secret="secret"
+    )
+    (auth,) = load_mcp_json(file, auth=shared)
+    assert (auth.issuer, auth.client_id, auth.client_secret) == expected

@@ -178,8 +178,9 @@ def _auth(
     if is_machine:
         return ClientCredentials(**{"issuer": None, "client_id": "", "client_secret": "", **given})
     assert shared
-    if "client_id" in given:
-        given.setdefault("client_secret", None)
+    is_elsewhere = "issuer" in given and given["issuer"].rstrip("/") != (shared.issuer or "").rstrip("/")
+    if is_elsewhere or "client_id" in given:  # an id belongs to its issuer, and a secret to its id
+        given = {"client_id": None, "client_secret": None, **given}
     return replace(shared, **given)
 
 
