@@ -9,11 +9,12 @@ import pytest
 
 from tests.support.http_recorder import serving
 from toolaware.dto.people import User
-from toolaware.errors import ToolError
+from toolaware.errors import ConfigError, ToolError
 from toolaware.tools import OpenAPITools
 from toolaware.tools.context import ToolContext
 
 FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
+JSON = "application/json"
 BY_USER = {"owner": lambda ctx: ctx.user.id}
 TEXT, BINARY = {"type": "string"}, {"type": "string", "format": "binary"}
 
@@ -100,7 +101,7 @@ async def test_every_style_gives_the_specifications_example_in_every_place(send,
 async def test_the_default_styles_and_content(send):
     args, as_json = {"color": {"R": 1, "G": "a,b"}}, {"content": {"application/json": {}}}
     assert (await send(parameter("path"), args, "/{color}")).path == "/R,1,G,a%2Cb"
-    assert (await send(parameter("header"), args)).headers["color"] == "R,1,G,a,b"
+    assert (await send(parameter("header"), {"color": "a,b"})).headers["color"] == "a,b"
     assert unquote((await send(parameter("path", **as_json), args, "/{color}")).path) == '/{"R":1,"G":"a,b"}'
     assert (await send(parameter("header", **as_json), args)).headers["color"] == '{"R":1,"G":"a,b"}'
     assert (await send(parameter("query", content={"text/plain": {}}), {"color": "a"})).path == "/x?color=a"
@@ -138,6 +139,11 @@ async def test_a_stripe_style_write_and_read(send):
         (parameter("path"), [".."], "one part of a path"),
         (parameter("path"), [], "one part of a path"),
         (parameter("query", style="pipeDelimited"), ["a|b"], "separates"),
+        (parameter("header"), ["a,b", "c"], "separates"),
+        (parameter("header", explode=True), {"a=b": "c"}, "separates"),
+        (parameter("query", explode=False, allowReserved=True), ["a,b"], "separates"),
+        (parameter("path", style="label", explode=True), ["a.b"], "separates"),
+        (form(MULTIPART, {"color": {}}, {"color": {"explode": False}}), ["Smith, J"], "separates"),
         (parameter("query", style="deepObject"), {"a]": 1}, "bracket"),
         (parameter("query", allowReserved=True), {"%6Fwner": "bob"}, "another parameter"),
         (parameter("querystring", content={FORM: {}}), {"owner": "bob"}, "another parameter"),
@@ -241,3 +247,37 @@ async def test_what_openapi_3_2_adds(server):
     assert (await sent(server, get, {"filter": {"a": 1, "f": {"b": 2}}})).path == "/x?a=1&f%5Bb%5D=2"
     request = await sent(server, copy, {"to": ["a"]})
     assert (request.method, request.path) == ("COPY", "/x?%5B%22a%22%5D")
+
+
+async def test_a_comma_that_is_encoded_is_sent(send):
+    request = await send(parameter("path", style="matrix"), {"color": ["a,b", "c"]}, "/{color}")
+    assert request.path == "/;color=a%2Cb,c"
+
+
+async def test_an_integer_is_sent_without_a_fraction_and_a_number_as_it_is(send):
+    whole = {"type": "integer"}
+    fields = {"n": {"anyOf": [whole, {"type": "null"}]}, "x": {"type": "number"}, "all": {"items": whole}}
+    args = {"id": 7.0, "n": 2000.0, "x": 2.0, "all": [1.0]}
+    for media, body in ((FORM, b"n=2000&x=2.0&all=1"), (JSON, b'{"n": 2000, "x": 2.0, "all": [1]}')):
+        request = await send(parameter("path", "id", schema=whole) | form(media, fields), args, "/{id}")
+        assert (request.path, request.body) == ("/7", body)
+
+
+@pytest.mark.parametrize(
+    ("media", "stated", "expected"),
+    [(FORM, JSON, FORM), (FORM, *[f"{FORM}; charset=utf-8"] * 2), (JSON, *["application/a+json"] * 2)],
+)
+async def test_a_configured_content_type_never_mislabels_a_form(send, media, stated, expected):
+    request = await send(form(media, {"a": TEXT}), {"a": "b"}, headers={"content-type": stated})
+    assert request.headers["Content-Type"] == expected
+
+
+async def test_json_text_is_encoded_once(send):
+    operation = form(MULTIPART, {"meta": TEXT}, {"meta": {"contentType": JSON}})
+    assert parts(await send(operation, {"meta": '{"a":1}'})) == [("meta", b'{"a":1}', JSON, None)]
+    assert parts(await send(operation, {"meta": "{a"})) == [("meta", b'"{a"', JSON, None)]
+
+
+async def test_raw_bytes_of_any_type_are_skipped(send):
+    with pytest.raises(ConfigError, match="not JSON, a form or multipart"):
+        await send({"requestBody": {"content": {"*/*": {"schema": BINARY}}}}, {"body": "a,b"})

@@ -13,6 +13,7 @@ from toolaware.errors import ConfigError, OutcomeUnknown, ToolError
 from toolaware.tools.context import ToolContext
 from toolaware.tools.http import styles
 from toolaware.tools.http.request import PLACEHOLDER, Template, fits_header, query_keys
+from toolaware.tools.http.schemas import with_integers
 from toolaware.tools.tool import Tool, ToolOptions
 
 if TYPE_CHECKING:
@@ -89,6 +90,7 @@ class Endpoint:
             secrets = _secrets(own, {**dict(parse_qsl(urlsplit(url).query)), **filled})
             for secret in secrets:
                 context.hide(secret)
+            args = with_integers(args, [schema], schema)
             return await self._send(self.template.fill(args, own), own, secrets)
 
         body = {key: value for key, value in returns.items() if key != "$defs"}
@@ -125,7 +127,7 @@ class Endpoint:
                     if following.method != request.method and response.status_code != 303:
                         raise refuse(f"The server redirected the {request.method} to a GET. Check the URL.")
                     request = following
-                    request.headers.update(own)
+                    request.headers.update({k: v for k, v in own.items() if k.lower() != "content-type"})
                 raise refuse(f"The server redirected more than {MAX_REDIRECTS} times. Check the URL.")
             except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
                 if fault := web.setup_fault(error):

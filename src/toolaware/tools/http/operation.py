@@ -124,11 +124,14 @@ class OperationReader:
         if not content:
             return None, []
         forms = (kind for start in (FORM, "multipart/") for kind in content if kind.lower().startswith(start))
-        named = _json_media(content) or next(forms, None)
+        as_json = _json_media(
+            {kind: node for kind, node in content.items() if not self._is_bytes(kind, node)}
+        )
+        named = as_json or next(forms, None)
         if named is None:
             raise ConfigError(f"its body is {', '.join(content)}, not JSON, a form or multipart.")
         holder = self.document.follow(content[named] or {}, f"content.{named}")
-        is_json, multipart = named == _json_media(content), named.lower().startswith("multipart/")
+        is_json, multipart = named == as_json, named.lower().startswith("multipart/")
         media = ("application/json" if "*" in named else named) if is_json else named.lower()
         schema = _schema(holder)
         properties, required = self.schemas.fields(schema)
@@ -144,6 +147,15 @@ class OperationReader:
         if whole.get("additionalProperties") is False and not any(key in whole for key in _COMBINED):
             return media, []
         return media, [Argument(*self._whole_form("body", "body", holder, multipart), needed)]
+
+    def _is_bytes(self, media: str, holder: Any) -> bool:
+        """Whether a range such as */* stands for a file, and not for JSON."""
+        if "*" not in media:
+            return False
+        schema = self.document.follow(
+            _schema(self.document.follow(holder or {}, f"content.{media}")), "schema"
+        )
+        return schema.get("format") == "binary"
 
     def _whole_form(self, place: Place, key: str, holder: Json, multipart: bool) -> tuple[Slot, Json]:
         """A form as one argument, whose keys are its fields."""

@@ -66,10 +66,11 @@ class Template:
                 headers[slot.key] = line
         try:
             content, media = self._body(given) or (None, "")
-            if media:
-                headers["Content-Type"] = media
             headers.update(own)
-            if media.startswith("multipart/"):  # only this value names the boundary
+            # The developer may name a dialect of JSON or a form's charset. Only `media` has the boundary.
+            stated = httpx2.Headers(own).get("Content-Type", "").lower()
+            is_form = media.startswith(styles.FORM) and not stated.startswith(styles.FORM)
+            if media and (not stated or is_form or media.startswith("multipart/")):
                 headers["Content-Type"] = media
             timeout = httpx2.Timeout(None, connect=CONNECT_SECONDS).as_dict()
             return httpx2.Request(
@@ -87,7 +88,7 @@ class Template:
         in_url = {slot.key: (slot, value) for slot, value in entries if slot.place == "url"}
         path, _, fixed = self.url.partition("?")
         path = PLACEHOLDER.sub(lambda match: styles.in_path(*in_url[match[1]], self._taken), path)
-        fixed = PLACEHOLDER.sub(lambda match: quote(styles.text(in_url[match[1]][1]), safe=""), fixed)
+        fixed = PLACEHOLDER.sub(lambda match: quote(styles.plain(*in_url[match[1]]), safe=""), fixed)
         query = "&".join(filter(None, (fixed, self._form([e for e in entries if e[0].place == "query"]))))
         return f"{path}?{query}" if query else path
 

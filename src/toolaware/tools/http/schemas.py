@@ -2,10 +2,11 @@
 
 import json
 import re
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
-from toolaware._support.json_schema import Json, modernise_bounds, subschemas
+from toolaware._support.json_schema import Json, modernise_bounds, subschemas, target
 from toolaware.tools.http.document import OpenAPIDocument, member
 
 
@@ -79,8 +80,8 @@ class Schemas:
     def _is_read_only(self, part: Any) -> bool:
         if not isinstance(part, dict):
             return False
-        target = self._document.resolve(part["$ref"]) if "$ref" in part else part
-        return isinstance(target, dict) and self._document.follow(part, "a schema").get("readOnly") is True
+        found = self._document.resolve(part["$ref"]) if "$ref" in part else part
+        return isinstance(found, dict) and self._document.follow(part, "a schema").get("readOnly") is True
 
 
 def shortened(schema: Json, limit: int) -> Json:
@@ -94,6 +95,30 @@ def shortened(schema: Json, limit: int) -> Json:
         if len(json.dumps({"type": "object", **result})) <= limit:
             break
     return result
+
+
+def with_integers(value: Any, schemas: list[Any], root: Any) -> Any:
+    """`value` with 7 for 7.0 wherever one of its schemas says integer. JSON Schema takes both; servers do not."""
+    if not isinstance(value, float | dict | list):
+        return value
+    parts = [part for part in schemas if isinstance(part, dict)]
+    for part in parts:  # which grows
+        more = [each for key in ("allOf", "anyOf", "oneOf") for each in part.get(key, ())]
+        with suppress(LookupError):
+            more.append(target(root, part["$ref"]))
+        parts += [each for each in more if isinstance(each, dict) and each not in parts]
+    if isinstance(value, float):
+        return (
+            int(value) if value.is_integer() and any("integer" in p.get("type", ()) for p in parts) else value
+        )
+    if isinstance(value, list):
+        return [with_integers(item, [p.get("items") for p in parts], root) for item in value]
+    return {
+        key: with_integers(
+            item, [p.get("properties", {}).get(key, p.get("additionalProperties")) for p in parts], root
+        )
+        for key, item in value.items()
+    }
 
 
 def _modernise(part: Json) -> None:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
@@ -49,6 +50,8 @@ def text(value: Any) -> str:
 def as_media(slot: Slot, value: Any) -> str:
     """The value in the slot's media type. With none, an object or a list is JSON."""
     nested = isinstance(value, dict | list | tuple)
+    if decoded(slot, value) is not value:
+        return str(value)
     if "json" in slot.media or (nested and not slot.media):
         return json.dumps(value, default=str, separators=(",", ":"))
     if nested:
@@ -56,8 +59,21 @@ def as_media(slot: Slot, value: Any) -> str:
     return text(value)
 
 
+def decoded(slot: Slot, value: Any) -> Any:
+    """The object or list that a text already encodes, where the slot is JSON. Any other value as it is."""
+    if "json" in slot.media and isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+    return value
+
+
 def in_header(slot: Slot, value: Any) -> str:
-    return as_media(slot, value) if slot.style == "content" else ",".join(_items(value, slot.explode, str))
+    return as_media(slot, value) if slot.style == "content" else _joined(slot, value, ",", str)
+
+
+def plain(slot: Slot, value: Any) -> str:
+    """The text for a placeholder that has no style."""
+    return _joined(slot, value, ",", str) if isinstance(value, list | tuple) else text(value)
 
 
 def in_path(slot: Slot, value: Any, taken: Collection[str]) -> str:
@@ -66,18 +82,20 @@ def in_path(slot: Slot, value: Any, taken: Collection[str]) -> str:
     if value is None or value in ([], {}):
         raw = written = ""
     elif slot.style == "plain":
-        raw = text(value)
+        raw = plain(slot, value)
         written = quote(raw, safe=",")
     elif slot.style == "content":
         raw = as_media(slot, value)
         written = escape(raw)
     elif slot.style == "matrix":
-        raw = "".join(f"_{key}={item}" for key, item in pairs(slot, value, taken, str))
-        written = "".join(f";{key}{item and '='}{item}" for key, item in pairs(slot, value, taken, escape))
+        entries = pairs(slot, value, taken, escape)
+        raw = unquote("".join(f"_{key}={item}" for key, item in entries))
+        written = "".join(f";{key}{item and '='}{item}" for key, item in entries)
     else:
         start = "." if slot.style == "label" else ""
         between = start if start and slot.explode else ","
-        raw, written = (start + between.join(_items(value, slot.explode, how)) for how in (str, escape))
+        raw = start + between.join(_items(value, slot.explode, str))
+        written = start + _joined(slot, value, between, escape)
     # Encoding is not enough: servers and proxies decode %2F and %2E before they route.
     parts = unquote(raw).split("/") if slot.slashes else [unquote(raw)]
     if any(re.search(r"^\.{0,2}(;|$)|[/\\\0-\x1f]", part) for part in parts):
@@ -129,13 +147,20 @@ def pairs(
     elif slot.explode:
         found = [(slot.key, text(item)) for item in items if item is not None]
     elif delimiter := _DELIMITERS.get(slot.style):
-        words = _items(value, False, str)
-        if isinstance(value, dict | list | tuple) and any(delimiter in word for word in words):
-            raise ToolError(f"No item of {slot.key!r} may hold {delimiter!r}, which separates the items.")
-        found = [(slot.key, delimiter.join(words))]
+        found = [(slot.key, _joined(slot, value, delimiter, str))]
     else:
-        return [(escape(slot.key), ",".join(_items(value, False, escape)))]
+        return [(escape(slot.key), _joined(slot, value, ",", escape))]
     return [(escape(key), escape(item)) for key, item in found]
+
+
+def _joined(slot: Slot, value: Any, delimiter: str, escape: Callable[[str], str]) -> str:
+    """The items as one text. Raises `ToolError` if the server would split it elsewhere."""
+    words = _items(value, slot.explode, escape)
+    if isinstance(value, dict | list | tuple) and any(delimiter in word for word in words):
+        raise ToolError(f"No item of {slot.key!r} may hold {delimiter!r}, which separates the items.")
+    if slot.explode and isinstance(value, dict) and any("=" in escape(key) for key in value):
+        raise ToolError(f"No key of {slot.key!r} may hold '=', which separates it from its value.")
+    return delimiter.join(words)
 
 
 def _items(value: Any, explode: bool, escape: Callable[[str], str]) -> list[str]:
