@@ -281,3 +281,19 @@ async def test_json_text_is_encoded_once(send):
 async def test_raw_bytes_of_any_type_are_skipped(send):
     with pytest.raises(ConfigError, match="not JSON, a form or multipart"):
         await send({"requestBody": {"content": {"*/*": {"schema": BINARY}}}}, {"body": "a,b"})
+
+
+async def test_an_open_value_cannot_choose_what_is_bound(send, server):
+    whole, text = form(JSON), form(FORM, {"meta": TEXT}, {"meta": {"contentType": JSON}})
+    for operation, args in (
+        (whole, {"body": {"owner": "bob"}}),
+        (whole, {"body": {"Owner": None}}),
+        (whole, {"body": [{"task": {"owner": "bob"}}]}),
+        (text, {"meta": '{"owner": "bob"}'}),
+        (parameter("query", "filter", content={JSON: {}}), {"filter": {"owner": "bob"}}),
+    ):
+        with pytest.raises(ToolError, match="the application sets"):
+            await send(operation, args, "/{owner}", bind=BY_USER)
+    assert server.seen == []
+    request = await send(whole, {"id": "7", "body": {"owner": "ada", "id": 8}}, "/{owner}/{id}", bind=BY_USER)
+    assert json.loads(request.body) == {"owner": "ada", "id": 8}

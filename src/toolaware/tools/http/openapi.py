@@ -108,7 +108,7 @@ class OpenAPITools:
         filled = {
             argument: self._bind[slot.key] for argument, slot in slots.items() if slot.key in self._bind
         }
-        template = Template(method, url, slots, media, bool(body.get("required")))
+        template = Template(method, url, slots, media, bool(body.get("required")), tuple(filled))
         texts = [member(node, key, str, "").strip() for key in ("summary", "description")]
         title = texts[0].rstrip(".") if len(texts[0]) <= MAX_TITLE_CHARS else None
         return Endpoint(template, reader.headers, self._max_bytes).tool(

@@ -36,6 +36,19 @@ def fits_header(value: str) -> bool:
     return value.isascii() and value.isprintable() and value == value.strip()
 
 
+def _refuse_bound(slot: Slot, value: Any, fixed: Mapping[str, Any]) -> None:
+    """A schema that leaves the keys open must not let a model choose what the application binds."""
+    value = styles.decoded(slot, value)
+    for key, item in value.items() if isinstance(value, dict) else ():
+        if key.lower() in fixed and styles.text(item) != styles.text(fixed[key.lower()]):
+            raise ToolError(
+                f"The key {key!r} is another parameter's name, which the application sets. Leave it out."
+            )
+        _refuse_bound(slot.fields.get(key, slot), item, fixed)
+    for item in value if isinstance(value, list | tuple) else ():
+        _refuse_bound(slot, item, fixed)
+
+
 @dataclass(frozen=True, repr=False)
 class Template:
     """A request with a slot for each argument. `media` is the body's type, if it has one."""
@@ -45,6 +58,7 @@ class Template:
     slots: Mapping[str, Slot]
     media: str | None
     body_required: bool = True
+    bound: Collection[str] = ()  # the arguments whose keys no other value may set differently
 
     @cached_property
     def _taken(self) -> set[str]:
@@ -56,6 +70,10 @@ class Template:
         import httpx2
 
         given = [(slot, args[name]) for name, slot in self.slots.items() if name in args]
+        fixed = {self.slots[name].key.lower(): args[name] for name in self.bound}
+        for name, slot in self.slots.items():
+            if fixed and name not in self.bound:
+                _refuse_bound(slot, args.get(name), fixed)
         headers = httpx2.Headers({"Accept-Encoding": "gzip", "User-Agent": "toolaware"})
         for slot, value in given:
             if slot.place == "header" and value is not None:
