@@ -297,3 +297,29 @@ async def test_an_open_value_cannot_choose_what_is_bound(send, server):
     assert server.seen == []
     request = await send(whole, {"id": "7", "body": {"owner": "ada", "id": 8}}, "/{owner}/{id}", bind=BY_USER)
     assert json.loads(request.body) == {"owner": "ada", "id": 8}
+
+
+@pytest.mark.parametrize("value", [None, [], [None], {}])
+@pytest.mark.parametrize("how", [{}, {"explode": False}, {"style": "deepObject"}, {"in": "header"}])
+async def test_a_required_parameter_is_never_left_out(send, server, how, value):
+    with pytest.raises(ToolError, match="'color' is required"):
+        await send(parameter("query", required=True, **how), {"color": value}, method="get")
+    assert server.seen == []
+
+
+async def test_a_write_never_loses_an_empty_list_or_object(send, server):
+    deep = form(FORM, {"tax": {}, "d": {}}, {"tax": {"style": "deepObject"}})
+    for operation, args in (
+        (deep, {"tax": [], "d": None}),
+        (deep, {"tax": {"a": 1, "b": {}}}),
+        (form(FORM), {"body": {"tax": []}}),
+        (form(MULTIPART, {"tax": {}}), {"tax": []}),
+        (parameter("query", "tax"), {"tax": []}),
+    ):
+        with pytest.raises(ToolError, match="empty list or object in 'tax'"):
+            await send(operation, args)
+    assert server.seen == []
+    assert (await send(deep, {"tax": None, "d": {}})).body == b"d=%7B%7D"
+    assert (await send(form(JSON, {"tax": {}}), {"tax": []})).body == b'{"tax": []}'
+    assert (await send(parameter("query", explode=False), {"color": []})).path == "/x?color="
+    assert (await send(parameter("query"), {"color": []}, method="get")).path == "/x"

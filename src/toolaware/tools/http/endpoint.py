@@ -91,7 +91,7 @@ class Endpoint:
             for secret in secrets:
                 context.hide(secret)
             args = with_integers(args, [schema], schema)
-            return await self._send(self.template.fill(args, own), own, secrets)
+            return await self._send(self.template.fill(args, own, not self._reads), own, secrets)
 
         body = {key: value for key, value in returns.items() if key != "$defs"}
         fields = {"status": {"type": "integer"}, "body": body, "truncated": {"type": "boolean"}}

@@ -130,7 +130,7 @@ class OpenAPITools:
             name = slot.key
             while name in slots:
                 name = f"{'body' if slot.place == 'field' else slot.place}_{name}"
-            slots[name] = slot
+            slots[name] = replace(slot, required=required)
             schema["properties"][name] = part
             schema["required"] += [name] * required
         # Afresh, so that the names which a model sees do not depend on the other operations.

@@ -65,7 +65,7 @@ class Template:
         """The names that the keys of an object must not stand in for."""
         return query_keys(self.url) | {slot.key.lower() for slot in self.slots.values()}
 
-    def fill(self, args: Mapping[str, Any], own: Mapping[str, str]) -> "httpx2.Request":
+    def fill(self, args: Mapping[str, Any], own: Mapping[str, str], writes: bool) -> "httpx2.Request":
         """The request for these arguments, under the developer's `own` headers. Raises `ToolError`."""
         import httpx2
 
@@ -87,13 +87,18 @@ class Template:
             headers.update(own)
             # The developer may name a dialect of JSON or a form's charset. Only `media` has the boundary.
             stated = httpx2.Headers(own).get("Content-Type", "").lower()
-            is_form = media.startswith(styles.FORM) and not stated.startswith(styles.FORM)
-            if media and (not stated or is_form or media.startswith("multipart/")):
+            mislabels = media.startswith(styles.FORM) and not stated.startswith(styles.FORM)
+            if media and (not stated or mislabels or media.startswith("multipart/")):
                 headers["Content-Type"] = media
+            address = self._address(args)
+            is_form = (self.media or "").startswith((styles.FORM, "multipart/"))
+            for slot, value in given:
+                if is_form or slot.place not in ("body", "field"):
+                    styles.refuse_unsent(slot, value, self._taken, writes)
             timeout = httpx2.Timeout(None, connect=CONNECT_SECONDS).as_dict()
             return httpx2.Request(
                 self.method,
-                self._address(args),
+                address,
                 headers=headers,
                 content=content,
                 extensions={"timeout": timeout},

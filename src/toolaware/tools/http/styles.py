@@ -37,6 +37,7 @@ class Slot:
     media: str = ""
     reserved: bool = False
     slashes: bool = False
+    required: bool = False
     files: tuple[type, ...] = ()
     fields: Mapping[str, "Slot"] = field(default_factory=dict)
 
@@ -115,6 +116,34 @@ def in_form(slot: Slot, value: Any, taken: Collection[str]) -> Iterator[str]:
         else:
             for key, written in pairs(own, item, taken, partial(_escape, own)):
                 yield f"{key.replace('=', '%3D')}={written}"  # `allowReserved` lets an = through
+
+
+def refuse_unsent(slot: Slot, value: Any, taken: Collection[str], writes: bool) -> None:
+    """Outside JSON, null and what is empty leave no trace, so a filter would be lifted or a clearing lost."""
+    fields = spread(slot, value, taken)
+    if slot.required and slot.place != "body" and all(_is_blank(*each) for each in fields):
+        raise ToolError(f"{slot.key!r} is required, and null or an empty value cannot be sent. Give a value.")
+    for own, item in fields if writes and slot.place != "header" else ():
+        has_own_key = not own.explode and own.style != "deepObject"  # and so goes as `key=`
+        if _has_empty(item) if own.style == "deepObject" else _is_blank(own, item) and not has_own_key:
+            raise ToolError(
+                f"An empty list or object in {own.key!r} cannot be sent, so nothing was. Leave it out, "
+                "or clear it as the API describes, such as with an empty text."
+            )
+
+
+def _is_blank(slot: Slot, value: Any) -> bool:
+    is_json = slot.style in ("content", "bare") or (
+        slot.style in ("parts", "plain") and isinstance(value, dict)
+    )
+    if is_json or not isinstance(value, dict | list | tuple):
+        return False
+    return not list(_bracketed(slot.key, value) if slot.style == "deepObject" else _items(value, False, str))
+
+
+def _has_empty(value: Any) -> bool:
+    items = value.values() if isinstance(value, dict) else value
+    return isinstance(value, dict | list | tuple) and (not value or any(map(_has_empty, items)))
 
 
 def spread(slot: Slot, value: Any, taken: Collection[str]) -> list[tuple[Slot, Any]]:

@@ -51,7 +51,12 @@ class HTTPTool:
             raise ConfigError(f"allow_slashes names {unknown}, but {name!r} has none such in its URL.")
         media = "application/json" if method in ("POST", "PUT", "PATCH", "QUERY") else None
         slots = {
-            key: Slot("url" if key in in_url else "field" if media else "query", key, slashes=key in slashes)
+            key: Slot(
+                "url" if key in in_url else "field" if media else "query",
+                key,
+                slashes=key in slashes,
+                required=key in required,
+            )
             for key in properties
         }
         endpoint = Endpoint(Template(method, url, slots, media), headers or {}, max_bytes, read_only)
