@@ -4,6 +4,7 @@ import email
 import email.policy
 import json
 from urllib.parse import parse_qsl, unquote
+from uuid import UUID
 
 import pytest
 
@@ -323,3 +324,45 @@ async def test_a_write_never_loses_an_empty_list_or_object(send, server):
     assert (await send(form(JSON, {"tax": {}}), {"tax": []})).body == b'{"tax": []}'
     assert (await send(parameter("query", explode=False), {"color": []})).path == "/x?color="
     assert (await send(parameter("query"), {"color": []}, method="get")).path == "/x"
+
+
+def only_tool(server, operation, path="/x", **options):
+    document = {"openapi": "3.1.0", "paths": {path: {"post": operation}}}
+    (tool,) = OpenAPITools(document, base_url=server.url, **options)
+    return tool
+
+
+def test_a_field_has_the_rules_of_every_part_that_defines_it(server):
+    base = {"properties": {"kind": TEXT, "role": TEXT, "n": {"maximum": 9}}}
+    more = {"properties": {"kind": {"enum": ["a"]}, "role": {"readOnly": True}, "n": {"maximum": 5}}}
+    for both in ([base, more], [more, base]):
+        tool = only_tool(server, form(JSON, allOf=both))
+        assert tool.problems({"kind": "a", "n": 5}) == []
+        assert all(map(tool.problems, [{"kind": "z"}, {"role": "admin"}, {"n": 6}]))
+
+
+@pytest.mark.parametrize(
+    ("media", "body"), [(JSON, b'{"name": "a", "color": "b"}'), (FORM, b"name=a&color=b")]
+)
+async def test_further_fields_of_a_stated_type_are_sent(server, media, body):
+    operation = form(media, {"name": TEXT, "role": {"readOnly": True}}, additionalProperties=TEXT)
+    tool = only_tool(server, operation, "/{owner}", bind=BY_USER)
+    assert (await sent(server, tool, {"name": "a", "color": "b", "owner": "bob"})).body == body
+    assert all(map(tool.problems, [{"color": [1]}, {"role": "admin"}]))
+    for key in ("Owner", "owner[]"):
+        with pytest.raises(ToolError, match="the application sets"):
+            await sent(server, tool, {key: "bob"})
+
+
+async def test_a_required_idempotency_key_is_the_steps(server):
+    async def key(schema, **options):
+        tool = only_tool(
+            server, parameter("header", "Idempotency-Key", required=True, schema=schema), **options
+        )
+        assert tool.parameters["properties"] == {}
+        await tool.handler(**tool.keywords({}, ToolContext(idempotency_key="turn:s1")))
+        return server.seen.pop().headers["Idempotency-Key"]
+
+    assert await key(TEXT) == "turn:s1"
+    assert await key(TEXT, headers=lambda ctx: {"idempotency-key": "own"}) == "own"
+    assert UUID(await key({"format": "uuid"})) == UUID(await key({"format": "uuid"}))

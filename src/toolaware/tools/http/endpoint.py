@@ -2,9 +2,10 @@
 
 import json
 import re
+import uuid
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, urlsplit
 
@@ -53,6 +54,7 @@ class Endpoint:
     headers: Headers
     max_bytes: int
     read_only: bool | None = None
+    idempotency: Mapping[str, bool] = field(default_factory=dict)  # headers, and whether each takes a UUID
 
     @property
     def _reads(self) -> bool:
@@ -90,6 +92,10 @@ class Endpoint:
             secrets = _secrets(own, {**dict(parse_qsl(urlsplit(url).query)), **filled})
             for secret in secrets:
                 context.hide(secret)
+            step = context.idempotency_key or str(uuid.uuid4())  # outside a turn, each call is its own
+            for header, is_uuid in self.idempotency.items():
+                if header.lower() not in map(str.lower, own):
+                    own = {**own, header: str(uuid.uuid5(uuid.NAMESPACE_URL, step)) if is_uuid else step}
             args = with_integers(args, [schema], schema)
             return await self._send(self.template.fill(args, own, not self._reads), own, secrets)
 

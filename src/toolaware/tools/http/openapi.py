@@ -14,7 +14,7 @@ from toolaware._support.logs import log
 from toolaware.errors import ConfigError
 from toolaware.tools.http.document import OpenAPIDocument, Operation, member
 from toolaware.tools.http.endpoint import MAX_RESPONSE_BYTES, Endpoint, Headers, origin_of
-from toolaware.tools.http.operation import TOKEN, Argument, OperationReader
+from toolaware.tools.http.operation import TOKEN, Argument, OperationReader, Others
 from toolaware.tools.http.request import PLACEHOLDER, Template, slash_names
 from toolaware.tools.http.schemas import Schemas, shortened
 from toolaware.tools.http.styles import Slot
@@ -101,17 +101,28 @@ class OpenAPITools:
         self._keys.update(key for place, key in declared if place != "cookie")
         url = reader.url(operation.path, declared)
         body = reader.document.follow(node.get("requestBody") or {}, "requestBody")
-        media, fields = reader.body(body)
+        media, fields, others = reader.body(body)
         self._keys.update(field.slot.key for field in fields)
-        slots, schema = self._arguments(operation, [*reader.parameters(url, declared), *fields])
+        slots, schema = self._arguments(operation, [*reader.parameters(url, declared), *fields], others)
         # By key, so that an owner named in both the path and the body is filled in both.
         filled = {
             argument: self._bind[slot.key] for argument, slot in slots.items() if slot.key in self._bind
         }
-        template = Template(method, url, slots, media, bool(body.get("required")), tuple(filled))
+        template = Template(
+            method,
+            url,
+            slots,
+            media,
+            bool(body.get("required")),
+            tuple(filled),
+            others.slot if others else None,
+        )
         texts = [member(node, key, str, "").strip() for key in ("summary", "description")]
         title = texts[0].rstrip(".") if len(texts[0]) <= MAX_TITLE_CHARS else None
-        return Endpoint(template, reader.headers, self._max_bytes).tool(
+        endpoint = Endpoint(
+            template, reader.headers, self._max_bytes, idempotency=reader.idempotency(declared)
+        )
+        return endpoint.tool(
             f"{self._name}.{operation.id}",
             "\n".join(dict.fromkeys(filter(None, texts))) or f"{method} {operation.path}",
             schema,
@@ -119,7 +130,9 @@ class OpenAPITools:
             {**self._wording.options(self._options, operation.id, title), "bind": filled},
         )
 
-    def _arguments(self, operation: Operation, arguments: list[Argument]) -> tuple[dict[str, Slot], Json]:
+    def _arguments(
+        self, operation: Operation, arguments: list[Argument], others: Others | None
+    ) -> tuple[dict[str, Slot], Json]:
         """Each argument's slot by its name, and the schema of them all."""
         slots: dict[str, Slot] = {}
         schema: Json = {"properties": {}, "required": [], "additionalProperties": False}
@@ -133,6 +146,10 @@ class OpenAPITools:
             slots[name] = replace(slot, required=required)
             schema["properties"][name] = part
             schema["required"] += [name] * required
+        if others:
+            schema["additionalProperties"] = others.schema
+            if refused := sorted(set(others.but) - set(slots)):
+                schema["propertyNames"] = {"not": {"enum": refused}}
         # Afresh, so that the names which a model sees do not depend on the other operations.
         schema = Schemas(self._reader.document, request=True).standalone(schema)
         inner = (member(part, "properties", dict, {}) for part in islice(subschemas(schema), 1, None))

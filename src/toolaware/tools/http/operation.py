@@ -26,6 +26,7 @@ _RESERVED_HEADER = re.compile(
     r"|x-(forwarded|original|rewrite|real)-.*|x-(http-)?method.*",
     re.I,
 )
+_IDEMPOTENCY = re.compile(r"[\w-]*idempoten(cy|ce)[-_](key|token)", re.I | re.ASCII)
 _COMBINED = ("anyOf", "oneOf", "allOf")
 _TYPED = {"type", "enum", "const", "properties", "items", "contentEncoding", *_COMBINED}
 
@@ -34,6 +35,14 @@ class Argument(NamedTuple):
     slot: Slot
     schema: Any
     required: bool
+
+
+class Others(NamedTuple):
+    """The fields that a body takes beyond those it names. None may have a name in `but`."""
+
+    slot: Slot
+    schema: Any
+    but: Collection[str]
 
 
 @dataclass(frozen=True, repr=False)
@@ -95,6 +104,17 @@ class OperationReader:
             required = place == "path" or (member(node, "required", bool, False) and not supplied)
             yield Argument(slot, schema, required)
 
+    def idempotency(self, declared: dict[tuple[str, str], Json]) -> dict[str, bool]:
+        """The required headers that name one attempt at a write, and whether each must be a UUID."""
+        return {
+            key: self.document.follow(_schema(node), "schema").get("format") == "uuid"
+            for (place, key), node in declared.items()
+            if place == "header"
+            and _IDEMPOTENCY.fullmatch(key)
+            and node.get("required")
+            and key not in self.bound
+        }
+
     def _parameter(self, place: str, key: str, node: Json) -> tuple[Slot, Json]:
         content = member(node, "content", dict, {})
         if not content:
@@ -118,11 +138,11 @@ class OperationReader:
             return key.lower() in fixed or bool(CREDENTIAL.search(key) or _RESERVED_HEADER.fullmatch(key))
         return place == "query" and key.lower() in query_keys(url)
 
-    def body(self, body: Json) -> tuple[str | None, list[Argument]]:
+    def body(self, body: Json) -> tuple[str | None, list[Argument], Others | None]:
         """The body's media type and arguments: each field of a plain object, else one named `body`."""
         content, needed = member(body, "content", dict, {}), member(body, "required", bool, False)
         if not content:
-            return None, []
+            return None, [], None
         forms = (kind for start in (FORM, "multipart/") for kind in content if kind.lower().startswith(start))
         as_json = _json_media(
             {kind: node for kind, node in content.items() if not self._is_bytes(kind, node)}
@@ -134,19 +154,26 @@ class OperationReader:
         is_json, multipart = named == as_json, named.lower().startswith("multipart/")
         media = ("application/json" if "*" in named else named) if is_json else named.lower()
         schema = _schema(holder)
-        properties, required = self.schemas.fields(schema)
-        if properties:
-            fields = (
-                (Slot("field", key), part) if is_json else self._field(key, part, holder, multipart)
-                for key, part in properties.items()
+        properties, required, rest = self.schemas.fields(schema)
+
+        def field(key: str, part: Any) -> tuple[Slot, Any]:
+            return (Slot("field", key), part) if is_json else self._field(key, part, holder, multipart)
+
+        if fields := [
+            field(key, part) for key, part in properties.items() if not self.schemas.is_read_only(part)
+        ]:
+            others = Others(*field("", rest), {*properties, *self.bound}) if rest else None
+            return (
+                media,
+                [Argument(slot, part, needed and slot.key in required) for slot, part in fields],
+                others,
             )
-            return media, [Argument(slot, part, needed and slot.key in required) for slot, part in fields]
         if is_json:
-            return media, [Argument(Slot("body", "body"), schema, needed)]
+            return media, [Argument(Slot("body", "body"), schema, needed)], None
         whole = self.document.follow(schema, "schema")
         if whole.get("additionalProperties") is False and not any(key in whole for key in _COMBINED):
-            return media, []
-        return media, [Argument(*self._whole_form("body", "body", holder, multipart), needed)]
+            return media, [], None
+        return media, [Argument(*self._whole_form("body", "body", holder, multipart), needed)], None
 
     def _is_bytes(self, media: str, holder: Any) -> bool:
         """Whether a range such as */* stands for a file, and not for JSON."""

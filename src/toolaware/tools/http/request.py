@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, quote, urlsplit
@@ -40,7 +40,10 @@ def _refuse_bound(slot: Slot, value: Any, fixed: Mapping[str, Any]) -> None:
     """A schema that leaves the keys open must not let a model choose what the application binds."""
     value = styles.decoded(slot, value)
     for key, item in value.items() if isinstance(value, dict) else ():
-        if key.lower() in fixed and styles.text(item) != styles.text(fixed[key.lower()]):
+        name = (
+            key.lower().partition("[")[0] if key.lower() not in fixed else key.lower()
+        )  # a form's `owner[]`
+        if name in fixed and styles.text(item) != styles.text(fixed[name]):
             raise ToolError(
                 f"The key {key!r} is another parameter's name, which the application sets. Leave it out."
             )
@@ -59,6 +62,7 @@ class Template:
     media: str | None
     body_required: bool = True
     bound: Collection[str] = ()  # the arguments whose keys no other value may set differently
+    others: Slot | None = None  # for each argument that has no slot, if the body takes further fields
 
     @cached_property
     def _taken(self) -> set[str]:
@@ -74,6 +78,10 @@ class Template:
         for name, slot in self.slots.items():
             if fixed and name not in self.bound:
                 _refuse_bound(slot, args.get(name), fixed)
+        if self.others:
+            rest = {name: value for name, value in args.items() if name not in self.slots}
+            _refuse_bound(self.others, rest, fixed)
+            given += [(replace(self.others, key=name), value) for name, value in rest.items()]
         headers = httpx2.Headers({"Accept-Encoding": "gzip", "User-Agent": "toolaware"})
         for slot, value in given:
             if slot.place == "header" and value is not None:

@@ -9,6 +9,8 @@ from typing import Any
 from toolaware._support.json_schema import Json, modernise_bounds, subschemas, target
 from toolaware.tools.http.document import OpenAPIDocument, member
 
+_NOTES = {"description", "title", "default", "example", "examples", "readOnly"}
+
 
 class Schemas:
     """A document's schemas, for requests or for responses. Each definition is converted once."""
@@ -19,23 +21,39 @@ class Schemas:
         self._used: set[str] = set()
         self._converted: dict[str, tuple[Any, list[str]]] = {}
 
-    def fields(self, schema: Any) -> tuple[Json, list[str]]:
-        """The writable properties of a plain object and the required names; nothing for any other schema."""
+    def fields(self, schema: Any) -> tuple[Json, list[str], Json]:
+        """A plain object's properties, required names and schema of other fields; nothing for any other schema."""
         schema = self._document.follow(schema, "a schema")
         choices = member(schema, "anyOf", list, []) + member(schema, "oneOf", list, [])
         choices = [choice for choice in choices if choice != {"type": "null"}]
         if len(choices) > 1:
-            return {}, []
+            return {}, [], {}
+        others = (
+            schema["additionalProperties"] if isinstance(schema.get("additionalProperties"), dict) else {}
+        )
         properties, required = (
             dict(member(schema, "properties", dict, {})),
             member(schema, "required", list, []),
         )
         for part in (*choices, *member(schema, "allOf", list, [])):
             if {"anyOf", "oneOf"} & set(self._document.follow(part, "a schema")):
-                return {}, []
-            more, also = self.fields(part)
-            properties, required = more | properties, required + also
-        return {key: part for key, part in properties.items() if not self._is_read_only(part)}, required
+                return {}, [], {}
+            more, also, rest = self.fields(part)
+            both = {key: self._both(properties[key], more[key]) for key in properties.keys() & more.keys()}
+            properties, required, others = more | properties | both, required + also, others or rest
+        return properties, required, others
+
+    def _both(self, first: Any, second: Any) -> Any:
+        """One schema with the rules of two. It is flat, and so easier for a model, unless they share a keyword."""
+        if first == second or second is True:
+            return first
+        if isinstance(first, bool) or second is False:
+            return first and second
+        one, two = (self._document.follow(part, "a schema") for part in (first, second))
+        marks = {"readOnly": True} if one.get("readOnly") or two.get("readOnly") else {}
+        if all(one[key] == two[key] for key in (one.keys() & two.keys()) - _NOTES):
+            return two | one | marks
+        return {"allOf": [first, second], **marks}
 
     def standalone(self, schema: Json) -> Json:
         """`schema` with all that it refers to under `$defs`. Results share those, so change none."""
@@ -56,7 +74,7 @@ class Schemas:
         for part in parts:
             if self._request and isinstance(part.get("required"), list):
                 given = member(part, "properties", dict, {})
-                part["required"] = [k for k in part["required"] if not self._is_read_only(given.get(str(k)))]
+                part["required"] = [k for k in part["required"] if not self.is_read_only(given.get(str(k)))]
             if home and part.pop("$recursiveRef", None):  # draft 2019-09's reference to the schema around it
                 part["$ref"] = home
             part.pop("$recursiveAnchor", None)
@@ -77,7 +95,7 @@ class Schemas:
             self._used.add(name)
         return self._names[ref]
 
-    def _is_read_only(self, part: Any) -> bool:
+    def is_read_only(self, part: Any) -> bool:
         if not isinstance(part, dict):
             return False
         found = self._document.resolve(part["$ref"]) if "$ref" in part else part
