@@ -153,12 +153,72 @@ def test_a_series_is_not_shown_at_its_old_time_when_its_change_cannot_be_read(tm
     assert (events, bad.title) == ([], "Lunch")
 
 
-def test_a_zone_that_the_file_defines_is_used_and_a_bad_one_costs_only_its_events(tmp_path):
-    def zone(name, offset):
-        rule = f"DTSTART:16010101T000000|TZOFFSETFROM:{offset}|TZOFFSETTO:{offset}"
-        return f"BEGIN:VTIMEZONE|TZID:{name}|BEGIN:STANDARD|{rule}|END:STANDARD|END:VTIMEZONE|"
+def zone(name, offset):
+    rule = f"DTSTART:16010101T000000|TZOFFSETFROM:{offset}|TZOFFSETTO:{offset}"
+    text = f"BEGIN:VTIMEZONE|TZID:{name}|BEGIN:STANDARD|{rule}|END:STANDARD|END:VTIMEZONE|"
+    return text.replace("|", "\r\n").encode()
 
-    zones = (zone(r"Here\, There", "+0300") + zone("Broken", "east")).replace("|", "\r\n").encode()
+
+def shown_and_named(folder, content):
+    calendar = opened(folder, content)
+    return agenda(calendar), [bad.title for bad in calendar.agenda(date(2027, 3, 1), date(2027, 4, 30))[1]]
+
+
+def test_a_zone_holds_only_in_the_calendar_that_defines_it(tmp_path):
+    content = b"".join(
+        ics(f"SUMMARY:{title}|DTSTART;TZID=Custom:20270310T120000").replace(
+            b"END:VCALENDAR", b"".join(zone("Custom", each) for each in offsets) + b"END:VCALENDAR"
+        )
+        for title, offsets in {"A": ["+0100"], "B": ["-0500"] * 2, "C": [], "D": ["+0100", "-0500"]}.items()
+    )
+    assert shown_and_named(tmp_path, content) == (["03-10 12:00 A", "03-10 18:00 B"], ["C", "D"])
+
+
+A, B = f"UID:1|SUMMARY:A|{AT}", "UID:1|SUMMARY:B|DTSTART:20270311T120000"
+MOVED = "RECURRENCE-ID:20270310T120000"
+PERIOD = "UID:1|SUMMARY:A|DTSTART:20270310T110000Z|RDATE;VALUE=PERIOD;TZID={}:20270311T120000/PT1H"
+
+
+@pytest.mark.parametrize(
+    ("events", "shown", "named"),
+    [
+        (f"{A}\n{B}", ["03-10 12:00 A", "03-11 12:00 B"], []),
+        (f"{A}\n{A}", ["03-10 12:00 A"], []),
+        (f"{A}\n{B}|SEQUENCE:1", ["03-11 12:00 B"], []),
+        (f"{A}\n{B}|SEQUENCE:x", ["03-10 12:00 A"], ["B"]),
+        (f"{A}\n{B}\n{A}|{MOVED}", [], ["A", "B"]),
+        (f"{A}\n{B}|{MOVED}\n{A}|{MOVED}", [], ["A"]),
+        (f"{A}\n{B}|{MOVED}\n{B}|{MOVED}", ["03-11 12:00 B"], []),
+        (f"{A}|RRULE:FREQ=DAILY;COUNT=3|EXRULE:FREQ=WEEKLY;BYDAY=TH", [], ["A"]),
+        (PERIOD.format("Mars/Base"), [], ["A"]),
+        (PERIOD.format("Asia/Tokyo"), ["03-10 12:00 A", "03-11 04:00 A"], []),
+    ],
+)
+def test_each_event_is_read_rightly_or_named(tmp_path, events, shown, named):
+    assert shown_and_named(tmp_path, ics(events)) == (shown, named)
+
+
+@pytest.mark.parametrize("own", ["", "America/New_York"])
+@pytest.mark.parametrize(("until", "days"), [("20270312", 3), ("20270312T235959", 3), ("20270312T010000", 2)])
+@pytest.mark.parametrize(
+    "start",
+    [
+        ";TZID=America/New_York:20270310T220000",
+        ";TZID=Asia/Tokyo:20270310T020000",
+        ":20270310T220000",
+        ":20270310T120000Z",
+    ],
+)
+def test_repeats_end_by_the_events_own_clock(tmp_path, start, until, days, own):
+    content = ics(f"DTSTART{start}|RRULE:FREQ=DAILY;UNTIL={until}")
+    assert (
+        len(agenda(opened(tmp_path, content.replace(b"VERSION:2.0", f"X-WR-TIMEZONE:{own}".encode()))))
+        == days
+    )
+
+
+def test_a_zone_that_the_file_defines_is_used_and_a_bad_one_costs_only_its_events(tmp_path):
+    zones = zone(r"Here\, There", "+0300") + zone("Broken", "east")
     events = "\n".join(f"SUMMARY:{z}|DTSTART;TZID={z}:20270310T120000" for z in ("Here, There", "Broken"))
     calendar = opened(tmp_path, ics(events).replace(b"END:VCALENDAR", zones + b"END:VCALENDAR"))
     assert agenda(calendar) == ["03-10 10:00 Here, There"]
