@@ -1,7 +1,7 @@
 """A plan: prepared and judged once, taken into the turn, and its references filled in."""
 
 import textwrap
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from typing import Any
@@ -29,6 +29,8 @@ from toolaware.turn.references import (
 from toolaware.turn.toolbox import Toolbox
 
 MAX_STEPS_PAST_LIMIT = 200  # they cannot run, and are kept only to be reported
+
+_MAY_BE_CUT = ("content", "body", "stdout", "stderr", "rows", "entries", "matches")
 
 
 class Plans:
@@ -159,11 +161,36 @@ def filled_args(journal: Journal, step: Step, tool: Tool) -> dict[str, Any]:
                     "dependency_failed", f"There is nothing at {reference}: that step did not succeed."
                 )
         args = step.plan.args | fill(written, {name: result.result for name, result in results.items()})
+        if not tool.read_only:
+            _refuse_truncated(written, results)
     except Unfilled as error:
         raise StepRefused("dependency_failed", str(error), mendable=True) from None
     except BadReference as error:
         raise StepRefused("invalid_args", str(error)) from None
     return tool.tidy(deepcopy(args)) if found else args
+
+
+def _refuse_truncated(args: Any, results: Mapping[str, ToolResult]) -> None:
+    """A tool may state its cut beside the value, as `truncated`, which a reference to the value leaves behind."""
+    found = [r for r in references(args, results) if r.path]  # a whole result carries its flag
+    for reference in found:
+        source = results[reference.source]
+        if not (isinstance(result := source.result, dict) and result.get("truncated") is True):
+            continue
+        rest = source.tool_id, source.args | {"offset": result.get("next_offset")}
+        others = (results[r.source] for r in found if r.path == reference.path and r != reference)
+        if any((other.tool_id, other.args) == rest for other in others):  # the next page goes with it
+            continue
+        # It depends on the cut if it would give something else, had the tool returned more.
+        longer = {
+            k: v * 2 if k in _MAY_BE_CUT and isinstance(v, str | list) else v for k, v in result.items()
+        }
+        value, then = map(compile_path(reference), (result, longer))
+        if value != then or str(value).endswith("…"):
+            raise BadReference(
+                f"{reference} is not whole: the tool truncated its result. Ask it for less, or read on from "
+                "next_offset if it gives one and refer to every part"
+            )
 
 
 def waiting_step(journal: Journal, step: Step) -> PlanStep:
@@ -182,7 +209,9 @@ def with_values(step: PlanStep, own: Sequence[ToolResult], previous: Sequence[To
     for name, value in step.args.items():
         with suppress(Unfilled, BadReference):
             if not any(map(holds_reference, strays(value, values))):
-                args |= fill({name: value}, values)
+                filled = fill({name: value}, values)
+                _refuse_truncated(value, results)
+                args |= filled
     return PlanStep(tool_id=step.tool_id, args=args)
 
 
