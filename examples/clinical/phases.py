@@ -13,7 +13,6 @@ from .quantities import NUMBER, QUANTITIES, numbers
 from .sofa import sofa_score
 
 SOFA = sofa_score.name
-NEW_CASE = re.compile(r"\bsofa\b|\b(?:another|new|next|other|different) patient\b", re.IGNORECASE)
 
 
 class AlwaysTools:
@@ -33,7 +32,7 @@ class ConfirmedValuesOnly(LLMToolSelector):
         needs = [need for need in plan.inputs_needed if need.tool_id not in (SOFA, "")]
         earlier, case = _cases(turn)
         last = [each for each in (turn.history[-1].results if turn.history else ()) if each.tool_id == SOFA]
-        is_understood = case != earlier and len(case.unread) <= len(earlier.unread)
+        is_understood = case != earlier and case.strays() <= earlier.strays()
         if last and is_understood:
             steps, needs = [], []  # a model takes "Creatinine is 320" for a question about a lab range
         answers = last and not (steps or needs) and (is_understood or not last[0].success)
@@ -42,14 +41,15 @@ class ConfirmedValuesOnly(LLMToolSelector):
             questions = _disputed(case, proposed) | case.questions()
             # A null takes back what an earlier question kept, which may have been another patient's.
             args = dict.fromkeys(QUANTITIES) | case.values
-            steps.append(PlanStep(tool_id=SOFA, args=args, why=" ".join(case.readings.values())))
+            why = " ".join([case.note, *case.readings.values()]).strip()
+            steps.append(PlanStep(tool_id=SOFA, args=args, why=why))
             needs += [InputNeeded(tool_id=SOFA, arg=name, question=text) for name, text in questions.items()]
         return plan.model_copy(update={"plan_steps": steps, "inputs_needed": needs, "replan": False})
 
 
 def _cases(turn) -> tuple[Case, Case]:
-    """The values since a score was last asked for anew: before this message, and with it."""
-    case, is_begun, said = Case(), False, ""
+    """The current patient's values: before this message, and with it."""
+    case, said = Case(), ""
     for message in turn.history:
         tools = {each.tool_id for each in message.results}
         if message.role == "system":  # a summary stands for messages that can no longer be read
@@ -59,11 +59,8 @@ def _cases(turn) -> tuple[Case, Case]:
         elif tools and SOFA not in tools:
             case.overhear(said)
         else:
-            if is_begun and NEW_CASE.search(said):
-                case, is_begun = Case(), False
             case.hear(said)
-            is_begun |= SOFA in tools
-    now = Case() if is_begun and NEW_CASE.search(turn.message) else deepcopy(case)
+    now = deepcopy(case)
     now.hear(turn.message)
     return case, now
 

@@ -114,4 +114,7 @@ QUANTITIES = {  # by the tool's argument
     "norepinephrine": _drug("norepinephrine", "nor[- ]?(?:epi(?:nephrine?)?|ad(?:renaline?)?)|levophed", 1),
 }
 DRUGS = ("dopamine", "dobutamine", "epinephrine", "norepinephrine")
-ANY_DRUG = "(?:vaso)?pressors?|inotropes?|catecholamines?"
+GROUPS = {  # words for a drug that do not say which, and the drugs that they surely cover
+    "vasopressor": ("(?:vaso)?pressors?|catecholamines?", {"dopamine", "epinephrine", "norepinephrine"}),
+    "inotrope": ("inotropes?", {"dobutamine"}),
+}

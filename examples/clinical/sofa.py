@@ -41,6 +41,7 @@ def sofa_score(
         caveats.append(f"{lack}, so respiration is capped at 2.")
 
     doses = (dopamine, dobutamine, epinephrine, norepinephrine)
+    is_unstated = not any(doses) and None in (dopamine, epinephrine, norepinephrine)
     dopamine, dobutamine, epinephrine, norepinephrine = (dose or 0 for dose in doses)
     if dopamine > 15 or epinephrine > 0.1 or norepinephrine > 0.1:
         circulation = 4
@@ -50,7 +51,7 @@ def sofa_score(
         circulation = 2
     else:
         circulation = int(map_mmhg < 70)
-    if all(dose is None for dose in doses):
+    if is_unstated:
         caveats.append("No vasopressor dose in mcg/kg/min was given; with one, the score is higher.")
 
     renal = sum(creatinine_mg_dl >= limit for limit in (1.2, 2.0, 3.5, 5.0))

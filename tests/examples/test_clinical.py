@@ -82,7 +82,7 @@ async def test_what_the_model_leaves_out_is_scored_or_asked_about():
         asked = await ask(f"SOFA for {VALUES}, creatinine 2.1, kidneys have shut down")
         assert (asked["status"], result(asked)) == ("needs_input", None)
         assert "I did not understand “kidneys have shut down”" in asked["reply"]
-        answered = await ask("urine 150 mL/day, no pressors", after=asked)
+        answered = await ask("urine 150 mL/day, no pressors, nothing else", after=asked)
     assert (result(read)["cardiovascular"], result(read)["renal"], result(answered)["renal"]) == (4, 4, 4)
     assert "was given" not in read["reply"] + answered["reply"]
 
@@ -96,14 +96,29 @@ async def test_a_drug_that_was_named_to_another_tool_is_asked_about():
 
 async def test_a_value_can_be_changed_and_none_passes_to_the_next_patient():
     step = ("sofa.score", KNOWN | {"creatinine_mg_dl": 2.1})
-    async with clinic(step, BED, step, step, step) as ask:
+    async with clinic(step, BED, step, step, step, None) as ask:
         first = await ask(f"SOFA for {VALUES}, creatinine 2.1, dopamine 20")
         await ask("Who is in bed 1?", after=first)
-        assert result(await ask("And if GCS is 5?", after=first))["total"] == result(first)["total"] + 3
+        changed = await ask("And if GCS is 5?", after=first)
+        assert result(changed)["total"] == result(first)["total"] + 3
+        assert "I kept the other values" in changed["reply"]
         second = await ask("Next patient: GCS 15, anuric", after=first)
         assert len(second["inputs_needed"]) == 5
         third = await ask(f"SOFA for {VALUES}, creatinine 2.1", after=first)
-    assert result(third)["total"] == 9
+        assert (third["status"], "same patient" in third["reply"]) == ("needs_input", True)
+        fourth = await ask("new", after=first)
+    assert (result(fourth)["total"], "I dropped the earlier values" in fourth["reply"]) == (9, True)
+
+
+async def test_an_answer_that_names_the_score_keeps_the_other_values():
+    async with clinic(*[("sofa.score", KNOWN)] * 2) as ask:
+        first = await ask(f"SOFA for {VALUES}, norepinephrine 0.3, anuric")
+        assert result(await ask("creatinine 1.0 for the SOFA", after=first))["total"] == 14
+
+
+async def test_no_inotropes_is_not_taken_for_no_vasopressors():
+    async with clinic(("sofa.score", KNOWN)) as ask:
+        assert "No vasopressor dose" in (await ask(f"SOFA for {VALUES}, Cr 1.0, no inotropes"))["reply"]
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from examples.clinical.case import UNREAD, Case
+from examples.clinical.case import PATIENT, UNREAD, Case
 
 WHOLE = "SOFA for PaO2/FiO2 150, platelets 90, bilirubin 1.95, MAP 65, GCS 14, creatinine 2.1"
 RATIO, PLATELETS, BILIRUBIN = "pao2_fio2_mmhg", "platelets_k_per_ul", "bilirubin_mg_dl"
@@ -22,8 +22,8 @@ def heard(*messages):
         ("norepinephrine 0,2", {"norepinephrine": 0.2}),
         ("on noradrenaline at .15 µg/kg/min", {"norepinephrine": 0.15}),
         ("Levophed 0.125 mcg/kg/min and adrenaline 0,05", {"norepinephrine": 0.125, "epinephrine": 0.05}),
-        ("no vasopressors", dict.fromkeys(["dopamine", "dobutamine", "epinephrine", "norepinephrine"], 0)),
-        ("on pressors, dopamine 7", {"dopamine": 7}),
+        ("no vasopressors", dict.fromkeys(["dopamine", "epinephrine", "norepinephrine"], 0)),
+        ("no inotropes", {"dobutamine": 0}),
         ("off dopamine", {"dopamine": 0}),
         ("She is anuric.", {URINE: 0}),
         ("urine 1,500", {URINE: 1500}),
@@ -60,7 +60,10 @@ def test_a_value_is_read_in_its_usual_spellings_and_the_others_stay(message, val
         ("norepinephrine 0.2 stopped", "norepinephrine"),
         ("0.2 of norepinephrine", "norepinephrine"),
         ("dopamine five", "dopamine"),
-        ("on pressors", "drugs"),
+        ("on pressors", "vasopressor"),
+        ("on pressors, dopamine 7", "vasopressor"),
+        ("dobutamine 5 and on pressors", "vasopressor"),
+        ("not on NIV", SUPPORT),
         ("norepinephrine 0.2, no inotropes", "norepinephrine"),
         ("urine 30", URINE),
         ("urine 120 mL/h", URINE),
@@ -108,15 +111,73 @@ def test_what_is_not_certain_is_asked_for_and_the_others_stay(message, asked):
         (["on norepinephrine", "0,2"], {"norepinephrine": 0.2}),
         (["norepinephrine 2", "mcg/kg/min"], {"norepinephrine": 2}),
         (["on dopamine", "None."], {"dopamine": 0}),
-        (["on pressors", "dobutamine 5"], {"dobutamine": 5}),
+        (["on inotropes", "dobutamine 5"], {"dobutamine": 5}),
+        (["on pressors", "norepinephrine 8", "norepinephrine 0.2"], {"norepinephrine": 0.2}),
+        (["on pressors, dopamine 7", "nothing else"], {"dopamine": 7}),
+        (["intubated", "not on NIV", "yes"], {SUPPORT: True}),
+        (["intubated", "not on NIV", "no respiratory support"], {SUPPORT: False}),
+        (["levo 0.3", "norepinephrine 0.3", "No, nothing else."], {"norepinephrine": 0.3}),
+        (["has sepsis", "no"], {}),
         (["has sepsis", "nothing else"], {}),
-        (["oliguric", "yes", "300", "urine 300"], {URINE: 300}),
+        (["oliguric", "yes", "300", "urine 300, nothing else"], {URINE: 300}),
     ],
 )
 def test_an_answer_settles_its_question(messages, values):
     assert heard(WHOLE, *messages[:-1]).questions()
     case = heard(WHOLE, *messages)
     assert (case.values, case.questions()) == (heard(WHOLE).values | values, {})
+
+
+@pytest.mark.parametrize(
+    ("messages", "asked"),
+    [
+        (["levo 0.3", "not intubated"], UNREAD),
+        (["oliguric", "no pressors"], UNREAD),
+        (["levo 0.3", "dopamine 3"], UNREAD),
+        (["levo 0.3, not on NIV", "no"], UNREAD),
+        (["creatinine 1.0 levo 0.3", "1.0"], UNREAD),
+        (["levo 0.3, GCS 16", "nothing else", "14"], UNREAD),
+        (["levo 0.3", "oliguric, nothing else"], UNREAD),
+        (["dopamine 3 plus another vasopressor", "dopamine 4"], "vasopressor"),
+        (["on pressors", "no inotropes"], "vasopressor"),
+        (["on pressors", "dobutamine 5"], "vasopressor"),
+        (["on pressors", "nothing else"], "vasopressor"),
+        (["on inotropes", "no pressors"], "inotrope"),
+        (["intubated", "not on NIV"], SUPPORT),
+        (["on CPAP", "not intubated", "not intubated"], SUPPORT),
+    ],
+)
+def test_a_question_stays_open_when_something_else_is_answered(messages, asked):
+    assert list(heard(f"{WHOLE}, {messages[0]}", *messages[1:]).questions()) == [asked]
+
+
+SICK = f"{WHOLE}, intubated, norepinephrine 0.3, anuric"
+WELL = "P/F 450, platelets 250, bilirubin 0.5, MAP 80, GCS 15, creatinine 0.8"
+
+
+@pytest.mark.parametrize(
+    "message",
+    [WELL, f"Another score please, for a 40-year-old woman: {WELL}", "What is the SOFA if creatinine is 3?"],
+)
+def test_a_message_that_may_be_about_someone_else_is_asked_about(message):
+    for evasion in ([], ["yes"], ["no"], ["nothing else"], ["GCS 13"]):
+        assert list(heard(SICK, message, *evasion).questions()) == [PATIENT]
+    same, new = heard(SICK, message, "Same."), heard(SICK, message, "a new one")
+    assert (same.values, same.questions()) == (heard(SICK).values | heard(message).values, {})
+    assert (new.values, new.questions()) == (heard(message).values, heard(message).questions())
+    assert "kept" in same.note and "dropped" in new.note
+
+
+def test_it_is_not_asked_whose_values_these_are_where_that_is_plain_or_makes_no_difference():
+    for case in (heard(SICK, f"New pt: {WELL}"), heard(WHOLE, WELL)):
+        assert (case.values, case.questions()) == (heard(WELL).values, {})
+
+
+def test_a_change_of_patient_that_was_told_to_another_tool_is_asked_about():
+    case = heard(SICK)
+    case.overhear("Next patient: do warfarin and aspirin interact?")
+    case.hear("GCS 15")
+    assert list(case.questions()) == [PATIENT]
 
 
 def test_a_bare_number_is_not_shared_out_between_questions():
