@@ -112,9 +112,9 @@ def test_what_is_not_a_text_file_is_refused_and_skipped(root):
         call(tools, "write", path="b", content="é" * 51)
 
 
-def test_a_file_saved_on_windows_is_read_with_its_line_ends(root):
+def test_a_file_saved_on_windows_reads_like_a_clean_one(root):
     (root / "w.txt").write_bytes(b"\xef\xbb\xbfone\r\ntwo\r\n")
-    assert call(FileSystemTool(root), "read", path="w.txt")["content"] == "one\r\ntwo\r\n"
+    assert call(FileSystemTool(root), "read", path="w.txt")["content"] == "one\ntwo\n"
     assert call(FileSystemTool(root), "search", query="two")["matches"][0]["text"] == "two"
 
 
@@ -185,27 +185,20 @@ def test_mistakes_of_setup_are_named(root):
         FileSystemTool(root, bind={"user_id": str})
 
 
-@pytest.mark.parametrize("typed", ["a\nb\n", "a\r\nb\n"])
-def test_typed_lines_get_the_line_ends_of_the_file(root, typed):
-    (root / "w.txt").write_bytes(b"a\r\n")
-    call(FileSystemTool(root, writable=True), "write", path="w.txt", content=typed)
-    assert (root / "w.txt").read_bytes() == b"a\r\nb\r\n"
-
-
 @pytest.mark.parametrize(
     ("content", "expected"),
     [
         ("{{s1.content}}", None),
         ("{{s1.content}} from {{s2.path}}", None),
         ("{{s3.entries[*].name}}", None),
-        ("{{s1.content}}{{s2.content}}", b"1,a\r\n2,b\r\n"),
+        ("{{s1.content}}{{s2.content}}", b"1,ab\n2,b\n"),
         ("{{s1.path}} {{s3.entries[0].name}}", b"r.csv a.txt"),
     ],
 )
 async def test_no_write_gets_a_part_for_the_whole(tmp_path, monkeypatch, content, expected):
     monkeypatch.setattr(files, "MAX_ENTRIES", 1)
     (tmp_path / "a.txt").touch()
-    (tmp_path / "r.csv").write_bytes(b"1,a\r\n2,b\r\n")
+    (tmp_path / "r.csv").write_bytes(b"1,ab\n2,b\n")
     llm = scripted(
         ("files.read", {"path": "r.csv"}),
         ("files.read", {"path": "r.csv", "offset": 6}),

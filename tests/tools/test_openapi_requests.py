@@ -304,8 +304,13 @@ async def test_an_open_value_cannot_choose_what_is_bound(send, server):
 @pytest.mark.parametrize("how", [{}, {"explode": False}, {"style": "deepObject"}, {"in": "header"}])
 async def test_a_required_parameter_is_never_left_out(send, server, how, value):
     with pytest.raises(ToolError, match="'color' is required"):
-        await send(parameter("query", required=True, **how), {"color": value}, method="get")
+        await send(parameter("query", required=True, **how), {"color": value}, method="delete")
     assert server.seen == []
+
+
+async def test_a_read_may_leave_a_required_object_to_its_defaults(send, server):
+    await send(parameter("query", required=True), {"color": {}}, method="get")
+    assert len(server.seen) == 1
 
 
 async def test_a_write_never_loses_an_empty_list_or_object(send, server):

@@ -144,7 +144,7 @@ class FileSystemTool:
         """Read a text file by its relative path. To go on in a long file, pass `next_offset` as `offset`."""
         base, inside = self._locate(folder, path)
         with _explained(path), self._open_folder(base / inside.parent) as parent:
-            text = self._text(parent, inside.name or ".", newline="")
+            text = self._text(parent, inside.name or ".")
         end = offset + self._max_chars
         more = end < len(text)
         content = text[offset:end]
@@ -214,12 +214,12 @@ class FileSystemTool:
         return {"path": _shown(inside), "size": len(data)}
 
     def _as_it_was_saved(self, parent: int, name: str, data: bytes) -> bytes:
-        """`data` with the file's byte-order mark and line ends, which a model that types the text does not keep."""
+        """`data` with the file's byte-order mark and line ends, which `read` does not show, so no model keeps."""
         old = b""
         with suppress(PermissionError), open(_open_to_read(parent, name), "rb") as file:
             old = file.read(self._max_bytes) or b""
-        if 0 < old.count(b"\r\n") == old.count(b"\n"):
-            data = re.sub(rb"\r?\n", b"\r\n", data)
+        if 0 < old.count(b"\r\n") == old.count(b"\n") and b"\r" not in data:
+            data = data.replace(b"\n", b"\r\n")
         if old.startswith(BOM_UTF8):
             data = BOM_UTF8 + data.removeprefix(BOM_UTF8)
         if len(data) > self._max_bytes:
@@ -270,11 +270,11 @@ class FileSystemTool:
                 folders.sort()
                 yield from ((parent, inside / where / name) for name in sorted(names))
 
-    def _text(self, parent: int, name: str, newline: str | None = None) -> str:
+    def _text(self, parent: int, name: str) -> str:
         # Looking first leaves devices unopened; the flags cover a file that is swapped after the look.
         _require_file(os.stat(name, dir_fd=parent, follow_symlinks=False).st_mode)
         descriptor = _open_to_read(parent, name)
-        with open(descriptor, encoding="utf-8-sig", newline=newline) as file:
+        with open(descriptor, encoding="utf-8-sig") as file:
             status = os.fstat(descriptor)
             _require_file(status.st_mode)
             if status.st_size > self._max_bytes:

@@ -121,7 +121,13 @@ def in_form(slot: Slot, value: Any, taken: Collection[str]) -> Iterator[str]:
 def refuse_unsent(slot: Slot, value: Any, taken: Collection[str], writes: bool) -> None:
     """Outside JSON, null and what is empty leave no trace, so a filter would be lifted or a clearing lost."""
     fields = spread(slot, value, taken)
-    if slot.required and slot.place != "body" and all(_is_blank(*each) for each in fields):
+    has_only_defaults = not writes and isinstance(value, dict)  # as for a required object of paging options
+    if (
+        slot.required
+        and not has_only_defaults
+        and slot.place != "body"
+        and all(_is_blank(*each) for each in fields)
+    ):
         raise ToolError(f"{slot.key!r} is required, and null or an empty value cannot be sent. Give a value.")
     for own, item in fields if writes and slot.place != "header" else ():
         has_own_key = not own.explode and own.style != "deepObject"  # and so goes as `key=`
