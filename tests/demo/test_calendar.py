@@ -190,6 +190,8 @@ PERIOD = "UID:1|SUMMARY:A|DTSTART:20270310T110000Z|RDATE;VALUE=PERIOD;TZID={}:20
         (f"{A}\n{B}|{MOVED}\n{A}|{MOVED}", [], ["A"]),
         (f"{A}\n{B}|{MOVED}\n{B}|{MOVED}", ["03-11 12:00 B"], []),
         (f"{A}|RRULE:FREQ=DAILY;COUNT=3|EXRULE:FREQ=WEEKLY;BYDAY=TH", [], ["A"]),
+        ("SUMMARY:A|DTSTART:20270310T120000Z|DTEND:20270310T110000Z", [], ["A"]),
+        ('SUMMARY;ALTREP="http://a.example":A|DTSTART:soon', [], ["A"]),
         (PERIOD.format("Mars/Base"), [], ["A"]),
         (PERIOD.format("Asia/Tokyo"), ["03-10 12:00 A", "03-11 04:00 A"], []),
     ],

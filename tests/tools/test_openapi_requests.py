@@ -308,9 +308,9 @@ async def test_a_required_parameter_is_never_left_out(send, server, how, value):
     assert server.seen == []
 
 
-async def test_a_read_may_leave_a_required_object_to_its_defaults(send, server):
-    await send(parameter("query", required=True), {"color": {}}, method="get")
-    assert len(server.seen) == 1
+async def test_a_read_may_leave_a_required_object_to_its_defaults(send):
+    request = await send(parameter("query", required=True), {"color": {}}, method="get")
+    assert "?" not in request.path
 
 
 async def test_a_write_never_loses_an_empty_list_or_object(send, server):

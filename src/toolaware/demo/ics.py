@@ -160,7 +160,7 @@ def _lines(block: list[bytes], name: str) -> list[str]:
 
 def _value(block: list[bytes], name: str) -> str:
     """A property's text, also from a block that cannot be parsed."""
-    return next((line.partition(":")[2] for line in _lines(block, name)), "")
+    return next((re.sub(r'^(?:"[^"]*"|[^:])*:?', "", line) for line in _lines(block, name)), "")
 
 
 def _text(block: list[bytes], name: str) -> str:
@@ -211,6 +211,9 @@ def _event(block: list[bytes], zones: _Zones) -> Any:
     if not isinstance(getattr(event.get("DTSTART"), "dt", None), date):
         raise CalendarError("it has no valid DTSTART")
     start, rules = event["DTSTART"].dt, event.get("RRULE", [])
+    with suppress(TypeError, AttributeError):  # it has no end, or one of another kind
+        if event.get("DTEND").dt < start:
+            raise CalendarError("it ends before it starts")
     for rule in rules if isinstance(rules, list) else [rules]:
         if "UNTIL" in rule and isinstance(start, datetime):
             rule["UNTIL"] = [_until(each, start, zones.own) for each in rule["UNTIL"]]
