@@ -123,7 +123,9 @@ def served(server, gguf):
     }
     os.environ.update({f"TOOL_AWARE_{name}": value for name, value in settings.items()})
     if server == "llama.cpp":
-        with model_servers.llama_server(gguf, "-c", 4096) as url:
+        # conda-forge's build has no instructions for 16-bit floats, and is many times slower with such a cache.
+        options = "-c", 4096, "-ctk", "f32", "-ctv", "f32", "-fa", "off"
+        with model_servers.llama_server(gguf, *options) as url:
             yield resolve("compatible:model", base_url=f"{url}/v1")
     else:
         modelfile = f'FROM {gguf.resolve()}\nTEMPLATE """{model_servers.CHATML}"""'
