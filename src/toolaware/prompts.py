@@ -27,6 +27,7 @@ _CHAT = {"history": _MESSAGES, "conversation_summary": "a", "earlier": "a"}
 _PLANNING = {
     "dates": ["a"],
     "hints": ["a"],
+    "by_schema": True,
     "previous": _RESULTS,
     "waiting": _WAITING,
     "can_replan": True,

@@ -160,3 +160,18 @@ async def test_a_reads_period_is_given_whole_or_not_at_all(read_only):
     for whole in ({"a": "2030-05-01", "b": "{{s1.day}}"}, {"a": None, "b": None}):
         assert allows(plan(("stays", whole)))
     assert allows(plan(("stays", {"a": "2030-05-01", "b": None}))) is not read_only
+
+
+@pytest.mark.parametrize(
+    ("tool_calling", "ending"),
+    [
+        ("schema", "On 2 May 2030\n(2 May 2030 is from 2030-05-02 to 2030-05-02)"),
+        ("native", "2 May 2030 = 2030-05-02\nOn 2 May 2030"),
+    ],
+)
+async def test_a_small_model_is_told_the_days_as_its_examples_tell_them(tool_calling, ending):
+    with Wire([NO_CALLS, "Hello."]) as wire:
+        await hotel(wire.llm("compatible", tool_calling=tool_calling, prompt_set="small"))[0].run(
+            "On 2 May 2030"
+        )
+    assert wire.requests[0].body["messages"][-1]["content"].endswith(ending)

@@ -72,7 +72,7 @@ class HostedLLM(ABC):
             raise ConfigError(f"{name}: the base URL must be like http://HOST:PORT/v1 or https://HOST/v1.")
         self.model = model
         self.prompt_set = options.checked_prompt_set(prompt_set, f"{name}: prompt_set=")
-        self._tool_calling = options.checked_tool_calling(tool_calling, f"{name}: tool_calling=")
+        self.tool_calling = options.checked_tool_calling(tool_calling, f"{name}: tool_calling=")
         self._price = options.checked_price(price, f"{name}: price=")
         self._params = options.checked_params(params, f"{name}: params=")
         self._max_tokens = options.checked_tokens(max_tokens, f"{name}: max_tokens=")
@@ -106,16 +106,16 @@ class HostedLLM(ABC):
         await self._clients.aclose()
 
     async def generate(self, request: LLMRequest) -> AsyncIterator[str | LLMReply]:
-        if not (request.tools and self._tool_calling == "schema"):
+        if not (request.tools and self.tool_calling == "schema"):
             try:
                 async with aclosing(self._generate(request)) as items:
                     async for item in items:
                         yield item
                 return
             except ModelError as error:
-                if error.code != "tools_unsupported" or self._tool_calling == "native" or not request.tools:
+                if error.code != "tools_unsupported" or self.tool_calling == "native" or not request.tools:
                     raise
-                self._tool_calling = "schema"
+                self.tool_calling = "schema"
         async with aclosing(schema_calls.answer(request, self._generate)) as items:
             async for item in items:
                 yield item

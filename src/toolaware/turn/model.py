@@ -48,7 +48,7 @@ class ModelCalls:
     ) -> tuple[LLMRequest, LLM]:
         """The rendered prompt, and the model that is to answer it."""
         inputs, context, agent = self.journal.inputs, self.journal.context, self.journal.inputs.agent
-        common = {
+        common: dict[str, Any] = {
             "user_message": inputs.message,
             "today": f"{inputs.now:%A %Y-%m-%d, %H:%M} ({inputs.user.timezone or 'UTC'})",
             "agent_instructions": inputs.instructions,
@@ -58,6 +58,7 @@ class ModelCalls:
         if self.recorder.phase == "selector" and (phase == "selector" or prompt == "route_and_plan"):
             phase = "recovery" if self.journal.is_recovering else "selector"
         llm = self.effects.model(phase, pinned)
+        common["by_schema"] = getattr(llm, "tool_calling", None) == "schema"
         system, messages = self.config.prompts.render(prompt, {**common, **values}, is_small(llm))
         return attach(
             LLMRequest(phase, system, messages, **options), self.journal, reads_attachments(llm)
