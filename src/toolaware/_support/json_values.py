@@ -12,6 +12,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, to_json
 
+from toolaware._support.yielding import giving_way
 from toolaware.dto.base import DTO, valid_text
 
 MAX_RESULT_CHARS = 1_000_000
@@ -109,7 +110,7 @@ class Walk:
         if not isinstance(value, Iterable):
             return self.plain(self._text(value), depth)
         items: list[Any] = []
-        for item in value:
+        for item in giving_way(value):
             if self.left <= 0:
                 return [*items, "[cut: more items follow]"]
             items.append(self.plain(item, depth))
@@ -117,7 +118,7 @@ class Walk:
 
     def _pairs(self, pairs: Iterable[tuple[Any, Any]], depth: int) -> dict[str, Any]:
         fields: dict[str, Any] = {}
-        for key, item in pairs:
+        for key, item in giving_way(pairs):
             if self.left <= 0:
                 return {**fields, "…": "[cut: more fields follow]"}
             name = str(self.plain(key, depth))

@@ -18,6 +18,8 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
+from toolaware._support import yielding
+
 T = TypeVar("T")
 
 MAX_THREADS = 32
@@ -172,6 +174,7 @@ async def wait_on(thing: Hashable, function: Callable[..., T], *args: Any) -> T:
     context = copy_context()
     context.run(inline_jobs.set, None)
     context.run(cleanup.set, None)
+    context.run(yielding.begin)
     return await asyncio.wrap_future(_pool(thing).start(lambda: context.run(function, *args)))
 
 

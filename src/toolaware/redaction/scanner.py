@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from toolaware._support.yielding import giving_way
 from toolaware.redaction import languages, names
 from toolaware.redaction.credentials import find_credentials
 from toolaware.redaction.known import KnownSecrets
@@ -110,7 +111,7 @@ class Scanner:
                 for start, end in find_mentioned(text, lower, self._allowed):
                     secrets.append(Span(start, end, "SECRET", GUESSED))
             if with_personal:
-                personal = tuple(find_personal(text, plain, lower))
+                personal = tuple(giving_way(find_personal(text, plain, lower)))
         return (tuple(secrets), personal) if secrets or personal else NOTHING
 
     @property

@@ -1,7 +1,9 @@
 """Copying nested values with their text rewritten."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
+
+from toolaware._support.yielding import giving_way
 
 _SCHEMA_TYPES = ("string", "integer", "number", "boolean", "object", "array", "null")
 _SCHEMA_KEYS = frozenset(("$ref", "anyOf", "oneOf", "allOf"))
@@ -15,6 +17,11 @@ def _is_schema(node: Mapping[Any, Any]) -> bool:
     kind = kind[0] if isinstance(kind, list) and kind else kind
     typed = isinstance(kind, str) and kind in _SCHEMA_TYPES and "value" not in node
     return typed or not _SCHEMA_KEYS.isdisjoint(node) or node.keys() <= {"description", "title"}
+
+
+def _popped(stack: list[Any]) -> Iterator[Any]:
+    while stack:
+        yield stack.pop()
 
 
 def rewritten(
@@ -33,8 +40,7 @@ def rewritten(
     todo: list[tuple[Any, Any, Any, str]] = [(root, 0, value, "")]
     copies: dict[tuple[int, str], tuple[Any, Any]] = {}  # shared parts are copied once, and cycles end
     tuples = []
-    while todo:
-        parent, slot, node, context = todo.pop()
+    for parent, slot, node, context in giving_way(_popped(todo)):
         if type(node) in _LEAVES or not isinstance(node, _CONTAINERS):
             parent[slot] = leaf(node, context)
             continue

@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
+from toolaware._support.yielding import giving_way
 from toolaware.errors import ModelError
 from toolaware.redaction.credentials import is_ordinary
 from toolaware.redaction.handles import Handles
@@ -229,12 +230,17 @@ class Vault:
         scanner, learned = self._scanner, self._learned.secrets
         scan, detectors = scanner.scan, personal and scanner.detectors
         reads_numbers = personal or scanner.has_own_rules
+        long_texts: dict[str, str] = {}  # a document stands in several events
 
         def leaf(item: Any, meaning: str) -> Any:
             if type(item) is not str or meaning:
                 if type(item) is int and not (meaning or reads_numbers or learned):
                     return item
                 return self._leaf(item, meaning, personal, issue)
+            if len(item) > _LARGE_BYTES:
+                if item not in long_texts:
+                    long_texts[item] = self._text(item, personal, issue=issue)
+                return long_texts[item]
             if not (learned or detectors) and scan(item, personal) is NOTHING:  # most keys and values
                 return item
             return self._text(item, personal, issue=issue)
@@ -242,6 +248,7 @@ class Vault:
         known, result = len(learned), None if personal or nested else partial(self._large_result, issue)
         copy = rewritten(value, leaf, scanner.meaning, result)
         if len(learned) > known:  # a new secret may stand in an earlier part
+            long_texts.clear()
             copy = rewritten(value, leaf, scanner.meaning, result)
         return copy
 
@@ -299,7 +306,8 @@ class Vault:
                 break
             # Replacing one value can uncover another that it was stuck to.
             apart = all(
-                _APART.fullmatch(f"{text[max(0, a - 3) : a]}\0{text[b : b + 3]}") for a, b, _, _ in spans
+                _APART.fullmatch(f"{text[max(0, a - 3) : a]}\0{text[b : b + 3]}")
+                for a, b, _, _ in giving_way(spans)
             )
             text = self._replace(text, spans, restorable, issue)
             if apart:
@@ -346,7 +354,7 @@ class Vault:
         parts: list[str] = []
         position = 0
         with self._lock:
-            for start, end, kind, _ in spans:
+            for start, end, kind, _ in giving_way(spans):
                 if restorable and kind == DETECTOR_FAILED:
                     raise ModelError("A detector failed, so the prompt was not sent.", code="detector_failed")
                 value = text[start:end]
