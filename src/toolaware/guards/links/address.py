@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping
 
+from toolaware._support.yielding import giving_way
+
 # The endings that autolinkers accept on a name with no scheme and no path.
 _COUNTRY = (
     "a[cdefgilmnoqrstuwxz]|b[abd-jmnorstvwyz]|c[acdf-ik-oru-z]|d[ejkmoz]|e[cegrstu]|f[ijkmor]|g[abd-ilmnp-uwy]|"
@@ -92,7 +94,7 @@ def addresses(value: object) -> set[str]:
         elif type(item) not in _NUMBERS and isinstance(item, _CONTAINERS) and id(item) not in seen:
             seen.add(id(item))
             pending += [*item, *item.values()] if isinstance(item, Mapping) else item
-    return {address for word in words if may_hold_address(word) for address in _in_word(word)}
+    return {address for word in giving_way(words) if may_hold_address(word) for address in _in_word(word)}
 
 
 def may_hold_address(text: str) -> bool:
