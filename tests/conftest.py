@@ -1,3 +1,4 @@
+import logging
 import os
 
 import pytest
@@ -22,3 +23,12 @@ def postgres():
 def redis():
     with Redis() as server:
         yield server
+
+
+@pytest.fixture(autouse=True)
+def uvicorn_logs_reach_caplog():
+    """A server that an earlier test started in this process has set these loggers up its own way."""
+    for name in ("uvicorn", "uvicorn.error"):
+        logger = logging.getLogger(name)
+        logger.propagate, logger.handlers = True, []
+        logger.setLevel(logging.NOTSET)
