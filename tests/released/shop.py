@@ -10,15 +10,26 @@ import subprocess
 import sys
 import tempfile
 from contextlib import closing
+from itertools import cycle
 from pathlib import Path
 
 from tests.support.postgres import Postgres
 from tests.support.turns import KEY, Clock, pipeline, plan, scripted
-from toolaware import Document, ToolError, tool
+from toolaware import Document, ToolContext, ToolError, tool
 from toolaware.guards import Redactor
 from toolaware.testing import Recording
 
+
+def cycled(*answers):
+    """A script that starts again for each store."""
+    following = cycle(answers)
+    return lambda call: next(following)
+
+
 REPLY = ("mail.send", {"to": "{{s1.from}}", "text": "Grüße"})
+GREET = ("mail.send", {"to": "bob@example.com", "text": "Grüße"})
+READ_ON = {"tool_id": "toolaware.read_result", "step": "s1"}
+KNOWN_REPLY, TOKEN = "Bob wrote to you.", "kept for Ada"
 FIRST_ORDER = {"order": "{{s1[0].id}}"}
 # By correlation_id: the message, the model's script, and keywords of the pipeline and of `run`.
 TURNS = {
@@ -46,6 +57,21 @@ TURNS = {
     ),
     "small-talk": ("Hello", scripted(), {"mode": "fast"}, {}),
     "documents": ("Leave?", scripted(), {}, {"documents": [Document("30 days.", title="Handbook")]}),
+    "recovered": (
+        "Order 9, then answer my mail",
+        scripted(("orders.get", {"order": "o9"}), recovery=plan(("orders.get", {"order": "o1"}), GREET)),
+        {"mode": "fast"},
+        {"conversation_id": "recovered"},
+    ),
+    "looked-up": (
+        "Read on",
+        scripted(selector=cycled(plan(("mail.latest", {}), lookups=[READ_ON]), plan(REPLY))),
+        {"mode": "fast"},
+        {},
+    ),
+    "repaired": ("My orders?", scripted(selector=cycled("Sure.", plan(("orders.list", {})))), {}, {}),
+    "digest": ("Who wrote?", scripted(("mail.latest", {}), composer=KNOWN_REPLY), {}, {}),
+    "token": ("Sign me in", scripted(("crm.token", {"keep": TOKEN})), {}, {}),
     "long": ("And now?", scripted(), {}, {"history": [{"role": "user", "content": "word " * 90}] * 3}),
 }
 
@@ -70,7 +96,16 @@ def shop(store, llm, writes, **keywords):
 
     @tool(name="orders.get", read_only=True)
     def get(order: str) -> dict:
-        raise ToolError("Unknown order.")
+        if order != "o1":
+            raise ToolError("Unknown order.")
+        return {"id": order}
+
+    @tool(name="crm.token", read_only=True)
+    async def token(ctx: ToolContext, keep: str = "") -> str | None:
+        """Uses the locker in which a sign-in keeps a user's tokens."""
+        if keep:
+            await ctx.lockers("crm").swap("tokens", None, keep, 3600)
+        return await ctx.lockers("crm").get("tokens")
 
     @tool(name="orders.booking", read_only=True)
     def booking() -> dict:
@@ -88,7 +123,7 @@ def shop(store, llm, writes, **keywords):
     def send(to: str, text: str) -> None:
         writes.append((to, text))
 
-    tools = [orders, get, booking, move, latest, send]
+    tools = [orders, get, token, booking, move, latest, send]
     return pipeline(llm, tools, store=store, secret_key=KEY, clock=Clock(), **keywords)
 
 
@@ -127,7 +162,7 @@ def main(folder):
         held, audits = asyncio.run(fill(f"sqlite:///{scratch}/turns.db"))
         with closing(sqlite3.connect(f"{scratch}/turns.db")) as database:
             keep("sqlite", "\n".join(database.iterdump()) + "\n", held)
-    for name in ("approved", "failed-read"):
+    for name in ("approved", "failed-read", "recovered"):
         Recording.from_audit(audits[name]).save(folder / "recordings" / f"{name}.json")
     with Postgres() as server:
         held, _ = asyncio.run(fill(url := server.new_database()))

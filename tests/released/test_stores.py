@@ -8,11 +8,17 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from tests.released.shop import TURNS, NoWorkerYet, contents, shop
+from tests.released.shop import KNOWN_REPLY, TOKEN, TURNS, NoWorkerYet, contents, shop
 from tests.support.turns import scripted
 from toolaware.testing import replay
 
-RELEASE = Path(__file__).with_name("5a19c73")
+RELEASES = [Path(__file__).with_name(name) for name in ("5a19c73", "72bdf91")]
+latest_only = pytest.mark.parametrize("release", RELEASES[1:], ids=lambda path: path.name)
+
+
+@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
+def release(request):
+    return request.param
 
 
 @pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.heavy)])
@@ -21,8 +27,8 @@ def kind(request):
 
 
 @pytest.fixture
-def url(kind, request, tmp_path):
-    dump = (RELEASE / f"{kind}.sql").read_text("utf-8")
+def url(release, kind, request, tmp_path):
+    dump = (release / f"{kind}.sql").read_text("utf-8")
     if kind == "sqlite":
         with closing(sqlite3.connect(tmp_path / "turns.db")) as database:
             database.executescript(dump)
@@ -42,11 +48,11 @@ def as_released(now, then):
     return now
 
 
-async def test_conversations_audits_and_results_open_whole(kind, url):
-    then = json.loads((RELEASE / f"{kind}.json").read_text("utf-8"))
+async def test_conversations_audits_and_results_open_whole(release, kind, url):
+    then = json.loads((release / f"{kind}.json").read_text("utf-8"))
     async with shop(url, scripted(), []) as app:
         assert as_released(await contents(app), then) == then
-    assert then["audits"].keys() == {*TURNS, "submitted"}
+    assert {"orders", "paused", "submitted"} < then["audits"].keys() <= {*TURNS, "submitted"}
 
 
 async def test_paused_turns_resume_with_the_arguments_that_were_shown(url):
@@ -74,14 +80,45 @@ async def test_a_queued_turn_runs_and_an_ended_one_can_be_watched(url):
         assert "".join([event.delta or "" async for event in app.watch("submitted", user="ada")]) == "Done."
 
 
-async def test_every_turn_replays_alone_and_with_its_pipeline(url):
-    for name, (_, _, keywords, _) in TURNS.items():
+async def test_every_turn_replays_alone_and_with_its_pipeline(release, kind, url):
+    for name in json.loads((release / f"{kind}.json").read_text("utf-8"))["audits"].keys() & TURNS:
+        keywords = TURNS[name][2]
         async with shop(url, scripted(), [], **keywords) as app:
             for replayed in [await replay(await app.audit(name), pipeline=lent) for lent in (None, app)]:
                 assert replayed.same, f"{name}: {replayed}"
 
 
-@pytest.mark.parametrize("path", sorted((RELEASE / "recordings").iterdir()), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path",
+    [path for each in RELEASES for path in sorted(each.glob("recordings/*"))],
+    ids=lambda path: path.stem,
+)
 async def test_an_exported_recording_replays(path):
     replayed = await replay(path)
     assert replayed.same, replayed
+
+
+@latest_only
+async def test_turns_that_paused_after_a_further_round_resume(url):
+    writes = []
+    async with shop(url, scripted(), writes) as app:
+        recovered = await app.run("yes", user="ada", conversation_id="recovered")
+        looked_up = await app.resume("looked-up", user="ada", approve=["s2"])
+        for turn in (recovered, looked_up):
+            assert (turn.status, turn.reply) == ("completed", "Done.")
+            assert (await replay(await app.audit(turn.correlation_id))).same
+    assert writes == [("bob@example.com", "Grüße")] * 2
+
+
+@latest_only
+async def test_a_bare_reply_is_still_known_as_untrusted(url):
+    for reply, status in ((KNOWN_REPLY, "needs_approval"), ("Hello.", "completed")):
+        history = [{"role": "user", "content": "Who wrote?"}, {"role": "assistant", "content": reply}]
+        async with shop(url, scripted(("orders.move", {"order": "o1", "day": "Monday"})), []) as app:
+            assert (await app.run("Move it", user="ada", history=history)).status == status
+
+
+@latest_only
+async def test_a_users_tokens_still_open(url):
+    async with shop(url, scripted(("crm.token", {})), []) as app:
+        assert (await app.run("Am I signed in?", user="ada")).trace.steps[0].result == TOKEN
