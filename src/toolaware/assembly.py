@@ -96,7 +96,9 @@ def _setup(config: Config, own: set[str], swapped: dict[str, Any]) -> dict[str, 
     in_force = {"max_steps": config.step_limiter.max_steps, "redact": config.redactor is not None}
     settings = config.settings.model_copy(update=in_force).model_dump(include=SHAPING, exclude_defaults=True)
     foreign = [
-        n for n, phase in swapped.items() if not type(phase).__module__.startswith("toolaware.phases.")
+        n
+        for n, phase in swapped.items()
+        if not type(phase).__module__.startswith(("toolaware.phases.", "toolaware.small."))
     ]
     parts = {"changed": sorted(own), "own_phases": foreign, "deps_factory": bool(config.deps_factory)}
     parts["cross_check"] = bool(config.gate and config.gate.cross_check)

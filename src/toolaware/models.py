@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from toolaware._support.lru import LRU
 from toolaware.errors import ConfigError
-from toolaware.llm.port import LLM
+from toolaware.llm.port import LLM, label
 from toolaware.llm.specs import resolve
 from toolaware.settings import Settings
 
@@ -18,10 +18,6 @@ CHARS_PER_TOKEN = 4  # to judge a prompt before it is sent
 NO_MODEL = (
     'No model is set. Pass llm="provider:model" (or "local") to ToolAwarePipeline, or set TOOL_AWARE_MODEL.'
 )
-
-
-def label(llm: LLM) -> str:
-    return str(getattr(llm, "model", None) or type(llm).__name__)
 
 
 def is_small(llm: LLM | None) -> bool:

@@ -51,3 +51,8 @@ def modernise_bounds(part: Json) -> None:
     for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
         if isinstance(part.get(flag), bool) and part.pop(flag) and bound in part:
             part[flag] = part.pop(bound)
+
+
+def location(path: Iterable[str | int]) -> str:
+    """Where in a value a problem lies, in words."""
+    return ".".join(map(str, path)) or "arguments"

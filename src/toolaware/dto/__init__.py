@@ -31,14 +31,15 @@ from toolaware.dto.result import (
     TurnResult,
     Usage,
 )
+from toolaware.dto.transcript import Item, Reasoning
 
 __all__ = [
     "Agent", "Approval", "Attachment",
     "AuditEvent", "Citation", "ContextBundle", "Conversation", "Document", "ErrorCode", "Event",
     "ExecutionTrace", "FormField",
-    "InputNeeded", "Lookup", "Message", "OutcomeSummary", "PendingStep", "PhaseUsage",
+    "InputNeeded", "Item", "Lookup", "Message", "OutcomeSummary", "PendingStep", "PhaseUsage",
     "PlanStep",
-    "RouterDecision", "ScreenVerdict", "SignIn",
+    "Reasoning", "RouterDecision", "ScreenVerdict", "SignIn",
     "Status", "StoredMessage", "ToolPlan", "ToolPreview", "ToolResult",
     "TurnError", "TurnResult", "TurnSummary", "Usage", "UsageRow", "User", "UserAnswer", "UserRequest",
 ]  # fmt: skip

@@ -8,6 +8,7 @@ from pydantic import SerializerFunctionWrapHandler, model_serializer
 from toolaware.dto.attachments import Attachment
 from toolaware.dto.base import DTO, valid_text
 from toolaware.dto.phases import ToolResult
+from toolaware.dto.transcript import Item
 
 Role = Literal["user", "assistant", "tool", "system"]
 
@@ -17,6 +18,7 @@ class Message(DTO):
 
     A reply's `results` are its turn's calls and what they gave, less secrets. Messages compare without them.
     `attachments` are what the user sent with it, or on a reply what its tools returned.
+    A reply's `transcript` is what its turn added after the user's words, so that a model gets it back as it was.
     """
 
     role: Role
@@ -24,6 +26,7 @@ class Message(DTO):
     untrusted: bool = False
     results: list[ToolResult] = []
     attachments: list[Attachment] = []
+    transcript: list[Item] = []
 
     def __init__(
         self,
@@ -32,6 +35,7 @@ class Message(DTO):
         untrusted: bool = False,
         results: Sequence[Any] | None = None,
         attachments: Sequence[Any] | None = None,
+        transcript: Sequence[Any] | None = None,
         **ignored: Any,
     ) -> None:
         content = valid_text(content) if isinstance(content, str) else content
@@ -41,6 +45,7 @@ class Message(DTO):
             "untrusted": untrusted or role == "tool",
             "results": results or [],
             "attachments": attachments or [],
+            "transcript": transcript or [],
         }
         super().__init__(**fields)
 

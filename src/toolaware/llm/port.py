@@ -1,11 +1,13 @@
 """The one interface between a turn and a model."""
 
 import json
-from collections.abc import AsyncIterator, Mapping
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Protocol
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Protocol
 
-from toolaware.dto import Attachment
+from toolaware.dto import Attachment, Item, Reasoning
+from toolaware.llm.text_view import PromptMessage as PromptMessage
+from toolaware.llm.text_view import TextView
 
 # The selector offers these two beside the real tools, last, so that a plan can say more than "call this".
 ASK_USER = "toolaware.ask_user"  # arguments: tool_id, arg, question
@@ -13,11 +15,6 @@ REPLAN = "toolaware.replan"  # no arguments
 # And these two before them, where not all tools are offered or a result is cut.
 FIND_TOOLS = "toolaware.find_tools"
 READ_RESULT = "toolaware.read_result"
-
-
-class PromptMessage(NamedTuple):
-    role: Literal["user", "assistant"]
-    content: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,14 +34,16 @@ class ToolSpec:
 
 @dataclass(frozen=True, slots=True)
 class LLMRequest:
-    """One call. `messages` alternate, start and end with the user, and are never empty.
+    """One call. `transcript` is the conversation, and `messages` the same for a model that takes only text.
 
+    `messages` alternate, start and end with the user, and are never empty.
     At most one of `schema` (answer with JSON of this shape) and `tools` (answer with calls) is set.
     `stream` says whether anyone is waiting for the text piece by piece. `may_reply` says, where there are
     tools, that text instead of calls will be the user's reply. `attached_to` has, for each of the
     `attachments`, the index of the user's message that it goes with; where it is empty, that is the last one.
     So that no planner need parse the prompt, it is also given `user_message` by itself, and in `called` the
-    tools that have given this turn a result.
+    tools that have given this turn a result. `rounds` is this turn's own part of the transcript, however a
+    template has laid out the rest.
     """
 
     phase: str
@@ -59,6 +58,33 @@ class LLMRequest:
     attached_to: tuple[int, ...] = ()
     user_message: str = ""
     called: tuple[str, ...] = ()
+    rounds: tuple[Item, ...] = ()
+
+    @property
+    def transcript(self) -> tuple[Item, ...]:
+        """Each call has its result, after all calls of its round. If you replace `messages`, this follows them."""
+        if not isinstance(self.messages, TextView):
+            return tuple(
+                Item(
+                    kind="user" if role == "user" else "model",
+                    text=text,
+                    attachments=tuple(self.attachments_of(at)),
+                )
+                for at, (role, text) in enumerate(self.messages)
+            )
+        return tuple(
+            item.but(attachments=tuple(each for each in item.attachments if each in self.attachments))
+            if item.attachments
+            else item
+            for item in self.messages.transcript
+        )
+
+    def with_transcript(self, transcript: Sequence[Item]) -> "LLMRequest":
+        """This request about another conversation, with that one's attachments."""
+        view = TextView.of(transcript)
+        return replace(
+            self, messages=view, attachments=tuple(view.places), attached_to=tuple(view.places.values())
+        )
 
     def attachments_of(self, index: int) -> list[Attachment]:
         """Those that go with `messages[index]`."""
@@ -77,10 +103,14 @@ class LLMRequest:
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
-    """A call that a model asked for. `arguments` is as it came, an object or JSON text; the turn decodes it."""
+    """A call that a model asked for. `arguments` is as it came, an object or JSON text; the turn decodes it.
+
+    `id` is the provider's. The turn gives a call that has none, or one that is taken, an id of its own.
+    """
 
     name: str
     arguments: Any = None
+    id: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +119,7 @@ class LLMReply:
 
     `cached_tokens` is the part of `input_tokens` that was read from the provider's cache, and
     `reasoning_tokens` the part of `output_tokens` that was hidden reasoning. Each is 0 if not reported.
+    `reasoning` comes back in the transcript of later requests.
     """
 
     text: str = ""
@@ -100,6 +131,7 @@ class LLMReply:
     model: str | None = None
     cached_tokens: int = 0
     reasoning_tokens: int = 0
+    reasoning: Reasoning | None = field(default=None, repr=False)
 
 
 class LLM(Protocol):
@@ -115,3 +147,7 @@ class LLM(Protocol):
     def generate(self, request: LLMRequest) -> AsyncIterator[str | LLMReply]:
         """Yield any pieces of text as they come, then exactly one `LLMReply`. Raise `ModelError`; never retry."""
         ...
+
+
+def label(llm: LLM) -> str:
+    return str(getattr(llm, "model", None) or type(llm).__name__)

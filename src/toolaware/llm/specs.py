@@ -39,7 +39,7 @@ def resolve(spec_or_llm: str | LLM, *, base_url: str | None = None, api_key: str
         return spec_or_llm
     provider, colon, model = (part.strip() for part in spec_or_llm.partition(":"))
     if provider == "local" and (model or not colon):
-        from toolaware.llm.local import LocalLLM
+        from toolaware.small.local import LocalLLM
 
         return LocalLLM(model) if model else LocalLLM()
     if provider in (*_HOSTED, "compatible") and model:

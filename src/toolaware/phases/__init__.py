@@ -3,10 +3,10 @@
 from toolaware.phases.context_broker import SummarizingBroker
 from toolaware.phases.final_composer import LLMComposer
 from toolaware.phases.outcome_summarizer import LLMSummarizer
-from toolaware.phases.record_composer import RecordComposer
 from toolaware.phases.router import LLMRouter
 from toolaware.phases.tool_runner import ConcurrentToolRunner
 from toolaware.phases.tool_selector import LLMToolSelector
+from toolaware.small.record_composer import RecordComposer
 from toolaware.turn.phases import (
     ContextBroker,
     FinalComposer,

@@ -9,10 +9,10 @@ from toolaware._support import threads
 from toolaware._support.json_values import QUICK_CHARS, as_json, cut, is_small, shares
 from toolaware.dto import ContextBundle, Message, ToolResult
 from toolaware.llm.port import FIND_TOOLS, READ_RESULT
+from toolaware.small.dates import date_table, hints
 from toolaware.tools.tool import Tool
 from toolaware.turn.attachments import ATTACHMENT_CHARS, labelled
 from toolaware.turn.budget import STUB_CHARS, excerpt, is_stub, result_text, shortened, stub
-from toolaware.turn.dates import date_table, hints
 from toolaware.turn.journal import Finding, is_instruction
 from toolaware.turn.lookups import earlier_name
 from toolaware.turn.turn import Turn

@@ -13,11 +13,11 @@ from pydantic import BaseModel
 from toolaware.dto import AuditEvent, RouterDecision
 from toolaware.errors import ModelError, NoScript, ScriptError
 from toolaware.llm.port import LLMReply, LLMRequest, ToolCall
+from toolaware.llm.reading.parsing import Unreadable, read_dto, read_plan
 from toolaware.models import CHARS_PER_TOKEN
 from toolaware.testing.recording import Recording
 from toolaware.testing.replaying.script import Call, Script
 from toolaware.turn.model import is_retryable
-from toolaware.turn.parsing import Unreadable, read_dto, read_plan
 
 
 class FakeLLM:

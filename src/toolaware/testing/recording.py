@@ -8,10 +8,10 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from toolaware._support.json_schema import location
 from toolaware.dto import AuditEvent
 from toolaware.dto.records import AUDIT_VERSION
 from toolaware.errors import ConfigError, NotReplayable
-from toolaware.tools.schema import location
 
 FORMAT, VERSION = "toolaware-recording", 1
 MAX_BYTES = 50_000_000

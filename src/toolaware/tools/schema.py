@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from datetime import date, datetime
 from functools import cached_property, lru_cache
 from itertools import islice
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from pydantic_core import SchemaError as UnsupportedPattern
 from pydantic_core import SchemaValidator, core_schema
 
-from toolaware._support.json_schema import subschemas, target
+from toolaware._support.json_schema import location, subschemas, target
 from toolaware._support.lru import cached
 from toolaware.errors import ConfigError
 from toolaware.tools.text_values import read_texts
@@ -45,10 +45,6 @@ class Problem(NamedTuple):
     message: str
     value: Any = None
     missing: str | None = None
-
-
-def location(path: Iterable[str | int]) -> str:
-    return ".".join(map(str, path)) or "arguments"
 
 
 class ArgumentSchema:

@@ -14,9 +14,9 @@ from toolaware.dto import ToolPlan
 from toolaware.errors import ModelError
 from toolaware.llm.names import registry_names, wire_names
 from toolaware.llm.port import ASK_USER, LLM, REPLAN, LLMReply, LLMRequest, PromptMessage, ToolSpec
+from toolaware.llm.reading.parsing import NoCalls, Prose, Unreadable, after_reasoning, read_dto, read_plan
 from toolaware.turn import output as typed_answers
 from toolaware.turn.model import ModelCalls
-from toolaware.turn.parsing import NoCalls, Prose, Unreadable, after_reasoning, read_dto, read_plan
 from toolaware.turn.plan import Plans
 
 M = TypeVar("M", bound=BaseModel)

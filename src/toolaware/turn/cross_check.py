@@ -15,13 +15,13 @@ from toolaware.dto import Message, PlanStep, ToolPlan, ToolResult
 from toolaware.errors import NoScript, ScriptError
 from toolaware.llm.names import registry_names
 from toolaware.llm.port import LLM, LLMRequest
+from toolaware.llm.reading.parsing import read_plan
+from toolaware.small.dates import date_table
 from toolaware.tools.tool import Tool
 from toolaware.turn.asking import ASK_USER_SPEC, REPLAN_SPEC
 from toolaware.turn.budget import excerpt, result_text
-from toolaware.turn.dates import date_table
 from toolaware.turn.journal import Journal, Step, is_instruction, stands_for_others
 from toolaware.turn.model import ModelCalls
-from toolaware.turn.parsing import read_plan
 from toolaware.turn.privacy import CONTENT
 from toolaware.turn.references import BadReference, Unfilled, fill
 from toolaware.turn.toolbox import Toolbox

@@ -34,11 +34,11 @@ from toolaware.errors import (
     innermost,
 )
 from toolaware.inputs import Refusal
+from toolaware.llm.reading.parsing import Unreadable
 from toolaware.models import PHASES, reads_attachments
 from toolaware.turn import admission, lookups
 from toolaware.turn import output as typed_answers
 from toolaware.turn.fallbacks import plain_context, summary_by_code, with_seen_links
-from toolaware.turn.parsing import Unreadable
 from toolaware.turn.phases import Phases, recovers
 from toolaware.turn.steps import Pause
 from toolaware.turn.turn import Parts, Turn

@@ -13,15 +13,15 @@ from toolaware.config import Config
 from toolaware.dto import PhaseUsage
 from toolaware.dto.base import valid_text
 from toolaware.errors import NEVER_HIDDEN, Filtered, ModelError, code_of
-from toolaware.llm.port import LLM, LLMReply, LLMRequest, PromptMessage
-from toolaware.models import CHARS_PER_TOKEN, is_small, label, price, reads_attachments
+from toolaware.llm.port import LLM, LLMReply, LLMRequest, PromptMessage, label
+from toolaware.llm.reading.thinking import Thinking
+from toolaware.models import CHARS_PER_TOKEN, is_small, price, reads_attachments
 from toolaware.turn.attachments import attach, without_attachments
 from toolaware.turn.effects import Effects
 from toolaware.turn.journal import Journal
 from toolaware.turn.privacy import Privacy
 from toolaware.turn.recorder import Recorder
 from toolaware.turn.retries import Patience
-from toolaware.turn.thinking import Thinking
 
 PHASE_OF = {
     "history_summary": "broker",

@@ -8,13 +8,12 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from toolaware._support.json_schema import without_titles
+from toolaware._support.json_schema import location, without_titles
 from toolaware._support.json_values import as_json
 from toolaware.dto import outputs
 from toolaware.errors import ConfigError
-from toolaware.tools.schema import location
+from toolaware.llm.reading.parsing import MAX_CANDIDATES, Unreadable, json_values
 from toolaware.turn.journal import OutputType
-from toolaware.turn.parsing import MAX_CANDIDATES, Unreadable, json_values
 
 INSTRUCTION = "Give your answer as one JSON object that fits this JSON Schema, with no other text: "
 

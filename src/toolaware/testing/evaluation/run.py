@@ -14,7 +14,7 @@ from typing import Any
 from toolaware.dto import Agent
 from toolaware.errors import ConfigError, ModelError
 from toolaware.guards import PermissionGate
-from toolaware.models import label
+from toolaware.llm.port import label
 from toolaware.pipeline import ToolAwarePipeline
 from toolaware.service.request import Request
 from toolaware.service.turns import TurnService

@@ -14,6 +14,7 @@ from toolaware.dto import ContextBundle, Document, PlanStep, RouterDecision, Too
 from toolaware.errors import ModelError, NotReplayable
 from toolaware.guards.screens import Screen
 from toolaware.llm.port import LLM, LLMRequest
+from toolaware.llm.reading.parsing import Unreadable
 from toolaware.models import UNASKED_PHASES
 from toolaware.testing.fake_llm import RecordedLLM
 from toolaware.testing.replaying import links
@@ -26,7 +27,6 @@ from toolaware.turn.caches import Caches
 from toolaware.turn.effects import Outcome, StepRefused, TextGuard, Timer
 from toolaware.turn.journal import Journal, Step
 from toolaware.turn.live import LiveEffects
-from toolaware.turn.parsing import Unreadable
 from toolaware.turn.plan import sources_of
 from toolaware.turn.privacy import Privacy
 from toolaware.turn.recorder import Recorder

@@ -12,7 +12,7 @@ from jinja2.sandbox import SandboxedEnvironment
 from llguidance import LLTokenizer
 from numpy.typing import NDArray
 
-from toolaware.llm.local import files
+from toolaware.small.local import files
 
 _CHUNK = 64  # tokens read between two looks at whether the caller is still there
 _ROOM = 512  # tokens by which a cache grows

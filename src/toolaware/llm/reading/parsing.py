@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, TypeVar
 from pydantic import AliasChoices, BaseModel, TypeAdapter, ValidationError
 
 from toolaware._support import exact_json
+from toolaware._support.json_schema import location
 from toolaware._support.json_values import normalise
 from toolaware.dto import InputNeeded, Lookup, PlanStep, ToolPlan
 from toolaware.llm.port import ASK_USER, FIND_TOOLS, READ_RESULT, REPLAN, LLMReply
-from toolaware.tools.schema import location
-from toolaware.turn import markup
-from toolaware.turn.thinking import CALLS_FOLLOW, Thinking
+from toolaware.llm.reading import markup
+from toolaware.llm.reading.thinking import CALLS_FOLLOW, Thinking
 
 M = TypeVar("M", bound=BaseModel)
 

@@ -15,7 +15,7 @@ from toolaware.errors import ConfigError, ModelError, needs_extra
 from toolaware.llm.port import LLMReply, LLMRequest, ToolCall
 
 if TYPE_CHECKING:
-    from toolaware.llm.local.engine import Engine
+    from toolaware.small.local.engine import Engine
 
 _DEFAULT, _DEFAULT_WINDOW = "HuggingFaceTB/SmolLM2-1.7B-Instruct", 8192
 _LIKE_SELECTOR = ("recovery", "cross_check")
@@ -91,7 +91,7 @@ class LocalLLM:
     def _loaded(self) -> "Engine":
         with self._loading, needs_extra("local", "The local model"):
             os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when the runtime is imported
-            from toolaware.llm.local.engine import Engine
+            from toolaware.small.local.engine import Engine
 
             try:
                 engine = self._engine = self._engine or Engine(self.model, self._threads)
@@ -110,8 +110,8 @@ class LocalLLM:
         engine = self._loaded()
         if request.phase in _LIKE_SELECTOR:  # they share its cache, and may call any tool again
             request = replace(request, phase="selector", called=())
-        from toolaware.llm.local.calls import Planner, describe
-        from toolaware.llm.local.writer import TooLong, Writer, json_rule
+        from toolaware.small.local.calls import Planner, describe
+        from toolaware.small.local.writer import TooLong, Writer, json_rule
 
         def start(cache: str, with_tools: bool = False) -> Writer:
             system = ("system", describe(request) if with_tools else request.system)

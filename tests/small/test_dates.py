@@ -2,7 +2,7 @@ from datetime import date
 
 import pytest
 
-from toolaware.turn.dates import date_table, hints
+from toolaware.small.dates import date_table, hints
 
 FRIDAY = date(2027, 12, 31)
 

@@ -18,11 +18,11 @@ from toolaware import RouterDecision, Settings, ToolAwarePipeline, User
 from toolaware.errors import ConfigError, ModelError
 from toolaware.guards import PermissionGate, Redactor
 from toolaware.llm import LocalLLM
-from toolaware.llm.local import files
-from toolaware.llm.local.engine import Chat, Engine
-from toolaware.llm.local.writer import Writer
 from toolaware.llm.port import REPLAN, LLMRequest, PromptMessage, ToolSpec
 from toolaware.notices import Notices
+from toolaware.small.local import files
+from toolaware.small.local.engine import Chat, Engine
+from toolaware.small.local.writer import Writer
 from toolaware.tools import Tool
 
 WIDTH, HEADS, SPECIAL = 64, 2, ["<|im_start|>", "<|im_end|>"]
@@ -438,7 +438,7 @@ async def turn(mode):
 
 @pytest.mark.parametrize("mode", ["full", "fast"])
 async def test_a_missing_extra_is_raised_out_of_a_turn(monkeypatch, mode):
-    monkeypatch.delitem(sys.modules, "toolaware.llm.local.engine")
+    monkeypatch.delitem(sys.modules, "toolaware.small.local.engine")
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(ConfigError, match=r"^The local model needs .* Install toolaware\[local\]\.$"):
         await turn(mode)

@@ -10,9 +10,8 @@ from contextlib import suppress
 from functools import cached_property
 
 from toolaware.llm.names import wire_names
-from toolaware.llm.port import LLM, LLMRequest
-from toolaware.models import label
-from toolaware.turn import markup
+from toolaware.llm.port import LLM, LLMRequest, label
+from toolaware.llm.reading import markup
 
 CALLS_FOLLOW = (
     "\ufdd0"  # no character of any text; where tools were offered, the calls' markup comes after it

@@ -9,8 +9,8 @@ from pydantic import AliasChoices, BaseModel, Field, field_validator
 from tests.support.turns import phases, pipeline, prompt, scripted
 from toolaware import RouterDecision, Tool
 from toolaware.llm import LLMReply, ToolCall
+from toolaware.llm.reading.parsing import Unreadable, json_values, read_dto
 from toolaware.testing import FakeLLM, make_turn
-from toolaware.turn.parsing import Unreadable, json_values, read_dto
 
 
 def native(arguments):

@@ -9,7 +9,7 @@ import numpy as np
 from llguidance import LLMatcher
 
 from toolaware.errors import ModelError
-from toolaware.llm.local.engine import Engine
+from toolaware.small.local.engine import Engine
 
 _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 _LOOP = 24  # a text has begun to loop when it ends in this many tokens for the third time

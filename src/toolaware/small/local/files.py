@@ -65,7 +65,7 @@ def prepare(source: Path, config: dict[str, Any]) -> Path:
     """The path of the converted graph. A folder appears whole or not at all, whoever else is converting."""
     target = _converted(source, config)
     if not target.exists():
-        from toolaware.llm.local.graph import build
+        from toolaware.small.local.graph import build
 
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=target.parent) as scratch:

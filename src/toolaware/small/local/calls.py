@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from toolaware._support.json_schema import without_titles
-from toolaware.llm.local.lookups import is_id, position, source
-from toolaware.llm.local.writer import Loops, Writer, is_writable, json_rule, literal
 from toolaware.llm.port import ASK_USER, REPLAN, LLMRequest, ToolCall, ToolSpec
+from toolaware.small.local.lookups import is_id, position, source
+from toolaware.small.local.writer import Loops, Writer, is_writable, json_rule, literal
 
 _OPEN = "<tool_call>"
 _MAX_CALLS = 10

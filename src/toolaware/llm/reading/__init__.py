@@ -1,0 +1,1 @@
+"""Reading calls, reasoning and JSON out of what a model wrote."""

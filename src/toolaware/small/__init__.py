@@ -1,0 +1,1 @@
+"""All that is only for small models. It plugs in through the ports that any host can use."""
