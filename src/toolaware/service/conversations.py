@@ -7,8 +7,8 @@ from typing import Any
 from toolaware._support.json_values import as_json, is_small
 from toolaware.dto import Conversation, Message, PlanStep, StoredMessage, ToolResult, TurnResult, User
 from toolaware.errors import StoreUnavailable, UnknownConversation
+from toolaware.history import latest_results
 from toolaware.inputs import Refusal, as_user, is_id
-from toolaware.service.history import latest_results
 from toolaware.service.known_replies import KnownReplies
 from toolaware.service.results import Recent
 from toolaware.service.storage import Storage

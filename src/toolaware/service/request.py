@@ -16,11 +16,11 @@ from toolaware._support.json_values import cut, is_small, normalise
 from toolaware.config import Config
 from toolaware.dto import Agent, Attachment, Document, StoredMessage, User
 from toolaware.errors import StoreUnavailable
+from toolaware.history import latest_results, read_history
 from toolaware.inputs import Refusal
 from toolaware.llm.port import LLM
 from toolaware.redaction.spans import placeholders_in
 from toolaware.service import conversations
-from toolaware.service.history import latest_results, read_history
 from toolaware.service.known_replies import KnownReplies, Question
 from toolaware.service.storage import Storage
 from toolaware.store import TurnRecord

@@ -8,11 +8,11 @@ from typing import Any
 from toolaware.config import Config
 from toolaware.dto import AuditEvent, TurnResult
 from toolaware.errors import ConfigError, NotReplayable
+from toolaware.history import latest_results, read_history
 from toolaware.inputs import Refusal
 from toolaware.llm.port import LLM
 from toolaware.pipeline import ToolAwarePipeline
 from toolaware.service import waiting
-from toolaware.service.history import latest_results, read_history
 from toolaware.testing.recording import Recording
 from toolaware.testing.replaying import report
 from toolaware.testing.replaying.effects import KeepsNothing, RecordedEffects, Replaying

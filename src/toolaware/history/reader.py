@@ -10,8 +10,7 @@ from toolaware._support.json_values import cut, normalise
 from toolaware.dto import Attachment, Message, ToolResult
 from toolaware.dto.attachments import MEDIA_TYPES
 from toolaware.dto.messages import Role
-from toolaware.inputs import MAX_MESSAGE_CHARS, Refusal
-from toolaware.service.history_blocks import (
+from toolaware.history.blocks import (
     Content,
     Fields,
     NoText,
@@ -21,6 +20,7 @@ from toolaware.service.history_blocks import (
     holds_more,
     output_text,
 )
+from toolaware.inputs import MAX_MESSAGE_CHARS, Refusal
 from toolaware.turn.budget import STUB_CHARS
 from toolaware.turn.journal import is_instruction
 

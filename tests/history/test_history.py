@@ -12,8 +12,8 @@ from openai.types.chat import ChatCompletionMessage
 
 from tests.support.turns import pipeline, scripted
 from toolaware import Message, Tool
+from toolaware.history import read_history
 from toolaware.inputs import Refusal
-from toolaware.service.history import read_history
 
 ASK, FOUND, REPLY = "Find it", "found", " Here:\n\n  it is. \n"
 READ = [Message("user", ASK), Message("tool", FOUND), Message("assistant", REPLY)]
