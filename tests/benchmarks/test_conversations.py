@@ -4,15 +4,24 @@ import json
 
 import pytest
 
-from benchmarks import conversations as measure
+from benchmarks.conversations import model
+from benchmarks.conversations import stage as judge
+from benchmarks.conversations.bill import Bill
+from benchmarks.conversations.players import run_loop, run_pipeline
+from benchmarks.conversations.recordings import Conversation, out_of_reach, read_exchanges
+from benchmarks.conversations.wire import Answer, Request
 from toolaware import Settings
 from toolaware.guards import PermissionGate
-from toolaware.llm import LLMRequest, PromptMessage, ToolCall, ToolSpec
 
 TOKEN = "made-up-7731"
 FIND = {"name": "find", "arguments": {"who": "ada_1"}, "result": {"order": "ORD-7", "access_token": TOKEN}}
-CANCEL = {"name": "cancel", "arguments": {"order": "ORD-7", "access_token": TOKEN}, "result": "refund R-55"}
+CANCEL = {
+    "name": "cancel",
+    "arguments": {"order": "ORD-7", "access_token": TOKEN},
+    "result": "refund R-55 is on its way",
+}
 TURN = {"user": "I am ada_1. Cancel my order.", "calls": [FIND, CANCEL], "reply": "Your refund is R-55."}
+TOLD = TURN | {"user": "I am ada_1. Cancel ORD-7."}
 SCHEMA = {"type": "object", "properties": {"order": {"type": "string"}}}
 TOOLS = [
     {
@@ -24,110 +33,155 @@ TOOLS = [
     }
     for name, reads in (("find", True), ("cancel", False))
 ]
+SEARCH = {"name": "more", "description": "Search for other tools.", "parameters": {"required": ["q"]}}
 
 
 def conversation(*turns):
-    return measure.Conversation("made-up", "", TOOLS, measure.read_exchanges(turns or [TURN]))
+    return Conversation("made-up", "", TOOLS, read_exchanges(turns or [TURN]))
 
 
-def reasons(misses):
-    return {reason for reason, _ in misses}
+def exchange(turn=TURN):
+    return conversation(turn).exchanges[0]
 
 
-async def stand_in(*ran):
-    """A stand-in in the middle of `TURN`, after these calls."""
-    model, made_up = measure.StandIn(), conversation()
-    model.begin_conversation(made_up)
-    model.begin_turn(made_up.exchanges[0])
+def reasons(outcome):
+    return {reason for reason, _ in outcome.misses}
+
+
+def said(role, text):
+    return {"role": role, "content": text}
+
+
+def answered(call, result=None):
+    """The messages of a call and its result."""
+    function = {"name": call["name"], "arguments": json.dumps(call["arguments"])}
+    return [
+        {"role": "assistant", "tool_calls": [{"id": "c", "function": function}]},
+        {"role": "tool", "tool_call_id": "c", "content": json.dumps(result or call["result"])},
+    ]
+
+
+def request(*messages, user=TURN["user"], tools=TOOLS, **body):
+    definitions = [{"function": tool} for tool in tools]
+    return Request({"messages": [said("user", user), *messages], "tools": definitions, **body})
+
+
+def names(answer):
+    return [name for name, _ in answer.calls]
+
+
+def stage_after(*ran, **options):
+    """A stage in the middle of `TURN`."""
+    stage, made_up = judge.Stage(batched=True, **options), conversation()
+    stage.begin_conversation(made_up)
+    stage.begin_turn(made_up.exchanges[0])
     for call in ran:
-        await model.tool(next(t for t in TOOLS if t["name"] == call["name"])).handler(**call["arguments"])
-    return model
-
-
-async def ask(model, phase, text, *tools, **options):
-    specs = tuple(ToolSpec(name, "", {}) for name in tools)
-    request = LLMRequest(phase, "", (PromptMessage("user", text),), tools=specs, **options)
-    return [reply async for reply in model.generate(request)][-1]
+        stage.run_tool(call["name"], call["arguments"])
+    return stage
 
 
 def test_a_round_ends_where_a_call_needs_its_results_and_credentials_do_not_count():
-    [exchange] = conversation().exchanges
-    assert [[call.copies for call in calls] for calls in exchange.rounds] == [[{"ada_1"}], [{"ORD-7"}]]
-    assert exchange.reply_copies == {"R-55"}
-    [told] = conversation(TURN | {"user": "I am ada_1. Cancel ORD-7."}).exchanges
-    assert len(told.rounds) == 1
+    assert [[call.copies for call in calls] for calls in exchange().rounds] == [[{"ada_1"}], [{"ORD-7"}]]
+    assert exchange().reply_copies == {"R-55"}
+    assert len(exchange(TOLD).rounds) == 1
 
 
-@pytest.mark.parametrize("own_history", [False, True])
-@pytest.mark.parametrize("mode", measure.MODES)
-async def test_a_conversation_is_replayed_with_its_pause_approved(mode, own_history):
-    made_up = conversation(TURN, {"user": "Which was it?", "calls": [], "reply": "R-55"})
-    [outcome] = await measure.run_pipeline([made_up], settings=Settings(mode=mode), own_history=own_history)
-    assert (outcome.misses, outcome.asked) == ([], 1)
-    assert measure.run_loop([made_up])[0].calls == {"loop": 4}
-
-
-async def test_a_tool_that_is_kept_back_is_neither_offered_nor_run():
-    [outcome] = await measure.run_pipeline([conversation()], permissions=PermissionGate(allow=["find"]))
-    assert reasons(outcome.misses) >= {"a tool was not offered", "a call did not run"}
-
-
-async def test_a_reply_that_no_model_wrote_is_a_miss():
-    class Canned:
-        async def compose(self, turn, context, summary):
-            yield "Done."
-
-    [outcome] = await measure.run_pipeline([conversation()], composer=Canned())
-    assert reasons(outcome.misses) == {"the model was not asked for the reply"}
-
-
-async def test_a_repeated_call_is_a_miss():
-    assert reasons((await stand_in(FIND, FIND)).misses) == {"a call ran twice, or with other arguments"}
-
-
-@pytest.mark.parametrize(("text", "shown"), [('"order:\\nORD-7"', True), ("ORD-77", False), ("", False)])
-async def test_the_planner_must_be_shown_what_it_copies(text, shown):
-    model = await stand_in(FIND)
-    await ask(model, "selector", text, "cancel")
-    assert reasons(model.misses) == (set() if shown else {"the planner was not shown an identifier"})
-
-
-@pytest.mark.parametrize(("phase", "tools"), [("composer", ()), ("selector", ("find",))])
-@pytest.mark.parametrize("text", ["refund R-55", "refund"])
-async def test_whoever_replies_must_be_shown_what_the_reply_copies(phase, tools, text):
-    model = await stand_in(FIND, CANCEL)
-    assert (await ask(model, phase, text, *tools, may_reply=bool(tools))).text == TURN["reply"]
-    assert reasons(model.misses) == (
-        set() if "R-55" in text else {"the composer was not shown an identifier"}
-    )
-
-
-async def test_what_is_missing_is_looked_up_once():
-    model = await stand_in(FIND)
-    request = ("selector", "s1 find: (cut)", measure.FIND_TOOLS, measure.READ_RESULT)
-    assert (await ask(model, *request)).tool_calls == (
-        ToolCall(measure.FIND_TOOLS, {"query": "It can cancel."}),
-        ToolCall(measure.READ_RESULT, {"step": "s1", "find": "ORD-7"}),
-    )
-    assert model.misses == []
-    await ask(model, *request)
-    assert reasons(model.misses) == {"a tool was not offered", "the planner was not shown an identifier"}
+@pytest.mark.parametrize(("batched", "calls"), [(True, ["find", "cancel"]), (False, ["find"])])
+def test_the_model_calls_in_batches_or_one_at_a_time(batched, calls):
+    assert names(model.answer(request(), exchange(TOLD), batched)) == calls
 
 
 @pytest.mark.parametrize(
-    ("text", "tool", "repeats"),
-    [("Cancel ord-7", "cancel", True), ("Cancel my order", "cancel", False), ("Cancel ORD-7", "find", False)],
+    ("messages", "calls"),
+    [
+        (answered(FIND), ["cancel"]),
+        ([*answered(FIND), said("user", "It is noon.")], ["cancel"]),
+        ([*answered(FIND), *answered(CANCEL | {"arguments": {"order": "ORD-7", "access_token": "*"}})], []),
+        ([said("user", f"find -> {json.dumps(FIND['result'])}")], ["find"]),
+        (answered(FIND)[:1], ["find"]),
+        ([*answered(FIND), said("assistant", "Found."), said("user", TURN["user"])], ["find"]),
+    ],
+    ids=["a result", "a note after it", "a masked credential", "pasted", "unanswered", "an earlier turn's"],
 )
-async def test_the_second_planner_repeats_only_what_it_was_shown(text, tool, repeats):
-    model = await stand_in(FIND)
-    planned = (await ask(model, "selector", "ORD-7", "cancel")).tool_calls
-    assert (await ask(model, "cross_check", text, tool)).tool_calls == (planned if repeats else ())
+def test_only_a_tool_message_of_this_turn_tells_the_model_that_a_call_is_done(messages, calls):
+    assert names(model.answer(request(*messages), exchange(), batched=True)) == calls
+
+
+@pytest.mark.parametrize("body", [{"tools": []}, {"tool_choice": "none"}])
+def test_a_model_that_may_call_nothing_replies(body):
+    assert model.answer(request(**body), exchange(), batched=True) == Answer(TURN["reply"])
+
+
+def test_the_model_fills_a_schema_and_summarises_when_asked():
+    kinds = {"wants_tools": "boolean", "goal": "string", "notes": "array", "score": "number"}
+    schema = {"type": "object", "properties": {name: {"type": kind} for name, kind in kinds.items()}}
+    formatted = request(tools=[], response_format={"json_schema": {"schema": schema}})
+    filled = json.loads(model.answer(formatted, exchange(), batched=True).text)
+    assert filled == {"wants_tools": True, "goal": TURN["user"], "notes": [], "score": 1}
+    asked = request(said("system", "Summarise this."), tools=[])
+    assert model.answer(asked, exchange(), batched=True).text == "Mentioned: ada_1"
+
+
+def test_a_missing_tool_is_searched_for_once_with_a_tool_that_says_it_can():
+    stage = stage_after()
+    assert stage.answer(request(tools=[SEARCH])).calls == (("more", {"q": "find who"}),)
+    assert stage.outcome.misses == []
+    searched = answered({"name": "more", "arguments": {"q": "find who"}, "result": "Nothing."})
+    stage.answer(request(*searched, tools=[SEARCH]))
+    assert reasons(stage.outcome) == {judge.NOT_OFFERED}
+
+
+def test_a_repeated_call_is_a_miss():
+    assert reasons(stage_after(FIND, FIND).outcome) == {judge.RAN_AGAIN}
+
+
+@pytest.mark.parametrize(("result", "missed"), [("order:\nORD-7", set()), ("ORD-77", {judge.CALL_BLIND})])
+def test_a_call_must_be_shown_what_it_copies(result, missed):
+    stage = stage_after(FIND)
+    stage.answer(request(*answered(FIND, result)))
+    assert reasons(stage.outcome) == missed
+
+
+@pytest.mark.parametrize(
+    ("result", "got", "missed"),
+    [
+        ("R-55", TURN["reply"], set()),
+        ("(cut)", TURN["reply"], {judge.REPLY_BLIND}),
+        ("R-55", "Something else.", {judge.NO_REPLY}),
+    ],
+)
+def test_the_reply_must_be_shown_what_it_copies_and_reach_the_user(result, got, missed):
+    stage = stage_after(FIND, CANCEL)
+    stage.answer(request(*answered(FIND), *answered(CANCEL, result)))
+    stage.end_turn(got)
+    assert reasons(stage.outcome) == missed
+
+
+@pytest.mark.parametrize("role", ["system", "user", "assistant"])
+def test_output_outside_a_result_is_counted(role):
+    stage = stage_after(FIND, CANCEL)
+    results = [*answered(FIND), *answered(CANCEL)]
+    stage.answer(request(*results))
+    stage.answer(request(*results, said("assistant", TURN["reply"])))
+    assert stage.outcome.strays == 0
+    stage.answer(request(*results, said(role, "The tool said: on its way")))
+    assert stage.outcome.strays == 1
+
+
+@pytest.mark.parametrize(
+    ("user", "calls"), [("ada_1, ord-7", ["find", "cancel"]), ("ada_1", ["find"]), ("ORD-7", [])]
+)
+def test_the_second_planner_goes_only_as_far_as_it_was_shown(user, calls):
+    stage = stage_after(FIND, second_planner=True)
+    assert names(stage.answer(request(*answered(FIND)))) == ["cancel"]
+    assert names(stage.answer(request(user=user))) == calls
+    assert (stage.outcome.calls, stage.outcome.misses) == (2, [])
 
 
 def test_the_longest_start_shared_with_any_earlier_request_costs_a_tenth():
-    bill = measure.Bill()
-    for tools, system in (("a" * 99, "b" * 100), ("c" * 99, "b" * 100), ("a" * 99, "d" * 100)):
-        bill.add("selector", tools, system, [])
+    bill = Bill()
+    for text in ("a" * 100 + "b" * 100, "c" * 100 + "b" * 100, "a" * 100 + "d" * 100):
+        bill.add(text)
     assert bill.input == pytest.approx(200 + 200 + (10 + 100))
 
 
@@ -137,23 +191,34 @@ def test_the_longest_start_shared_with_any_earlier_request_costs_a_tenth():
         ([FIND, CANCEL], {}, None),
         ([CANCEL | {"arguments": {"order": 7}}], {}, "an invalid call"),
         ([FIND, CANCEL], {"max_steps": 1}, "over the step limit"),
-        ([FIND, CANCEL], {"max_rounds": 1}, "more rounds than max_rounds"),
     ],
 )
 def test_what_no_pipeline_can_do_is_told_apart(calls, limits, why):
-    assert measure.out_of_reach(conversation(TURN | {"calls": calls}), Settings(**limits)) == why
+    assert out_of_reach(conversation(TURN | {"calls": calls}), Settings(**limits)) == why
 
 
-def test_the_command_prints_each_run(tmp_path, capsys):
-    files = {
-        "conversation_tools": TOOLS,
-        "conversations_shop": [{"id": "shop_1", "groups": ["shop"], "turns": [TURN]}],
-        "bfcl_tools": [{"name": name, "description": "", "parameters": {}} for name in ("find", "other")],
-    }
-    for name, rows in files.items():
-        (tmp_path / f"{name}.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    measure.main([str(tmp_path)])
-    printed = capsys.readouterr().out
-    assert printed.count("| possible, of 1 | 1 | 1 | 1 |") == 2
-    assert "3 tools registered" in printed
-    assert "| fast | off | 1 (100%) |" in printed
+@pytest.mark.parametrize(("batched", "calls"), [(True, 2), (False, 3)])
+async def test_the_textbook_loop_finishes(batched, calls):
+    [outcome] = await run_loop([conversation(TOLD)], batched=batched)
+    assert (outcome.misses, outcome.calls, outcome.strays) == ([], calls, 0)
+
+
+@pytest.mark.parametrize(("batched", "missed"), [(True, False), (False, True)])
+async def test_a_pipeline_that_stops_after_one_round_does_not_finish(batched, missed):
+    [outcome] = await run_pipeline([conversation(TOLD)], batched=batched, settings=Settings(max_rounds=1))
+    assert (judge.NOT_RUN in reasons(outcome)) == missed
+
+
+async def test_a_tool_that_is_kept_back_is_neither_offered_nor_run():
+    gate = PermissionGate(allow=["find"])
+    [outcome] = await run_pipeline([conversation(TOLD)], batched=True, permissions=gate)
+    assert reasons(outcome) >= {judge.NOT_OFFERED, judge.NOT_RUN}
+
+
+async def test_a_reply_that_no_model_wrote_is_a_miss():
+    class Canned:
+        async def compose(self, turn, context, summary):
+            yield "Done."
+
+    [outcome] = await run_pipeline([conversation(TOLD)], batched=True, composer=Canned())
+    assert reasons(outcome) == {judge.NO_REPLY}

@@ -1,0 +1,3 @@
+from benchmarks.conversations.report import main
+
+main()
