@@ -90,7 +90,6 @@ HISTORIES = {
         user(text(ASK), key="parts", metadata={"at": 1}),
         assistant(
             {"type": "reasoning", "text": "hm", "state": "done"},
-            {"type": "dynamic-tool", "toolName": "other", "state": "input-available", "input": {}},
             {"type": "tool-call", "state": "output-available", "input": {}, "output": FOUND},
             {**text(REPLY), "state": "done", "providerMetadata": {"openai": {}}},
             key="parts",

@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from toolaware._support.json_values import as_json, normalise
+from toolaware.history.calls import Call, Output
 
 Fields = dict[str, Any]
 
@@ -19,14 +20,19 @@ _TEXT = {"text", "inputtext", "outputtext", "textcontent", "refusal"}
 _MEDIA = re.compile(r"(?:input|output)?(image|audio|video)(?:url|file)?")
 _FILES = {"file", "inputfile", "document", "documenturl", "textplain", "uploadedfile", "binary"}
 _FILES |= {"inlinedata", "filedata", "containerupload"}
-_NOT_SAID = {  # thinking, calls, and a library's own markers
+_CALLS = {"tooluse", "servertooluse", "mcptooluse", "toolcall", "toolcallchunk", "invalidtoolcall"}
+_CALLS |= {"servertoolcall", "servertoolcallchunk", "builtintoolcall", "functioncall", "executablecode"}
+_NOT_SAID = _CALLS | {  # thinking, and a library's own markers
     *("thinking", "redactedthinking", "reasoning", "reasoningcontent", "redactedreasoning", "reasoningfile"),
-    *("tooluse", "servertooluse", "mcptooluse", "toolcall", "toolcallchunk", "invalidtoolcall"),
-    *("servertoolcall", "servertoolcallchunk", "builtintoolcall", "functioncall", "executablecode"),
     *("toolapprovalrequest", "stepstart", "cachepoint", "tooladdition", "toolremoval"),
     *("instructiondelta", "instructionbaseline", "modelsettingsdelta", "toolavailabilitydelta"),
 }
 _UNANSWERED = {"call", "partialcall", "inputstreaming", "inputavailable", "approvalrequested"}
+_RESULTS = ("toolresult", "toolreturn", "toolresponse", "functionresponse", "codeexecutionresult")
+_CALL_IDS = ("callid", "toolcallid", "tooluseid")
+_NAMES = ("toolname", "name", "tooltype")
+_ARGUMENTS = ("partialjson", "arguments", "args", "input", "rawinput", "toolkwargs", "action", "operation")
+_FAILED = re.compile("error|fail|denied|interrupted|deadline")
 _BOOKKEEPING = re.compile(
     r".*(?:metadata|kwargs|usage)|provider.*|lc.*|(?:reasoning|thinking|thought).*|media(?:resolution|processing)"
     r"|(?:invalid)?toolcall(?:s|chunks|id)|functioncall|cachecontrol|promptcachebreakpoint|logprobs|extras"
@@ -67,22 +73,66 @@ def holds_more(fields: Fields, read: set[str]) -> bool:
     )
 
 
+def call_in(fields: Fields, name: str = "") -> list[Call]:
+    """The call that these fields describe, or none if it has no name."""
+    inner = fields_of(first(fields, "function", "custom")) or fields  # Chat Completions
+    arguments = first(inner, *_ARGUMENTS)
+    if arguments is None:  # a provider's own tool
+        arguments = {key: inner[key] for key in ("queries", "code") if inner.get(key)}
+    name = _label(inner, *_NAMES) or name
+    return [Call(_label(fields, *_CALL_IDS, "id"), name, arguments)] if name else []
+
+
+def result_in(fields: Fields, text: str, *ids: str, failed: bool = False) -> Output:
+    """`text` as the result that these fields describe. `ids` are further names for its call's id."""
+    typed = [fields_of(fields.get(name)) or {} for name in ("output", "content")]
+    states = [first(fields, "status", "state", "outcome")]
+    states += [each.get("type") for each in typed if each.keys() & {"value", "errorcode"}]
+    states += ["denied" for each in typed if each.get("type") == "execution-denied"]
+    failed |= any(_FAILED.search(folded(state)) for state in states)
+    failed |= any(fields.get(flag) for flag in ("iserror", "error"))
+    return Output(text, True, _label(fields, *_CALL_IDS, *ids), _label(fields, *_NAMES), failed)
+
+
+def names_a_call(fields: Fields) -> bool:
+    return bool(_label(fields, *_CALL_IDS))
+
+
+def _label(fields: Fields, *names: str) -> str:
+    given = next((fields[name] for name in names if fields.get(name) not in (None, "")), "")
+    return str(normalise(given, 500)[0])
+
+
 class Content:
     """What one message's blocks hold. `cites` says that its words rest on something from outside."""
 
     def __init__(self, blocks: Any = None) -> None:
         self.words: list[str] = []
-        self.outputs: list[str] = []
+        self.steps: list[Call | Output] = []
+        self.said_after = 0  # how many of the steps stand before its last words
         self.attached: list[str] = []
         self.cites = False
         self.add(blocks)
 
+    @property
+    def outputs(self) -> list[Output]:
+        return [step for step in self.steps if isinstance(step, Output)]
+
+    def merge(self, other: "Content") -> None:
+        """Add what another field of the same message holds, less what both hold."""
+        known = set(map(_identity, self.steps))
+        self.steps += [step for step in other.steps if _identity(step) not in known]
+        if not any(self.words):
+            self.words, self.said_after = other.words, other.said_after
+        self.attached += other.attached
+        self.cites |= other.cites
+
     def add(self, blocks: Any) -> None:
         for block in blocks if isinstance(blocks, list | tuple) else [blocks]:
             if isinstance(block, str | int | float):
-                self.words.append(_as_text(block))
+                self._say(_as_text(block))
             elif (fields := fields_of(block)) is None:
-                self.outputs += [] if block is None else [_as_text(block)]
+                self.steps += [] if block is None else [Output(_as_text(block))]
             elif kind := first(fields, "partkind", "blocktype", "type", "kind"):
                 self._add_typed(folded(kind), fields, block)
             else:
@@ -91,9 +141,17 @@ class Content:
     def add_call(self, call: Any) -> None:
         """One of Vercel's tool calls, which holds its own result once it has one."""
         fields = fields_of(call) or {}
+        kind, state = str(fields.get("type")), folded(fields.get("state"))
+        calls = call_in(fields, kind[5:500] if kind.startswith("tool-") else "")
+        self.steps += calls
         result = first(fields, "result", "output", "errortext")
-        if result is not None or folded(fields.get("state")) not in _UNANSWERED:
-            self.outputs.append(_as_text(call if result is None else result))
+        text = _as_text(call if result is None else result)
+        if result is None and state == "approvalresponded":  # it has not run yet
+            self.steps.append(Output(text))
+        elif result is not None or state not in _UNANSWERED:
+            output = result_in({**fields, "output": None}, text)
+            output.call = calls[0] if calls else None
+            self.steps.append(output)
 
     def add_file(self, fields: Fields, kind: str = "file") -> None:
         """A picture or a recording is only noted. A document is untrusted, and its text is kept if it is there."""
@@ -105,7 +163,12 @@ class Content:
         plain = source.get("data") if source.get("type") == "text" else None
         text = plain or first(source, "text", "content") or first(fields, "text", "content")
         self.attached.append("[file]")
-        self.outputs.append(output_text(text) or "[file]")
+        self.steps.append(Output(output_text(text) or "[file]"))
+
+    def _say(self, words: str) -> None:
+        self.words.append(words)
+        if words.strip():
+            self.said_after = len(self.steps)
 
     def _add_typed(self, kind: str, fields: Fields, block: Any) -> None:
         if kind in _TEXT:
@@ -119,11 +182,19 @@ class Content:
         elif kind in _FILES or _MEDIA.fullmatch(kind):
             self.add_file(fields, kind)
         elif kind.endswith("toolreturn"):
-            self.outputs.append(_as_text(fields.get("content")))
+            self.steps.append(result_in({**fields, "content": None}, _as_text(fields.get("content"))))
+        elif kind == "retryprompt" and fields.get("toolname"):
+            self.steps.append(result_in(fields, _as_text(block), failed=True))
         elif kind.endswith(("result", "output")):
-            self.outputs.append(_result_text(fields, block))
+            text = _result_text(fields, block)
+            answers = kind.endswith(_RESULTS) or names_a_call(fields)
+            self.steps.append(result_in(fields, text) if answers else Output(text))
+        elif kind in _CALLS:
+            self.steps += call_in(fields)
+            if first(fields, "output", "result") is not None:
+                self.steps.append(result_in(fields, _as_text(block), "id"))
         elif kind not in _NOT_SAID or first(fields, "output", "result") is not None:
-            self.outputs.append(_as_text(block))
+            self.steps.append(Output(_as_text(block)))
 
     def _add_text(self, fields: Fields) -> None:
         text = first(fields, "text", "refusal", "content")
@@ -131,7 +202,7 @@ class Content:
             fields, text = inner, inner.get("value")
         if not isinstance(text, str):
             raise NoText
-        self.words.append(text)
+        self._say(text)
         self.cites |= holds_more(fields, {"type"})
 
     def _add_keyed(self, fields: Fields, block: Any) -> None:
@@ -142,12 +213,12 @@ class Content:
             if v is not None and (k in _NOT_SAID or not _BOOKKEEPING.fullmatch(k))
         }
         if len(held) != 1:
-            self.outputs += [_as_text(block)] if held else []
+            self.steps += [Output(_as_text(block))] if held else []
             return
         [(kind, value)] = held.items()
         inner = fields_of(value) or {}
         if kind == "text" and isinstance(value, str):
-            self.words += [] if fields.get("thought") else [value]
+            self._say("" if fields.get("thought") else value)
         elif kind == "guardcontent" and "grounding_source" not in _as_text(value):
             self.add(
                 [
@@ -160,10 +231,19 @@ class Content:
             self.cites = True
         elif inner and (kind in _FILES or _MEDIA.fullmatch(kind)):
             self.add_file(inner, kind)
+        elif kind.endswith(_RESULTS):
+            failed = bool((fields_of(inner.get("response")) or {}).get("error"))  # Gemini
+            self.steps.append(result_in(inner, _result_text(inner, value), "id", failed=failed))
         elif kind.endswith(("result", "response")):
-            self.outputs.append(_result_text(inner, value))
+            self.steps.append(Output(_result_text(inner, value)))
+        elif kind in _CALLS:
+            self.steps += call_in(inner, "code_execution" if kind == "executablecode" else "")
         elif kind not in _NOT_SAID:
-            self.outputs.append(_as_text(value if kind == "json" else block))
+            self.steps.append(Output(_as_text(value if kind == "json" else block)))
+
+
+def _identity(step: Call | Output) -> tuple[str, ...]:
+    return (step.id, step.name, "call") if isinstance(step, Call) else (step.id, step.text)
 
 
 def output_text(output: Any) -> str:
@@ -174,7 +254,7 @@ def output_text(output: Any) -> str:
     for block in output:
         try:
             content = Content([block])
-            pieces += [*content.words, *content.outputs] or content.attached
+            pieces += [*content.words, *(each.text for each in content.outputs)] or content.attached
         except NoText:  # data that only looks like a block
             pieces.append(_as_text(block))
     return "\n".join(filter(None, pieces))

@@ -1,25 +1,32 @@
-"""A host's own history, in whatever shape its chat library stores it, as `Message`s."""
+"""The items of a history as messages, within the limits of its size."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import takewhile
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
+from pydantic_core import PydanticSerializationError
 
 from toolaware._support.json_values import cut, normalise
 from toolaware.dto import Attachment, Message, ToolResult
-from toolaware.dto.attachments import MEDIA_TYPES
+from toolaware.dto.attachments import MAX_ATTACHMENT_BYTES, MEDIA_TYPES
 from toolaware.dto.messages import Role
+from toolaware.dto.transcript import Item
 from toolaware.history.blocks import (
     Content,
     Fields,
     NoText,
+    call_in,
     fields_of,
     first,
     folded,
     holds_more,
+    names_a_call,
     output_text,
+    result_in,
 )
+from toolaware.history.calls import Call, Output, Part, with_calls
 from toolaware.inputs import MAX_MESSAGE_CHARS, Refusal
 from toolaware.turn.budget import STUB_CHARS
 from toolaware.turn.journal import is_instruction
@@ -28,6 +35,7 @@ MAX_HISTORY_MESSAGES = 2_000
 MAX_HISTORY_CHARS = 1_000_000
 MAX_HISTORY_RESULT_CHARS = 2_000_000
 
+_Ours = TypeVar("_Ours", Attachment, Item, ToolResult)
 _ROLES: dict[str, Role] = {
     **dict.fromkeys(("user", "human"), "user"),
     **dict.fromkeys(("assistant", "ai", "model", "chatbot", "response"), "assistant"),
@@ -35,9 +43,10 @@ _ROLES: dict[str, Role] = {
     **dict.fromkeys(("tool", "function", "data", "activity"), "tool"),
 }
 _PROMPTS: dict[str, Role] = {"userprompt": "user", "systemprompt": "system", "instruction": "system"}
-_NOT_MESSAGES = {"reasoning", "functioncall", "remove"}
+_NOT_MESSAGES = {"reasoning", "remove"}
 _BODIES = ("parts", "blocks", "contentblocks", "content", "text")
 _FILE_LISTS = ("experimentalattachments", "attachments")
+_CALL_LISTS = ("toolcalls", "invalidtoolcalls", "functioncall")
 _READ = {*_BODIES, *_FILE_LISTS, "toolinvocations", "refusal", "audio"}
 
 
@@ -45,24 +54,20 @@ def read_history(history: Iterable[Any] | None) -> list[Message]:
     """`Message`s from ours or the SDKs'. Past the limits the oldest are dropped, and that is stated."""
     if isinstance(history, str | bytes | Mapping):
         raise Refusal("invalid_history", detail="The history must be a list of messages.")
-    items = list(history or ())
+    items = with_calls([_parts(item, position) for position, item in enumerate(history or ())])
     kept: list[Message] = []
     room, position = MAX_HISTORY_CHARS, len(items)
     for_results = MAX_HISTORY_RESULT_CHARS
     while position and room > 0 and len(kept) < MAX_HISTORY_MESSAGES:
         position -= 1
-        for message in reversed(list(_messages(items[position], position))):
-            content = cut(message.content, MAX_MESSAGE_CHARS)
-            room -= len(content)
-            if content is not message.content:  # a reply that is cut can no longer be known as a trusted one
-                untrusted = message.untrusted or message.role == "assistant"
-                message = Message(message.role, content, untrusted, message.results, message.attachments)
+        for given in reversed(items[position]):
+            message, room = _bounded(given, room)
             if message.results:
                 message, for_results = _with_plain_results(message, for_results)
             kept.append(message)
     if position:
         # What is kept may have been made from a tool message that is dropped.
-        dropped = [message for at, item in enumerate(items[:position]) for message in _messages(item, at)]
+        dropped = [message for messages in items[:position] for message in messages]
         marked = any(message.untrusted or message.attachments for message in dropped)
         kept.append(Message("system", f"[cut: {position:,} earlier messages]", marked))
         if prompt := [message.content for message in takewhile(is_instruction, dropped)]:  # the host's
@@ -75,6 +80,31 @@ def latest_results(of_each: Iterable[list[ToolResult]]) -> list[ToolResult]:
     return next((each for each in reversed(list(of_each)) if any(result.success for result in each)), [])
 
 
+def _bounded(message: Message, room: int) -> tuple[Message, int]:
+    """The message with its content cut if it must be, its transcript whole or not at all, and the room left."""
+    content = cut(message.content, MAX_MESSAGE_CHARS)
+    room -= len(content)
+    if content is not message.content:  # a reply that is cut can no longer be known as a trusted one
+        untrusted = message.untrusted or message.role == "assistant"
+        call = message.transcript if message.role == "tool" else []  # which holds none of the content
+        message = Message(message.role, content, untrusted, message.results, message.attachments, call)
+    size = _size(message.transcript)
+    if size is None or size > max(room, MAX_MESSAGE_CHARS):
+        return message.model_copy(update={"transcript": []}), room
+    return message, room - size
+
+
+def _size(transcript: list[Item]) -> int | None:
+    """Its characters as JSON, less attachments. None if it holds what no turn could have put there."""
+    files = [file for item in transcript for file in item.attachments]
+    if any(file.media_type not in MEDIA_TYPES or len(file.data) > MAX_ATTACHMENT_BYTES for file in files):
+        return None
+    try:
+        return sum(len(item.model_dump_json(exclude={"attachments"})) for item in transcript)
+    except PydanticSerializationError:
+        return None
+
+
 def _with_plain_results(message: Message, room: int) -> tuple[Message, int]:
     """The message with its results as bounded JSON, each cut stated in place, and the room that is left."""
     results = []
@@ -85,17 +115,22 @@ def _with_plain_results(message: Message, room: int) -> tuple[Message, int]:
     return message.model_copy(update={"results": results}), room
 
 
-def _messages(item: Any, position: int) -> list[Message]:
+def _parts(item: Any, position: int) -> list[Part]:
     if isinstance(item, Message):
-        return [item] if item.content.strip() or item.untrusted or item.results or item.attachments else []
+        holds = (item.content.strip(), item.untrusted, item.results, item.attachments, item.transcript)
+        return [item] if any(holds) else []
     fields = _unwrapped(item)
     # LangChain's types are class names, such as "AIMessageChunk".
     named = folded(first(fields, "role", "type", "kind")).removesuffix("chunk").removesuffix("message")
     try:
         if named in _NOT_MESSAGES:
             return []
+        if named == "functioncall":
+            return [*call_in(fields)]
         if named == "request":
             return list(_request(fields))
+        if _ROLES.get(named) == "tool" and fields.get("type") != "additional_tools":
+            return _tool_message(fields, named)
         if named in _ROLES and fields.get("type") != "additional_tools":
             return list(_said(_ROLES[named], fields))
     except (NoText, RecursionError):
@@ -106,13 +141,24 @@ def _messages(item: Any, position: int) -> list[Message]:
     kind = str(fields.get("type") or "")
     is_item = kind and named and (fields.get("role") is None or kind == "additional_tools")
     if is_item and (kind.endswith(("_call", "_output")) or first(fields, *_BODIES) is None):
-        # One of the Responses API's many items that are no message. All can carry text from outside.
-        output = first(fields, "output", "outputs", "results", "error")
-        result = fields.get("result") if kind.endswith("_output") else None  # in a call, it is an image
-        return [Message("tool", output_text(result if output is None else output) or f"[{cut(kind, 100)}]")]
+        return _responses_item(kind, fields)
     raise Refusal(
         "invalid_history", detail=f"History item {position} needs a role (user, assistant, tool or system)."
     )
+
+
+def _responses_item(kind: str, fields: Fields) -> list[Part]:
+    """One of the Responses API's many items that are no message. All can carry text from outside."""
+    output = first(fields, "output", "outputs", "results", "error")
+    result = fields.get("result") if kind.endswith("_output") else None  # in a call, it is an image
+    text = output_text(result if output is None else output) or f"[{cut(kind, 100)}]"
+    if not kind.endswith("_call"):
+        return [result_in(fields, text) if names_a_call(fields) else Output(text)]
+    calls = call_in(fields, kind.removesuffix("_call")[:100])
+    if output is None and calls and names_a_call(fields):  # the host runs it, and its output is another item
+        calls[0].untrusted = True
+        return [*calls]
+    return [*calls, result_in(fields, text, "id")]
 
 
 def _unwrapped(item: Any) -> Fields:
@@ -129,7 +175,7 @@ def _unwrapped(item: Any) -> Fields:
     return fields if inner is None else {**fields, "id": None, "data": None, **inner, "type": kind}
 
 
-def _request(fields: Fields) -> Iterator[Message]:
+def _request(fields: Fields) -> Iterator[Part]:
     """In a request of pydantic-ai's, each part has an author of its own."""
     if not isinstance(parts := fields.get("parts"), list | tuple):
         raise NoText
@@ -139,64 +185,78 @@ def _request(fields: Fields) -> Iterator[Message]:
             yield from _said(role, inner)
         else:
             content = Content([part])
-            yield from (Message("tool", text) for text in (*content.outputs, *content.words))
+            yield from (*content.steps, *map(Output, filter(None, content.words)))
 
 
-def _said(role: Role, fields: Fields) -> Iterator[Message]:
-    """The tool output that a message carries, and then its own text, to which nothing is ever added."""
-    bodies = [fields[name] for name in _BODIES if fields.get(name) is not None]
-    if role == "tool":
-        yield Message(
-            "tool", output_text(next(filter(None, bodies), first(fields, *_BODIES, "output", "result")))
-        )
-        return
+def _tool_message(fields: Fields, named: str) -> list[Part]:
+    """One output, or several where the message only wraps its results, as Vercel's and Gemini's do."""
+    body = next(filter(None, map(fields.get, _BODIES)), first(fields, *_BODIES, "output", "result"))
+    text = output_text(body or fields.get("error") or body)
+    if transcript := _ours(Item, fields.get("transcript")):  # ours, which holds its call already
+        return [Message("tool", text, transcript=transcript)]
+    if named in ("data", "activity"):
+        return [Output(text)]
+    output = result_in({**(fields_of(fields.get("additionalkwargs")) or {}), **fields, "content": None}, text)
+    if output.id or output.name or not isinstance(body, list | tuple):
+        return [output]
+    with suppress(NoText):  # data that only looks like blocks
+        content = Content(body)
+        if any(each.answers for each in content.outputs):
+            return [*content.outputs, *map(Output, filter(None, content.words))]
+    return [Output(text)]
+
+
+def _said(role: Role, fields: Fields) -> Iterator[Part]:
+    """A message's own text, to which nothing is ever added. It follows all tool output that the message carries."""
     if not (_READ | {"toolcalls", "functioncall"}) & fields.keys():
         raise NoText
-    if attachments := _attachments(fields.get("attachments")):
+    attachments = _ours(Attachment, fields.get("attachments"))
+    if any(each.media_type not in MEDIA_TYPES for each in attachments):
+        attachments = []
+    if attachments:
         fields = {**fields, "attachments": None}
-    content = _content(bodies, fields)
-    yield from (Message("tool", output) for output in content.outputs)
+    content = _content(fields)
+    outputs_end = (at + 1 for at, step in enumerate(content.steps) if isinstance(step, Output))
+    split = max([content.said_after, *outputs_end])
+    yield from content.steps[:split]
     text = "\n".join(filter(None, content.words))
-    results = _results(fields.get("results"))
-    untrusted = content.cites or _is_marked({**fields, "results": None} if results else fields)
+    results, transcript = _ours(ToolResult, fields.get("results")), _ours(Item, fields.get("transcript"))
+    ours = {name: None for name, read in (("results", results), ("transcript", transcript)) if read}
+    untrusted = content.cites or _is_marked(fields | ours)
     if not text.strip() and content.attached:
         text = " ".join(content.attached)
-    if text.strip() or untrusted or results or attachments:
-        yield Message(role, text, untrusted, results, attachments)
+    if text.strip() or untrusted or results or attachments or transcript:
+        yield Message(role, text, untrusted, results, attachments, transcript)
+    yield from content.steps[split:]
 
 
-def _attachments(given: Any) -> list[Attachment]:
-    """`Message.attachments` as JSON. Anything else under that name is another library's list of files."""
+def _ours(kind: type[_Ours], given: Any) -> list[_Ours]:
+    """One of a `Message`'s lists, from JSON. Anything else under its name is another library's field."""
     try:
-        read = [Attachment.model_validate(each) for each in _listed(given)]
-    except ValidationError:
-        return []
-    return read if all(each.media_type in MEDIA_TYPES for each in read) else []
-
-
-def _results(given: Any) -> list[ToolResult]:
-    """`Message.results` as JSON. Anything else under that name is a field that we cannot read."""
-    try:
-        return [ToolResult.model_validate(each) for each in _listed(given)]
+        return [kind.model_validate(each) for each in _listed(given)]
     except ValidationError:
         return []
 
 
-def _content(bodies: list[Any], fields: Fields) -> Content:
-    """Vercel's messages hold their text and their results twice, in `parts` and beside them."""
+def _content(fields: Fields) -> Content:
+    """Vercel's and LangChain's messages hold their text, calls or results twice: in blocks, and beside them."""
     audio = fields_of(fields.get("audio")) or {}
     content, beside = Content(), Content([fields.get("refusal"), audio.get("transcript")])
     for call in _listed(fields.get("toolinvocations")):
         beside.add_call(call)
     for file in (file for name in _FILE_LISTS for file in _listed(fields.get(name))):
         beside.add_file(fields_of(file) or {})
-    for other in (*map(Content, bodies), beside):
-        known = set(content.outputs)
-        content.outputs += [output for output in other.outputs if output not in known]
-        content.words = content.words if any(content.words) else other.words
-        content.attached += other.attached
-        content.cites |= other.cites
+    beside.steps += _calls_beside(fields)
+    for other in (*(Content(fields.get(name)) for name in _BODIES), beside):
+        content.merge(other)
+    if not content.steps:  # LlamaIndex, and older LangChain
+        content.steps += _calls_beside(fields_of(fields.get("additionalkwargs")) or {})
     return content
+
+
+def _calls_beside(fields: Fields) -> list[Call]:
+    given = [each for name in _CALL_LISTS for each in _listed(fields.get(name))]
+    return [call for each in given for call in call_in(fields_of(each) or {})]
 
 
 def _listed(value: Any) -> Iterable[Any]:
