@@ -116,3 +116,70 @@ def test_a_date_among_such_words_keeps_its_line(text, row):
 )
 def test_hints_give_both_ends_of_a_day_and_the_24_hour_time(message, lines):
     assert hints(message, FRIDAY) == lines
+
+
+WEDNESDAY = date(2027, 3, 10)
+
+
+@pytest.mark.parametrize(
+    ("text", "row"),
+    [
+        ("What did I have on Monday?", "Monday = 2027-03-08"),
+        ("Who did we meet on Friday afternoon?", "Friday = 2027-03-05"),
+        ("Did I have any meetings this Tuesday?", "this Tuesday = 2027-03-09"),
+        ("Show sales since Monday", "Monday = 2027-03-08"),
+        ("Orders since 20 June, please", "20 June = 2026-06-20"),
+        ("Orders since the 20th of June", "20th of June = 2026-06-20"),
+        ("What did we sell in August?", "in August = 2026-08-01 to 2026-08-31"),
+        ("What did we sell in March?", "in March = 2027-03-01 to 2027-03-31"),
+        ("Who called on 2 February?", "2 February = 2027-02-02"),
+        ("Where was I on 4 July?", "4 July = 2026-07-04"),
+        ("What did I do this weekend?", "this weekend = 2027-03-06 to 2027-03-07"),
+        ("What did I plan for next Monday?", "next Monday = 2027-03-15"),
+        ("What happened on 4 July 2027?", "4 July 2027 = 2027-07-04"),
+        ("Am I free on Friday?", "Friday = 2027-03-12"),
+        ("How busy am I in April?", "in April = 2027-04-01 to 2027-04-30"),
+        ("How busy am I in December?", "in December = 2027-12-01 to 2027-12-31"),
+        ("Will I be free on 5 January?", "5 January = 2028-01-05"),
+        ("I was ill. Am I free on Friday?", "Friday = 2027-03-12"),
+        ("anything booked on Friday", "Friday = 2027-03-12"),
+        ("Is the shop closed on Monday?", "Monday = 2027-03-15"),
+        ("Have I got time on Sunday?", "Sunday = 2027-03-14"),
+        ("I need a room with Ahmed on Friday", "Friday = 2027-03-12"),
+        ("Create an event called Piano on Friday", "Friday = 2027-03-12"),
+    ],
+)
+def test_a_day_that_recurs_lies_on_the_side_of_today_that_the_words_point_to(text, row):
+    assert date_table(text, WEDNESDAY) == [row]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("Did I book anything for Friday?", "Was the party on Friday moved?", "Who emailed me on Monday?"),
+        *(
+            "Can you list what we shipped in August?",
+            "How much have I spent in October?",
+            "How was the weekend?",
+        ),
+        *("Since Monday is a holiday, stay home", "What did I have on Wednesday?", "It sold out in 3 days"),
+        *("Why didn\u2019t the job run on Sunday?", "What did I discuss with Dr. Lee on Monday?"),
+        *("Book a table for 5 January", "Monday 3 August", "Show sales from Monday to Friday"),
+        *("between Monday and Thursday", "Monday-Friday", "Monday 9am until Friday 5pm"),
+        *("Leave on Tuesday and return on Saturday", "from 1 November to 20 December"),
+    ],
+)
+def test_a_day_that_could_lie_on_either_side_or_end_a_range_before_its_start_gets_no_line(text):
+    assert date_table(text, WEDNESDAY) == []
+
+
+def test_a_range_in_order_keeps_both_ends():
+    assert date_table("from Friday to Monday", WEDNESDAY) == ["Friday = 2027-03-12", "Monday = 2027-03-15"]
+    assert date_table("Thursday to Friday next week", WEDNESDAY) == ["Friday next week = 2027-03-19"]
+
+
+def test_a_follow_up_keeps_the_tense_until_it_has_its_own():
+    earlier = ["What did I have on Monday?"]
+    assert date_table("And on Tuesday?", WEDNESDAY, earlier) == []
+    assert date_table("And the day after?", WEDNESDAY, earlier) == ["day after = 2027-03-09"]
+    assert date_table("What's on Tuesday?", WEDNESDAY, earlier) == ["Tuesday = 2027-03-16"]

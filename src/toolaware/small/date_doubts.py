@@ -4,6 +4,7 @@ A missing row costs a model some arithmetic, while a wrong one is believed. So a
 """
 
 import re
+from typing import Literal
 
 _REACH = 40  # characters on each side of a phrase
 
@@ -47,7 +48,8 @@ _OTHER_WEEK = _ending(
 )
 _PLACED = re.compile(
     r""",?[ ](?:(?:the[ ])?\d\d?(?:st|nd|rd|th)\b|\d{4}[-./]\d|\d\d?/\d|week\b|next[ ]month
-    |(?:after|before)[ ](?!\d|noon|lunch|dinner|work|school|midday|midnight)|in[ ]\w+[ ]weeks?\b)""",
+    |(?:after|before)[ ](?!\d|noon|lunch|dinner|work|school|midday|midnight)|in[ ]\w+[ ]weeks?\b
+    |(?:to|until|till|through|and|or)[ ]\w+day[ ](?:of[ ])?(?:this|next|last)[ ]week)""",
     re.IGNORECASE | re.VERBOSE,
 )
 _PART_OF = _starting(r"of|in[ ](?:(?:jan|febr)uary|march|april|may|june|july|august|\w+[eo]m?ber|\d{4})")
@@ -58,6 +60,75 @@ _CAPITAL_BEHIND = re.compile(r"(?:[\w,][ ][A-Z][a-z]+|\b[A-Z]{3,})[ ]$")
 _LEADS_IN = _ending("on|for|by|from|to|until|and|or|is")
 _ADDRESS_AHEAD = re.compile(r"@|\.(?:com|org|net|io|txt|md|pdf|csv|json|docx?|xlsx?)\b")
 _ADDRESS_BEHIND = re.compile(r"(?:@|://\S*)$")
+
+_PAST = re.compile(
+    r"""\b(?:(?:did|was|were|had)(?:n['\u2019]?t)?|been|since|ago|so[ ]far|back[ ](?:in|on)|[a-z]+[a-df-z]ed
+    |went|gone|came|got|took|taken|made|gave|given|saw|seen|met|said|told|spoke|sent|spent|sold|bought|paid|won|lost
+    |wrote|written|ran|ate|drank|slept|drove|flew|fell|rose|grew|broke|began|held|kept|left|found|felt|heard|forgot
+    |brought|caught|taught|built|chose|withdrew|done|how[ ](?:has|have))\b""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_ONLY_LOOKS_PAST = re.compile(
+    r"""^\W*(?:am|is|are)(?:[ ]\w+){1,3}[ ]\w+ed\b|(?:\b(?:am|is|are|be)|['\u2019](?:m|re))[ ]\w+ed\b
+    |(?<!\bi[ ])(?<!\bwe[ ])(?<!\bwho[ ])\b(?:booked|planned|scheduled|lined)\b
+    |(?:\bhave|['\u2019]ve)(?:[ ]\w+)?[ ]got\b
+    |\ban?(?:[ ]\w+){1,2}[ ](?:called|named|titled)\b|(?<=\w[ ])(?-i:[A-Z][a-z]+ed)\b|\bhundred\b""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_PAST_DAY = re.compile(
+    r"\b(?:yesterday|(?:last|past) (?:night|week|weekend|month|year|\w+day))\b", re.IGNORECASE
+)
+_PRESENT = re.compile(r"\b(?:am|is|are|do|does|can|have (?:i|we) got)\b|\bwhat['\u2019]?s\b", re.IGNORECASE)
+_FUTURE = re.compile(
+    r"""\b(?:will|shall|going[ ]to|upcoming|coming|tomorrow|next|free|available|remind
+    |book|schedule|reschedule|plan|reserve|create|add|set[ ]up|move|shift|cancel)\b|['\u2019]ll\b""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_SURELY_PAST = _ending(
+    r"""since(?:[ ]the)?|(?:did[ ](?:i|we)[ ](?:have|do|sell|spend|earn|meet|work)|was[ ]i|were[ ]we|happened)
+    (?:[ ](?:anything|busy|any[ ]\w+))?(?:[ ]on(?:[ ]the)?)?"""
+)
+_SURELY_FUTURE = _ending(
+    r"(?:am[ ]i|are[ ]we|will[ ](?:i|we)[ ]be)(?:[ ](?:free|busy|available))?(?:[ ]on(?:[ ]the)?)?"
+)
+_ENDS_A_CLAUSE = re.compile(
+    r"\s*(?:$|[.?!])|,?[ ](?:at|morning|afternoon|evening|night|until|please)\b", re.IGNORECASE
+)
+_TO_AN_END = re.compile(
+    r"\b(?:to|until|till?|through|thru|end\w*|return\w*|back|out)\b|^ ?[-\u2013\u2014] ?$", re.IGNORECASE
+)
+
+Tense = Literal["past", "future", "open"]
+
+
+def tense_of(sentence: str, before: Tense) -> Tense:
+    """Where a sentence may point. One with no verb, such as "And Tuesday?", points where the one `before` did."""
+    if _PAST.search(_ONLY_LOOKS_PAST.sub("", sentence)):
+        return "past"
+    if _FUTURE.search(sentence):
+        return "future"
+    if _PAST_DAY.search(sentence):
+        return "past"
+    return "open" if _PRESENT.search(sentence) else before
+
+
+def sure_tense(match: re.Match[str]) -> Tense:
+    """Where the phrase itself points. In "Did I book anything for Friday?" the verb's tense does not say."""
+    before = match.string[max(match.start() - _REACH, 0) : match.start()]
+    if not _ENDS_A_CLAUSE.match(match.string, match.end()):  # "since Monday is a holiday"
+        return "open"
+    if _SURELY_PAST.search(before):
+        return "past"
+    return "future" if _SURELY_FUTURE.search(before) else "open"
+
+
+def is_range(start: re.Match[str], end: re.Match[str]) -> bool:
+    """Whether two phrases that follow each other may be the ends of one stretch of time."""
+    before, between = (
+        start.string[max(start.start() - _REACH, 0) : start.start()],
+        start.string[start.end() : end.start()],
+    )
+    return len(between) < _REACH and bool(_TO_AN_END.search(between) or "between" in before.lower())
 
 
 def is_label(text: str, start: int) -> bool:
