@@ -1,13 +1,17 @@
 """Anthropic's Messages API, at Anthropic or on Amazon Bedrock."""
 
+import json
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from typing import Any, ClassVar
 
 from toolaware._support import event_loop
 from toolaware._support.json_schema import Json
+from toolaware.dto import Item
 from toolaware.errors import ConfigError, needs_extra
 from toolaware.llm import attachments
+from toolaware.llm.dialogue import Dialogue, Step, has_failed
 from toolaware.llm.drafts import Draft, DraftCall, count
 from toolaware.llm.failures import bad_output
 from toolaware.llm.hosted import HostedLLM
@@ -16,7 +20,10 @@ from toolaware.llm.prices import Tokens
 from toolaware.llm.schema_calls import Grammar
 from toolaware.llm.schemas import strict_schema, with_shape
 
-_CACHE_POINT = {"cache_control": {"type": "ephemeral"}}
+MAX_CACHE_POINTS = 4
+
+_THINKING = ("thinking", "redacted_thinking")
+_EMPTY = "(empty)"  # blank text is refused
 
 
 class AnthropicLLM(HostedLLM):
@@ -28,7 +35,7 @@ class AnthropicLLM(HostedLLM):
     provider = _seller = "anthropic"
     _sdk_name = "anthropic"
     _path = "/v1/messages"
-    _plain_keys = True
+    _plain_keys = _gapless = True
     _optional: ClassVar[Mapping[str, str]] = {"output_config": r"output.(config|format)|structured output"}
 
     def _configure(self) -> None:
@@ -49,49 +56,57 @@ class AnthropicLLM(HostedLLM):
     def _tool(self, name: str, description: str, schema: Json) -> Json:
         return {"name": name, "description": description, "input_schema": schema}
 
-    def _body(self, request: LLMRequest, tools: list[Json], refused: frozenset[str]) -> Json:
-        messages: list[Json] = []
-        for index, (role, text) in enumerate(request.messages):
-            content = attachments.content(request, index, attachments.for_messages)
-            is_blank = isinstance(content, str) and not text.strip()  # which is refused
-            messages.append({"role": role, "content": "(empty)" if is_blank else content})
-        # The last message holds the time of day, so the prefix that comes again ends before it.
-        if len(messages) > 1:
-            messages[-2]["content"] = [{"type": "text", "text": messages[-2]["content"], **_CACHE_POINT}]
-        body: Json = {
-            "model": self.model,
-            "max_tokens": self._limit(request),
-            "messages": messages,
-        }
+    def _body(self, request: LLMRequest, dialogue: Dialogue, refused: frozenset[str]) -> Json:
+        messages, points = _messages(dialogue.steps)
+        body: Json = {"model": self.model, "max_tokens": self._limit(request), "messages": messages}
         system = request.system
-        if tools:
-            body["tools"] = [*tools[:-1], tools[-1] | _CACHE_POINT]
+        if dialogue.tools:
+            body["tools"] = [dict(tool) for tool in dialogue.tools]
         elif request.schema is not None and not isinstance(request.schema, Grammar):
             if "output_config" not in refused and (strict := strict_schema(request.schema, narrow=True)):
                 body["output_config"] = {"format": {"type": "json_schema", "schema": strict}}
             else:
                 system = with_shape(system, request.schema)
         if system.strip():
-            body["system"] = [{"type": "text", "text": system, **_CACHE_POINT}]
+            body["system"] = [{"type": "text", "text": system}]
+        points += [*body.get("system", ()), *body.get("tools", ())[-1:]]
+        for block in points[: MAX_CACHE_POINTS - ("cache_control" in self._params)]:
+            block["cache_control"] = {"type": "ephemeral"}
         return body
 
+    def _reasoning(self, draft: Draft) -> Any:
+        return draft.blocks if any(block["type"] in _THINKING for block in draft.blocks) else None
+
+    def _replay(self, data: Any, step: Step) -> Any:
+        blocks = step.replayed(data, (*_THINKING, "text", "tool_use"), "tool_use", "id") or ()
+        return [block for block in blocks if str(block.get("text", "-")).strip()]
+
     def _read_whole(self, answer: Json, draft: Draft) -> None:
-        for block in answer["content"]:
+        draft.blocks = answer["content"]
+        for block in draft.blocks:
             if block["type"] == "text":
                 draft.text.append(block["text"])
             elif block["type"] == "tool_use":
-                draft.calls.append(DraftCall(block["name"], block.get("input")))
+                draft.calls.append(DraftCall(block["name"], block.get("input"), id=block.get("id")))
         _read_ending(answer.get("stop_reason"), answer.get("usage"), draft)
         draft.complete = True
 
     def _read_event(self, event: Json, draft: Draft) -> str | None:
         match event:
-            case {"delta": {"type": "text_delta", "text": str(piece)}}:
-                return piece
-            case {"content_block": {"type": "text", "text": str(piece)}}:
-                return piece
             case {"content_block": {"type": "tool_use"} as block}:
-                draft.calls.append(DraftCall(block["name"], block.get("input") or "", event["index"]))
+                draft.blocks.append(block)
+                call = DraftCall(block["name"], block.get("input") or "", event["index"], block.get("id"))
+                draft.calls.append(call)
+            case {"content_block": {"type": kind} as block}:
+                draft.blocks.append(block)
+                return block.get("text") if kind == "text" else None
+            case {"delta": {"type": "text_delta", "text": str(piece)}}:
+                _extend(draft, "text", piece)
+                return piece
+            case {"delta": {"type": "thinking_delta", "thinking": str(piece)}}:
+                _extend(draft, "thinking", piece)
+            case {"delta": {"type": "signature_delta", "signature": str(piece)}}:
+                _extend(draft, "signature", piece)
             case {"delta": {"type": "input_json_delta", "partial_json": str(piece)}} if piece:
                 if draft.calls and draft.calls[-1].index == event["index"]:
                     draft.calls[-1].arguments += piece
@@ -100,6 +115,7 @@ class AnthropicLLM(HostedLLM):
             case {"type": "message_delta"}:
                 _read_ending(event["delta"].get("stop_reason"), event.get("usage"), draft)
             case {"type": "message_stop"}:
+                _fill_inputs(draft)
                 draft.complete = True
         return None
 
@@ -109,7 +125,7 @@ class AnthropicLLM(HostedLLM):
             count(usage, "input_tokens") + read + written, count(usage, "output_tokens"), read, written
         )
 
-    def _reasoning(self, usage: Json) -> int:
+    def _reasoning_tokens(self, usage: Json) -> int:
         return count(usage, "output_tokens_details", "thinking_tokens")
 
 
@@ -144,6 +160,53 @@ def signing_aside(kind: Any) -> Any:
 
     Client.__name__ = kind.__name__  # it is in the User-Agent
     return Client
+
+
+def _messages(steps: list[Step]) -> tuple[list[Json], list[Json]]:
+    """The messages, and the blocks that are worth a cache point, the most useful first.
+
+    Those are the end, for the next request; the user's latest words, in case a history drops what follows them;
+    and the end of the request before, which may lie further back than the 20 blocks that a point searches.
+    """
+    messages: list[Json] = []
+    ends: list[Json] = []
+    words: list[Json] = []
+    for step in steps:
+        if step.is_answered:
+            messages.append({"role": "assistant", "content": step.reasoning or _answer(step)})
+        blocks = [_result(call.id, result) for call, result in step.outcomes]
+        for item in step.said:
+            blocks += attachments.parts(item, attachments.for_messages) or [{"type": "text", "text": _EMPTY}]
+            if item.kind == "user":
+                words = blocks[-1:]
+        messages.append({"role": "user", "content": blocks})
+        ends.append(blocks[-1])
+    points = {id(block): block for block in (ends[-1], *words, *ends[-2:-1])}
+    return messages, list(points.values())
+
+
+def _answer(step: Step) -> list[Json]:
+    calls = [{"type": "tool_use", "id": id_, "name": name, "input": given} for id_, name, given in step.calls]
+    return [{"type": "text", "text": step.text}, *calls] if step.text else calls
+
+
+def _result(call_id: str, result: Item) -> Json:
+    content = attachments.parts(result, attachments.for_messages) or _EMPTY
+    block = {"type": "tool_result", "tool_use_id": call_id, "content": content}
+    return block | {"is_error": True} if has_failed(result) else block
+
+
+def _extend(draft: Draft, key: str, piece: str) -> None:
+    for block in draft.blocks[-1:]:
+        block[key] = (block.get(key) or "") + piece
+
+
+def _fill_inputs(draft: Draft) -> None:
+    """Give each streamed `tool_use` block the arguments that came after it."""
+    blocks = [block for block in draft.blocks if block["type"] == "tool_use"]
+    for block, call in zip(blocks, draft.calls, strict=True):
+        with suppress(ValueError, TypeError, RecursionError):  # none came, or they were cut off
+            block["input"] = {**json.loads(call.arguments)}
 
 
 def _read_ending(reason: str | None, usage: Json | None, draft: Draft) -> None:

@@ -1,20 +1,17 @@
-"""A user's message with its images and PDFs, in each wire format. The files come first, as providers advise."""
+"""A message or a result with its images and PDFs, in each wire format."""
 
 from collections.abc import Callable
 
 from toolaware._support.json_schema import Json
-from toolaware.dto import Attachment
-from toolaware.llm.port import LLMRequest
+from toolaware.dto import Attachment, Item
 
 Part = Callable[[Attachment], Json]
 
 
-def content(request: LLMRequest, index: int, part: Part, text_type: str = "text") -> str | list[Json]:
-    """The content of `messages[index]`: its text alone, or a list of parts."""
-    text = request.messages[index].content
-    if not (attached := request.attachments_of(index)):
-        return text
-    return [*map(part, attached), *([{"type": text_type, "text": text}] if text.strip() else [])]
+def parts(item: Item, part: Part, text_type: str = "text") -> list[Json]:
+    """The files come first, as providers advise. Blank text is left out, since some refuse it."""
+    words = [{"type": text_type, "text": item.text}] if item.text.strip() else []
+    return [*map(part, item.attachments), *words]
 
 
 def is_pdf(attachment: Attachment) -> bool:

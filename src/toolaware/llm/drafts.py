@@ -20,7 +20,8 @@ class DraftCall:
     name: str
     arguments: Any = ""
     index: Any = None
-    id: str = ""
+    id: Any = ""
+    extra: Any = None  # Gemini's signature
 
 
 @dataclass(slots=True)
@@ -34,6 +35,8 @@ class Draft:
     complete: bool = False
     rejected: str | None = None  # what is known of a call that the provider would not pass on
     asides: dict[Any, str] = field(default_factory=dict)  # text that is not the answer, by its position
+    blocks: list[Json] = field(default_factory=list)  # the answer in the API's own parts
+    thoughts: Json = field(default_factory=dict)  # or the fields of its message that hold reasoning
 
     def take_error(self, error: Json, request: LLMRequest) -> bool:
         """Take in an error that is the model's answer or a filter's verdict. False for any other."""

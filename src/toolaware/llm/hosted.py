@@ -11,21 +11,25 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing, suppress
+from dataclasses import replace
 from importlib import import_module
 from typing import Any, ClassVar
+from zlib import crc32
 
-from toolaware._support import dns, event_loop, exact_json, web
+from toolaware._support import dns, event_loop, web
 from toolaware._support.json_schema import Json
 from toolaware.errors import ConfigError, ModelError
 from toolaware.llm import failures, options, prices, schema_calls
 from toolaware.llm.clients import LoopClients
-from toolaware.llm.drafts import Draft, DraftCall
+from toolaware.llm.dialogue import Dialect, Dialogue, Step, uses_tools
+from toolaware.llm.drafts import Draft
 from toolaware.llm.llama_cpp import LlamaCpp
-from toolaware.llm.names import wire_names
-from toolaware.llm.port import LLMReply, LLMRequest, ToolCall, ToolSpec
+from toolaware.llm.port import LLMReply, LLMRequest
 from toolaware.llm.prices import Tokens
 from toolaware.llm.providers import provider_of
-from toolaware.llm.schemas import tool_schema
+
+_NEED_TOOLS = ("tool_choice", "parallel_tool_calls", "max_tool_calls")  # refused in a request with none
+_ABOUT_REASONING = re.compile(r"signature|thinking|encrypted.content|reasoning", re.I)
 
 
 class HostedLLM(ABC):
@@ -39,6 +43,8 @@ class HostedLLM(ABC):
     _path: ClassVar[str]
     _seller: str  # as genai-prices knows it
     _plain_keys: ClassVar[bool] = False
+    _gapless: ClassVar[bool] = False
+    _call_id = r"[A-Za-z0-9_-]{1,64}"
     _options: ClassVar[Json] = {"max_retries": 0}
     # Parameters that a call can do without, each with the words by which a server refuses it.
     _optional: ClassVar[Mapping[str, str]]
@@ -106,63 +112,83 @@ class HostedLLM(ABC):
         await self._clients.aclose()
 
     async def generate(self, request: LLMRequest) -> AsyncIterator[str | LLMReply]:
-        if not (request.tools and self.tool_calling == "schema"):
+        if self.tool_calling != "schema":
             try:
                 async with aclosing(self._generate(request)) as items:
                     async for item in items:
                         yield item
                 return
             except ModelError as error:
-                if error.code != "tools_unsupported" or self.tool_calling == "native" or not request.tools:
+                if error.code != "tools_unsupported" or self.tool_calling == "native":
+                    raise
+                if not uses_tools(request):
                     raise
                 self.tool_calling = "schema"
-        async with aclosing(schema_calls.answer(request, self._generate)) as items:
+        # Such a model's template has no place for earlier calls and results either, so they go as text.
+        request = replace(request, messages=tuple(request.messages))
+        answer = schema_calls.answer(request, self._generate) if request.tools else self._generate(request)
+        async with aclosing(answer) as items:
             async for item in items:
-                yield item
+                yield item if isinstance(item, str) else replace(item, reasoning=None)
 
     async def _generate(self, request: LLMRequest) -> AsyncGenerator[str | LLMReply, None]:
         client = await self._clients.get(self._open)
         await event_loop.pace()
-        draft = Draft()
-        originals: dict[str, tuple[str, dict[str, str]]] = {}
+        draft, dialogue = Draft(), None
         try:
-            tools, originals = self._offer(request.tools)
-            answer = await self._send(client, request, tools)
-            await self._check_all_was_read(request, client, answer)
+            dialogue = Dialogue(request, self._dialect())
+            answer = await self._send(client, request, dialogue)
             if request.stream:
-                async with aclosing(self._events(answer)) as events:
-                    async for event in events:
-                        if piece := self._read_event(event, draft):
-                            draft.text.append(piece)
-                            yield piece
-            elif answer.get("error"):
-                raise failures.Reported(answer)
+                async with aclosing(self._read_stream(answer, request, client, draft)) as pieces:
+                    async for piece in pieces:
+                        yield piece
             else:
-                await event_loop.pace()
-                self._read_whole(answer, draft)
+                await self._llama_cpp.check(request, client, self.model, self._options)
+                await self._read_body(answer, draft)
             if not draft.complete:
                 raise failures.unavailable("the answer ended before it was complete")
         except Exception as error:
             # A connection that breaks after the terminal event has lost no part of the answer.
             whole = draft.complete and failures.is_broken_connection(error, self._sdk)
-            if not (whole or draft.take_error(failures.fields(error), request)):
-                raise self._failure(error, client, request) from None  # the cause may quote the key
+            if dialogue is None or not (whole or draft.take_error(failures.fields(error), request)):
+                raise self._failure(error, client, request, dialogue) from None  # the cause may quote the key
         try:
             draft.settle(request)
         except ModelError as error:
-            raise self._failure(error, client, request) from None
+            raise self._failure(error, client, request, dialogue) from None
         tokens = self._tokens(draft.usage)
         yield LLMReply(
             "".join(draft.text),
-            tuple(_restore(call, originals) for call in draft.calls),
+            tuple(map(dialogue.restore, draft.calls)),
             draft.finish,
             tokens.input,
             tokens.output,
             self._cost(tokens) if any(tokens) else None,
             self.model,
             tokens.cache_read,
-            self._reasoning(draft.usage),
+            self._reasoning_tokens(draft.usage),
+            dialogue.bind(self._reasoning(draft)),
         )
+
+    async def _read_stream(
+        self, answer: Any, request: LLMRequest, client: Any, draft: Draft
+    ) -> AsyncGenerator[str, None]:
+        async with aclosing(getattr(answer, "response", answer)) as response:
+            await self._llama_cpp.check(request, client, self.model, self._options)
+            if (body := await _plain_json(response)) is not None:
+                await self._read_body(body, draft)
+                return
+            async with aclosing(self._events(answer)) as events:
+                async for event in events:
+                    if piece := self._read_event(event, draft):
+                        draft.text.append(piece)
+                        yield piece
+
+    async def _read_body(self, body: Json, draft: Draft) -> None:
+        if body.get("error"):
+            raise failures.Reported(body)
+        await event_loop.pace()
+        self._read_whole(body, draft)
 
     def _open(self) -> Any:
         """The client, after the slow imports. Runs in a thread."""
@@ -192,27 +218,25 @@ class HostedLLM(ABC):
     def _no_key(self, variable: str) -> ConfigError:
         return ConfigError(f"{self!r} has no API key. Set {variable}, or pass api_key=.")
 
-    def _offer(self, specs: tuple[ToolSpec, ...]) -> tuple[list[Json], dict[str, tuple[str, dict[str, str]]]]:
-        """The tools for the wire, and by wire name each one's own name and renamed arguments."""
-        names = wire_names(spec.name for spec in specs)
-        tools, originals = [], {}
-        for spec in specs:
-            schema, keys = tool_schema(spec.parameters, plain_keys=self._plain_keys)
-            tools.append(self._tool(names[spec.name], spec.description.strip() or spec.name, schema))
-            originals[names[spec.name]] = (spec.name, keys)
-        return tools, originals
+    def _dialect(self) -> Dialect:
+        server = crc32(f"{self._seller} {self._path}".encode())  # an address may hold a password
+        maker = f"{self.provider}:{self.model}@{server:08x}"
+        return Dialect(maker, self._call_id, self._plain_keys, self._gapless, self._tool, self._replay)
 
     def _limit(self, request: LLMRequest) -> int:
         return self._max_tokens or request.max_tokens + self.thinking_tokens
 
-    async def _send(self, client: Any, request: LLMRequest, tools: list[Json]) -> Any:
+    async def _send(self, client: Any, request: LLMRequest, dialogue: Dialogue) -> Any:
         """Post the request. An optional parameter that the server refuses is left out from then on.
 
         An output limit that does not fit the context is left out of this call: the server's own is lower.
+        So is reasoning that the server does not accept.
         """
         refused, unlimited = self._refused, False
         while True:
-            body = options.merged(self._body(request, tools, refused), self._extras(refused))
+            body = options.merged(self._body(request, dialogue, refused), self._extras(refused))
+            for name in () if dialogue.tools else _NEED_TOOLS:
+                body.pop(name, None)
             for name in self._limits:
                 too_high = self._servers_window and (body.get(name) or 0) >= self._servers_window
                 if unlimited or too_high:
@@ -227,21 +251,17 @@ class HostedLLM(ABC):
                     if not body.keys() & self._limits:
                         raise
                     continue
-                named = {name for name, words in self._optional.items() if re.search(words, str(error))}
-                if not (named := named & body.keys() - refused):
+                if named := self._objections(str(error), body) - refused:
+                    refused |= named
+                elif not (_ABOUT_REASONING.search(str(error)) and dialogue.drop_reasoning()):
                     raise
-                refused |= named
             else:
                 self._refused |= refused
                 return answer
 
-    async def _check_all_was_read(self, request: LLMRequest, client: Any, answer: Any) -> None:
-        try:
-            await self._llama_cpp.check(request, client, self.model, self._options)
-        except BaseException:
-            if request.stream:
-                await getattr(answer, "response", answer).aclose()
-            raise
+    def _objections(self, message: str, body: Json) -> set[str]:
+        """What a server's refusal names that the next body can do without."""
+        return {name for name, words in self._optional.items() if name in body and re.search(words, message)}
 
     def _extras(self, refused: frozenset[str]) -> Json:
         """What the developer adds to each body."""
@@ -267,11 +287,13 @@ class HostedLLM(ABC):
             async for event in answer:
                 yield event
 
-    def _failure(self, cause: Exception, client: Any, request: LLMRequest) -> ModelError:
+    def _failure(
+        self, cause: Exception, client: Any, request: LLMRequest, dialogue: Dialogue | None
+    ) -> ModelError:
         error = failures.translate(cause, self._sdk)
         if request.attachments and failures.refuses_attachments(error):
             error = failures.attachments_unsupported(str(error))
-        message = str(error)
+        message = dialogue.unquoted(str(error)) if dialogue else str(error)
         for name in ("api_key", "auth_token", "access_token", "aws_secret_key", "aws_session_token"):
             if isinstance(secret := getattr(client, name, None), str) and secret:
                 message = message.replace(secret, "[key]")
@@ -295,7 +317,7 @@ class HostedLLM(ABC):
     def _tool(self, name: str, description: str, schema: Json) -> Json: ...
 
     @abstractmethod
-    def _body(self, request: LLMRequest, tools: list[Json], refused: frozenset[str]) -> Json: ...
+    def _body(self, request: LLMRequest, dialogue: Dialogue, refused: frozenset[str]) -> Json: ...
 
     @abstractmethod
     def _read_whole(self, answer: Json, draft: Draft) -> None: ...
@@ -308,14 +330,20 @@ class HostedLLM(ABC):
     def _tokens(self, usage: Json) -> Tokens: ...
 
     @abstractmethod
-    def _reasoning(self, usage: Json) -> int: ...
+    def _reasoning_tokens(self, usage: Json) -> int: ...
+
+    @abstractmethod
+    def _reasoning(self, draft: Draft) -> Any:
+        """What must go back with this answer in later requests, as plain JSON, if anything."""
+
+    @abstractmethod
+    def _replay(self, data: Any, step: Step) -> Any:
+        """That, as it is sent with `step`, or `None`. A host may have kept it, so it can have any shape."""
 
 
-def _restore(call: DraftCall, originals: Mapping[str, tuple[str, dict[str, str]]]) -> ToolCall:
-    name, keys = originals.get(call.name, (call.name, {}))
-    arguments = call.arguments
-    if keys:
-        with suppress(ValueError, AttributeError, RecursionError):  # what is no object is the turn's to judge
-            decoded = exact_json.loads(arguments, repair=True) if isinstance(arguments, str) else arguments
-            arguments = {keys.get(key, key): value for key, value in decoded.items()}
-    return ToolCall(name, arguments)
+async def _plain_json(response: Any) -> Any:
+    """The body from a server that was asked for a stream and has answered in one piece, else `None`."""
+    if response.headers.get("content-type", "").startswith("application/json"):
+        with suppress(ValueError):  # a stream after all, under the wrong type
+            return json.loads(await response.aread())
+    return None

@@ -5,6 +5,7 @@ from typing import Any
 
 from toolaware._support.json_schema import Json
 from toolaware.llm import attachments, failures
+from toolaware.llm.dialogue import uses_tools
 from toolaware.llm.port import LLMRequest
 
 
@@ -25,11 +26,11 @@ class LlamaCpp:
             return
         if any(map(attachments.is_pdf, request.attachments)):
             raise failures.attachments_unsupported("llama.cpp reads no PDFs.")
-        if request.tools and self._shows_tools is None:
+        if self._shows_tools is None and uses_tools(request):
             url = f"{str(client.base_url).rstrip('/').removesuffix('/v1')}/props"
             with suppress(Exception):  # behind a proxy, or too old to say: the answer stands
                 props = await client.get(url, cast_to=object, options={**options, "params": {"model": model}})
                 self._shows_tools = props["chat_template_caps"]["supports_tools"]
             self._shows_tools = self._shows_tools is not False
-        if request.tools and not self._shows_tools:
+        if self._shows_tools is False and uses_tools(request):
             raise failures.tools_unsupported("Its chat template has no place for tools.")

@@ -10,11 +10,13 @@ from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
 from toolaware._support.json_schema import Json
+from toolaware.dto import Item
 from toolaware.errors import ConfigError
 from toolaware.llm.attachments import is_pdf
-from toolaware.llm.compatible import OpenAICompatibleLLM
+from toolaware.llm.compatible import OpenAICompatibleLLM, joined
+from toolaware.llm.dialogue import Dialogue, Step, uses_tools
 from toolaware.llm.drafts import Draft, DraftCall, count
-from toolaware.llm.failures import attachments_unsupported, reported
+from toolaware.llm.failures import attachments_unsupported, reported, tools_unsupported
 from toolaware.llm.flat_schemas import flat_schema
 from toolaware.llm.hosted import HostedLLM
 from toolaware.llm.options import checked_tokens, merged
@@ -26,6 +28,7 @@ from toolaware.llm.schemas import strict_schema, with_shape
 DEFAULT_WINDOW = 16_384  # the server reserves memory for all of it
 
 _FIELDS = ("options", "format", "think", "keep_alive", "truncate", "shift", "logprobs", "top_logprobs")
+_ABILITIES = ("vision", "tools")  # assumed of a model whose card names none
 
 
 class OllamaLLM(OpenAICompatibleLLM):
@@ -52,28 +55,31 @@ class OllamaLLM(OpenAICompatibleLLM):
             raise ConfigError("OLLAMA_HOST is not an address. Set it to HOST, HOST:PORT or a URL.") from None
         address = f"{'' if url.hostname else '127.0.0.1'}{url.netloc}{port}"
         self._base_url = f"{url.scheme or 'http'}://{address}{url.path.rstrip('/').removesuffix('/v1')}"
-        self._price, self._shown, self._sees = (0, 0), False, True
+        self._price, self._shown = (0, 0), False
+        self._abilities = _ABILITIES
         usual = os.environ.get("OLLAMA_CONTEXT_LENGTH", "").strip()
         self._usual_window = (int(usual) if usual.isdecimal() else 0) or DEFAULT_WINDOW
         self._params = _placed(self._params)
         asked = checked_tokens(self._params["options"].pop("num_ctx", None), f"{self!r}: num_ctx")
         self._window = asked or self._window
 
-    async def _send(self, client: Any, request: LLMRequest, tools: list[Json]) -> Any:
+    async def _send(self, client: Any, request: LLMRequest, dialogue: Dialogue) -> Any:
         if any(map(is_pdf, request.attachments)):
             raise attachments_unsupported("Ollama reads no PDFs.")
         if request.attachments or not self._shown:  # the name may stand for another model by now
             with suppress(self._sdk.APIStatusError):  # the call itself will say what is wrong, if anything is
                 how = {"cast_to": object, "options": self._options}
                 self._read_card(await client.post("/api/show", body={"model": self.model}, **how))
-        if request.attachments and not self._sees:
+        if request.attachments and "vision" not in self._abilities:
             raise attachments_unsupported("The model has no vision, and Ollama would drop the image.")
-        answer = await super()._send(client, request, tools)
+        if "tools" not in self._abilities and not request.tools and uses_tools(request):
+            raise tools_unsupported("Ollama would drop the earlier calls.")
+        answer = await super()._send(client, request, dialogue)
         self._shown = True
         return answer
 
     def _read_card(self, card: Json) -> None:
-        self._sees = "vision" in (card.get("capabilities") or ["vision"])
+        self._abilities = card.get("capabilities") or _ABILITIES
         facts = card.get("model_info") or {}
         self._servers_window = count(facts, f"{facts.get('general.architecture')}.context_length") or None
         if own := re.search(r"(?m)^num_ctx +([1-9]\d*)", card.get("parameters") or ""):
@@ -89,15 +95,12 @@ class OllamaLLM(OpenAICompatibleLLM):
     async def _events(self, answer: Any) -> AsyncGenerator[Json, None]:
         # `aiter_lines` would also break at U+2028 and U+0085, which may stand bare in a JSON string.
         rest = b""
-        try:
-            async for chunk in answer.aiter_bytes():
-                *lines, rest = (rest + chunk).split(b"\n")
-                for line in filter(bytes.strip, lines):
-                    yield json.loads(line)
-            if rest.strip():
-                yield json.loads(rest)
-        finally:
-            await answer.aclose()
+        async for chunk in answer.aiter_bytes():
+            *lines, rest = (rest + chunk).split(b"\n")
+            for line in filter(bytes.strip, lines):
+                yield json.loads(line)
+        if rest.strip():
+            yield json.loads(rest)
 
     def _tool(self, name: str, description: str, schema: Json) -> Json:
         flat = dict(flat_schema(schema))
@@ -105,7 +108,7 @@ class OllamaLLM(OpenAICompatibleLLM):
             description = f"{description}\n{rules}"
         return super()._tool(name, description, flat)
 
-    def _body(self, request: LLMRequest, tools: list[Json], refused: frozenset[str]) -> Json:
+    def _body(self, request: LLMRequest, dialogue: Dialogue, refused: frozenset[str]) -> Json:
         body: Json = {
             "model": self.model,
             "options": {"num_ctx": self.context_window, "num_predict": self._limit(request)},
@@ -113,19 +116,31 @@ class OllamaLLM(OpenAICompatibleLLM):
             "shift": False,
         }
         system = request.system
-        if tools:
-            body["tools"] = tools
+        if dialogue.tools:
+            body["tools"] = dialogue.tools
         elif isinstance(request.schema, Grammar):
             body["format"] = request.schema
         elif request.schema is not None:
             system = with_shape(system, request.schema)
             if strict := strict_schema(request.schema):
                 body["format"] = strict
-        return {**body, "messages": self._messages(system, request)}
+        return {**body, "messages": self._messages(system, dialogue.steps, refused)}
 
-    def _message(self, request: LLMRequest, index: int) -> Json:
-        images = [attachment.base64() for attachment in request.attachments_of(index)]
-        return request.messages[index]._asdict() | ({"images": images} if images else {})
+    def _answer(self, step: Step, refused: frozenset[str]) -> Json:
+        message: Json = {"role": "assistant", "content": step.text}
+        if step.reasoning:
+            message["thinking"] = str(step.reasoning.get("thinking", ""))
+        calls = [
+            {"id": id_, "function": {"name": name, "arguments": given}} for id_, name, given in step.calls
+        ]
+        return message | {"tool_calls": calls} if calls else message
+
+    def _told(self, step: Step) -> list[Json]:
+        results = [
+            {"role": "tool", "tool_call_id": call.id, "tool_name": call.name, **_content(result)}
+            for call, result in step.outcomes
+        ]
+        return [*results, {"role": "user", **_content(joined(step.said))}] if step.said else results
 
     def _read_whole(self, answer: Json, draft: Draft) -> None:
         draft.text.append(self._read_event(answer, draft) or "")
@@ -135,7 +150,10 @@ class OllamaLLM(OpenAICompatibleLLM):
             raise reported(event, 500)
         message = event.get("message") or {}
         for call in message.get("tool_calls") or ():
-            draft.calls.append(DraftCall(call["function"]["name"], call["function"].get("arguments")))
+            function = call["function"]
+            draft.calls.append(DraftCall(function["name"], function.get("arguments"), id=call.get("id")))
+        if thinking := message.get("thinking"):
+            draft.thoughts["thinking"] = draft.thoughts.get("thinking", "") + thinking
         if event.get("done"):
             draft.usage, draft.complete = event, True
             draft.finish = "length" if event.get("done_reason") == "length" else "stop"
@@ -143,6 +161,11 @@ class OllamaLLM(OpenAICompatibleLLM):
 
     def _tokens(self, usage: Json) -> Tokens:
         return Tokens(count(usage, "prompt_eval_count"), count(usage, "eval_count"))
+
+
+def _content(item: Item) -> Json:
+    images = [attachment.base64() for attachment in item.attachments]
+    return {"content": item.text, "images": images} if images else {"content": item.text}
 
 
 def _placed(params: Json) -> Json:

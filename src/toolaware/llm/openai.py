@@ -1,12 +1,16 @@
 """The Responses API, at OpenAI or on Azure."""
 
 import os
+import re
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from toolaware._support.json_schema import Json
+from toolaware._support.json_values import as_json
+from toolaware.dto import Item
 from toolaware.errors import ConfigError
 from toolaware.llm import attachments
+from toolaware.llm.dialogue import Dialogue, Step
 from toolaware.llm.drafts import Draft, DraftCall, count
 from toolaware.llm.failures import Reported
 from toolaware.llm.hosted import HostedLLM
@@ -19,6 +23,10 @@ from toolaware.llm.schemas import strict_schema, with_shape
 # As the SDK's own methods do, name the API key: by default `post` may also use an admin key.
 OPTIONS: Json = {"max_retries": 0, "security": {"bearer_auth": True}}
 
+_BREAKPOINT = "prompt_cache_breakpoint"
+# The first GPT that labels its messages, that takes breakpoints, and that reads `instructions` last, uncached.
+_PHASES, _BREAKPOINTS, _LATE_INSTRUCTIONS = (5, 3), (5, 6), (6, 2)
+
 
 class OpenAILLM(HostedLLM):
     """A model behind the Responses API, with `store=False`. The key defaults to `OPENAI_API_KEY`."""
@@ -29,7 +37,13 @@ class OpenAILLM(HostedLLM):
     _options = OPTIONS
     _optional: ClassVar[Mapping[str, str]] = {"text": r"text\.format", "reasoning_effort": "reasoning.effort"}
     _limits = ("max_output_tokens",)
-    _has_phases = False  # whether the model has been seen to label its messages
+    _call_id = r"[!-~]{1,64}"
+
+    @property
+    def _version(self) -> tuple[int, int]:
+        """Which GPT the model is named after. It is (0, 0) for any other, as on most other servers."""
+        found = re.match(r"(?:ft:)?gpt-(\d)(?:\.(\d+))?(?!\d)", self.model)
+        return (int(found[1]), int(found[2] or 0)) if found else (0, 0)
 
     def _connect(self) -> Any:
         if not (key := self._key("OPENAI_API_KEY")):
@@ -40,16 +54,17 @@ class OpenAILLM(HostedLLM):
         function = {"name": name, "description": description, "parameters": schema}
         return {"type": "function", **function, "strict": False}  # this API's default is strict
 
-    def _body(self, request: LLMRequest, tools: list[Json], refused: frozenset[str]) -> Json:
+    def _body(self, request: LLMRequest, dialogue: Dialogue, refused: frozenset[str]) -> Json:
+        marks = self._version >= _BREAKPOINTS and _BREAKPOINT not in refused
         body: Json = {
             "model": self.model,
-            "input": [self._item(request, position) for position in range(len(request.messages))],
+            "input": self._input(dialogue.steps, marks),
             "max_output_tokens": self._limit(request),
             "store": False,
         }
         system = request.system
-        if tools:
-            body["tools"] = tools
+        if dialogue.tools:
+            body["tools"] = dialogue.tools
         elif isinstance(request.schema, Grammar):
             if "text" not in refused:
                 shape = {"name": "calls", "schema": request.schema, "strict": False}
@@ -61,19 +76,58 @@ class OpenAILLM(HostedLLM):
                 }
             else:
                 system = with_shape(system, request.schema)
-        if system:
+        if system and self._version >= _LATE_INSTRUCTIONS:
+            content = _parts(Item(kind="note", text=system), marks)
+            body["input"].insert(0, {"role": "developer", "content": content})
+        elif system:
             body["instructions"] = system
         return body
 
-    def _item(self, request: LLMRequest, position: int) -> Json:
-        role, text = request.messages[position]
-        if role == "user":
-            content = attachments.content(request, position, attachments.for_responses, "input_text")
-            return {"role": role, "content": content}
-        # OpenAI takes the short form too, but llama.cpp needs both types, and vLLM the id and the status.
-        item = {"type": "message", "id": f"msg_{position}", "role": role, "status": "completed"}
-        phase = {"phase": "final_answer"} if self._has_phases else {}
-        return {**item, **phase, "content": [{"type": "output_text", "text": text, "annotations": []}]}
+    def _input(self, steps: list[Step], marks: bool) -> list[Json]:
+        """With `marks`, the cache is also written after the user's words: a history may drop the note."""
+        items: list[Json] = []
+        for step in steps:
+            for item in step.reasoning or self._answer(step):
+                # OpenAI needs no id, but vLLM does.
+                items.append({"id": f"msg_{len(items)}", **item} if item["type"] == "message" else item)
+            for call, result in step.outcomes:
+                output = _parts(result) if result.attachments else result.text
+                items.append({"type": "function_call_output", "call_id": call.id, "output": output})
+            if step.said:
+                content = [part for said in step.said for part in _parts(said, marks and said.kind == "user")]
+                items.append({"role": "user", "content": content})
+        return items
+
+    def _answer(self, step: Step) -> list[Json]:
+        calls = [
+            {"type": "function_call", "call_id": call_id, "name": name, "arguments": as_json(arguments)}
+            for call_id, name, arguments in step.calls
+        ]
+        if not step.text:
+            return calls
+        # OpenAI takes the short form too, but llama.cpp needs both types, and vLLM the status.
+        content = [{"type": "output_text", "text": step.text, "annotations": []}]
+        message = {"type": "message", "role": "assistant", "status": "completed", "content": content}
+        if self._version >= _PHASES:
+            message["phase"] = "commentary" if calls else "final_answer"
+        return [message, *calls]
+
+    def _reasoning(self, draft: Draft) -> Any:
+        thoughts = [item for item in draft.blocks if item["type"] == "reasoning"]
+        if thoughts and all(item.get("encrypted_content") or item.get("content") for item in thoughts):
+            return draft.blocks
+        if not any(item.get("phase") for item in draft.blocks):
+            return None
+        rest = (item for item in draft.blocks if item["type"] != "reasoning")
+        # An id is refused without the reasoning that it came with.
+        return [{key: value for key, value in item.items() if key != "id"} for item in rest]
+
+    def _replay(self, data: Any, step: Step) -> Any:
+        items = step.replayed(data, ("reasoning", "message", "function_call"), "function_call", "call_id")
+        return [item for item in items or () if item["type"] != "message" or item.get("role") == "assistant"]
+
+    def _objections(self, message: str, body: Json) -> set[str]:
+        return super()._objections(message, body) | ({_BREAKPOINT} if _BREAKPOINT in message else set())
 
     def _extras(self, refused: frozenset[str]) -> Json:
         if "reasoning_effort" not in refused:
@@ -87,12 +141,14 @@ class OpenAILLM(HostedLLM):
         # A stream's last event repeats what came before it, except through proxies that leave it empty.
         if answer["output"]:
             draft.text, draft.calls, draft.asides = [], [], {}
+            if len(draft.blocks) != len(answer["output"]):  # a stream's own items have the whole reasoning
+                draft.blocks = answer["output"]
         for position, item in enumerate(answer["output"] or ()):
             if item["type"] == "function_call":
-                draft.calls.append(DraftCall(item["name"], item.get("arguments")))
+                draft.calls.append(_call(item))
             elif item["type"] == "message":
                 text = "".join(part.get("text") or part.get("refusal") or "" for part in item["content"])
-                if self._is_aside(item):
+                if _is_aside(item):
                     draft.asides[position] = text
                 else:
                     draft.text.append(text)
@@ -106,20 +162,18 @@ class OpenAILLM(HostedLLM):
         draft.usage = answer.get("usage") or {}
         draft.complete = True
 
-    def _is_aside(self, item: Json) -> bool:
-        self._has_phases = self._has_phases or bool(item.get("phase"))
-        return item.get("phase") == "commentary"
-
     def _read_event(self, event: Json, draft: Draft) -> str | None:
         match event:
-            case {"type": "response.output_item.added", "item": item} if self._is_aside(item):
+            case {"type": "response.output_item.added", "item": item} if _is_aside(item):
                 draft.asides[event.get("output_index")] = ""
             case {"type": "response.output_text.delta", "delta": str(piece)}:
                 if (position := event.get("output_index")) not in draft.asides:
                     return piece
                 draft.asides[position] += piece
-            case {"type": "response.output_item.done", "item": {"type": "function_call"} as item}:
-                draft.calls.append(DraftCall(item["name"], item.get("arguments")))
+            case {"type": "response.output_item.done", "item": {"type": kind} as item}:
+                draft.blocks.append(item)
+                if kind == "function_call":
+                    draft.calls.append(_call(item))
             case {"type": "response.completed" | "response.incomplete" | "response.failed" as kind}:
                 status = kind.removeprefix("response.")
                 self._read_whole({"output": [], **event["response"], "status": status}, draft)
@@ -135,7 +189,7 @@ class OpenAILLM(HostedLLM):
             count(usage, "input_tokens_details", "cache_write_tokens"),
         )
 
-    def _reasoning(self, usage: Json) -> int:
+    def _reasoning_tokens(self, usage: Json) -> int:
         return count(usage, "output_tokens_details", "reasoning_tokens")
 
 
@@ -154,6 +208,21 @@ class AzureLLM(OpenAILLM):
             raise ConfigError(f"azure:{self.model} has no API key. Set AZURE_OPENAI_API_KEY.")
         url = f"{root.removesuffix('/v1').removesuffix('/openai')}/openai/v1"
         return self._new_client(self._sdk.AsyncOpenAI, base_url=url, **only_key(key))
+
+
+def _parts(item: Item, marked: bool = False) -> list[Json]:
+    parts = attachments.parts(item, attachments.for_responses, "input_text")
+    if marked and parts:
+        parts[-1][_BREAKPOINT] = {"mode": "explicit"}
+    return parts or [{"type": "input_text", "text": item.text}]
+
+
+def _call(item: Json) -> DraftCall:
+    return DraftCall(item["name"], item.get("arguments"), id=item.get("call_id"))
+
+
+def _is_aside(item: Json) -> bool:
+    return item.get("phase") == "commentary"
 
 
 def only_key(key: str) -> Json:

@@ -9,6 +9,7 @@ from toolaware._support.json_schema import Json
 from toolaware.errors import ConfigError, ModelError, needs_extra
 from toolaware.llm.anthropic import AnthropicLLM, signing_aside
 from toolaware.llm.compatible import GeminiLLM
+from toolaware.llm.dialogue import Dialogue
 from toolaware.llm.openai import only_key
 from toolaware.llm.port import LLMRequest
 
@@ -50,9 +51,9 @@ class VertexLLM(GeminiLLM):
         options = self._options | {"headers": {name.title(): value for name, value in headers.items()}}
         return await super()._post_json(client, body, options=options, **how)
 
-    def _body(self, request: LLMRequest, tools: list[Json], refused: frozenset[str]) -> Json:
+    def _body(self, request: LLMRequest, dialogue: Dialogue, refused: frozenset[str]) -> Json:
         model = self.model if "/" in self.model else f"google/{self.model}"
-        return super()._body(request, tools, refused) | {"model": model}
+        return super()._body(request, dialogue, refused) | {"model": model}
 
 
 class _Account(NamedTuple):
