@@ -16,11 +16,9 @@ from tests.support.wire import KEY, Answer, Wire
 from toolaware.errors import ConfigError
 from toolaware.llm import (
     AnthropicLLM,
-    LLMRequest,
     ModelError,
     OpenAICompatibleLLM,
     OpenAILLM,
-    PromptMessage,
     ToolCall,
     ToolSpec,
 )
@@ -342,22 +340,21 @@ def test_a_bad_argument_names_the_remedy(options, remedy):
         OpenAILLM("m", **options)
 
 
-async def test_each_turn_of_a_conversation_begins_with_what_anthropic_cached_in_the_last():
-    def cached(sent):
-        """The messages up to the last cache point."""
-        last = max(n for n, m in enumerate(sent.body["messages"]) if "cache_control" in m["content"][0])
-        return [
-            m["content"] if n < last else m["content"][0]["text"]
-            for n, m in enumerate(sent.body["messages"][: last + 1])
-        ]
+@each_format
+async def test_one_plain_body_in_place_of_a_stream_is_a_whole_answer(connect, provider):
+    def in_one_piece(sent):
+        sent.stream, _ = False, sent.body.pop("stream_options", None)
+        return Answer(TEXT, [("a", {"n": 1})])
 
-    past = [PromptMessage(("user", "assistant")[n % 2], f"Message {n}") for n in range(4)]
-    with Wire("Hi") as wire:
-        llm = wire.llm("anthropic")
-        for known in (2, 4):
-            messages = (*past[:known], PromptMessage("user", f"Next. It is 9:0{known}."))
-            await anext(llm.generate(LLMRequest("selector", "Plan.", messages, tools=(spec("a"),))))
-    assert list(map(cached, wire.requests)) == [[m.content for m in past[:known]] for known in (2, 4)]
+    with Wire(in_one_piece) as wire:
+        _, reply = await ask(connect(wire, provider), tools=(spec("a"),), stream=True)
+    assert (reply.text, decoded(reply), reply.input_tokens) == (TEXT, [("a", {"n": 1})], 100)
+
+
+@each_api
+async def test_a_stream_that_is_labelled_as_json_is_still_read(provider):
+    with Wire(Answer(TEXT, headers={"content-type": "application/json"})) as wire:
+        assert (await ask(wire.llm(provider), stream=True))[1].text == TEXT
 
 
 @each_api

@@ -9,7 +9,7 @@ from tests.support.model_calls import ask
 from tests.support.turns import pipeline
 from tests.support.wire import Answer, Wire
 from toolaware.errors import ConfigError
-from toolaware.llm import ModelError, OpenAILLM, resolve
+from toolaware.llm import ModelError, OpenAILLM, ToolSpec, resolve
 
 SHAPE = {"type": "object", "properties": {"ok": {"type": "boolean"}}}
 
@@ -42,6 +42,22 @@ async def test_a_param_shares_an_object_with_the_output_format(provider, key, ow
         with pytest.raises(ModelError, match="not supported"):  # and not sent for ever
             await ask(llm, schema=SHAPE)
     assert wire.requests[0].body[key].keys() == {"format", *own} and wire.requests[2].body[key] == own
+
+
+@pytest.mark.parametrize(
+    ("provider", "params"),
+    [
+        ("openai", {"parallel_tool_calls": False, "tool_choice": "auto", "max_tool_calls": 3}),
+        ("compatible", {"parallel_tool_calls": False, "tool_choice": "auto"}),
+        ("anthropic", {"tool_choice": {"type": "auto", "disable_parallel_tool_use": True}}),
+    ],
+)
+async def test_params_about_tools_go_only_with_tools(provider, params):
+    with Wire("Hi") as wire:
+        llm = wire.llm(provider, params=params)
+        await ask(llm, tools=(ToolSpec("a", "", {}),))
+        await ask(llm)
+    assert [sent.body.keys() & params.keys() for sent in wire.requests] == [set(params), set()]
 
 
 async def test_reasoning_effort_moves_to_where_the_responses_api_wants_it():

@@ -86,9 +86,8 @@ async def test_an_earlier_answer_is_a_whole_output_message_with_a_phase_for_a_mo
         PromptMessage("user", "And?"),
     )
     with Wire(Answer("Yes.", commentary="Hm.")) as wire:
-        llm = wire.llm("openai")
-        for _ in range(2):
-            await anext(llm.generate(LLMRequest("composer", "", messages)))
+        for model in ("gpt-4.1", "gpt-5.4"):
+            await anext(wire.llm("openai", model).generate(LLMRequest("composer", "", messages)))
     earlier = [sent.body["input"][1] for sent in wire.requests]
     assert [(item["type"], item.get("phase")) for item in earlier] == [
         ("message", None),

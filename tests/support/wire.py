@@ -37,6 +37,8 @@ class Answer:
     calls: Sequence = ()  # (name, arguments); the name, the registry's or the wire's, must have been offered
     finish: str = "stop"  # or "length", "refusal"
     thinking: str = ""
+    signature: str = ""  # of the thinking
+    thinking_in: str = "reasoning_content"  # Chat only: or "reasoning", "reasoning_details", "extra_content"
     commentary: str = ""  # Responses only: a message before the answer
     reasoning_tokens: int = 0
     usage: tuple | None = (100, 20, 0)  # input (cached included), output, cached
@@ -180,6 +182,10 @@ class Wire:
         return Answer(answer) if isinstance(answer, str) else answer
 
 
+def call_id(request, position):
+    return f"call_{request.size}_{position}"
+
+
 def _render(request, answer):
     """The content type and the pieces of the body."""
     if isinstance(answer.raw, bytes):
@@ -196,7 +202,7 @@ def _render(request, answer):
         name = name if name in request.tools else wire_names([name])[name]
         assert name in request.tools, f"{name} was not offered"
         text = arguments if isinstance(arguments, str) else json.dumps(arguments)
-        calls.append((f"call_{request.size}_{len(calls)}", name, text))
+        calls.append((call_id(request, len(calls)), name, text))
     speak = {"responses": _responses, "chat": _chat, "ollama": _ollama}.get(request.api, _messages)
     whole, events, ending = speak(request, answer, calls)
     if not request.stream:
@@ -233,13 +239,14 @@ def _responses(request, answer, calls):
             "type": "reasoning",
             "id": "rs_1",
             "summary": [{"type": "summary_text", "text": answer.thinking}],
+            "encrypted_content": answer.signature or None,
         }
         delta = {
             "type": "response.reasoning_summary_text.delta",
             "summary_index": 0,
             "delta": answer.thinking,
         }
-        add(item, {"summary": []}, delta)
+        add(item, {"summary": [], "encrypted_content": answer.signature[:4]}, delta)
     messages = [(answer.commentary, {"phase": "commentary"})] if answer.commentary else []
     if answer.text or answer.finish == "refusal":
         messages.append((answer.text, {"phase": "final_answer"} if answer.commentary else {}))
@@ -261,12 +268,12 @@ def _responses(request, answer, calls):
             {"type": f"response.{kind}.done", **at, key: text},
             {"type": "response.content_part.done", **at, "part": part},
         )
-    for call_id, name, text in calls:
+    for id_, name, text in calls:
         add(
             {
                 "type": "function_call",
-                "id": f"fc_{call_id}",
-                "call_id": call_id,
+                "id": f"fc_{id_}",
+                "call_id": id_,
                 "name": name,
                 "arguments": text,
             },
@@ -302,11 +309,20 @@ def _chat(request, answer, calls):
     message = {"role": "assistant", "content": None, key: answer.text or None}
     deltas = [{"role": "assistant", "content": ""}]
     if answer.thinking:
-        message["reasoning_content"] = answer.thinking
-        deltas.append({"reasoning_content": answer.thinking})
+        pieces = _pieces(answer.thinking)
+        if answer.thinking_in == "reasoning_details":
+            part = {"type": "reasoning.text", "index": 0}
+            message["reasoning_details"] = [part | {"text": answer.thinking, "signature": answer.signature}]
+            parts = [*(part | {"text": piece} for piece in pieces), part | {"signature": answer.signature}]
+            deltas += [{"reasoning_details": [each]} for each in parts]
+        elif answer.thinking_in != "extra_content":
+            message[answer.thinking_in] = answer.thinking
+            deltas += [{answer.thinking_in: piece} for piece in pieces]
     deltas += [{key: piece} for piece in _pieces(answer.text)]
-    for index, (call_id, name, text) in enumerate(calls):
-        call = {"id": call_id, "type": "function", "function": {"name": name, "arguments": text}}
+    for index, (id_, name, text) in enumerate(calls):
+        call = {"id": id_, "type": "function", "function": {"name": name, "arguments": text}}
+        if answer.thinking_in == "extra_content" and index == 0:
+            call["extra_content"] = {"google": {"thought_signature": answer.signature}}
         message.setdefault("tool_calls", []).append(call)
         deltas.append({"tool_calls": [{**call, "index": index, "function": {"name": name, "arguments": ""}}]})
         deltas += [{"tool_calls": [{"index": index, "function": {"arguments": p}}]} for p in _pieces(text)]
@@ -333,7 +349,9 @@ def _ollama(request, answer, calls):
             "done": False,
         }
 
-    made = [{"function": {"name": name, "arguments": json.loads(text)}} for _, name, text in calls]
+    made = [
+        {"id": id_, "function": {"name": name, "arguments": json.loads(text)}} for id_, name, text in calls
+    ]
     events = [event(thinking=answer.thinking), *(event(content=piece) for piece in _pieces(answer.text))]
     events += [event(tool_calls=[call]) for call in made]
     end = {"done": True, "done_reason": answer.finish}
@@ -373,13 +391,15 @@ def _messages(request, answer, calls):
         content.append(block)
 
     if answer.thinking:
-        block = {"type": "thinking", "thinking": answer.thinking, "signature": "signed"}
-        add(block, {"thinking": ""}, "thinking_delta", "thinking", answer.thinking)
+        block = {"type": "thinking", "thinking": answer.thinking, "signature": answer.signature or "signed"}
+        add(block, {"thinking": "", "signature": ""}, "thinking_delta", "thinking", answer.thinking)
+        signing = {"type": "signature_delta", "signature": block["signature"]}
+        events.insert(-1, {"type": "content_block_delta", "index": 0, "delta": signing})
     if answer.text:
         add({"type": "text", "text": answer.text}, {"text": ""}, "text_delta", "text", answer.text)
-    for call_id, name, text in calls:
+    for id_, name, text in calls:
         arguments = json.loads(text) if text and answer.finish != "length" else {}
-        block = {"type": "tool_use", "id": call_id, "name": name, "input": arguments}
+        block = {"type": "tool_use", "id": id_, "name": name, "input": arguments}
         add(block, {"input": {}}, "input_json_delta", "partial_json", text)
     usual = "tool_use" if calls else "end_turn"
     stop = {"stop_reason": {"length": "max_tokens", "refusal": "refusal"}.get(answer.finish, usual)}

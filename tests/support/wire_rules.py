@@ -24,9 +24,12 @@ def check(request):
         tool = tool["function"] if request.api in ("chat", "ollama") else tool
         assert re.fullmatch(r"[A-Za-z0-9_-]{1,64}", tool["name"]), f"bad tool name {tool['name']!r}"
         _check_tool(json.dumps(tool["input_schema" if anthropic else "parameters"]), anthropic)
+    needs_tools = body.keys() & {"tool_choice", "parallel_tool_calls"}
+    assert request.tools or not needs_tools, f"{needs_tools} is only allowed when tools are specified"
+    _check_pairs(request.api, body.get("input") or body["messages"])
     if request.api == "responses":
         assert body.get("max_output_tokens", 16) >= 16, "max_output_tokens is at least 16"
-        for item in (item for item in body["input"] if item["role"] == "assistant"):
+        for item in (item for item in body["input"] if item.get("role") == "assistant"):
             assert item.get("type") == "message", "llama.cpp: Cannot determine type of 'item'"
             assert {part["type"] for part in item["content"]} == {"output_text"}, "llama.cpp: not output_text"
             assert item["id"].startswith("msg") and item["status"], "vLLM wants a whole output message"
@@ -41,6 +44,39 @@ def check(request):
     shape = body.get("text", {}).get("format") or body.get("response_format", {}).get("json_schema", {})
     if request.schema and (anthropic or shape.get("strict")):
         _check_strict(request.schema, anthropic)
+
+
+def _check_pairs(api, entries):
+    """All results of a step follow its calls at once, one for each and in order, under ids of the API's form."""
+    pattern = {"responses": ".{1,64}", "chat": ".{1,40}", "ollama": ".*"}.get(api, "[A-Za-z0-9_-]+")
+    waiting, seen, is_answering = [], set(), False
+    for kind, call_id in (event for entry in entries for event in _events(entry)):
+        if kind == "call":
+            assert not (waiting and is_answering), "unpaired: a call stands between results"
+            assert re.fullmatch(pattern, call_id) and call_id not in seen, f"bad call id {call_id!r}"
+            waiting.append(call_id)
+            seen.add(call_id)
+        elif kind == "result":
+            assert waiting and waiting.pop(0) == call_id, f"unpaired: the result {call_id} has no call"
+        else:
+            assert not waiting, f"unpaired: the calls {waiting} have no result"
+        is_answering = kind == "result"
+    assert not waiting, f"unpaired: the calls {waiting} have no result"
+
+
+def _events(entry):
+    kind = entry.get("type")
+    if kind in ("function_call", "tool_use"):
+        yield "call", entry.get("call_id") or entry["id"]
+    elif kind in ("function_call_output", "tool_result") or entry.get("role") == "tool":
+        yield "result", entry.get("call_id") or entry.get("tool_use_id") or entry["tool_call_id"]
+    elif "role" in entry and isinstance(entry["content"], list):
+        for part in entry["content"]:
+            yield from _events(part)
+    else:
+        yield "text", None
+    for call in entry.get("tool_calls", ()):
+        yield "call", call["id"]
 
 
 @cache
