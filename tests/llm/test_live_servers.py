@@ -1,5 +1,7 @@
 """Whole turns on real models behind llama.cpp's server and Ollama, at temperature 0."""
 
+import asyncio
+import json
 import struct
 import zlib
 from datetime import date
@@ -12,8 +14,9 @@ import pytest
 from pydantic import Field
 
 from tests.support import model_servers
-from tests.support.model_calls import ask
+from tests.support.model_calls import ask, request
 from tests.support.model_servers import CHATML, PROJECTOR, TEXT_MODEL, VISION_MODEL
+from tests.support.transcripts import call, note, result, send, user
 from toolaware import Attachment, Settings, ToolAwarePipeline, tool
 from toolaware.guards import PermissionGate
 from toolaware.llm import (
@@ -163,6 +166,66 @@ async def test_enums_dates_and_bounds_are_in_the_prompt_that_ollama_makes(ollama
     prompt = answer.json()["_debug_info"]["rendered_template"].replace("\\", "")
     for rule in ('["single","double"]', "YYYY-MM-DD", '"maximum":14', '"minimum":1', '"default":2'):
         assert rule in prompt
+
+
+async def read_a_round(llm):
+    """A longer argument and a longer result each make a longer prompt, so the server has shown both."""
+    spec = ToolSpec("find.parcel", "Say where a parcel is.", {"properties": {"number": {"type": "integer"}}})
+    for tools in ((spec,), ()):
+        sizes = []
+        for number, place in ((1, "Lisbon"), (41724172, "Lisbon"), (41724172, "Lisbon, at the old harbour")):
+            items = [user("Where is it?"), call("c1", spec.name, number=number), result("c1", place)]
+            reply = await send(llm, [*items, note("It is noon.")], tools=tools)
+            sizes.append(reply.input_tokens)
+        assert sizes == sorted(set(sizes))
+
+
+@pytest.mark.parametrize(("kind", "path"), APIS)
+async def test_llama_cpp_takes_a_call_and_its_result(llama_cpp, kind, path):
+    await read_a_round(
+        kind("smollm2", base_url=llama_cpp + path, api_key="none", max_tokens=1, tool_calling="native")
+    )
+
+
+async def test_ollama_takes_a_call_and_its_result(ollama, env):
+    env.setenv("TOOL_AWARE_MAX_TOKENS", "1")
+    await read_a_round(ollama("tools"))
+
+
+async def cancel_midway(llm):
+    begun = asyncio.Event()
+
+    async def read():
+        async for _ in llm.generate(request("Count to a thousand.", stream=True)):
+            begun.set()
+
+    reading = asyncio.create_task(read())
+    await asyncio.wait_for(begun.wait(), 300)
+    assert reading.cancel()
+    await asyncio.wait([reading])
+
+
+@pytest.mark.parametrize(("kind", "path"), APIS)
+async def test_llama_cpp_stops_writing_a_stream_that_is_cancelled(llama_cpp, kind, path):
+    params = {"ignore_eos": True}
+    await cancel_midway(
+        kind("smollm2", base_url=llama_cpp + path, api_key="none", max_tokens=1900, params=params)
+    )
+    async with httpx2.AsyncClient(timeout=300, trust_env=False) as http:
+        while busy := [
+            slot for slot in (await http.get(f"{llama_cpp}/slots")).json() if slot["is_processing"]
+        ]:
+            assert busy[0]["next_token"][0]["n_decoded"] < 500
+            await asyncio.sleep(0.2)
+
+
+async def test_ollama_stops_writing_a_stream_that_is_cancelled(ollama, env):
+    endless = {"type": "array", "items": {"type": "integer"}, "minItems": 900}
+    env.setenv("TOOL_AWARE_PARAMS", json.dumps({"format": endless, "num_predict": 1900}))
+    await cancel_midway(ollama("plain"))
+    env.setenv("TOOL_AWARE_PARAMS", '{"num_predict": 1}')
+    # It serves one call at a time, and the first would take minutes.
+    await asyncio.wait_for(ask(ollama("plain")), 30)
 
 
 async def book_a_room(llm):
