@@ -1,5 +1,6 @@
 """From the pipeline's keywords to its parts, with every mistake found before the first turn."""
 
+import sys
 from collections.abc import Callable, Set
 from datetime import UTC, datetime
 from functools import partial
@@ -17,7 +18,9 @@ from toolaware.phases import (
     RecordComposer,
     SummarizingBroker,
 )
-from toolaware.phases.fast import fast_phases
+from toolaware.phases.planner import Planner
+from toolaware.small.dates import date_table, hints
+from toolaware.small.rounds import PROMPT_SET, FewRounds
 from toolaware.store import MemoryStore, Store
 from toolaware.tools.registry import ToolRegistry
 from toolaware.turn.phases import Phases
@@ -30,9 +33,21 @@ _METHODS = {
     "summarizer": "summarize",
     "composer": "compose",
 }
-# Whatever the host changed among these must be heard in the reply.
-_REPLYING = {"summarizer", "outcome_summary", "composer", "final_composer"}
+_TEMPLATES = {
+    "router_decision": "router",
+    "tool_candidates": "selector",
+    "outcome_summary": "summarizer",
+    "final_composer": "composer",
+}
+_MODELS = {
+    "router_model": "router",
+    "candidate_model": "selector",
+    "summary_model": "summarizer",
+    "composer_model": "composer",
+}
 
+PROMPT_SETS = {"small": PROMPT_SET}
+DATE_VALUES = {"dates": date_table, "hints": hints}
 
 # The settings that shape an outcome, so that a replay with no pipeline needs them.
 SHAPING = {
@@ -48,52 +63,56 @@ SHAPING = {
 SHAPING |= {"image_hosts", "link_hosts", "tools_footer", "trace_url", "locale"}
 
 
-def build_phases(config: Config, changed: Set[str], **given: Any) -> Phases:
-    """The given phases, and built-in ones for the rest. `changed` names the templates that are the host's."""
+def build_phases(config: Config, own_calls: Set[str] = frozenset(), **given: Any) -> Phases:
+    """The given phases, and built-in ones for the rest. A replay names those that made `own_calls`."""
     swapped = {name: phase for name, phase in given.items() if phase is not None}
     for name, phase in swapped.items():
         if isinstance(phase, type) or not callable(getattr(phase, _METHODS[name], None)):
             raise ConfigError(
                 f"{name}={phase!r} is not a phase. Pass an object with a {_METHODS[name]}() method."
             )
-    settings, own = (
-        config.settings,
-        {*(name for name, phase in swapped.items() if not _is_only_sized(phase)), *changed},
-    )
-    if settings.composer_model != settings.candidate_model:  # the reply is that model's to write
-        own.add("composer")
-    built_in = {
-        "broker": SummarizingBroker(),
-        "router": LLMRouter(),
-        "selector": LLMToolSelector(),
+    chosen = {*swapped, *_with_own_call(config), *(_TEMPLATES.get(name, name) for name in own_calls)}
+    own = {*_METHODS} if config.settings.mode == "full" else chosen
+    planner = Planner(may_reply="composer" not in own, may_end=not own & {"summarizer", "composer"})
+    phases: dict[str, Any] = {
+        "broker": SummarizingBroker(wait="broker" in own),
+        "router": LLMRouter() if own & {"router", "selector"} else planner,
+        "selector": LLMToolSelector() if "selector" in own else planner,
         "runner": ConcurrentToolRunner(),
-        "summarizer": LLMSummarizer(),
+        "summarizer": LLMSummarizer(skip_under=0 if "summarizer" in own else sys.maxsize),
         "composer": LLMComposer(),
         **swapped,
-        **(fast_phases(own, swapped, settings.always_compose) if settings.mode == "fast" else {}),
     }
-    if not (settings.always_compose or own & _REPLYING):
-        built_in["composer"] = RecordComposer(always=False, otherwise=built_in["composer"])
-    composer, summarizer = built_in["composer"], built_in["summarizer"]
-    if isinstance(composer, RecordComposer) and not own & {"summarizer", "outcome_summary"}:
-        # A reply that code writes has no use for a model's summary.
-        built_in["summarizer"] = LLMSummarizer(
-            None, summarizer.max_chars, summarizer.skip_under, skip_if=summarizer.skip_if or composer.sets_out
-        )
-    return Phases(**built_in, swapped=swapped, setup=_setup(config, own, swapped))
+    selector_model = phases["selector"].llm if isinstance(phases["selector"], LLMToolSelector) else None
+    _suit_small_models(phases, chosen | config.prompts.changed.keys())
+    return Phases(
+        **phases, selector_model=selector_model, swapped=swapped, setup=_setup(config, chosen, swapped)
+    )
 
 
-def _is_only_sized(phase: object) -> bool:
-    """Whether it is a built-in phase that was given a number and no model of its own."""
-    kind = type(phase)
-    if kind not in (LLMToolSelector, LLMSummarizer, LLMComposer) or vars(phase)["llm"] is not None:
-        return False
-    return vars(phase) != vars(kind())
+def _with_own_call(config: Config) -> set[str]:
+    """The phases that were given a model, or a template that the loop's instructions cannot take in."""
+    settings, prompts = config.settings, config.prompts
+    templates = prompts.changed.keys() - {joined.name for joined in prompts.joining("route_and_plan")}
+    own = {phase for name, phase in _TEMPLATES.items() if name in templates}
+    own |= {phase for name, phase in _MODELS.items() if getattr(settings, name)}
+    return own | {"composer"} if settings.always_compose else own
+
+
+def _suit_small_models(phases: dict[str, Any], changed: set[str]) -> None:
+    """Wrap the phases in those that step in when a turn's model is a small one."""
+    if type(phases["selector"]) in (Planner, LLMToolSelector):
+        phases["selector"] = FewRounds(phases["selector"])
+    if not changed & {"summarizer", "composer", "final_composer"}:
+        phases["composer"] = RecordComposer(always=False, otherwise=phases["composer"])
+    if isinstance(phases["composer"], RecordComposer) and "summarizer" not in changed:
+        phases["summarizer"].skip_if = phases["composer"].sets_out  # code's reply needs no summary
 
 
 def _setup(config: Config, own: set[str], swapped: dict[str, Any]) -> dict[str, Any]:
     """How this pipeline differs from a default one."""
     in_force = {"max_steps": config.step_limiter.max_steps, "redact": config.redactor is not None}
+    in_force["max_rounds"] = config.max_rounds
     settings = config.settings.model_copy(update=in_force).model_dump(include=SHAPING, exclude_defaults=True)
     foreign = [
         n
@@ -126,6 +145,10 @@ def build_store(store: str | Store | None) -> Store:
         if not hasattr(store, "persistent"):
             raise ConfigError(
                 f"A {type(store).__name__} is not a store. Pass a URL such as 'sqlite:///turns.db'."
+            )
+        if missing := [name for name in dir(Store) if name[0] != "_" and not hasattr(store, name)]:
+            raise ConfigError(
+                f"{type(store).__name__} lacks {', '.join(missing)}. Add each as `Store` has it."
             )
         return store
     with needs_extra("sql", "A store in a database"):

@@ -11,17 +11,12 @@ from toolaware.llm.specs import resolve
 from toolaware.settings import Settings
 
 PHASES = ("broker", "router", "selector", "summarizer", "composer")
-UNASKED_PHASES = ("recovery", "cross_check")  # the selector's model plans in these too, and may not know them
 MAX_LENT = 1000
 CHARS_PER_TOKEN = 4  # to judge a prompt before it is sent
 
 NO_MODEL = (
     'No model is set. Pass llm="provider:model" (or "local") to ToolAwarePipeline, or set TOOL_AWARE_MODEL.'
 )
-
-
-def is_small(llm: LLM | None) -> bool:
-    return getattr(llm, "prompt_set", None) == "small"
 
 
 def reads_attachments(llm: LLM) -> bool:
@@ -109,7 +104,7 @@ class Models:
         return name
 
     def for_phase(self, phase: str | None) -> LLM | None:
-        return self._by_phase.get("selector" if phase in UNASKED_PHASES else phase or "", self._default)
+        return self._by_phase.get("selector" if phase == "cross_check" else phase or "", self._default)
 
     async def aclose(self) -> None:
         """Close the models that were made here from specs. The host closes its own."""

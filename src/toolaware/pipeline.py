@@ -101,10 +101,11 @@ class ToolAwarePipeline:
             tracer=tracer,
             deps_factory=deps_factory,
             thread_cleanup=thread_cleanup,
+            prompt_sets=assembly.PROMPT_SETS,
+            date_values=assembly.DATE_VALUES,
         )
         phases = assembly.build_phases(
             config,
-            config.prompts.changed,
             broker=broker,
             router=router,
             selector=selector,

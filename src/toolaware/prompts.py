@@ -1,20 +1,22 @@
 """Prompt templates: loaded and checked once, rendered with users' and tools' text as plain values."""
 
 import difflib
-import hashlib
 import os
 import re
 import secrets
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from toolaware.dto import Item
 from toolaware.errors import ConfigError
-from toolaware.llm.port import PromptMessage
+from toolaware.llm.port import ASK_USER, FIND_TOOLS, READ_RESULT
+from toolaware.llm.text_view import GO_ON
 
 if TYPE_CHECKING:
-    from jinja2 import Template
+    import jinja2
 
 __all__ = ["built_in_folder", "check_prompts"]
 
@@ -30,10 +32,15 @@ _PLANNING = {
     "by_schema": True,
     "previous": _RESULTS,
     "waiting": _WAITING,
-    "can_replan": True,
     **_CHAT,
 }
-_PLANNING |= {"results": _RESULTS, "first_step": "s1", "steps_left": 1, "rounds_left": 1}
+_PLANNING |= {
+    "results": _RESULTS,
+    "first_step": "s1",
+    "steps_left": 1,
+    "rounds_left": 1,
+    "writes_reply": True,
+}
 
 # Each template's variables, with a sample of each for the trial render.
 VARIABLES: dict[str, dict[str, Any]] = {
@@ -58,8 +65,9 @@ _EMPTY = {
     for name, variables in VARIABLES.items()
 }
 
-# Templates that were once built in. A user's copy of one is used, but is no change of theirs.
-_RELEASED = {"1ff0f2d6bb7b15fe", "22394feae28e2171", "7e434fc96a2967fb", "ef8d7343943809eb"}
+# A template that uses only these is instructions. None of them holds text from a user, a tool or a model.
+_IN_INSTRUCTIONS = {"today", "agent_instructions", "agent_prefs", "max_chars", "tool_names", "by_schema"}
+_IN_INSTRUCTIONS |= {"writes_reply", "may_reply", "first_step", "steps_left", "rounds_left"}
 
 # `role("user")` writes this mark. No text from outside can hold it, so none can start a message of its own.
 _MARK = f"\0{secrets.token_hex(16)}"
@@ -77,77 +85,96 @@ def check_prompts(prompts: str | os.PathLike[str] | Mapping[str, str]) -> list[s
     return sorted(Prompts(prompts).changed)
 
 
+@dataclass(frozen=True)
+class PromptSet:
+    """How one kind of model is prompted: its folder of built-in templates, and the tools that it can cope with."""
+
+    templates: str = ""
+    max_tools: int | None = None
+    own_tools: tuple[str, ...] = (ASK_USER, FIND_TOOLS, READ_RESULT)
+
+
+@dataclass(frozen=True)
+class Template:
+    """`name` is empty for a phase's own text. `place` says where it is from, in errors."""
+
+    name: str
+    text: str
+    place: str
+
+    @property
+    def variables(self) -> frozenset[str]:
+        return _variables(self.text, self.place)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it lays out its whole request. Any other is instructions, and the transcript follows it."""
+        return not (self.name and self.variables <= _IN_INSTRUCTIONS)
+
+    def render(self, values: Mapping[str, Any]) -> str:
+        template = _compile(self.text, self.place)
+        try:
+            return template.render({**_EMPTY.get(self.name, {}), **values})
+        except Exception as error:
+            raise ConfigError(f"{self.place} cannot be rendered: {error}. Correct the template.") from None
+
+    def lay_out(self, values: Mapping[str, Any]) -> tuple[str, list[Item]]:
+        """The system text and the messages."""
+        system, *rest = _ROLES.split(self.render(values))
+        if not rest:
+            system, rest = "", ["user", system]
+        said = zip(rest[::2], map(str.strip, rest[1::2]), strict=True)
+        items = [Item(kind="user" if role == "user" else "model", text=text) for role, text in said if text]
+        if not items or items[-1].kind != "user":  # providers want the user to speak last
+            items.append(Item(kind="user", text=GO_ON))
+        return system.strip(), items
+
+    def check(self) -> None:
+        """Raise `ConfigError`, naming the file, for a template that could not be rendered."""
+        given = VARIABLES[self.name]
+        for unknown in self.variables - {"role", *given}:
+            raise ConfigError(
+                f"{self.place} uses `{unknown}`, which it is not given. {_hint(unknown, given)}"
+            )
+        preferences = {"agent_prefs": _AnyKey(a="a")}  # which keys an agent has is not known yet
+        self.render({**given, **preferences})
+        self.render({"user_message": "a", **preferences})
+
+
 class Prompts:
     """The built-in templates, with any that `overrides` replaces: a folder, or `{name: template text}`."""
 
     def __init__(self, overrides: str | os.PathLike[str] | Mapping[str, str] | None = None) -> None:
         if isinstance(overrides, Mapping):
-            given = {_known(name, f"prompts[{name!r}]"): (text, name) for name, text in overrides.items()}
+            names = {name: _known(name, f"prompts[{name!r}]") for name in overrides}
+            self.given = {names[name]: Template(names[name], text, name) for name, text in overrides.items()}
         else:
-            given = {} if overrides is None else _read_folder(Path(overrides))
-        self.given = given
+            self.given = {} if overrides is None else _read_folder(Path(overrides))
         # A folder of copies, with one file edited, changes one prompt.
-        own = {name: source for name, source in given.items() if source[0] != _built_in()[name][0]}
-        self.sources = {**_built_in(), **own}
-        self._for_small = {**_built_in(), **_built_in("small"), **own}
-        self.changed = frozenset(name for name, (text, _) in own.items() if _digest(text) not in _RELEASED)
-        for name in self.changed:
-            self.check(name)
-
-    def uses(self, prompt: str, variable: str, small: bool) -> bool:
-        return variable in _variables(*(self._for_small if small else self.sources)[prompt])
+        self.changed = {name: own for name, own in self.given.items() if own.text != _built_in()[name].text}
+        for template in self.changed.values():
+            template.check()
 
     def over(self, base: "Prompts") -> "Prompts":
         """These templates where they were given, and those of `base` for the rest."""
-        return Prompts({name: text for name, (text, _) in (base.given | self.given).items()})
+        return Prompts({name: template.text for name, template in (base.given | self.given).items()})
 
-    def check(self, name: str) -> None:
-        """Raise `ConfigError`, naming the file, for a template that could not be rendered."""
-        text, place = self.sources[name]
-        for unknown in _variables(text, place) - VARIABLES[name].keys():
-            raise ConfigError(
-                f"{place} uses `{unknown}`, which it is not given. {_hint(unknown, VARIABLES[name])}"
-            )
-        preferences = {"agent_prefs": _AnyKey(a="a")}  # which keys an agent has is not known yet
-        self.render(name, {**VARIABLES[name], **preferences})
-        self.render(name, {"user_message": "a", **preferences})
+    def get(self, prompt: str, folder: str = "") -> Template:
+        """`prompt` is a template's name, or a phase's own template text. `folder` is a `PromptSet`'s."""
+        if re.search(r"\s|\{\{", prompt):
+            return Template("", prompt, "An inline prompt")
+        name = _known(prompt, f"The prompt {prompt!r}")
+        return self.changed.get(name) or _built_in(folder).get(name) or _built_in()[name]
 
-    def render(
-        self, prompt: str, values: Mapping[str, Any], small: bool = False
-    ) -> tuple[str, tuple[PromptMessage, ...]]:
-        """The system text and the messages. `prompt` is a template's name, or a phase's own template text."""
-        if prompt in self.sources or not re.search(r"\s|\{\{", prompt):
-            prompt = _known(prompt, f"The prompt {prompt!r}")
-        text, place = (self._for_small if small else self.sources).get(prompt, (prompt, "An inline prompt"))
-        template = _compile(text, place)
-        try:
-            rendered = template.render({**_EMPTY.get(prompt, {}), **values})
-        except Exception as error:
-            raise ConfigError(f"{place} cannot be rendered: {error}. Correct the template.") from None
-        return _split(rendered)
+    def joining(self, name: str) -> list[Template]:
+        """The host's instructions for the phases that this template's call stands for."""
+        names = ("tool_candidates", "final_composer") if name == "route_and_plan" else ()
+        return [own for each in names if (own := self.changed.get(each)) and not own.is_whole]
 
 
 class _AnyKey(dict[str, str]):
     def __missing__(self, key: str) -> str:
         return "a"
-
-
-def _split(rendered: str) -> tuple[str, tuple[PromptMessage, ...]]:
-    system, *rest = _ROLES.split(rendered)
-    if not rest:
-        system, rest = "", ["user", system]
-    messages: list[PromptMessage] = []
-    for role, content in zip(rest[::2], map(str.strip, rest[1::2]), strict=True):
-        if content and messages and messages[-1].role == role:
-            messages[-1] = PromptMessage(messages[-1].role, f"{messages[-1].content}\n\n{content}")
-        elif content:
-            messages.append(PromptMessage("user" if role == "user" else "assistant", content))
-    # Providers want the user to speak first and last.
-    if not messages or messages[0].role != "user":
-        messages.insert(0, PromptMessage("user", "(The conversation begins.)"))
-    if messages[-1].role != "user":
-        messages.append(PromptMessage("user", "(Go on.)"))
-    return system.strip(), tuple(messages)
 
 
 def _role(name: str) -> str:
@@ -157,7 +184,7 @@ def _role(name: str) -> str:
 
 
 @lru_cache(maxsize=128)
-def _compile(text: str, place: str) -> "Template":
+def _compile(text: str, place: str) -> "jinja2.Template":
     from jinja2 import StrictUndefined, TemplateSyntaxError
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 
@@ -166,35 +193,30 @@ def _compile(text: str, place: str) -> "Template":
     environment = ImmutableSandboxedEnvironment(
         undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.globals["role"] = _role
     try:
-        return environment.from_string(text)
+        return environment.from_string(text, {"role": _role})
     except TemplateSyntaxError as error:
         raise ConfigError(f"{place}, line {error.lineno}: {error.message} Correct the template.") from None
 
 
 @cache
-def _built_in(prompt_set: str = "") -> dict[str, tuple[str, str]]:
-    return _read_folder(built_in_folder() / prompt_set)
+def _built_in(folder: str = "") -> dict[str, Template]:
+    return _read_folder(built_in_folder() / folder)
 
 
 @lru_cache(maxsize=128)
-def _variables(text: str, place: str) -> set[str]:
+def _variables(text: str, place: str) -> frozenset[str]:
     from jinja2 import meta
 
-    return meta.find_undeclared_variables(_compile(text, place).environment.parse(text))
+    return frozenset(meta.find_undeclared_variables(_compile(text, place).environment.parse(text)))
 
 
-def _digest(text: object) -> str:
-    return hashlib.sha256(str(text).encode(errors="replace")).hexdigest()[:16]
-
-
-def _read_folder(folder: Path) -> dict[str, tuple[str, str]]:
+def _read_folder(folder: Path) -> dict[str, Template]:
     if not folder.is_dir():
         raise ConfigError(
             f"prompts={str(folder)!r} is not a folder. Pass a folder of NAME.j2 files, or a dict."
         )
-    sources: dict[str, tuple[str, str]] = {}
+    sources: dict[str, Template] = {}
     for path in sorted(folder.iterdir()):
         stem, _, suffix = path.name.lower().partition(".")
         if not stem or path.is_dir() or suffix.endswith(("~", "bak", "orig")):
@@ -204,9 +226,9 @@ def _read_folder(folder: Path) -> dict[str, tuple[str, str]]:
                 raise ConfigError(f"{path} would not be used. Name it {_known(stem, str(path))}.j2.")
             continue
         if twin := sources.get(stem):
-            raise ConfigError(f"{twin[1]} and {path} name the same template. Remove one.")
+            raise ConfigError(f"{twin.place} and {path} name the same template. Remove one.")
         try:
-            sources[_known(stem, str(path))] = path.read_text(encoding="utf-8-sig"), str(path)
+            sources[_known(stem, str(path))] = Template(stem, path.read_text(encoding="utf-8-sig"), str(path))
         except (OSError, UnicodeDecodeError) as error:
             raise ConfigError(f"{path} cannot be read ({error}). Save it as UTF-8.") from None
     return sources

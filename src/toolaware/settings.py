@@ -47,7 +47,7 @@ class Settings(BaseSettings):
     )
 
     enabled: bool = Field(default=True, validation_alias=AliasChoices(_ENABLED))
-    mode: Literal["full", "fast"] = "full"
+    mode: Literal["full", "fast"] = "fast"
     always_compose: bool = False
 
     model: str | None = None
@@ -61,7 +61,7 @@ class Settings(BaseSettings):
     max_cost_usd: Annotated[float, Field(ge=0)] | None = None
 
     max_steps: PositiveInt = 10
-    max_rounds: PositiveInt = 6
+    max_rounds: PositiveInt = 24
     max_tools: PositiveInt = 48
     context_tokens: PositiveInt = 32_000
     max_parallel_tools: PositiveInt = 8

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict
 from pydantic_core import PydanticSerializationError
 
 PIECE = 12 * 2**16
+_NOT_SCANNED = ("attachments", "transcript")  # bytes, and what lost its secrets when it was made
 _MODEL_WORDS = ("reply", "delta", "output", "output_source")
 
 
@@ -66,8 +67,7 @@ class SecretFilter:
         for message, clean in zip(messages, stripped.get("messages", ()), strict=True):
             if message["role"] == "assistant":
                 clean["content"] = self.vault.strip_known(message["content"])
-            if "attachments" in message:
-                clean["attachments"] = message["attachments"]
+            clean |= {name: message[name] for name in _NOT_SCANNED if name in message}
         return {**stripped, **{name: self.vault.strip_known(value) for name, value in words.items()}}
 
     def __eq__(self, other: object) -> bool:
@@ -81,8 +81,8 @@ class SecretFilter:
 
 
 def _to_scan(message: dict[str, Any]) -> dict[str, Any]:
-    """The message less a model's words, and less bytes."""
-    fields = {name: value for name, value in message.items() if name != "attachments"}
+    """The message less a model's words, and less what needs no scan."""
+    fields = {name: value for name, value in message.items() if name not in _NOT_SCANNED}
     return {**fields, "content": ""} if message["role"] == "assistant" else fields
 
 

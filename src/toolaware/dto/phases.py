@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from pydantic import Field, computed_field, field_serializer, model_validator
+from pydantic import Field, NonNegativeInt, computed_field, field_serializer, model_validator
 
 from toolaware.dto.base import DTO
 from toolaware.dto.documents import Citation
@@ -36,13 +36,17 @@ class ToolPreview(DTO):
 
 
 class ContextBundle(DTO):
-    """`now` is in the user's time zone. `conversation_summary` is short history itself, or a summary of it."""
+    """`now` is in the user's time zone. `conversation_summary` is short history itself, or a summary of it.
+
+    Models are shown the history word for word from message `covered` on, and before it what else the summary says.
+    """
 
     user_message: str = ""
     conversation_summary: str = ""
     agent_prefs: dict[str, Any] = {}
     tool_registry_preview: list[ToolPreview] = []
     now: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    covered: NonNegativeInt = 0
 
 
 class RouterDecision(DTO):
@@ -86,7 +90,7 @@ class Lookup(DTO):
 
 
 class ToolPlan(DTO):
-    """`replan` asks for another round once these steps' results are in, and so do `lookups`.
+    """With `replan` or `lookups`, a selector of your own is asked again once these steps' results are in.
 
     `no_tool` says that the plan is empty because no tool can do what is asked.
     """

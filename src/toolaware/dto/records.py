@@ -9,6 +9,7 @@ from toolaware.dto.documents import Citation
 from toolaware.dto.messages import Role
 from toolaware.dto.phases import InputNeeded, PlanStep, ToolResult
 from toolaware.dto.result import PendingStep, PhaseUsage, Status
+from toolaware.dto.transcript import Item
 
 AUDIT_VERSION = 1
 
@@ -75,15 +76,16 @@ class StoredMessage(DTO):
     citations: list[Citation] = []
     pending: list[PendingStep] = []
     inputs_needed: list[InputNeeded] = []
-    open_steps: list[PlanStep] = []
+    open_steps: list[PlanStep] = []  # only up to version 2
     lookalikes: list[str] = []  # texts in it that have the shape of a placeholder, and are none
     remembered: list[str] = []  # the tools that the user is no longer asked about
-    version: int = 1  # from 2 on, the arguments of `open_steps` are values and hold no reference
+    version: int = 1
     attachments: list[Attachment] = []
+    transcript: list[Item] = []
 
 
 class Conversation(DTO):
-    """`summary` stands for the messages up to `summary_seq`. `last_turn` is the latest one that was submitted."""
+    """`summary` stands for the messages up to `summary_seq`. `last_turn` is the latest that was submitted or wrote."""
 
     id: str
     user_id: str

@@ -179,8 +179,9 @@ class TurnResult(Publishable):
         return self
 
     def public(self) -> dict[str, Any]:
-        """JSON for a browser: no secret, prompt, preference, cost or screen data."""
-        content = as_plain(self, include={"reply", "error", "pending", "messages", "citations"})
+        """JSON for a browser: no secret, prompt, reasoning, preference, cost or screen data."""
+        shown = {"reply", "error", "pending", "messages", "citations"}
+        content = as_plain(self, include=shown, exclude={"messages": {"__all__": {"transcript"}}})
         content["tool_results"] = list(map(as_plain, self.trace.steps))
         carried = [step for message in content["messages"] for step in message.get("results", ())]
         if self.output_type:

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import SerializerFunctionWrapHandler, model_serializer
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from toolaware.dto.attachments import Attachment
 from toolaware.dto.base import DTO
@@ -32,7 +32,8 @@ class Item(DTO):
     | `result` | the answer to the call with its `call_id` | `text`, `status`, `name`, `attachments` |
 
     A result's `status` is `success` or an error code, and `correctable` says that another call could mend it.
-    All items of an answer that could not be used have the status `rejected`. `sources` names where the untrusted
+    All items of an answer that could not be used have the status `rejected`, and a note's says what it is for.
+    `sources` names where the untrusted
     text came from that an item holds or could be shaped by.
 
     Outside a request, a step's result holds no output. It has the `step_id` of the `ToolResult` that does, that
@@ -43,7 +44,7 @@ class Item(DTO):
     text: str = ""
     call_id: str = ""
     name: str = ""
-    arguments: dict[str, Any] | None = None
+    arguments: dict[str, Any] = Field(default_factory=dict)
     status: str = ""
     correctable: bool = False
     step_id: str = ""

@@ -29,6 +29,7 @@ class FallbackLLM:
         self.provider: str | None = getattr(self.llms[0], "provider", None)
         self.prompt_set: str | None = getattr(self.llms[0], "prompt_set", None)
         self.reads_attachments = any(map(_reads_attachments, self.llms))
+        self.waits_when_busy = all(getattr(llm, "waits_when_busy", True) for llm in self.llms)
         if slow := [seconds for llm in self.llms if (seconds := getattr(llm, "turn_timeout", None))]:
             self.turn_timeout: float = max(slow)
 

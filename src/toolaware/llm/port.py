@@ -9,12 +9,11 @@ from toolaware.dto import Attachment, Item, Reasoning
 from toolaware.llm.text_view import PromptMessage as PromptMessage
 from toolaware.llm.text_view import TextView
 
-# The selector offers these two beside the real tools, last, so that a plan can say more than "call this".
+# The library offers these after the real tools.
 ASK_USER = "toolaware.ask_user"  # arguments: tool_id, arg, question
-REPLAN = "toolaware.replan"  # no arguments
-# And these two before them, where not all tools are offered or a result is cut.
-FIND_TOOLS = "toolaware.find_tools"
-READ_RESULT = "toolaware.read_result"
+REPLAN = "toolaware.replan"  # only to a planner that is not asked again anyway
+FIND_TOOLS = "toolaware.find_tools"  # where not all tools are offered
+READ_RESULT = "toolaware.read_result"  # where a result is cut
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,7 +140,8 @@ class LLM(Protocol):
     dollars or `None`; `max_cost_usd` needs it), `turn_timeout` (seconds that a slow model needs for a turn),
     `context_window` (tokens for prompt and answer together, or `None`; quick to read), `prompt_set` ("small"
     for the templates meant for small models), `reads_attachments` (true if it sends them on),
-    `starts_in_reasoning` (whether its text begins inside a `<think>` that it never shows) and `async aclose()`.
+    `starts_in_reasoning` (whether its text begins inside a `<think>` that it never shows),
+    `waits_when_busy` (false to give up on a rate limit after three attempts) and `async aclose()`.
     """
 
     def generate(self, request: LLMRequest) -> AsyncIterator[str | LLMReply]:

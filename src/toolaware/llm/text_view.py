@@ -54,7 +54,7 @@ def _add(blocks: list[tuple[str, list[str]]], item: Item) -> None:
 
 def _text(item: Item) -> str:
     if item.kind == "call":
-        return as_json({"name": item.name, "arguments": item.arguments or {}})
+        return as_json({"name": item.name, "arguments": item.arguments})
     if item.kind == "result":
         line = as_json(item.text) if "\n" in item.text or "\r" in item.text else item.text
         return f"{item.step_id} {item.name} -> {line}".lstrip()

@@ -1,20 +1,25 @@
 """Phase 1: what the later phases need to know."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from toolaware._support.json_values import cut, share
+from toolaware._support.json_values import cut
 from toolaware._support.lru import LRU
 from toolaware.dto import ContextBundle, Message, ToolPreview
 from toolaware.llm.port import LLM
-from toolaware.phases import prompt_values
+from toolaware.phases.tool_selector import own_words
+from toolaware.turn import template_values
 from toolaware.turn.fallbacks import plain_context
-from toolaware.turn.journal import SUMMARY_LEAD
+from toolaware.turn.journal import SUMMARY_LEAD, is_instruction
 from toolaware.turn.turn import Turn
+from toolaware.turn.window import as_lines, least_size
 
 MAX_SUMMARY_CHARS = 4_000
 SHORT_HISTORY_CHARS, SHORT_SUMMARY_CHARS = 600, 500  # each where only the other is given
 PREVIEW_CHARS = 200
+MESSAGES_SHARE = 0.75  # of the room; past this, old messages are summarised
+LEAST_PART_CHARS = 2_000
 
 
 class SummarizingBroker:
@@ -22,7 +27,7 @@ class SummarizingBroker:
 
     With `summarize_over`, history over so many characters is summarised, less its latest exchange. A summary has
     about `summary_chars`; it is cached, and extended by what was said since. With `wait=False` it is made beside the
-    turn, for the next one, and this turn gets the messages themselves.
+    turn, for the next one, as long as this turn has room for the messages themselves.
     """
 
     def __init__(
@@ -41,55 +46,50 @@ class SummarizingBroker:
         self._summaries: LRU[str] = LRU(2000)
 
     async def assemble(self, turn: Turn) -> ContextBundle:
-        tools = await turn.best_tools(prompt_values.own_words(turn), self.preview_tools)
+        tools = await turn.best_tools(own_words(turn), self.preview_tools)
         preview = [ToolPreview(name=t.name, description=cut(t.description, PREVIEW_CHARS)) for t in tools]
-        room = int((await turn.limits()).room * prompt_values.MESSAGES_SHARE)
         try:
-            conversation = await self._conversation(turn, room)
+            summary, covered = await self._summary(turn)
         except Exception as error:
             turn.fall_back(error)
-            conversation = _transcript("", turn.history, room)
-        return plain_context(turn).model_copy(
-            update={"conversation_summary": conversation, "tool_registry_preview": preview}
-        )
+            summary, covered = "", 0
+        text = "\n".join(filter(None, [summary and SUMMARY_LEAD + summary, as_lines(turn.history[covered:])]))
+        fields = {"conversation_summary": text, "covered": covered, "tool_registry_preview": preview}
+        return plain_context(turn).model_copy(update=fields)
 
-    async def _conversation(self, turn: Turn, room: int) -> str:
-        history = turn.history
-        if self._fits("", history, room):
-            return "\n".join(map(prompt_values.line, history))
+    async def _summary(self, turn: Turn) -> tuple[str, int]:
+        """The summary to show, and how many messages it stands for."""
+        history, limits = turn.history, await turn.limits()
+        sizes = list(map(least_size, history))
+        if self._over is None:
+            weights, most = sizes, int(limits.room * MESSAGES_SHARE)
+        else:
+            weights, most = [len(message.content) for message in history], self._over
+        if sum(weights) <= most:
+            return "", 0
         older = _before_latest_exchange(history)
         keys = _prefix_keys(turn.user.id, history[:older])
         earlier, covered = self._known(history, keys)
+        since = weights[covered:] if self._over is None else weights[covered:older]
         if self._over is None:  # half stays, so that many turns pass before the next summary
-            older = min(older, len(history) - prompt_values.latest(history, room // 2))
-        chars = self.summary_chars or (
-            min(room // 8, MAX_SUMMARY_CHARS) if self._over is None else SHORT_SUMMARY_CHARS
-        )
+            older = _start_of_exchange(history, min(older, len(history) - _fitting(sizes, most // 2)))
+        if older <= covered or (earlier and len(earlier) + sum(since) <= most):
+            return earlier, covered
 
         async def summarize() -> str:
-            messages = [
-                {"role": m.role, "content": m.content, "results": []}
-                for m in _recent(history[covered:older], room)
-            ]
-            values = {"earlier_summary": earlier, "messages": messages, "max_chars": chars}
-            summary = cut(await turn.ask("history_summary", values, llm=self.llm), chars * 6 // 5)
+            chars = min(most // 8, MAX_SUMMARY_CHARS) if self._over is None else SHORT_SUMMARY_CHARS
+            chars, summary = self.summary_chars or max(chars, SHORT_SUMMARY_CHARS // 2), earlier
+            room = max(limits.message_chars - chars, LEAST_PART_CHARS)
+            for messages in _parts(history[covered:older], room):
+                values = {"earlier_summary": summary, "messages": messages, "max_chars": chars}
+                summary = cut(await turn.ask("history_summary", values, llm=self.llm), chars * 6 // 5)
             await turn.keep_summary(summary, older)
             return self._summaries.put(keys[older - 1], summary)
 
-        unsummarised = history[covered:] if self._over is None else history[covered:older]
-        if any(m.content for m in history[covered:older]) and not (
-            earlier and self._fits(earlier, unsummarised, room)
-        ):
-            if self._wait:
-                earlier, covered = await summarize(), older
-            else:
-                turn.run_beside(summarize)
-        return _transcript(earlier, history[covered:], room * 7 // 6)
-
-    def _fits(self, summary: str, messages: Sequence[Message], room: int) -> bool:
-        if self._over is None:
-            return len(summary) + prompt_values.least_size(messages) <= room
-        return len(summary) + sum(len(message.content) for message in messages) <= self._over
+        if self._wait or len(earlier) + sum(sizes[covered:]) > limits.room:
+            return await summarize(), older
+        turn.run_beside(summarize)
+        return earlier, covered
 
     def _known(self, history: Sequence[Message], keys: Sequence[bytes]) -> tuple[str, int]:
         """The summary of the longest start of `history` that has one, and how many messages that is."""
@@ -106,27 +106,48 @@ def _before_latest_exchange(history: Sequence[Message]) -> int:
     return max((i for i, m in enumerate(history[: last_reply + 1]) if m.role == "user"), default=last_reply)
 
 
+def _start_of_exchange(history: Sequence[Message], place: int) -> int:
+    return next((at for at in range(place, len(history)) if history[at].role == "user"), place)
+
+
+def _fitting(sizes: Sequence[int], room: int) -> int:
+    """How many of the last fit."""
+    for count, size in enumerate(reversed(sizes)):
+        if (room := room - size) < 0:
+            return count
+    return len(sizes)
+
+
 def _prefix_keys(user_id: str, messages: Sequence[Message]) -> list[bytes]:
     digest, keys = hashlib.sha256(user_id.encode()), []
     for message in messages:
-        digest.update(f"\0{len(message.content)}{prompt_values.line(message)}".encode())
+        calls = [(result.tool_id, result.args, result.error_code) for result in message.results]
+        digest.update(f"\0{len(message.content)}{as_lines([message])}{calls!a}".encode())
         keys.append(digest.digest())
     return keys
 
 
-def _recent(messages: Sequence[Message], room: int) -> list[Message]:
-    """The last messages within `room`, with each cut stated. The latest exchange is shortened, but never left out."""
-    kept = messages[-max(prompt_values.latest(messages, room), 2) :]
-    texts = share([message.content for message in kept], room)
-    dropped = len(messages) - len(kept)
-    notice = [Message("system", f"[cut: {dropped} earlier messages]")] if dropped else []
-    return notice + [
-        m if text is m.content else Message(m.role, text, attachments=m.attachments)
-        for m, text in zip(kept, texts, strict=True)
-    ]
+def _parts(messages: Sequence[Message], room: int) -> Iterator[list[dict[str, Any]]]:
+    """The messages in lots that each fit one call, so that every word is read. Their results are cut."""
+    part: list[dict[str, Any]] = []
+    left = room
+    for message in (message for message in messages if not is_instruction(message)):
+        results = template_values.results(message.results, least_size(message) - len(message.content))
+        for text in _pieces(message.content, room // 2):
+            size = len(text) + len(str(results))
+            if part and size > left:
+                yield part
+                part, left = [], room
+            part.append({"role": message.role, "content": text, "results": results})
+            left, results = left - size, []
+    if part:
+        yield part
 
 
-def _transcript(summary: str, messages: Sequence[Message], budget: int) -> str:
-    return "\n".join(
-        [*([SUMMARY_LEAD + summary] if summary else []), *map(prompt_values.line, _recent(messages, budget))]
-    )
+def _pieces(text: str, limit: int) -> Iterator[str]:
+    """Parted between words: a piece of an address would escape masking."""
+    while len(text) > limit:
+        end = text.rfind(" ", limit // 2, limit) + 1 or limit
+        yield text[:end]
+        text = text[end:]
+    yield text

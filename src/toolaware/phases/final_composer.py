@@ -9,7 +9,7 @@ from toolaware._support import threads
 from toolaware._support.json_values import QUICK_CHARS, as_json, cut, is_small, share
 from toolaware.dto import ContextBundle, Document, OutcomeSummary, ToolResult
 from toolaware.llm.port import LLM
-from toolaware.phases import prompt_values
+from toolaware.turn import template_values
 from toolaware.turn.budget import STUB_CHARS, result_text
 from toolaware.turn.turn import Turn
 
@@ -29,21 +29,13 @@ class LLMComposer:
             yield turn.draft
             return
         documents = await self._documents(turn, context)
-        reserved = sum(len(text) + 10 for document in documents for text in document.values())
-        reserved = min(reserved, (await turn.limits()).room // 2) if self._document_chars else reserved
-        reserved += len(summary.model_dump_json()) if summary else 0
-        seen = await prompt_values.shown(turn, context, self._result_chars, reserved)
-        values = {
-            "user_message": await prompt_values.user_message(turn, context),
+        values: dict[str, object] = {
             "summary": summary and dict(summary),
-            "results": seen.results,
-            "previous": await prompt_values.previous(turn),
             "documents": documents,
             "problems": turn.problems,
-            "history": seen.history,
-            "earlier": seen.earlier,
-            "conversation_summary": seen.earlier,
         }
+        if self._result_chars is not None:
+            values["results"] = await template_values.fitted(turn.trace.steps, self._result_chars)
         if turn.output_schema:
             yield await turn.ask_for_output("final_composer", values, llm=self.llm)
             return

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 
 from toolaware.dto import ContextBundle, ExecutionTrace, OutcomeSummary
 from toolaware.llm.port import LLM
-from toolaware.phases import prompt_values
+from toolaware.turn import template_values
 from toolaware.turn.budget import result_text
 from toolaware.turn.fallbacks import summary_by_code, with_seen_links
 from toolaware.turn.turn import Turn
@@ -35,7 +35,8 @@ class LLMSummarizer:
         if self.skip_if and await self.skip_if(turn):
             return summary_by_code(trace)
         values = {
-            "user_message": await prompt_values.user_message(turn, context),
-            "results": await prompt_values.fitted(trace.steps, self.max_chars or (await turn.limits()).room),
+            "results": await template_values.fitted(
+                trace.steps, self.max_chars or (await turn.limits()).room
+            ),
         }
         return with_seen_links(await turn.ask("outcome_summary", values, OutcomeSummary, llm=self.llm), trace)

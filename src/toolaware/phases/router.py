@@ -2,7 +2,6 @@
 
 from toolaware.dto import ContextBundle, RouterDecision
 from toolaware.llm.port import LLM
-from toolaware.phases import prompt_values
 from toolaware.turn.turn import Turn
 
 NO_TOOLS = "This user may call no tool."
@@ -15,14 +14,8 @@ class LLMRouter:
     async def decide(self, turn: Turn, context: ContextBundle) -> RouterDecision:
         if not await turn.tools():
             return RouterDecision(needs_tools=False, rationale=NO_TOOLS)
-        seen, all_tools = await prompt_values.shown(turn, context), (await turn.limits()).all_tools
         values = {
-            "history": seen.history,
-            "earlier": seen.earlier,
-            "tool_names": sorted(await turn.tools()) if all_tools else [],
-            "user_message": await prompt_values.user_message(turn, context),
-            "conversation_summary": context.conversation_summary,
+            "tool_names": sorted(await turn.tools()) if (await turn.limits()).all_tools else [],
             "tools": [dict(tool) for tool in context.tool_registry_preview],
-            "waiting": await prompt_values.waiting(turn),
         }
         return await turn.ask("router_decision", values, RouterDecision, llm=self.llm)

@@ -72,3 +72,11 @@ def without(spans: list[Span], holes: list[tuple[int, int]]) -> list[Span]:
         if start < end:
             result.append(Span(start, end, kind, score))
     return result
+
+
+_STRING_OR_BARE = re.compile(rf'"(?:[^"\\]|\\.)*+"|(?P<bare>-?{PLACEHOLDER.pattern}(?:\.\d+)?)')
+
+
+def quoting_placeholders(text: str) -> str:
+    """A number that is hidden in JSON leaves a bare placeholder, which is not JSON."""
+    return _STRING_OR_BARE.sub(lambda match: f'"{match[0]}"' if match["bare"] else match[0], text)

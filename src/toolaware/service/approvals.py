@@ -11,22 +11,17 @@ MAX_LISTED = 200
 
 
 async def approvals(turns: TurnService, user: User) -> list[Approval]:
-    """The latest first. A store with no `paused_turns` is searched by its audit, as are those whose record is gone."""
+    """The latest first. Those whose record is gone are found by their audit."""
     await turns.storage.audit_log.flush()
     async with turns.storage.use() as store:
         audited = await store.find_turns(TurnFilter(user.id, status="needs_approval"), MAX_LISTED)
-        paused_turns = getattr(store, "paused_turns", None)
-        records = {
-            r.correlation_id: r for r in (await paused_turns(user.id, MAX_LISTED) if paused_turns else ())
-        }
+        records = {r.correlation_id: r for r in await store.paused_turns(user.id, MAX_LISTED)}
         gone: list[TurnSummary] = []
         oldest = turns.config.time() - turns.config.settings.approval_ttl
         for summary in (summary for summary in audited if summary.correlation_id not in records):
-            if (record := await store.load_turn(summary.correlation_id)) is None:
+            if await store.load_turn(summary.correlation_id) is None:
                 # One that is gone before its time was erased.
                 gone += [summary] * (summary.started_at.timestamp() <= oldest)
-            elif record.state == "paused" and record.user_id == user.id:
-                records[record.correlation_id] = record
     latest = sorted(records.values(), key=lambda record: -record.expires_at)
     return [
         *[await _of(turns, record) for record in latest],

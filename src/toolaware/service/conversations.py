@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from toolaware._support.json_values import as_json, is_small
-from toolaware.dto import Conversation, Message, PlanStep, StoredMessage, ToolResult, TurnResult, User
+from toolaware.dto import Conversation, Message, StoredMessage, ToolResult, TurnResult, User
 from toolaware.errors import StoreUnavailable, UnknownConversation
 from toolaware.history import latest_results
 from toolaware.inputs import Refusal, as_user, is_id
@@ -14,13 +14,21 @@ from toolaware.service.results import Recent
 from toolaware.service.storage import Storage
 from toolaware.store import TurnFilter
 from toolaware.turn.journal import SUMMARY_LEAD, Inputs, Journal, Recalled
-from toolaware.turn.plan import waiting_step, with_values
 from toolaware.turn.privacy import Privacy
 
 PAGE = 200
+MESSAGE_VERSION = 3
 
 
-async def load(storage: Storage, inputs: Inputs, model: str | None) -> tuple[Inputs, StoredMessage | None]:
+class Loaded(NamedTuple):
+    """`unended` is a turn that may have written, and whose end the conversation does not hold."""
+
+    inputs: Inputs
+    last: StoredMessage | None
+    unended: str | None
+
+
+async def load(storage: Storage, inputs: Inputs, model: str | None) -> Loaded:
     """`inputs` with the conversation's past and model, and its last message. A new conversation is started."""
     new = _new(storage, inputs, model)
     async with storage.use() as store:
@@ -35,7 +43,12 @@ async def load(storage: Storage, inputs: Inputs, model: str | None) -> tuple[Inp
         (
             message.seq,
             Message(
-                message.role, message.content, message.untrusted, message.tool_results, message.attachments
+                message.role,
+                message.content,
+                message.untrusted,
+                message.tool_results,
+                message.attachments,
+                message.transcript,
             ),
         )
         for message in stored
@@ -50,31 +63,20 @@ async def load(storage: Storage, inputs: Inputs, model: str | None) -> tuple[Inp
     changes = {
         "model": model or conversation.model or inputs.model,
         "history": [*inputs.history, *(message for _, message in past)],
-        "recalled": Recalled(
-            seqs=seqs, results=results, lookalikes=lookalikes, open_steps=_waiting(stored), filled=True
-        ),
+        "recalled": Recalled(seqs=seqs, results=results, lookalikes=lookalikes),
         "remembered": stored[-1].remembered if stored else [],
         "lookalikes": [*inputs.lookalikes, *(text for message in stored for text in message.lookalikes)],
     }
-    return inputs.model_copy(update=changes), stored[-1] if stored else None
+    ended = {message.correlation_id for message in stored if message.status not in (None, "needs_approval")}
+    unended = None if conversation.last_turn in ended else conversation.last_turn
+    return Loaded(inputs.model_copy(update=changes), stored[-1] if stored else None, unended)
 
 
-def _waiting(stored: Sequence[StoredMessage]) -> list[PlanStep]:
-    """The calls that wait for this message. Version 1 kept references, which only their own turn can fill."""
-    if not stored or stored[-1].version > 1 or not (last := stored[-1]).open_steps:
-        return stored[-1].open_steps if stored else []
-    planned = (result for result in last.tool_results if result.error_code == "not_run")
-    kept = [
-        PlanStep(
-            tool_id=step.tool_id,
-            args={name: value for name, value in result.args.items() if name in step.args},
-        )
-        for step, result in zip(last.open_steps, planned, strict=False)
-    ]
-    return [
-        with_values(step, last.tool_results, latest_results(m.tool_results for m in stored[:-1]))
-        for step in kept
-    ]
+async def note_writer(storage: Storage, inputs: Inputs, correlation_id: str) -> None:
+    """Name the turn in its conversation, so that the next finds it if its process dies."""
+    if inputs.conversation_id:
+        async with storage.use(correlation_id) as store:
+            await store.update_conversation(inputs.conversation_id, {"last_turn": correlation_id})
 
 
 async def stored_results(storage: Storage, inputs: Inputs, place: int) -> list[ToolResult]:
@@ -112,7 +114,9 @@ def _new(storage: Storage, inputs: Inputs, model: str | None = None) -> Conversa
 async def save_exchange(storage: Storage, journal: Journal, privacy: Privacy, result: TurnResult) -> bool:
     """Add the exchange, less its secrets, if the turn has a conversation. False if it could not be added."""
     inputs = journal.inputs
-    if not (inputs.conversation_id and (inputs.message or inputs.attachments) and result.messages):
+    if not (
+        inputs.conversation_id and (inputs.message or inputs.attachments or journal.steps) and result.messages
+    ):
         return True
     results = [step.outcome() for step in journal.steps]
     is_large = not is_small([result.reply, inputs.message, results, result.citations])
@@ -144,8 +148,9 @@ def _as_stored(
     said = [message["content"] for message in of_reply.pop("messages")]
     stored = as_json([said, of_reply]) if journal.lookalikes else ""
     of_reply |= {
-        "open_steps": _open_steps(journal, privacy) if result.status == "needs_input" else [],
-        "model": next((usage[phase].model for phase in ("composer", *usage) if phase in usage), None),
+        "model": next(
+            (usage[phase].model for phase in ("composer", "selector", *usage) if phase in usage), None
+        ),
         "cost_usd": result.usage.cost_usd,
         "status": result.status,
         "remembered": inputs.remembered,
@@ -158,23 +163,14 @@ def _as_stored(
             content=content,
             untrusted=message.untrusted,
             attachments=message.attachments,
-            version=2,
+            transcript=message.transcript,
+            version=MESSAGE_VERSION,
             at=storage.config.clock(),
             correlation_id=result.correlation_id,
             agent_id=inputs.agent.id if inputs.agent else None,
             **(of_reply if message.role == "assistant" else {}),
         )
         for message, content in zip(result.messages, said, strict=True)
-    ]
-
-
-def _open_steps(journal: Journal, privacy: Privacy) -> list[PlanStep]:
-    """The steps that wait for an answer, with every argument that is known and may be stored."""
-    waiting = [waiting_step(journal, step) for step in journal.steps if step.error_code == "not_run"]
-    strip = privacy.vault.strip_secrets
-    return [
-        PlanStep(tool_id=step.tool_id, args={n: v for n, v in step.args.items() if strip({n: v}) == {n: v}})
-        for step in waiting
     ]
 
 
@@ -199,13 +195,11 @@ class Conversations:
         async with self._storage.use() as store:
             return await store.read_messages(conversation_id, after, last)
 
-    async def rewind(self, conversation_id: str, *, user: User | str | None, keep: int) -> bool:
-        """Delete the messages whose `seq` is above `keep`. False if the store has no `drop_messages`."""
+    async def rewind(self, conversation_id: str, *, user: User | str | None, keep: int) -> None:
+        """Delete the messages whose `seq` is above `keep`."""
         await self.get(conversation_id, user=user)
         async with self._storage.use() as store:
-            if drop := getattr(store, "drop_messages", None):
-                await drop(conversation_id, max(keep, 0))
-        return drop is not None
+            await store.drop_messages(conversation_id, max(keep, 0))
 
     async def restore(
         self, conversation_id: str, messages: Sequence[StoredMessage], *, user: User | str | None

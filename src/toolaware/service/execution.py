@@ -214,6 +214,8 @@ class Execution:
     async def claim(self, step: Step) -> None:
         claims = (*self.lease.record.claims, f"{step.id}:{step.plan.tool_id}")
         try:
+            if len(claims) == 1 and not (self.journal.memoryless or self.lease.record.submitted):
+                await conversations.note_writer(self._storage, self.journal.inputs, self.correlation_id)
             if self.lease.record.journal is None:
                 await self._write_audit()
                 await self._commit(claims=claims)

@@ -5,7 +5,6 @@ Its `status` is `untrusted` or `trusted`, and only ever changes to the first. Ea
 this text was the reply, as the JSON of an `_Occasion`.
 """
 
-import asyncio
 import hashlib
 import hmac
 import json
@@ -156,10 +155,7 @@ class KnownReplies:
 
     async def _load(self, names: list[str]) -> dict[str, TurnRecord]:
         async with self._storage.use() as store:
-            if load_turns := getattr(store, "load_turns", None):
-                records = await load_turns(names)
-            else:
-                records = await asyncio.gather(*map(store.load_turn, dict.fromkeys(names)))
+            records = await store.load_turns(names)
         now = self._config.time()
         known: dict[str, TurnRecord] = {}
         for record in (*records, *map(self._unsaved.get, names)):

@@ -14,7 +14,7 @@ from toolaware import inputs as read
 from toolaware._support import threads
 from toolaware._support.json_values import cut, is_small, normalise
 from toolaware.config import Config
-from toolaware.dto import Agent, Attachment, Document, StoredMessage, User
+from toolaware.dto import Agent, Attachment, Document, Item, StoredMessage, User
 from toolaware.errors import StoreUnavailable
 from toolaware.history import latest_results, read_history
 from toolaware.inputs import Refusal
@@ -70,6 +70,8 @@ class Request:
         self.named_by_caller = given_id is not None
         self.refusal: Refusal | None = None
         self.memoryless = False
+        self.unended: str | None = None  # an earlier turn of its conversation
+        self.notes: list[Item] = []
         self.faults: list[str] = []  # the codes of notices that the turn begins with
         self.id_unchecked = False  # the store could not say whether the caller's id is free
         try:
@@ -144,7 +146,7 @@ class Request:
         if self.inputs.conversation_id is None or self.refusal:
             return None
         try:
-            self.inputs, last = await conversations.load(storage, self._given, self.model)
+            self.inputs, last, self.unended = await conversations.load(storage, self._given, self.model)
             await self.digest_attachments()
             return last
         except Refusal as refusal:
@@ -157,7 +159,9 @@ class Request:
     def journal(self) -> Journal:
         history = with_latest(self.inputs.history, self.inputs.attachments)
         inputs = self.inputs.model_copy(update={"history": history})
-        return Journal(inputs=inputs, documents=self._documents, memoryless=self.memoryless)
+        return Journal(
+            inputs=inputs, documents=self._documents, memoryless=self.memoryless, transcript=self.notes
+        )
 
 
 def _is_lazy(value: object) -> TypeGuard[Iterable[Any]]:

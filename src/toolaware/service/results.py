@@ -103,9 +103,8 @@ async def stored(storage: Storage, record: TurnRecord) -> TurnResult:
 def _from_audit(config: Config, record: TurnRecord, events: list[AuditEvent]) -> TurnResult:
     end = next((event.data for event in reversed(events) if event.kind == "turn_finished"), {})
     outputs = [(e.phase, e.data.get("output")) for e in events if e.kind == "phase_finished"]
-    planned = [
-        step["id"] for phase, plan in outputs if phase == "selector" and plan for step in plan["plan_steps"]
-    ]
+    plans = [plan for phase, plan in outputs if phase == "selector" and plan]
+    planned = {step["id"]: step for plan in plans for step in plan["plan_steps"]}
     steps = {
         e.data["step_id"]: ToolResult.model_validate(e.data) for e in events if e.kind == "tool_finished"
     }
@@ -121,7 +120,7 @@ def _from_audit(config: Config, record: TurnRecord, events: list[AuditEvent]) ->
             **end,
             "error": end.get("failure"),
             "decision": last.get("router"),
-            "plan": last.get("selector") or {},
+            "plan": {**(last.get("selector") or {}), "plan_steps": list(planned.values())},
             "summary": last.get("summarizer"),
             "trace": ExecutionTrace(correlation_id=record.correlation_id, steps=in_order),
         }

@@ -6,8 +6,9 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from toolaware._support import event_loop
+from toolaware._support.json_values import as_json
 from toolaware._support.logs import log
-from toolaware.dto import TurnResult, User
+from toolaware.dto import Item, TurnResult, User
 from toolaware.errors import ConfigError, StoreUnavailable, Undecryptable, UnknownTurn
 from toolaware.inputs import Refusal
 from toolaware.notices.answers import approves, declines
@@ -15,7 +16,7 @@ from toolaware.service import background, patience, resume
 from toolaware.service.known_replies import Question
 from toolaware.service.lease import DECLINE, Lease, LeaseLost
 from toolaware.service.request import Request, TurnOptions
-from toolaware.service.turns import TurnService
+from toolaware.service.turns import LIVE, TurnService
 from toolaware.turn.journal import Answer
 from toolaware.turn.recorder import Sink
 
@@ -39,7 +40,10 @@ async def _start(
     if request.named_by_caller and (earlier := await _reuse(turns, request, sink, submit)):
         return earlier
     questions = await request.recognise_history(turns.replies)
-    if last := await request.load_conversation(turns.storage):
+    last = await request.load_conversation(turns.storage)
+    if request.unended and await _end_crashed_turn(turns, request.unended, request):
+        last = await request.load_conversation(turns.storage)
+    if last:
         questions = (
             [Question(last.correlation_id, [step.id for step in last.pending])] if last.pending else []
         )
@@ -98,6 +102,24 @@ async def _reuse(turns: TurnService, request: Request, sink: Sink | None, submit
         request.id_unchecked = True
         return None
     return _duplicate(turns, request)
+
+
+async def _end_crashed_turn(turns: TurnService, correlation_id: str, request: Request) -> bool:
+    """If its process died, end it, which tells the conversation what may have happened. Says whether it did.
+
+    While it may still be running, the model is told of its writes in a note.
+    """
+    with suppress(UnknownTurn, StoreUnavailable, Undecryptable):
+        record = await turns.own(correlation_id, request.inputs.user)
+        is_answered = record.journal and not record.submitted and approves(request.inputs.message)
+        if record.state not in LIVE or is_answered:  # a further yes takes it up again
+            return False
+        if turns.is_abandoned(record):
+            return (await background.poll(turns, correlation_id, request.inputs.user)).status != "pending"
+        if tools := [claim.partition(":")[2] for claim in record.claims if not claim.startswith(DECLINE)]:
+            text = f"An earlier request has not ended. It began {as_json(tools)}, whose outcome is unknown so far."
+            request.notes.append(Item(kind="note", text=text))
+    return False
 
 
 async def _answer_pause(

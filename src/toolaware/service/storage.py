@@ -3,13 +3,14 @@
 import asyncio
 import logging
 import math
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
+from toolaware import upgrades
 from toolaware._support import threads
 from toolaware._support.json_values import QUICK_CHARS, is_small
 from toolaware._support.logs import log
@@ -22,7 +23,7 @@ from toolaware.models import CHARS_PER_TOKEN
 from toolaware.service import patience
 from toolaware.service.past import Past
 from toolaware.store import Store, TurnRecord
-from toolaware.turn.journal import JOURNAL_VERSION, Journal
+from toolaware.turn.journal import Journal
 from toolaware.turn.privacy import Privacy
 
 M = TypeVar("M", bound=BaseModel)
@@ -64,16 +65,18 @@ class Storage:
             lambda: self.sealer.seal(json_text(journal).encode(), correlation_id),
         )
 
-    async def unseal(self, kind: type[M], text: str, correlation_id: str) -> M:
+    async def unseal(
+        self, kind: type[M], text: str, correlation_id: str, upgrade: Callable[[Any], Any] = dict
+    ) -> M:
         return await threads.work_if(
             len(text) > QUICK_CHARS,
-            lambda: kind.model_validate(from_json(self.sealer.open(text, correlation_id))),
+            lambda: kind.model_validate(upgrade(from_json(self.sealer.open(text, correlation_id)))),
         )
 
     async def open_journal(self, record: TurnRecord) -> Journal:
         name = record.correlation_id
-        journal = await self.unseal(Journal, record.journal or "", name)
-        if journal.version > JOURNAL_VERSION:
+        journal = await self.unseal(Journal, record.journal or "", name, upgrades.journal)
+        if journal.version > upgrades.JOURNAL_VERSION:
             raise ConfigError(f"Turn {name} was stored by a newer toolaware. Upgrade this one.")
         if journal.inputs.user.id != record.user_id:
             raise ConfigError(f"Turn {name} has been changed: its record names another user.")

@@ -27,6 +27,7 @@ from toolaware.turn.flow import Ending
 from toolaware.turn.journal import Inputs, Journal, Step
 from toolaware.turn.phases import Phases
 from toolaware.turn.recorder import Sink
+from toolaware.turn.transcript import call_item, new_id
 
 LIVE = ("queued", "running")
 
@@ -84,7 +85,8 @@ class TurnService:
             conversation_id=record.conversation_id,
         )
         steps = [Step(plan=plan, round=0, state="running", wrote=True) for plan in plans]
-        return Journal(inputs=inputs, steps=steps, memoryless=True)
+        calls = [call_item(new_id(record.correlation_id, s.id), s.plan.tool_id, {}, s.id) for s in steps]
+        return Journal(inputs=inputs, steps=steps, transcript=calls, memoryless=True)
 
     async def run(self, execution: Execution, hand_back: bool = False) -> TurnResult:
         self.running[execution.correlation_id] = execution

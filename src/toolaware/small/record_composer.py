@@ -41,7 +41,7 @@ class RecordComposer:
 
     async def sets_out(self, turn: Turn) -> bool:
         """Whether code writes this turn's reply. Documents, prose and a typed answer need a model."""
-        if not (self.always or (await turn.limits()).small_model):
+        if not (self.always or (await turn.limits()).prompt_set.templates == "small"):
             return False
         if turn.documents or turn.output_schema or isinstance(turn.draft, str):
             return False

@@ -79,13 +79,15 @@ class TurnRecord:
 
 
 class JournalStore(Protocol):
-    """Live turns. A record that has not ended, or is a reply's digest, is never dropped before `expires_at`.
-
-    Optional members: `async load_turns(correlation_ids)`, the records that exist among these, in one query; and
-    `async paused_turns(user_id, limit)`, that user's paused records, the last to expire first.
-    """
+    """Live turns. A record that has not ended, or is a reply's digest, is never dropped before `expires_at`."""
 
     async def load_turn(self, correlation_id: str) -> TurnRecord | None: ...
+
+    async def load_turns(self, correlation_ids: Sequence[str]) -> list[TurnRecord]:
+        """The records that exist among these, in one query."""
+
+    async def paused_turns(self, user_id: str, limit: int) -> list[TurnRecord]:
+        """That user's paused records, the last to expire first."""
 
     async def save_turn(self, record: TurnRecord) -> bool:
         """Compare and set, durably: store it only over `record.version - 1`, where no record counts as 0."""
@@ -107,10 +109,6 @@ class JournalStore(Protocol):
 
 
 class ConversationStore(Protocol):
-    """Optional member: `async drop_messages(conversation_id, after)`, which deletes the messages with `seq` above
-    `after`, and the summary if it covers any of them, in one step.
-    """
-
     async def add_conversation(self, conversation: Conversation) -> Conversation:
         """Store it unless its id is taken, and return the one that is stored."""
 
@@ -132,6 +130,9 @@ class ConversationStore(Protocol):
         self, conversation_id: str, after: int = 0, last: int | None = None
     ) -> list[StoredMessage]:
         """The messages with `seq` above `after`, in order; only the `last` so many if that is given."""
+
+    async def drop_messages(self, conversation_id: str, after: int) -> None:
+        """Delete the messages with `seq` above `after`, and the summary if it covers any of them, in one step."""
 
     async def delete_conversation(self, conversation_id: str) -> None: ...
 

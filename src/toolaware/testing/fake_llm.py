@@ -6,30 +6,38 @@ import re
 import threading
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 from pydantic import BaseModel
 
-from toolaware.dto import AuditEvent, RouterDecision
+from toolaware.dto import AuditEvent, RouterDecision, ToolPlan
 from toolaware.errors import ModelError, NoScript, ScriptError
-from toolaware.llm.port import LLMReply, LLMRequest, ToolCall
+from toolaware.llm.names import registry_names
+from toolaware.llm.port import FIND_TOOLS, READ_RESULT, REPLAN, LLMReply, LLMRequest, ToolCall
 from toolaware.llm.reading.parsing import Unreadable, read_dto, read_plan
 from toolaware.models import CHARS_PER_TOKEN
 from toolaware.testing.recording import Recording
 from toolaware.testing.replaying.script import Call, Script
 from toolaware.turn.model import is_retryable
 
+_ASKING_AGAIN = (REPLAN, FIND_TOOLS, READ_RESULT)
+_NO_CALLS = re.compile(r"[{\[]|^\W*(?:none\W*)?$", re.IGNORECASE)  # a plan with none, and not prose
+
 
 class FakeLLM:
     """Answers each phase from its script, and keeps the requests in `calls`.
 
     A script is a string (the raw reply), a dict or DTO, an `LLMReply`, an exception, or a function of the call,
-    each used for every call; or a list of those, used in order. A call with no script fails the test, but
-    `recovery` and `cross_check` are asked only while they have one. `price`
-    is in dollars per million input and output tokens.
+    each used for every call; or a list of those, used in order. A call with no script fails the test.
+
+    The reply follows a scripted plan, unless the plan says `replan`, or one of its calls can be corrected and there
+    is a `recovery` script. A later round stands in `calls` under the script that answered it. With no script,
+    the `cross_check` frees nothing. `price` is in dollars per million input and output tokens.
     """
 
     reads_attachments = True
+    waits_when_busy = False  # a script counts on three attempts, and no wait would change its answer
 
     def __init__(
         self,
@@ -64,18 +72,21 @@ class FakeLLM:
         """Gives each phase the replies and errors of a recorded turn, in order. May raise `NotReplayable`."""
         return RecordedLLM(Script(Recording.from_audit(events)).calls)
 
-    def has_script(self, phase: str) -> bool:
-        return self._scripts.get(phase) not in (None, [])
-
     def price(self, input_tokens: int, output_tokens: int) -> float | None:
         return self._price and (input_tokens * self._price[0] + output_tokens * self._price[1]) / 1e6
 
     async def generate(self, request: LLMRequest) -> AsyncIterator[str | LLMReply]:
-        self.calls.append(request)
-        combined = request.phase == "router" and request.tools
-        reply = await (self._route_and_plan(request) if combined else self._reply(request.phase, request))
-        if request.tools and request.may_reply and not combined:  # a planner's script never is the reply
-            reply = _as_plan(reply)
+        phase = self._script_for(request) if request.tools and request.phase == "selector" else request.phase
+        self.calls.append(request := replace(request, phase=phase or request.phase))
+        if phase is None or (phase == "cross_check" and not self._has(phase)):
+            reply = LLMReply()
+        elif phase == "router" and request.tools:
+            reply = await self._route_and_plan(request)
+        elif phase == "composer" and request.tools:
+            reply = await self._direct_reply(request)
+        else:
+            reply = await self._reply(phase, request)
+            reply = _as_plan(reply, request) if request.tools else reply
         for piece in re.findall(r"\s*\S+|\s+", reply.text) if request.stream else ():
             yield piece
         yield replace(
@@ -83,6 +94,21 @@ class FakeLLM:
             input_tokens=reply.input_tokens or len(request.text) // CHARS_PER_TOKEN + 1,
             output_tokens=reply.output_tokens or len(reply.text) // CHARS_PER_TOKEN + 1,
         )
+
+    def _has(self, phase: str) -> bool:
+        return self._scripts[phase] not in (None, [])
+
+    def _script_for(self, request: LLMRequest) -> str | None:
+        """Which script answers a planner, by how the last round went; `None` if it has nothing more to call."""
+        rounds = [item for item in request.rounds if item.status != "rejected"]
+        last = list(takewhile(lambda item: item.kind == "result", reversed(rounds)))
+        if not last or any(
+            r.name in _ASKING_AGAIN or (r.correctable and r.status == "success") for r in last
+        ):
+            return "selector"
+        if self._has("recovery") and any(result.correctable or result.handle for result in last):
+            return "recovery"
+        return "composer" if request.may_reply else None
 
     async def _reply(self, phase: str, request: LLMRequest) -> LLMReply:
         script = self._scripts.get(phase)
@@ -113,7 +139,7 @@ class FakeLLM:
                 if request.may_reply
                 else LLMReply(text="No tool is needed.")
             )
-        return _as_plan(await self._reply("selector", replace(request, phase="selector")))
+        return _as_plan(await self._reply("selector", replace(request, phase="selector")), request)
 
     async def _direct_reply(self, request: LLMRequest) -> LLMReply:
         try:
@@ -142,9 +168,6 @@ class RecordedLLM(FakeLLM):
         self.last: Call | None = None
         self.context_window: int | None = None
 
-    def has_script(self, phase: str) -> bool:
-        return any(call.phase == phase for call in self.left)
-
     def next_for(self, request: LLMRequest) -> Call | None:
         # What was said to a Router with tools is no answer for one without, nor the reverse.
         asked = request.phase, request.phase == "router" and bool(request.tools)
@@ -165,11 +188,20 @@ class RecordedLLM(FakeLLM):
         yield call.reply
 
 
-def _as_plan(reply: LLMReply) -> LLMReply:
+def _as_plan(reply: LLMReply, request: LLMRequest) -> LLMReply:
+    """A planner's script never is the reply. One with no call says that no tool fits, unless a result may answer."""
+    if reply.tool_calls or reply.finish != "stop":
+        return reply
+    is_second_try = any(item.status == "rejected" for item in request.rounds[-1:])
     try:
-        return reply if reply.tool_calls else replace(reply, text=read_plan(reply, {}).model_dump_json())
+        plan = read_plan(reply, registry_names(tool.name for tool in request.tools))
     except Unreadable:
-        return replace(reply, text="", tool_calls=(ToolCall("unreadable", "{"),))
+        return replace(reply, text="", tool_calls=(ToolCall("unreadable", reply.text),))
+    if plan == ToolPlan() and not (is_second_try or _NO_CALLS.search(reply.text)):
+        return replace(reply, text="", tool_calls=(ToolCall("unreadable", reply.text),))
+    if plan == ToolPlan() and not any(item.status == "success" for item in request.transcript):
+        plan = ToolPlan(no_tool=True)
+    return replace(reply, text=plan.model_dump_json())
 
 
 def _jsonable(value: Any) -> Any:

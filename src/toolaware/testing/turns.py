@@ -6,6 +6,7 @@ from toolaware.dto import ToolPlan, ToolResult
 from toolaware.guards import PermissionGate
 from toolaware.pipeline import ToolAwarePipeline
 from toolaware.service.request import Request, TurnOptions
+from toolaware.turn.transcript import open_results
 from toolaware.turn.turn import Turn
 
 
@@ -17,6 +18,7 @@ class LoneTurn(Turn):
     async def accept(self, plan: ToolPlan) -> ToolPlan:
         """Make a plan's steps callable, as the pipeline does after the selector, and return it with its ids."""
         self._asked = None
+        self._journal.end_round(open_results(self._journal), [])
         return await self._parts.steps.accept(ToolPlan.model_validate(plan))
 
     async def ask(self, *args: Any, **kwargs: Any) -> Any:
@@ -24,6 +26,10 @@ class LoneTurn(Turn):
         if isinstance(answer, ToolPlan):
             self._asked = answer
         return answer
+
+    async def plan_or_reply(self, *args: Any, **kwargs: Any) -> ToolPlan | None:
+        self._asked = await super().plan_or_reply(*args, **kwargs)
+        return self._asked
 
     async def call_tool(self, step_id: str) -> ToolResult:
         if self._asked:

@@ -10,11 +10,11 @@ from typing import Annotated, Any, get_args, get_type_hints
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
 from pydantic.fields import FieldInfo
 
-from toolaware._support.json_schema import without_titles
+from toolaware._support.json_schema import location, without_titles
 from toolaware.dto.descriptions import WithDescriptions, text_of
 from toolaware.errors import ConfigError
 from toolaware.tools.context import ToolContext
-from toolaware.tools.schema import Problem, location
+from toolaware.tools.schema import Problem
 
 
 class Signature:

@@ -34,7 +34,11 @@ def approval_request(words: Words, journal: Journal, pending: Sequence[PendingSt
                 f'"{plain(step.labels.get(arg) or in_words(arg))}"' for arg in shown.secret_args
             )
             parts.append(words.say("approval.hidden", fields=fields))
-        why += [words.say(f"approval.{step.cause}")] if step.cause in ("untrusted", "after_failure") else []
+        why += (
+            [words.say(f"approval.{step.cause}")]
+            if step.cause in ("untrusted", "after_failure", "repeat")
+            else []
+        )
     return "\n\n".join(filter(None, [*parts, " ".join([*dict.fromkeys(why), words.say("approval.how")])]))
 
 

@@ -54,7 +54,10 @@ class Approvals:
             journal, sources_of(journal, step, but=gate.untrusted_args(tool.name))
         )
         reason = provenance.reason_to_pause(gate, tool, step, held_back)
+        repeated = mending.repeated_write(journal, step, tool)
         failed = mending.failed_write_before(journal, step) if step.is_write else None
+        if repeated:  # nothing waives this
+            return "repeat", f"{reason or ''} It repeats step {repeated.id}.".lstrip()
         if gate.confirms(tool.name):
             return "confirm", reason
         if (reason or failed) and (gate.is_unattended(tool.name) or tool.name in journal.inputs.remembered):

@@ -4,13 +4,12 @@ A prompt names an attachment by its label, so it goes wherever a template, built
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 
 from toolaware._support import threads
 from toolaware._support.json_values import as_json
-from toolaware.dto import Attachment, Message
+from toolaware.dto import Attachment, Item, Message
 from toolaware.dto.attachments import MAX_ATTACHMENT_BYTES, MAX_ATTACHMENTS
-from toolaware.llm.port import LLMRequest, PromptMessage
+from toolaware.llm.port import LLMRequest
 from toolaware.turn.journal import Journal
 
 ATTACHMENT_CHARS = 3_000  # what one takes of a prompt's budget
@@ -56,42 +55,37 @@ async def with_digests(attachments: Sequence[Attachment]) -> None:
     await threads.work_if(bool(attachments), lambda: [each.sha256 for each in attachments])
 
 
-def attach(request: LLMRequest, journal: Journal, reads: bool) -> LLMRequest:
-    """`request` with this turn's attachments, and the earlier ones that it names. It says which are left out."""
+def attach(items: list[Item], journal: Journal, phase: str, reads: bool) -> list[Item]:
+    """`items` with this turn's attachments, and the earlier ones that they name. A note says which are left out."""
     own = journal.inputs.attachments
     of_tools = [each for step in reversed(journal.steps) for each in reversed(step.attachments)]
     earlier = [
         each for m in reversed(journal.inputs.history) for each in reversed(m.attachments) if each.data
     ]
-    if request.phase in ("broker", "cross_check") or not (own or of_tools or earlier):
-        return request
-    if request.phase == "summarizer":
+    if phase in ("broker", "cross_check") or not (own or of_tools or earlier):
+        return items
+    if phase == "summarizer":
         own, earlier = [], []
-    last, places = len(request.messages) - 1, dict[Attachment, int]()
-    for attachment in (*reversed(own), *of_tools):
-        places.setdefault(attachment, last)
-    for attachment in earlier:
-        name = label(attachment)
-        named = (at for at, (role, text) in enumerate(request.messages) if role == "user" and name in text)
-        if (place := next(named, 0 if name in request.system else None)) is not None:
-            places.setdefault(attachment, place)
+    holders = [at for at, item in enumerate(items) if item.kind in ("user", "result")]
+    places: dict[Attachment, int] = {}
+    for attachment in (*reversed(own), *of_tools, *earlier):
+        named = [at for at in holders if label(attachment) in items[at].text]
+        if attachment in own or attachment in of_tools:
+            places.setdefault(attachment, (named or holders)[-1])
+        elif named:
+            places.setdefault(attachment, named[0])
     sent = list(fitting(places))[::-1] if reads else []
-    return _with(
-        request, {each: places[each] for each in sent}, [each for each in places if each not in sent]
-    )
+    return _with(items, {each: places[each] for each in sent}, [each for each in places if each not in sent])
 
 
 def without_attachments(request: LLMRequest) -> LLMRequest:
-    return _with(request, {}, request.attachments)
+    return request.with_transcript(_with(request.transcript, {}, request.attachments))
 
 
-def _with(request: LLMRequest, places: dict[Attachment, int], left_out: Sequence[Attachment]) -> LLMRequest:
-    *messages, (role, text) = request.messages
-    if left_out:
-        text = f"{text}\n\n{UNSEEN.format(' '.join(map(label, left_out)))}"
-    return replace(
-        request,
-        messages=(*messages, PromptMessage(role, text)),
-        attachments=tuple(sent := sorted(places, key=places.__getitem__)),
-        attached_to=tuple(places[each] for each in sent),
-    )
+def _with(items: Sequence[Item], places: dict[Attachment, int], left_out: Sequence[Attachment]) -> list[Item]:
+    placed = [
+        item.but(attachments=tuple(each for each in places if places[each] == at))
+        for at, item in enumerate(items)
+    ]
+    unseen = UNSEEN.format(" ".join(map(label, left_out)))
+    return [*placed, Item(kind="note", text=unseen)] if left_out else placed

@@ -8,13 +8,14 @@ from toolaware._support.json_values import as_json, cut, normalise
 from toolaware.dto import ToolResult
 from toolaware.llm.port import LLM
 from toolaware.models import CHARS_PER_TOKEN
+from toolaware.prompts import PromptSet
 from toolaware.settings import Settings
 
 DEFAULT_WINDOW = 128_000
 ANSWER_TOKENS = 4_096
 DENSE_CHARS_PER_TOKEN = 3  # as in JSON; a window is a hard limit, so it is judged with care
 TEMPLATE_CHARS = 3_000  # a template's own words, and the library's own tools
-SMALL_MODEL_TOOLS = 8
+ITEM_CHARS = 30  # what a request's format puts around a call or a result
 STUB_CHARS = 200  # what is left of an old result
 _STUB_NOTE = " [cut: in all, "
 
@@ -27,7 +28,7 @@ class Limits:
     all_tools: bool  # whether every tool that the user may call is offered
     steps_left: int
     rounds_left: int
-    small_model: bool
+    prompt_set: PromptSet  # of the planner's model
     message_chars: int  # the most of the user's message that a prompt can hold
 
 
@@ -60,7 +61,8 @@ def shortened(text: str, limit: int, about: Callable[[int], str] = lambda gap: "
 
 
 def result_text(step: ToolResult) -> str:
-    return as_json(step.result) if step.success else f"FAILED ({step.error_code}): {step.error}"
+    """JSON, so that no output can pass for anything else."""
+    return as_json(step.result) if step.success else f"FAILED ({step.error_code}): {as_json(step.error)}"
 
 
 def excerpt(step: ToolResult, text: str, limit: int) -> str:
@@ -78,7 +80,7 @@ def is_stub(step: ToolResult) -> bool:
 def stub(step: ToolResult) -> str | None:
     """An old result in a line, or `None` if it is no longer than that. It costs the same however large the result."""
     if not step.success:
-        return None if len(text := result_text(step)) <= STUB_CHARS else cut(text, STUB_CHARS)
+        return result_text(step.model_copy(update={"error": cut(step.error or "", STUB_CHARS // 2)}))
     if is_stub(step):
         return str(step.result)
     start, size = normalise(step.result, STUB_CHARS)

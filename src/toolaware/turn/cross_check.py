@@ -12,19 +12,19 @@ from typing import Any
 
 from toolaware._support.json_values import as_json, normalise
 from toolaware.dto import Message, PlanStep, ToolPlan, ToolResult
-from toolaware.errors import NoScript, ScriptError
+from toolaware.errors import ConfigError, NoScript, ScriptError
 from toolaware.llm.names import registry_names
-from toolaware.llm.port import LLM, LLMRequest
+from toolaware.llm.port import ASK_USER, LLM, REPLAN, LLMRequest
 from toolaware.llm.reading.parsing import read_plan
-from toolaware.small.dates import date_table
 from toolaware.tools.tool import Tool
-from toolaware.turn.asking import ASK_USER_SPEC, REPLAN_SPEC
 from toolaware.turn.budget import excerpt, result_text
 from toolaware.turn.journal import Journal, Step, is_instruction, stands_for_others
+from toolaware.turn.lookups import SPECS
+from toolaware.turn.mending import canonical
 from toolaware.turn.model import ModelCalls
 from toolaware.turn.privacy import CONTENT
 from toolaware.turn.references import BadReference, Unfilled, fill
-from toolaware.turn.toolbox import Toolbox
+from toolaware.turn.requests import Requests
 
 # An address, or letters with digits: what a planner can copy, and cannot work out as it can a date or a sum.
 _IDENTIFIER = re.compile(r"[\w.+-]{1,64}@[\w.-]{1,200}\w|\b(?=[a-z_]{0,40}\d)(?=\d{0,40}[a-z_])\w{5,80}\b")
@@ -32,7 +32,8 @@ _COMPUTED = re.compile(r"[\d\s:./+tz-]*|\d+[a-z]{1,3}|\d\dt\d\d")
 
 
 class CrossCheck:
-    def __init__(self, calls: ModelCalls, toolbox: Toolbox) -> None:
+    def __init__(self, calls: ModelCalls, requests: Requests) -> None:
+        self._requests, toolbox = requests, requests.toolbox
         self._calls, self._toolbox, self._journal = calls, toolbox, calls.journal
         self.llm: str | LLM | None = None  # the selector's, where it has its own
         self.asks_always = (
@@ -69,23 +70,24 @@ class CrossCheck:
         tried = [s for s in self._journal.steps if s.round < step.round and not _never_tried(s)]
         tried += [s for s in self._journal.steps if s.error_code == "declined"]  # also later in this round
         earlier += [s.outcome() for s in tried]
-        planned = [*inputs.recalled.open_steps, *(s.plan for s in tried)]  # as they were before any edit
         calls = [call.args for call in earlier if call.tool_id == tool.name]
-        calls += [call.args for call in planned if call.tool_id == tool.name]
+        calls += [s.plan.args for s in tried if s.plan.tool_id == tool.name]  # as they were before any edit
         stripped = self._calls.privacy.vault.strip_secrets(args) if calls else args
         return any(
-            _canonical(tool, call) in (_canonical(tool, args), _canonical(tool, stripped)) for call in calls
+            canonical(tool, call) in (canonical(tool, args), canonical(tool, stripped)) for call in calls
         )
 
     async def _ask(self, step: Step, tool: Tool) -> bool:
         """Put the round's question, if the answer could free this step. One that fails frees nothing."""
         calls, journal = self._calls, self._journal
-        if not calls.effects.can_ask("cross_check", self.llm):
+        try:
+            calls.effects.model("cross_check", self.llm)
+        except ConfigError:  # every phase is the host's own, and there is no model
             return False
         messages, results = trusted_messages(journal), trusted_results(journal)
         asked = [message.content for message in messages if message.role == "user"]
-        values = self._values(messages, results, asked, await self._toolbox.room())
-        request, llm = calls.request("cross_check", values, self.llm)
+        values = self._values(messages, results, await self._toolbox.room())
+        request, llm = await self._requests.build("cross_check", values, self.llm)
         if not (self.asks_always or self._could_know(step, tool, request)):
             return False
         planned: list[PlanStep] = []
@@ -94,7 +96,7 @@ class CrossCheck:
                 offered = await self._toolbox.choose_by([journal.inputs.message, *asked[-1:]])
                 if tool not in offered:
                     return False
-                specs = (*await self._toolbox.offer(offered), ASK_USER_SPEC, REPLAN_SPEC)
+                specs = (*await self._toolbox.offer(offered), SPECS[ASK_USER], SPECS[REPLAN])
                 request = replace(request, tools=specs)
                 reply = await calls.complete(request, llm)
             names = registry_names(spec.name for spec in request.tools)
@@ -106,9 +108,7 @@ class CrossCheck:
         journal.cross_checked(step.round, planned)
         return True
 
-    def _values(
-        self, messages: list[Message], results: list[ToolResult], asked: list[str], room: int
-    ) -> dict[str, Any]:
+    def _values(self, messages: list[Message], results: list[ToolResult], room: int) -> dict[str, Any]:
         inputs, privacy = self._journal.inputs, self._calls.privacy
 
         def shown(steps: Sequence[ToolResult]) -> list[dict[str, Any]]:
@@ -131,10 +131,10 @@ class CrossCheck:
             history.append(entry_with_results)
         prefs = dict(inputs.agent.prefs) if inputs.agent else {}  # a broker's may be made of anything
         return {
+            "user_message": inputs.message,
             "agent_prefs": prefs,
             "history": history[::-1],
             "results": own,
-            "dates": date_table(inputs.message, inputs.now.date(), asked[-5:]),
         }
 
     def _could_know(self, step: Step, tool: Tool, request: LLMRequest) -> bool:
@@ -213,16 +213,4 @@ def _texts(value: Any) -> Iterator[str]:
 
 def _is_same(tool: Tool, call: PlanStep, step: Step) -> bool:
     same_tool = call.tool_id == step.plan.tool_id == tool.name
-    return same_tool and step.args is not None and _canonical(tool, call.args) == _canonical(tool, step.args)
-
-
-def _canonical(tool: Tool, args: dict[str, Any]) -> Any:
-    """Equal for calls that the tool cannot tell apart: a default may be left out, but `true` is not 1."""
-
-    def typed(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {name: typed(item) for name, item in value.items()}
-        return list(map(typed, value)) if isinstance(value, list) else (isinstance(value, bool), value)
-
-    parts = tool.parameters["properties"].items()
-    return typed({name: p["default"] for name, p in parts if isinstance(p, dict) and "default" in p} | args)
+    return same_tool and step.args is not None and canonical(tool, call.args) == canonical(tool, step.args)

@@ -5,6 +5,7 @@
 
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -20,8 +21,10 @@ from toolaware.dto import (
     ToolResult,
     TurnResult,
 )
+from toolaware.errors import ConfigError
 from toolaware.guards.screens import Screen
 from toolaware.llm.port import LLM, LLMRequest
+from toolaware.models import PHASES
 from toolaware.tools.asking import Asked
 from toolaware.tools.schema import Problem
 from toolaware.tools.tool import Tool
@@ -107,12 +110,6 @@ class Effects(Protocol):
 
     def model(self, phase: str, pinned: str | LLM | None) -> LLM: ...
 
-    def planners(self) -> list[LLM]:
-        """The models that the turn's prompts must fit, the selector's first."""
-
-    def can_ask(self, phase: str, pinned: str | LLM | None) -> bool:
-        """Whether there is a model that may answer in this phase. A script or a recording can have run out."""
-
     def before_model_call(self, request: LLMRequest) -> None:
         """Raises `ModelError` if the call cannot be made."""
 
@@ -162,6 +159,15 @@ class Effects(Protocol):
 
     def link_guard(self, seen: Callable[[], set[str]], follows: bool) -> TextGuard:
         """The guard for one paragraph of the reply, which `follows` another or does not."""
+
+
+def planners(model: Callable[[str, None], LLM]) -> list[LLM]:
+    """The models that a turn's prompts must fit, the selector's first. `model` is that of its effects."""
+    models = []
+    for phase in ("selector", *PHASES):
+        with suppress(ConfigError):  # the phase says so itself, if it ever asks
+            models.append(model(phase, None))
+    return models
 
 
 class Keeper(Protocol):

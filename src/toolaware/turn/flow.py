@@ -16,6 +16,7 @@ from toolaware._support import threads
 from toolaware._support.json_values import as_json
 from toolaware.dto import (
     ContextBundle,
+    Item,
     OutcomeSummary,
     RouterDecision,
     Status,
@@ -28,25 +29,24 @@ from toolaware.errors import (
     ConfigError,
     Filtered,
     ModelError,
-    NoScript,
-    ScriptError,
     code_of,
     innermost,
 )
 from toolaware.inputs import Refusal
 from toolaware.llm.reading.parsing import Unreadable
 from toolaware.models import PHASES, reads_attachments
-from toolaware.turn import admission, lookups
+from toolaware.turn import admission, lookups, transcript
 from toolaware.turn import output as typed_answers
+from toolaware.turn.effects import planners
 from toolaware.turn.fallbacks import plain_context, summary_by_code, with_seen_links
-from toolaware.turn.phases import Phases, recovers
+from toolaware.turn.journal import Finding
+from toolaware.turn.phases import Phases
 from toolaware.turn.steps import Pause
 from toolaware.turn.turn import Parts, Turn
 
 M = TypeVar("M", bound=BaseModel)
 
 RUNNER_GRACE_SECONDS = 0.25  # steps end at the deadline by themselves; this is for a runner that hangs
-SCRIPTED_ROUNDS = 3
 
 
 class Ending(NamedTuple):
@@ -68,7 +68,7 @@ class Flow:
         self._settings, self._journal, self._recorder = parts.config.settings, parts.journal, parts.recorder
         self._keeper, self._steps, self._reply = parts.keeper, parts.steps, parts.reply
         self._timer = parts.effects.timer
-        parts.cross_check.llm = getattr(phases.selector, "llm", None) if recovers(phases.selector) else None
+        parts.cross_check.llm = phases.selector_model
 
     def _fit_pinned_models(self) -> None:
         """A prompt must also fit a model that was passed to a phase itself."""
@@ -81,7 +81,7 @@ class Flow:
                     models[name] = parts.effects.model(name, llm)
         if models:
             first = [models.pop("selector")] if "selector" in models else []
-            parts.toolbox.fit([*first, *parts.effects.planners(), *models.values()])
+            parts.toolbox.fit([*first, *planners(parts.effects.model), *models.values()])
 
     def _check_attachments(self) -> None:
         """The turn is refused if a model would miss this message's, and degraded if it misses earlier ones."""
@@ -107,7 +107,7 @@ class Flow:
                 await self._execute(plan)
                 if self._journal.awaiting:
                     return Ending("needs_approval")
-                if not await self._another_round(context, plan, number):
+                if not await self._goes_on(plan, number):
                     break
             summary = await self._summarize(context)
         await self._compose(context, summary)
@@ -138,7 +138,7 @@ class Flow:
             self._fit_pinned_models()
             self._check_attachments()
             await self._parts.toolbox.open()
-            await self._parts.readable.prepare_history()
+            await self._parts.window.prepare_history()
             return await self._diagram()
         except Refusal as refusal:
             return Ending("blocked", self._parts.words.refusal(refusal))
@@ -196,6 +196,14 @@ class Flow:
             )
             decision = made or RouterDecision(needs_tools=False, rationale="The Router failed.")
         self._journal.decided(decision)
+        if decision.needs_tools and decision.high_level_goal not in (
+            "",
+            self._turn.message,
+            context.user_message,
+        ):
+            self._journal.add(
+                [Item(kind="note", text=f"Goal: {as_json(decision.high_level_goal)}", status="goal")]
+            )
         if self._parts.effects.fetches_documents:
             with self._reply.degrading("documents_failed"):
                 async with asyncio.timeout(self._timer.for_work()):
@@ -204,48 +212,45 @@ class Flow:
         await self._keeper.checkpoint()
         return decision
 
-    async def _another_round(self, context: ContextBundle, plan: ToolPlan, number: int) -> bool:
-        """There is one if the plan asks for it, or the selector wants to mend something, and it could do any good."""
-        journal, selector = self._journal, self._phases.selector
-        if number + 1 < len(journal.plans) or journal.is_recovering:
+    async def _goes_on(self, plan: ToolPlan, number: int) -> bool:
+        """End the round, and say whether the selector is asked again."""
+        journal = self._journal
+        if number + 1 < len(journal.plans):
             return True
-        at_limit = any(step.error_code == "step_limit" for step in journal.steps if step.round == number)
-        if not (plan.plan_steps or plan.lookups) or plan.inputs_needed or at_limit or journal.summary:
+        goes_on = self._wants_another_round(plan, number)
+        findings = await self._look_up(plan) if goes_on and plan.lookups and journal.open_calls else []
+        journal.end_round(transcript.open_results(journal, findings), findings)
+        return goes_on
+
+    def _wants_another_round(self, plan: ToolPlan, number: int) -> bool:
+        journal, max_rounds = self._journal, self._parts.config.max_rounds
+        if not (plan.plan_steps or plan.lookups):
             return False
-        is_last = number + 1 >= self._settings.max_rounds
-        if is_asked := plan.replan or bool(plan.lookups) or journal.has_new_tools(number):
-            # A script that was written for three rounds ends as it did then.
-            has_run_out = number >= SCRIPTED_ROUNDS - 1 and not self._can_plan()
-            if is_last or has_run_out:
-                self._reply.degrade("round_limit")
-                return False
+        if plan.inputs_needed or journal.summary or journal.composed:
+            return False
+        if any(step.error_code == "step_limit" for step in journal.steps):
+            return False
+        is_asked_for = plan.replan or bool(plan.lookups) or journal.has_new_tools(number)
+        if (
+            number + is_asked_for >= max_rounds
+        ):  # after its last round, a loop is asked only whether it is done
+            self._reply.degrade("round_limit")
+            return False
+        return is_asked_for or journal.loops
+
+    async def _look_up(self, plan: ToolPlan) -> list[Finding]:
         try:
             async with asyncio.timeout(self._timer.for_work()):
-                if plan.lookups and journal.looked_up <= number:
-                    await self._look_up(plan)
-                elif (
-                    not (is_asked or is_last)
-                    and recovers(selector)
-                    and await selector.wants_recovery(self._turn, context)
-                ):
-                    journal.begin_recovery()
+                await lookups.fetch_earlier(plan.lookups, self._journal, self._keeper, self._recorder)
+                found = await lookups.look_up(
+                    plan.lookups, self._journal, self._parts.toolbox, self._parts.config.gate
+                )
         except Exception as error:
             self._reply.fall_back("selector", error)
-            return False
-        return is_asked or journal.is_recovering
-
-    async def _look_up(self, plan: ToolPlan) -> None:
-        await lookups.fetch_earlier(plan.lookups, self._journal, self._keeper, self._recorder)
-        found = await lookups.look_up(
-            plan.lookups, self._journal, self._parts.toolbox, self._parts.config.gate
-        )
-        self._journal.found(found)
+            return []
         for finding in (finding for finding in found if finding.tools):
             self._recorder.record("tools_found", query=finding.lookup.query, names=finding.tools)
-
-    def _can_plan(self) -> bool:
-        selector = self._phases.selector
-        return not recovers(selector) or self._turn.can_ask("selector", getattr(selector, "llm", None))
+        return found
 
     async def _select_tools(self, context: ContextBundle, decision: RouterDecision, number: int) -> ToolPlan:
         async def select() -> ToolPlan:
@@ -256,12 +261,18 @@ class Flow:
             plan = await self._run("selector", ToolPlan, select)
             if plan is None:
                 await self._steps.accept(ToolPlan())
-            elif not (self._journal.steps or plan.inputs_needed or plan.lookups or self._journal.replied):
-                known = any(r.success for message in self._journal.inputs.history for r in message.results)
-                if plan.no_tool or not known:  # else earlier results hold the answer
-                    self._reply.degrade("no_tool")
+            elif self._found_no_tool(plan):
+                self._reply.degrade("no_tool")
             await self._keeper.checkpoint()
         return self._journal.plans[number]
+
+    def _found_no_tool(self, plan: ToolPlan) -> bool:
+        """A loop that makes no call has answered. Another selector has not, unless earlier results hold the answer."""
+        journal = self._journal
+        if journal.steps or plan.inputs_needed or plan.lookups or journal.replied:
+            return False
+        is_known = any(result.success for message in journal.inputs.history for result in message.results)
+        return plan.no_tool or not (journal.loops or is_known)
 
     async def _execute(self, plan: ToolPlan) -> None:
         """The turn's own record of the steps counts, not the trace that a runner returns."""
@@ -308,17 +319,32 @@ class Flow:
             reply.output = self._parts.effects.typed(journal.output)
         if journal.composed or (asks and (is_typed or not journal.any_tool_ran)):
             return
-        await self._parts.readable.prepare_documents()
-        before, value = reply.end_paragraph(), None
+        await self._parts.window.prepare_documents()
+        value, earlier = None, reply.take_spoken()
+        journal.add([Item(kind="model", text=earlier)] if earlier else [])
         with self._recorder.in_phase("composer"):
             if is_typed:
                 value = await self._typed_answer(self._phases.composer.compose(self._turn, context, summary))
             elif not journal.replied:
-                await self._write(self._phases.composer.compose(self._turn, context, summary), reply.stream)
-                if not reply.end_paragraph().removeprefix(before).strip():
-                    raise ModelError("The model's reply was empty.", code="empty_reply")
+                await self._prose(self._phases.composer.compose(self._turn, context, summary))
         journal.compose(value)
         await self._keeper.checkpoint()
+
+    async def _prose(self, pieces: AsyncIterator[str]) -> None:
+        """A model's reasoning is kept only if the composer passed its answer on as it was."""
+        reply, written = self._reply, []
+
+        async def send(piece: str) -> None:
+            written.append(piece)
+            await reply.stream(piece)
+
+        await self._write(pieces, send)
+        if not (text := reply.take_spoken()):
+            raise ModelError("The model's reply was empty.", code="empty_reply")
+        answer, reasoning = reply.reasoned
+        if reasoning and answer == "".join(written):
+            self._journal.add([Item(kind="reasoning", reasoning=reasoning)])
+        self._journal.add([Item(kind="model", text=text)])
 
     async def _typed_answer(self, pieces: AsyncIterator[str]) -> Any:
         """Whichever composer wrote it, only a valid one reaches the user."""
@@ -372,14 +398,12 @@ class Flow:
         code = code_of(error, otherwise=f"{phase}_failed")
         if spoke and code == "output_cut":
             self._reply.degrade(code, error)
-            self._journal.drafted(None, replied=True)
+            self._journal.reply_with([Item(kind="model", text=self._reply.take_spoken())])
             return
-        if phase == "router" and (isinstance(error, Filtered) or code == "attachments_unsupported"):
+        if phase in ("router", "selector") and (
+            isinstance(error, Filtered) or code == "attachments_unsupported"
+        ):
             raise error  # the composer's call would be refused alike
-        is_a_failed_assertion = isinstance(error, ScriptError) and not isinstance(error, NoScript)
-        if phase == "selector" and self._journal.is_recovering and not is_a_failed_assertion:
-            self._recorder.fault("recovery_failed", error)  # nobody asked for it, so the turn is as it was
-        else:
-            self._reply.fall_back(phase, error)
+        self._reply.fall_back(phase, error)
         if spoke and code != "bad_output":  # there the words were whole, and only the plan was not
             raise ModelError("The reply broke off.", code=code)

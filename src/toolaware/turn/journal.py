@@ -6,6 +6,7 @@ Resuming and recovery run the turn from the top, and read here what is already d
 from collections.abc import Collection, Iterable, Mapping
 from copy import copy
 from datetime import datetime
+from itertools import takewhile
 from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -19,6 +20,7 @@ from toolaware.dto import (
     ContextBundle,
     Document,
     ErrorCode,
+    Item,
     Lookup,
     Message,
     OutcomeSummary,
@@ -35,8 +37,9 @@ from toolaware.dto import (
 )
 from toolaware.tools.asking import Asked
 from toolaware.turn import extras
+from toolaware.upgrades import JOURNAL_VERSION
 
-JOURNAL_VERSION = 2  # a journal is stored as version 1 unless a worker that knows only that would misread it
+HISTORY, ATTACHMENT = "history", "attachment"  # the sources of untrusted text that are no tool
 SUMMARY_LEAD = "Earlier in this conversation: "
 
 
@@ -66,8 +69,6 @@ class Recalled(Entry):
     seqs: list[int] = []  # for each message of the history, the last stored message that it covers
     results: list[ToolResult] = []  # what `{{prev.s1}}` reaches
     lookalikes: list[str] = []  # texts in these results that have the shape of a placeholder, and are none
-    open_steps: list[PlanStep] = []  # calls that waited for this message
-    filled: bool = False  # whether their arguments are values, and so hold no reference
 
 
 class OutputType(Entry):
@@ -94,6 +95,16 @@ class Inputs(Entry):
     remembered: list[str] = []  # the tools that the user is no longer asked about in this conversation
     attachments: list[Attachment] = []
     output: OutputType | None = None
+
+    @property
+    def today(self) -> str:
+        return f"{self.now:%A %Y-%m-%d, %H:%M} ({self.user.timezone or 'UTC'})"
+
+    @property
+    def open_steps(self) -> list[PlanStep]:
+        """The calls of the last reply that did not run, such as those that waited for this message."""
+        results = self.history[-1].results if self.history else ()
+        return [PlanStep(tool_id=r.tool_id, args=r.args) for r in results if r.error_code == "not_run"]
 
     @property
     def instructions(self) -> str:
@@ -146,6 +157,7 @@ class Step(Entry):
     labels: dict[str, str] = {}
     secrets_from: list[str] = []  # the tools whose secrets it sends, where that needs approval
     approved: bool = False
+    edit: dict[str, Any] = {}  # the arguments that the user changed
     wrote: bool = False
     idempotent: bool = False
     taint: list[str] = []
@@ -206,8 +218,16 @@ class Finding(Entry):
     taint: list[str] = []
 
 
+class Proposal(Entry):
+    """A model's calls, as a plan and as it wrote them. If it `loops`, it is asked again after them."""
+
+    plan: ToolPlan
+    items: list[Item] = []
+    loops: bool
+
+
 class Journal(Entry):
-    version: int = 1
+    version: int = JOURNAL_VERSION
     inputs: Inputs
     admitted: bool = False
     memoryless: bool = False  # the conversation could not be read, so its owner is yet to be checked
@@ -216,13 +236,14 @@ class Journal(Entry):
     context: ContextBundle | None = None
     decision: RouterDecision | None = None
     draft: ToolPlan | str | None = None
-    replied: bool = False  # the Router's draft has already been streamed as the reply
+    transcript: list[Item] = []  # what this turn adds after the user's words
+    proposal: Proposal | None = None  # for the next round
+    loops: bool = False  # whether the last round's planner is asked again, whatever its plan says
+    replied: bool = False  # a planner has written the reply
     documents: list[Document] = []
     plans: list[ToolPlan] = []
     steps: list[Step] = []
-    recovery_rounds: list[int] = []  # those that no plan asked for
     findings: list[Finding] = []
-    looked_up: int = 0  # the rounds whose look-ups are among the findings
     cross_checks: dict[int, list[PlanStep]] = {}  # by round, the second planner's calls
     runner_ms: float = 0.0
     summary: OutcomeSummary | None = None
@@ -265,20 +286,23 @@ class Journal(Entry):
         return any(s.round == number and s.asked and s.asked.stands_in and s.succeeded for s in self.steps)
 
     @property
+    def exposure(self) -> list[str]:
+        """The sources of all untrusted text that a planner could have read by now."""
+        sources = {source for step in self.steps for source in step.taint}
+        sources |= {source for item in self.transcript for source in item.sources}
+        if any(message.untrusted or message.attachments for message in self.inputs.history):
+            sources.add(HISTORY)
+        if self.inputs.attachments:
+            sources.add(ATTACHMENT)
+        return sorted(sources)
+
+    @property
     def any_tool_ran(self) -> bool:
         return any(step.succeeded or step.wrote or step.outcome().attempts for step in self.steps)
 
     @property
     def lookalikes(self) -> list[str]:
         return [*self.inputs.lookalikes, *self.output_lookalikes]
-
-    def _needs_version_2(self) -> bool:
-        has_new_rounds = (
-            self.recovery_rounds or len(self.plans) > 3 or any(plan.lookups for plan in self.plans)
-        )
-        has_references = self.inputs.recalled.filled and "{{" in str(self.inputs.recalled.open_steps)
-        has_asked = any(step.asked for step in self.steps)
-        return bool(has_new_rounds or has_references or has_asked or self.inputs.output or self.attachments)
 
     @property
     def attachments(self) -> list[Attachment]:
@@ -287,9 +311,9 @@ class Journal(Entry):
         return [each for holder in holders for each in holder.attachments]
 
     @property
-    def is_recovering(self) -> bool:
-        """Whether the plan that is made next is for a round that no plan asked for."""
-        return len(self.plans) in self.recovery_rounds
+    def open_calls(self) -> list[Item]:
+        """The calls of the last round, while they have no results."""
+        return list(takewhile(lambda item: item.kind == "call", reversed(self.transcript)))[::-1]
 
     @property
     def held(self) -> list[Any]:
@@ -301,16 +325,15 @@ class Journal(Entry):
             inputs.attachments,
             inputs.recalled.results,
             self.documents,
+            self.transcript,
             steps,
         ]
 
     def snapshot(self, vault: dict[str, Any] | None) -> "Journal":
         """What is to be stored now. Later moves leave it as it is, so a thread can write it out."""
-        is_new = self._needs_version_2() or bool(vault and vault["handles"]["values"])
         return self.model_copy(
             update={
                 **{name: copy(value) for name, value in vars(self).items() if type(value) in (list, dict)},
-                "version": 1 + is_new,
                 "inputs": self.inputs.model_copy(),
                 "steps": [step.model_copy() for step in self.steps],
                 "vault": vault,
@@ -340,18 +363,32 @@ class Journal(Entry):
     def decided(self, decision: RouterDecision) -> None:
         self.decision = decision
 
-    def drafted(self, draft: ToolPlan | str | None, *, replied: bool = False) -> None:
-        """With `replied`, the user has already been sent the reply."""
-        self.draft, self.replied = draft, self.replied or replied
+    def drafted(self, draft: ToolPlan | str | None) -> None:
+        self.draft = draft
+
+    def add(self, items: Iterable[Item]) -> None:
+        """Add what is no round of calls: a note, an answer that was turned back, or the reply."""
+        sources = tuple(self.exposure)
+        self.transcript += (item.but(sources=sources) if sources else item for item in items)
+
+    def propose(self, proposal: Proposal | None) -> None:
+        self.proposal = proposal
+
+    def reply_with(self, items: Iterable[Item]) -> None:
+        """A planner's answer was the reply, and the user has it."""
+        self.add(items)
+        self.replied = True
 
     def retrieved(self, documents: list[Document]) -> None:
         self.documents = documents
 
     def accept(
-        self, plan: ToolPlan, exposure: list[str], writes: Collection[str], titles: Mapping[str, str | None]
+        self, plan: ToolPlan, items: list[Item], writes: Collection[str], titles: Mapping[str, str | None]
     ) -> None:
         """Begin a round. Its steps are the only ones that can run."""
-        number = len(self.plans)
+        number, exposure = len(self.plans), self.exposure
+        self.loops, self.proposal = bool(self.proposal and self.proposal.loops), None
+        self.add(items)
         self.steps += [
             Step(
                 plan=s.model_copy(deep=True),
@@ -364,10 +401,6 @@ class Journal(Entry):
         ]
         self.plans.append(plan)
 
-    def begin_recovery(self) -> None:
-        """The next round is one that no plan asked for."""
-        self.recovery_rounds = sorted({*self.recovery_rounds, len(self.plans)})
-
     def restore_result(self, place: int, whole: ToolResult) -> None:
         """Put a whole result in the place of the line that this message of the history had for it."""
         history = list(self.inputs.history)
@@ -375,8 +408,9 @@ class Journal(Entry):
         history[place] = history[place].model_copy(update={"results": results})
         self.inputs = self.inputs.model_copy(update={"history": history})
 
-    def found(self, findings: list[Finding]) -> None:
-        self.findings, self.looked_up = [*self.findings, *findings], len(self.plans)
+    def end_round(self, results: list[Item], findings: list[Finding]) -> None:
+        self.transcript += results
+        self.findings += findings
 
     def cross_checked(self, number: int, calls: list[PlanStep]) -> None:
         self.cross_checks[number] = calls
@@ -429,7 +463,9 @@ class Journal(Entry):
                     step.state = "planned" if values is not None or step.asked.hears_decline else "awaiting"
             elif step.id in answer.approve:
                 step.state, step.approved = "planned", True
-                step.args = dict(answer.edit[step.id]) if step.id in answer.edit else step.args
+                if (args := answer.edit.get(step.id)) is not None:
+                    shown, step.args = step.args or {}, dict(args)
+                    step.edit = {n: value for n, value in args.items() if n not in shown or shown[n] != value}
                 if step.id in answer.remember and step.plan.tool_id not in self.inputs.remembered:
                     self.inputs.remembered = [*self.inputs.remembered, step.plan.tool_id]
         return [step for step in self.awaiting if step.answer or not step.asked]

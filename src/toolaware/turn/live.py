@@ -17,14 +17,14 @@ from toolaware.guards.links import LinkGuard, addresses
 from toolaware.guards.screens import Screen
 from toolaware.inputs import read_documents
 from toolaware.llm.port import LLM, LLMRequest
-from toolaware.models import CHARS_PER_TOKEN, NO_MODEL, PHASES, price
+from toolaware.models import CHARS_PER_TOKEN, NO_MODEL, price
 from toolaware.store.lockers import StoreLocker
 from toolaware.tools.context import Locker, ToolContext
 from toolaware.tools.schema import Problem
 from toolaware.tools.tool import Tool
 from toolaware.turn import output
 from toolaware.turn.caches import Caches
-from toolaware.turn.effects import Keeper, Outcome, StepRefused, TextGuard, Timer
+from toolaware.turn.effects import Keeper, Outcome, StepRefused, TextGuard, Timer, planners
 from toolaware.turn.invoke import Invocation
 from toolaware.turn.journal import Journal, Step
 from toolaware.turn.plan import filled_args
@@ -73,7 +73,7 @@ class LiveEffects:
         if "timeout" in settings.model_fields_set:
             return settings.timeout
         return max(
-            [settings.timeout, *(getattr(llm, "turn_timeout", None) or 0.0 for llm in self.planners())]
+            [settings.timeout, *(getattr(llm, "turn_timeout", None) or 0.0 for llm in planners(self.model))]
         )
 
     def _context(self) -> ToolContext:
@@ -115,21 +115,6 @@ class LiveEffects:
         if llm is None:
             raise ConfigError(NO_MODEL)
         return llm
-
-    def planners(self) -> list[LLM]:
-        models = (
-            [self._chosen_model]
-            if self._chosen_model
-            else map(self._config.models.for_phase, ("selector", *PHASES))
-        )
-        return [llm for llm in models if llm is not None]
-
-    def can_ask(self, phase: str, pinned: str | LLM | None) -> bool:
-        try:
-            has_script = getattr(self.model(phase, pinned), "has_script", None)
-        except ConfigError:
-            return False
-        return has_script is None or bool(has_script(phase))
 
     def before_model_call(self, request: LLMRequest) -> None:
         """Any call can be tried."""

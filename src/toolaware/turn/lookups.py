@@ -1,14 +1,14 @@
-"""What a planner may look up between rounds: more tools, and the rest of a result. Neither reaches a document."""
+"""The library's own tools, and what two of them look up: more tools, and the rest of a result, but no document."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import islice
 
 from toolaware._support.json_values import as_json, cut
-from toolaware.dto import Lookup, Message, ToolResult
+from toolaware.dto import Lookup, ToolResult
 from toolaware.guards import PermissionGate
-from toolaware.llm.port import FIND_TOOLS, READ_RESULT, ToolSpec
-from toolaware.turn import provenance
+from toolaware.llm.port import ASK_USER, FIND_TOOLS, READ_RESULT, REPLAN, ToolSpec
+from toolaware.turn import provenance, transcript
 from toolaware.turn.budget import result_text
 from toolaware.turn.effects import Keeper
 from toolaware.turn.journal import Finding, Journal
@@ -21,10 +21,25 @@ PAGE_SHARE = 4  # one round's pages take at most this part of the room
 AROUND_MATCH = 300
 WORD_CHARS, WORD_ENDS = 200, ' ,"'
 
+_TEXT = {"type": "string"}
 SPECS = {
+    ASK_USER: ToolSpec(
+        ASK_USER,
+        "Ask the user for a required argument that they have not given.",
+        {
+            "type": "object",
+            "properties": {"tool_id": _TEXT, "arg": _TEXT, "question": _TEXT},
+            "required": ["tool_id", "arg", "question"],
+        },
+    ),
+    REPLAN: ToolSpec(
+        REPLAN,
+        "Add after other calls if you must read their results before you can choose the next ones.",
+        {"type": "object", "properties": {}},
+    ),
     FIND_TOOLS: ToolSpec(
         FIND_TOOLS,
-        "Only some of the tools are listed. Search all of them; those found are offered in the next round.",
+        "Only some of the tools are listed. Search all of them; you can then call those that are found.",
         {
             "type": "object",
             "properties": {"query": {"type": "string", "description": "What the tool does."}},
@@ -34,13 +49,13 @@ SPECS = {
     ),
     READ_RESULT: ToolSpec(
         READ_RESULT,
-        "Search a result that was cut, or read on in it. You get the text in the next round.",
+        "Search a result that was cut, or read on in it.",
         {
             "type": "object",
             "properties": {
                 "step": {
                     "type": "string",
-                    "description": "The name that stands before the result, such as s1.",
+                    "description": "As the note of the cut gives it.",
                 },
                 "find": {"type": "string", "description": "Text to look for."},
                 "offset": {"type": "integer", "description": "The character to start at."},
@@ -52,22 +67,16 @@ SPECS = {
 }
 
 
-def earlier_name(place: int, step: ToolResult) -> str:
-    """What `read_result` calls a result of the message at this place in the history."""
-    return f"t{place}.{step.step_id}"
-
-
 async def fetch_earlier(
     lookups: Sequence[Lookup], journal: Journal, keeper: Keeper, recorder: Recorder
 ) -> None:
     """Get back the earlier results that are to be read: a stored conversation and an audit have old ones in a line."""
-    names = {lookup.step for lookup in lookups[:MAX_LOOKUPS]}
-    for at, message in enumerate(journal.inputs.history):
-        for result in message.results:
-            if result.success and earlier_name(at, result) in names:
-                whole = await keeper.whole_result(at, result) or result
-                journal.restore_result(at, whole)
-                recorder.result_read(at, whole)
+    for name in dict.fromkeys(lookup.step for lookup in lookups[:MAX_LOOKUPS] if lookup.step):
+        entry = _earlier(journal, name)
+        if entry and entry.result and entry.result.success and entry.item.step_id and entry.place is not None:
+            whole = await keeper.whole_result(entry.place, entry.result) or entry.result
+            journal.restore_result(entry.place, whole)
+            recorder.result_read(entry.place, whole)
 
 
 async def look_up(
@@ -97,15 +106,16 @@ async def look_up(
 
 def _result(journal: Journal, name: str) -> tuple[ToolResult, bool] | None:
     """The result of this name, and whether it is an earlier turn's."""
-    if step := journal.step(name):
+    if step := journal.step(name.removeprefix(transcript.handle(journal, ""))):
         return step.outcome(), False
-    return next(((result, True) for known, result in _earlier(journal) if known == name), None)
+    previous = (result for result in journal.inputs.recalled.results if f"prev.{result.step_id}" == name)
+    result = entry.result if (entry := _earlier(journal, name)) else next(previous, None)
+    return (result, True) if result else None
 
 
-def _earlier(journal: Journal) -> Iterator[tuple[str, ToolResult]]:
-    history: list[Message] = journal.inputs.history
-    yield from ((f"prev.{result.step_id}", result) for result in journal.inputs.recalled.results)
-    yield from ((earlier_name(at, result), result) for at, m in enumerate(history) for result in m.results)
+def _earlier(journal: Journal, handle: str) -> transcript.Entry | None:
+    entries = reversed(transcript.read(journal.inputs.history))
+    return next((entry for entry in entries if entry.result and entry.item.handle == handle), None)
 
 
 def _between_words(text: str, start: int, end: int) -> tuple[int, int]:

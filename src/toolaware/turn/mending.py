@@ -1,5 +1,8 @@
-"""Which failures another round may mend, and which it has."""
+"""What a later round may do about an earlier one: mend a failure, or make a write again."""
 
+from typing import Any
+
+from toolaware.tools.tool import Tool
 from toolaware.turn.effects import StepRefused
 from toolaware.turn.journal import Journal, Step
 
@@ -14,12 +17,14 @@ def unmended(journal: Journal) -> list[Step]:
         worked = [_call(step) for step in journal.steps if step.round < number and step.succeeded]
         fresh = [step for step in done if _call(step) not in worked]
         pairs = [(old, new) for old in mendable for new in fresh if _may_replace(old, new)]
+        pairs += [(old, new) for old in failed for new in fresh if new.succeeded and _call(old) == _call(new)]
         replaced: dict[str, str] = {}
         for old, new in sorted(pairs, key=lambda pair: -_agreement(*pair)):
             if old.id not in replaced and new.id not in replaced.values():
                 replaced[old.id] = new.id
-        if number in journal.recovery_rounds and not replaced and all(step.succeeded for step in done):
-            # The planner was asked about the failure, and got round it by reading something else.
+        is_an_answer = number > 0 and not journal.plans[number - 1].replan  # and was not foreseen
+        if is_an_answer and not replaced and all(step.succeeded for step in done):
+            # The planner was shown the failure, and got round it by reading something else.
             reads = (step for step in mendable if step.mendable and not step.is_write)
             others = (step for step in fresh if not step.is_write)
             replaced = {old.id: new.id for old, new in zip(reads, others, strict=False)}
@@ -40,32 +45,56 @@ def _agreement(old: Step, new: Step) -> int:
     return sum(known.get(name) == value for name, value in new.outcome().args.items())
 
 
-def worth_a_round(journal: Journal) -> list[Step]:
-    """The last round's failures that a planner could mend. One that only failed as before is not among them."""
-    last = len(journal.plans) - 1
-    calls = [(s.plan.tool_id, s.outcome().args, s.error_code) for s in journal.steps if s.round < last]
-    return [
-        step
-        for step in journal.steps
-        if step.round == last
-        and step.mendable
-        and (step.plan.tool_id, step.outcome().args, step.error_code) not in calls
-    ]
+def is_worth_a_round(journal: Journal, step: Step) -> bool:
+    """Whether another call could mend it, and it has not failed just so before. So is a sign-in that brought tools."""
+    if step.succeeded:
+        return bool(step.asked and step.asked.stands_in)
+    earlier = (other for other in journal.steps if other.round < step.round)
+    return step.mendable and all((_call(o), o.error_code) != (_call(step), step.error_code) for o in earlier)
+
+
+def repeated_write(journal: Journal, step: Step, tool: Tool) -> Step | None:
+    """An equal write that began in an earlier round. Raises `StepRefused` if one was declined, or still waits."""
+    call, equal = canonical(tool, step.args or {}), []
+    for other in journal.steps:
+        if other.round < step.round and other.plan.tool_id == step.plan.tool_id:
+            forms = (other.args or {}, other.plan.args)  # as it ran, and before any edit
+            equal += [other] if call in (canonical(tool, args) for args in forms) else []
+    for other in equal:
+        if other.error_code == "declined" or other.was_turned_down:
+            raise StepRefused(
+                "declined", f"The user declined this call as step {other.id}. Do not make it again."
+            )
+        if other.state == "awaiting":
+            raise StepRefused("not_run", f"This call already waits for approval, as step {other.id}.")
+    return next((other for other in equal if other.wrote), None)
+
+
+def canonical(tool: Tool, args: dict[str, Any]) -> Any:
+    """Equal for calls that the tool cannot tell apart: a default may be left out, but `true` is not 1."""
+
+    def typed(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: typed(item) for name, item in value.items()}
+        return list(map(typed, value)) if isinstance(value, list) else (isinstance(value, bool), value)
+
+    parts = tool.parameters["properties"].items()
+    return typed({name: p["default"] for name, p in parts if isinstance(p, dict) and "default" in p} | args)
 
 
 def failed_write_before(journal: Journal, step: Step) -> Step | None:
     """A write of an earlier round that failed, unless this one mends it or follows one that does.
 
-    Raises `StepRefused` if this is a second try at one that must not have any.
+    Raises `StepRefused` if this is a second try at one that began, and failed other than by a plain `ToolError`.
     """
+    if not step.round:
+        return None
     so_far = journal.model_copy(update={"plans": journal.plans[: step.round]})
-    never_tried = ("dependency_failed", "not_run")
-    failed = (
-        [s for s in unmended(so_far) if s.is_write and s.error_code not in never_tried] if step.round else []
-    )
-    is_unasked = any(number <= step.round for number in journal.recovery_rounds)
+    failed = [
+        s for s in unmended(so_far) if s.is_write and s.error_code not in ("dependency_failed", "not_run")
+    ]
     for other in failed:
-        if other.plan.tool_id == step.plan.tool_id and not other.mendable and (other.wrote or is_unasked):
+        if other.plan.tool_id == step.plan.tool_id and other.wrote and not other.mendable:
             raise StepRefused("dependency_failed", f"After step {other.id}, this tool is not tried again.")
     if any(other.mendable and other.plan.tool_id == step.plan.tool_id for other in failed):
         return None

@@ -1,8 +1,9 @@
 """A model call, with its retries, cost cap, masking, usage and audit. `asking.py` makes a DTO of its answer."""
 
 import asyncio
+import json
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,28 +11,21 @@ from typing import Any
 from toolaware._support.json_values import SMALL_CHARS, as_json, normalise
 from toolaware.audit import describe
 from toolaware.config import Config
-from toolaware.dto import PhaseUsage
+from toolaware.dto import Item, PhaseUsage
 from toolaware.dto.base import valid_text
 from toolaware.errors import NEVER_HIDDEN, Filtered, ModelError, code_of
-from toolaware.llm.port import LLM, LLMReply, LLMRequest, PromptMessage, label
+from toolaware.llm.port import LLM, LLMReply, LLMRequest, label
 from toolaware.llm.reading.thinking import Thinking
-from toolaware.models import CHARS_PER_TOKEN, is_small, price, reads_attachments
-from toolaware.turn.attachments import attach, without_attachments
+from toolaware.models import CHARS_PER_TOKEN, price
+from toolaware.redaction.spans import quoting_placeholders
+from toolaware.turn.attachments import without_attachments
 from toolaware.turn.effects import Effects
 from toolaware.turn.journal import Journal
 from toolaware.turn.privacy import Privacy
 from toolaware.turn.recorder import Recorder
 from toolaware.turn.retries import Patience
 
-PHASE_OF = {
-    "history_summary": "broker",
-    "router_decision": "router",
-    "route_and_plan": "router",
-    "tool_candidates": "selector",
-    "cross_check": "cross_check",
-    "outcome_summary": "summarizer",
-    "final_composer": "composer",
-}
+Enough = Callable[[], bool] | None
 
 
 @dataclass(frozen=True)
@@ -42,27 +36,6 @@ class ModelCalls:
     privacy: Privacy
     effects: Effects
     patience: Patience = field(default_factory=Patience)
-
-    def request(
-        self, prompt: str, values: Mapping[str, Any], pinned: str | LLM | None, **options: Any
-    ) -> tuple[LLMRequest, LLM]:
-        """The rendered prompt, and the model that is to answer it."""
-        inputs, context, agent = self.journal.inputs, self.journal.context, self.journal.inputs.agent
-        common: dict[str, Any] = {
-            "user_message": inputs.message,
-            "today": f"{inputs.now:%A %Y-%m-%d, %H:%M} ({inputs.user.timezone or 'UTC'})",
-            "agent_instructions": inputs.instructions,
-            "agent_prefs": context.agent_prefs if context else dict(agent.prefs) if agent else {},
-        }
-        phase = PHASE_OF.get(prompt) or self.recorder.phase or "composer"
-        if self.recorder.phase == "selector" and (phase == "selector" or prompt == "route_and_plan"):
-            phase = "recovery" if self.journal.is_recovering else "selector"
-        llm = self.effects.model(phase, pinned)
-        common["by_schema"] = getattr(llm, "tool_calling", None) == "schema"
-        system, messages = self.config.prompts.render(prompt, {**common, **values}, is_small(llm))
-        return attach(
-            LLMRequest(phase, system, messages, **options), self.journal, reads_attachments(llm)
-        ), llm
 
     async def complete(
         self, request: LLMRequest, llm: LLM, on_text: Callable[[str], None] | None = None
@@ -76,12 +49,14 @@ class ModelCalls:
                     on_text(item)
         return reply
 
-    async def stream(self, request: LLMRequest, llm: LLM) -> AsyncGenerator[str | LLMReply]:
-        """The text that a person may read, piece by piece, and last the reply."""
+    async def stream(
+        self, request: LLMRequest, llm: LLM, enough: Enough = None
+    ) -> AsyncGenerator[str | LLMReply]:
+        """The text that a person may read, piece by piece, and last the reply. It ends early once there is `enough`."""
         privacy, thinking, held, streamed = self.privacy, Thinking(request, llm), "", False
         try:
             generate = self._with_what_it_reads if request.attachments else self._generate
-            async with aclosing(generate(request, llm)) as items:
+            async with aclosing(generate(request, llm, enough)) as items:
                 async for item in items:
                     if isinstance(item, LLMReply):
                         reply = item
@@ -104,11 +79,13 @@ class ModelCalls:
             raise kind("The model refused.", code="model_refused")
         yield reply
 
-    async def _with_what_it_reads(self, request: LLMRequest, llm: LLM) -> AsyncGenerator[str | LLMReply]:
+    async def _with_what_it_reads(
+        self, request: LLMRequest, llm: LLM, enough: Enough
+    ) -> AsyncGenerator[str | LLMReply]:
         """A model that refuses what a tool or an earlier turn brought is told of it instead."""
         for may_leave_out in (not self.journal.inputs.attachments, False):
             try:
-                async with aclosing(self._generate(request, llm)) as items:
+                async with aclosing(self._generate(request, llm, enough)) as items:
                     async for item in items:
                         may_leave_out = False
                         yield item
@@ -118,28 +95,33 @@ class ModelCalls:
                     raise
                 request = without_attachments(request)
 
-    async def _generate(self, request: LLMRequest, llm: LLM) -> AsyncGenerator[str | LLMReply]:
+    async def _generate(
+        self, request: LLMRequest, llm: LLM, enough: Enough
+    ) -> AsyncGenerator[str | LLMReply]:
         recorder, privacy, name = self.recorder, self.privacy, label(llm)
         is_large = len(request.system) + sum(len(m.content) for m in request.messages) > SMALL_CHARS
         self._check_cost(request, llm)
         self.effects.before_model_call(request)
         if privacy.masking:
             request = await privacy.scrub(lambda: _masked(request, privacy.vault.mask), is_large)
-        elif request.stream:  # the stream can hold back only the secrets that are known by then
+        elif (
+            request.stream and not enough
+        ):  # the stream can hold back only the secrets that are known by then
             await privacy.scrub(lambda: privacy.vault.strip_secrets(_parts(request)), is_large)
         prompt = {"system": request.system, "messages": [message._asdict() for message in request.messages]}
         recorder.model_request(request, name)
-        started, pieces = time.monotonic(), []
+        started, pieces, is_stopped = time.monotonic(), [], False
         with recorder.span("model", name, provider=getattr(llm, "provider", None), input=prompt) as facts:
             items, item = await self._begin(request, llm)
             try:
                 while isinstance(item, str):
                     pieces.append(item)
                     yield valid_text(item)
-                    item = await _next(items)
+                    is_stopped = bool(enough and enough())
+                    item = _estimate(request, "".join(pieces)) if is_stopped else await _next(items)
             except (Exception, asyncio.CancelledError, GeneratorExit) as error:
                 self._record_error(request, error, text="".join(pieces))
-                self._estimate(request, llm, "".join(pieces))
+                self._count(request.phase, llm, _estimate(request, "".join(pieces)), estimated=True)
                 raise
             finally:
                 if close := getattr(items, "aclose", None):
@@ -147,7 +129,7 @@ class ModelCalls:
             reply = replace(item, text=valid_text(item.text or "".join(pieces)))
             calls = [{"name": c.name, "arguments": _as_text(c.arguments)} for c in reply.tool_calls]
             output: dict[str, Any] = {"text": reply.text, "tool_calls": calls}
-            usage = self._count(request.phase, llm, reply)
+            usage = self._count(request.phase, llm, reply, is_stopped)
             facts.update(usage, finish=reply.finish, output=output)
         elapsed = (time.monotonic() - started) * 1000
         recorder.record(
@@ -169,7 +151,7 @@ class ModelCalls:
             except (Exception, asyncio.CancelledError) as error:
                 self._record_error(request, error)
                 if isinstance(error, asyncio.CancelledError):
-                    self._estimate(request, llm, "")
+                    self._count(request.phase, llm, _estimate(request, ""), estimated=True)
                 raise
 
         return await self.patience.retrying(attempt, is_retryable, request.phase, llm, self.effects.timer)
@@ -197,10 +179,11 @@ class ModelCalls:
         self.journal.count(phase, PhaseUsage(calls=1, estimated=estimated, **usage))
         return usage
 
-    def _estimate(self, request: LLMRequest, llm: LLM, written: str) -> None:
-        """A provider bills a call that was stopped midway, and never says how much."""
-        read, wrote = (-(-len(text) // CHARS_PER_TOKEN) for text in (request.text, written))
-        self._count(request.phase, llm, LLMReply(input_tokens=read, output_tokens=wrote), estimated=True)
+
+def _estimate(request: LLMRequest, written: str) -> LLMReply:
+    """A provider bills a call that was stopped midway, and never says how much."""
+    read, wrote = (-(-len(text) // CHARS_PER_TOKEN) for text in (request.text, written))
+    return LLMReply(input_tokens=read, output_tokens=wrote)
 
 
 def _parts(request: LLMRequest) -> list[str]:
@@ -215,9 +198,18 @@ def is_retryable(error: Exception) -> bool:
 
 
 def _masked(request: LLMRequest, mask: Callable[[str], str]) -> LLMRequest:
-    system = mask(request.system)
-    messages = tuple(PromptMessage(role, mask(content)) for role, content in request.messages)
-    return replace(request, system=system, messages=messages, user_message=mask(request.user_message))
+    def masked(item: Item) -> Item:
+        if not item.arguments:
+            return item.but(text=mask(item.text)) if item.text else item
+        text = mask(as_json(item.arguments))
+        try:
+            return item.but(arguments=json.loads(quoting_placeholders(text)))
+        except ValueError:  # a match reached over the end of a value
+            return item.but(arguments={"arguments": text})
+
+    system, transcript = mask(request.system), list(map(masked, request.transcript))
+    request = replace(request, system=system, user_message=mask(request.user_message))
+    return replace(request, rounds=tuple(map(masked, request.rounds))).with_transcript(transcript)
 
 
 def _as_text(arguments: Any) -> str:

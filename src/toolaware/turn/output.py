@@ -12,7 +12,7 @@ from toolaware._support.json_schema import location, without_titles
 from toolaware._support.json_values import as_json
 from toolaware.dto import outputs
 from toolaware.errors import ConfigError
-from toolaware.llm.reading.parsing import MAX_CANDIDATES, Unreadable, json_values
+from toolaware.llm.reading.parsing import MAX_CANDIDATES, Unreadable, after_reasoning, json_values
 from toolaware.turn.journal import OutputType
 
 INSTRUCTION = "Give your answer as one JSON object that fits this JSON Schema, with no other text: "
@@ -63,7 +63,7 @@ def validated(model: type[BaseModel], value: Any) -> BaseModel:
 def read(text: str, validate: Callable[[Any], BaseModel]) -> tuple[Any, BaseModel]:
     """The first JSON in `text` that is a valid answer, and that answer. Raises `Unreadable`."""
     problem = Unreadable("it holds no JSON object")
-    for value in islice(json_values(text), MAX_CANDIDATES):
+    for value in islice(json_values(after_reasoning(text)), MAX_CANDIDATES):
         try:
             return value, validate(value)
         except Unreadable as error:

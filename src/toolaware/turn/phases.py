@@ -2,9 +2,10 @@
 
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeGuard
+from typing import Any, Protocol
 
 from toolaware.dto import ContextBundle, ExecutionTrace, OutcomeSummary, RouterDecision, ToolPlan
+from toolaware.llm.port import LLM
 from toolaware.turn.turn import Turn
 
 
@@ -20,16 +21,6 @@ class ToolSelector(Protocol):
     async def select_tools(
         self, turn: Turn, context: ContextBundle, decision: RouterDecision
     ) -> ToolPlan: ...
-
-
-class Recovers(Protocol):
-    """A selector with this method is asked after each round whose plan wants no other, and may have one unasked."""
-
-    async def wants_recovery(self, turn: Turn, context: ContextBundle) -> bool: ...
-
-
-def recovers(selector: object) -> TypeGuard[Recovers]:
-    return hasattr(selector, "wants_recovery")
 
 
 class ToolRunner(Protocol):
@@ -56,5 +47,6 @@ class Phases:
     runner: ToolRunner
     summarizer: OutcomeSummarizer
     composer: FinalComposer
+    selector_model: str | LLM | None  # the built-in selector's, where it has its own
     swapped: Mapping[str, Any]  # those that the host passed
     setup: Mapping[str, Any]  # how the pipeline differs from a default one, for the audit

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from toolaware._support import threads
-from toolaware.dto import ToolResult
+from toolaware.dto import Item, Reasoning, ToolResult
 from toolaware.dto.base import SecretFilter
 from toolaware.guards import Redactor
 from toolaware.redaction.handles import Handles
@@ -102,6 +102,25 @@ class Privacy:
         is_clean = result.attempts and not self.vault.has_learned()
         return result if is_clean else self.stripped(result, *CONTENT)
 
+    def kept(self, items: list[Item]) -> list[Item]:
+        """A turn's transcript as later turns get it. Reasoning that holds a secret, or follows a change, is void."""
+        kept: list[Item] = []
+        is_changed = False
+        for item in items:
+            clean = self._without_secrets(item)
+            if clean is not item and item.kind in ("call", "model") and not is_changed:
+                kept = _voided_last(kept)
+            is_changed = is_changed or clean is not item
+            kept.append(_void(clean) if is_changed else clean)
+        return kept
+
+    def _without_secrets(self, item: Item) -> Item:
+        if item.reasoning:
+            return item if self.vault.strip_known(item.reasoning.data) == item.reasoning.data else _void(item)
+        if item.kind in ("model", "note"):  # in a model's words nothing is guessed
+            return _changed(item, ("text",), self.vault.strip_known) if item.status != "time" else item
+        return self.stripped(item, "text", "arguments") if item.text or item.arguments else item
+
     def conceal(self, value: T, args: dict[str, Any]) -> T:
         """`value` less the secrets that `real` puts into these arguments, however plain they look."""
         return self.vault.handles.conceal(value, placeholders_in(args)) if self.vault.handles else value
@@ -122,6 +141,16 @@ class Privacy:
     def restore(self, value: T) -> T:
         """What a model wrote, with the values that were masked for it."""
         return self.vault.restore(value) if self.masking else value
+
+
+def _void(item: Item) -> Item:
+    return item.but(reasoning=Reasoning(maker=item.reasoning.maker)) if item.reasoning else item
+
+
+def _voided_last(items: list[Item]) -> list[Item]:
+    """Reasoning also holds the text and calls that came with it."""
+    since = max((at for at, item in enumerate(items) if item.kind == "result"), default=0)
+    return [*items[:since], *map(_void, items[since:])]
 
 
 def _changed(value: M, fields: tuple[str, ...], change: Callable[[Any], Any]) -> M:

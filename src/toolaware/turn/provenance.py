@@ -8,20 +8,7 @@ from collections.abc import Collection, Iterable
 
 from toolaware.guards import PermissionGate
 from toolaware.tools.tool import Tool
-from toolaware.turn.journal import Journal, Step
-
-HISTORY, ATTACHMENT = "history", "attachment"
-
-
-def exposure(journal: Journal) -> list[str]:
-    """The sources of all untrusted text that a planner could have read by now."""
-    sources = {source for step in journal.steps for source in step.taint}
-    sources |= {source for finding in journal.findings for source in finding.taint}
-    if any(message.untrusted or message.attachments for message in journal.inputs.history):
-        sources.add(HISTORY)
-    if journal.inputs.attachments:
-        sources.add(ATTACHMENT)
-    return sorted(sources)
+from toolaware.turn.journal import ATTACHMENT, HISTORY, Journal, Step
 
 
 def referenced(journal: Journal, names: Iterable[str]) -> set[str]:
@@ -76,4 +63,4 @@ def taint_of_earlier(gate: PermissionGate | None, tool: Tool | None, name: str) 
 
 
 def reply_is_untrusted(journal: Journal) -> bool:
-    return bool(exposure(journal) or journal.documents)
+    return bool(journal.exposure or journal.documents)

@@ -22,11 +22,11 @@ from toolaware.llm.port import LLMRequest
 from toolaware.turn.earlier import Earlier, described, latest_messages, latest_text
 from toolaware.turn.journal import Journal, Step
 from toolaware.turn.privacy import Privacy
+from toolaware.upgrades import FLOW_VERSION
 
 Sink = Callable[[Event], None]
 
 MAX_AUDITED_CHARS = 64_000
-FLOW_VERSION = 2  # tells a replay that the turn could recover and cross-check
 
 _EVENTS = TypeAdapter(list[AuditEvent], config=ConfigDict(defer_build=True))
 _LOG_LEVELS = {"fault": logging.WARNING, "turn_started": logging.INFO, "turn_finished": logging.INFO}

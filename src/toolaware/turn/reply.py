@@ -17,6 +17,7 @@ from toolaware.dto import (
     Message,
     PendingStep,
     PhaseUsage,
+    Reasoning,
     Status,
     ToolPlan,
     TurnError,
@@ -29,7 +30,7 @@ from toolaware.guards.links import linked_in
 from toolaware.guards.links.address import may_hold_address
 from toolaware.notices.catalogue import Words
 from toolaware.settings import Settings
-from toolaware.turn import extras, notes, provenance
+from toolaware.turn import extras, notes, provenance, transcript
 from toolaware.turn.approval_text import approval_request, block
 from toolaware.turn.effects import Effects, TextGuard
 from toolaware.turn.journal import Journal, Step
@@ -61,6 +62,8 @@ class Reply:
         self._held = self._unfinished = self._last_words = ""
         self._seen: tuple[tuple[int, int], set[str]] | None = None  # and how much was known when they were
         self._gap = bool(self._pieces)
+        self._taken = len(journal.reply)  # how much of it the transcript has
+        self.reasoned: tuple[str, Reasoning | None] = "", None  # the last streamed answer, and its reasoning
         self.output: BaseModel | None = None
         self.on_text: Callable[[], None] | None = None  # called once, when a model next writes to the user
 
@@ -106,6 +109,12 @@ class Reply:
         self._journal.wrote_reply("".join(self._pieces))
         return self._journal.reply
 
+    def take_spoken(self) -> str:
+        """What the user has been sent since this was last asked."""
+        text = self.end_paragraph()
+        spoken, self._taken = text[self._taken :].strip(), len(text)
+        return spoken
+
     def degrade(self, code: str, error: BaseException | None = None, notice: str | None = None) -> None:
         """Have the reply end with a notice, by default the one for `code`. The cause goes to the audit."""
         notice = notice or self._words.say(f"fault.{code}")
@@ -137,15 +146,18 @@ class Reply:
         needs = journal.plans[-1].inputs_needed if journal.plans else []
         status = status or ("needs_input" if needs else "degraded" if problems else "completed")
         pending = list(map(self._pending, journal.awaiting))
-        self._finish(status, error, pending)
+        spoken = [self.take_spoken(), self._finish(status, error, pending)]
         reply, usage = self.end_paragraph(), PhaseUsage.total(list(journal.usage.values()))
         results = [self._privacy.for_history(step.outcome()) for step in journal.steps]
         said = journal.inputs.message if journal.stretch == 0 else journal.said
         sent = journal.inputs.attachments if journal.stretch == 0 else []
         messages = [Message("user", said or "", attachments=sent)] if said or sent else []
         returned = [each for step in journal.steps for each in step.attachments]
+        items = self._privacy.kept(transcript.of_reply(journal, reply, spoken))
+        if error and error.code == "model_refused":
+            items.append(transcript.REFUSED)
         messages.append(
-            Message("assistant", reply, provenance.reply_is_untrusted(journal), results, returned)
+            Message("assistant", reply, provenance.reply_is_untrusted(journal), results, returned, items)
         )
         return TurnResult(
             correlation_id=correlation_id,
@@ -197,7 +209,8 @@ class Reply:
         }
         return result.model_copy(update=changes)
 
-    def _finish(self, status: Status, error: TurnError | None, pending: list[PendingStep]) -> None:
+    def _finish(self, status: Status, error: TurnError | None, pending: list[PendingStep]) -> str:
+        """Append code's paragraphs. Returns the questions among them, which the model is taken to have asked."""
         journal, settings = self._journal, self._settings
         for step in journal.steps if journal.composed else ():
             if step.verbatim and step.succeeded:
@@ -213,10 +226,12 @@ class Reply:
                 )
         if error:
             self.append(error.message)
+        self.take_spoken()
         if status == "needs_input":
             for question in dict.fromkeys(need.question for need in journal.plans[-1].inputs_needed):
                 if question not in self.end_paragraph():
                     self.write(question)
+        asked = self.take_spoken()
         written = [
             step for step in journal.steps if step.wrote and step.succeeded and not step.was_turned_down
         ]
@@ -240,6 +255,7 @@ class Reply:
             template = base if "{correlation_id}" in base else f"{base.rstrip('/')}/{{correlation_id}}"
             name = quote(self._recorder.correlation_id, safe="")
             self.append(f"[{self._words.say('line.trace')}]({template.replace('{correlation_id}', name)})")
+        return asked
 
     def _pending(self, step: Step) -> PendingStep:
         args, hidden = self._privacy.vault.handles.unmark(step.args or {}), self._effects.secret_args(step)

@@ -19,7 +19,7 @@ FIRST_BUSY_WAIT_SECONDS, LONGEST_BUSY_WAIT_SECONDS = 0.5, 30.0
 ANSWER_SHARE = 1 / 12  # of the turn's timeout, left for the last attempt to be answered in
 
 # The turn goes on without these, so they do not spend its time on waiting.
-_OPTIONAL_PHASES = ("broker", "recovery", "cross_check", "summarizer")
+_OPTIONAL_PHASES = ("broker", "cross_check", "summarizer")
 # Anthropic's status, the same inside a stream, and Gemini's words.
 _OVERLOADED = re.compile(r"\bHTTP 529\b|\bHTTP 200\b.{0,200}overloaded|model is overloaded", re.IGNORECASE)
 
@@ -81,7 +81,7 @@ class Patience:
     ) -> T:
         """Like `retrying`, but a rate limit or an overload is waited out for as long as the phase has time."""
         seconds_left = timer.for_reply if phase == "composer" else timer.for_work
-        if _is_scripted(llm):  # a script counts on three attempts, and no wait would change its answer
+        if not getattr(llm, "waits_when_busy", True):
             return await retrying(attempt, passes, seconds_left)
 
         def next_wait() -> float | None:
@@ -120,10 +120,6 @@ def _is_busy(error: Exception) -> bool:
     if not (isinstance(error, ModelError) and error.retryable):
         return False
     return error.code == "model_rate_limited" or bool(_OVERLOADED.search(str(error)))
-
-
-def _is_scripted(llm: LLM) -> bool:
-    return hasattr(llm, "has_script") or any(map(_is_scripted, getattr(llm, "llms", ())))
 
 
 def retry_after(error: BaseException | None) -> float | None:

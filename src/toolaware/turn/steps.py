@@ -65,6 +65,9 @@ class Steps:
     async def accept(self, plan: ToolPlan) -> ToolPlan:
         """Make these the only steps that can run, and return the plan with their ids."""
         held = await self._plans.accept(plan)
+        if len(self._journal.plans) > self._config.max_rounds:
+            past_limit = f"A turn may take {self._config.max_rounds} rounds."
+            held = {step.id: past_limit for step in self._journal.plans[-1].plan_steps}
         for step in self._journal.steps:
             if step.id in held:
                 self._refuse(step, "not_run", held[step.id])
@@ -118,8 +121,7 @@ class Steps:
                 try:
                     tool = await self._permitted(step)
                     secrets_from = await self._vet(step, tool)
-                    if not self._repeats_a_write(step):
-                        await self._approvals.pauses(self._gate, step, tool, secrets_from)
+                    await self._approvals.pauses(self._gate, step, tool, secrets_from)
                 except StepRefused:
                     self._journal.fill(step, None)
 
@@ -175,10 +177,7 @@ class Steps:
                 return
             secrets_from = await self._vet(step, tool)
             goes_on = self._goes_on(step, tool)
-            if not goes_on and (
-                self._repeats_a_write(step)
-                or await self._approvals.pauses(self._gate, step, tool, secrets_from)
-            ):
+            if not goes_on and await self._approvals.pauses(self._gate, step, tool, secrets_from):
                 return
             async with self._slots:
                 if not goes_on:
@@ -276,19 +275,6 @@ class Steps:
         if tools:
             self._recorder.record("guard", guard="secrets", verdict="pause", secrets_from=tools, **step.ids)
         return tools
-
-    def _repeats_a_write(self, step: Step) -> bool:
-        """A later round that plans the same write again gets the first one's outcome, or its refusal."""
-        for other in self._journal.steps:
-            same = other.plan.tool_id == step.plan.tool_id and other.args == step.args
-            if same and other.round < step.round and (other.wrote or other.error_code == "declined"):
-                self._recorder.verdict("repeated_write", False, first=other.id, **step.ids)
-                update = {"step_id": step.id, "attempts": 0, "elapsed_ms": 0.0}
-                result, stripped = (other.outcome(secrets=s).model_copy(update=update) for s in (True, False))
-                self._journal.finish(step, result, stripped, other.taint)
-                self._recorder.step_finished(step)
-                return True
-        return False
 
     def _referenced(self, step: Step) -> set[str]:
         return provenance.referenced(self._journal, sources_of(self._journal, step))

@@ -11,12 +11,11 @@ from toolaware.config import Config
 from toolaware.errors import ConfigError
 from toolaware.guards.permission_gate import Access, Permission
 from toolaware.llm.port import LLM, ToolSpec
-from toolaware.models import is_small
 from toolaware.tools.shape import shape
 from toolaware.tools.tool import Tool
 from toolaware.turn import budget
 from toolaware.turn.caches import Caches
-from toolaware.turn.effects import Effects
+from toolaware.turn.effects import Effects, planners
 from toolaware.turn.journal import Journal
 from toolaware.turn.privacy import Privacy
 from toolaware.turn.recorder import Recorder
@@ -53,20 +52,21 @@ class Toolbox:
         self._tools: Mapping[str, Tool] | None = None
         self._audited: set[str] = set()
         self._access = Access()
-        self.fit(effects.planners())
+        self.fit(planners(effects.model))
 
     def fit(self, models: Sequence[LLM]) -> None:
         """Divide the budget of these models, the planner's first, between the message, the tools and the rest."""
         settings, inputs = self._config.settings, self._journal.inputs
         self._window = budget.smallest_window(models)
         whole = budget.prompt_chars(settings, self._window)
-        self.for_small_model = is_small(next(iter(models), None))
-        is_default = "max_tools" not in settings.model_fields_set
-        self._most = budget.SMALL_MODEL_TOOLS if self.for_small_model and is_default else settings.max_tools
+        self.prompt_set = self._config.prompt_set(next(iter(models), None))
+        is_set = "max_tools" in settings.model_fields_set
+        self._most = settings.max_tools if is_set else self.prompt_set.max_tools or settings.max_tools
         agent = len(inputs.instructions) + (len(str(inputs.agent.prefs)) if inputs.agent else 0)
         left = max(whole - budget.TEMPLATE_CHARS - agent, whole // 3)
         self.message_chars = left - max(whole // 6, min(LEAST_FREE_CHARS, left // 2))
-        self._free = left - min(len(inputs.message), self.message_chars)
+        self.message_size = min(len(inputs.message), self.message_chars)
+        self._free = left - self.message_size
         self._for_tools = min(whole // 2, self._free * 2 // 3)
 
     async def open(self) -> Mapping[str, Tool]:
@@ -148,7 +148,7 @@ class Toolbox:
         """`k` tools: those that wait, each query's best, each one's second, and so on; then any, to fill it."""
         tools = await self.open()
         ranked = [await self.search(query, k) for query in dict.fromkeys(queries) if query.strip()]
-        waiting = (tools.get(step.tool_id) for step in self._journal.inputs.recalled.open_steps)
+        waiting = (tools.get(step.tool_id) for step in self._journal.inputs.open_steps)
         candidates = chain(waiting, *zip_longest(*ranked), islice(tools.values(), k))
         return list(dict.fromkeys(tool for tool in candidates if tool))[:k]
 
@@ -172,9 +172,7 @@ class Toolbox:
         earlier = (
             result.tool_id for message in reversed(journal.inputs.history) for result in message.results
         )
-        used = (
-            dict.fromkeys(chain((step.plan.tool_id for step in journal.steps), earlier)) if k is None else ()
-        )
+        used = dict.fromkeys(earlier) if k is None else {}
         by_turns = (name for pair in zip_longest(best, used) for name in pair if name)
         chosen: list[Tool] = []
         room = self._for_tools // (2 if k is None else 1)
@@ -187,7 +185,9 @@ class Toolbox:
             ):
                 chosen.append(tools[name])
                 room -= size
-        return sorted(chosen, key=lambda tool: tool.name)
+        # These come last, so that a round which calls only what it was offered leaves the offer as it was.
+        called = (tools.get(step.plan.tool_id) for step in journal.steps if k is None)
+        return sorted({*chosen, *filter(None, called)}, key=lambda tool: tool.name)
 
     async def choose_by(self, queries: Sequence[str]) -> list[Tool]:
         """All tools if they fit, else the matches of these queries, and none that anything else brought up."""

@@ -2,8 +2,8 @@
 
 from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping, Sequence
 from contextlib import aclosing
-from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from types import MappingProxyType
 from typing import Any, TypeVar, cast, overload
 
@@ -16,6 +16,7 @@ from toolaware.dto import (
     Attachment,
     Document,
     ExecutionTrace,
+    Item,
     Message,
     PlanStep,
     RouterDecision,
@@ -24,26 +25,26 @@ from toolaware.dto import (
     User,
 )
 from toolaware.errors import ConfigError
-from toolaware.llm.port import FIND_TOOLS, LLM, LLMRequest
+from toolaware.llm.port import ASK_USER, LLM, REPLAN
 from toolaware.notices.catalogue import Words
 from toolaware.tools.tool import Tool
-from toolaware.turn import mending, notes
+from toolaware.turn import notes
 from toolaware.turn.approvals import Approvals
-from toolaware.turn.asking import ASK_USER_SPEC, REPLAN_SPEC, Asking
+from toolaware.turn.asking import Asking
 from toolaware.turn.budget import Limits
 from toolaware.turn.caches import Caches
 from toolaware.turn.cross_check import CrossCheck
 from toolaware.turn.effects import Effects, Keeper
 from toolaware.turn.journal import Finding, Journal
-from toolaware.turn.lookups import SPECS
 from toolaware.turn.model import ModelCalls
 from toolaware.turn.plan import Plans
 from toolaware.turn.privacy import CONTENT, Privacy
-from toolaware.turn.readable import Readable
 from toolaware.turn.recorder import Recorder
 from toolaware.turn.reply import Reply
+from toolaware.turn.requests import Offer, Requests
 from toolaware.turn.steps import Steps
 from toolaware.turn.toolbox import Toolbox
+from toolaware.turn.window import Window
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -65,13 +66,14 @@ class Parts:
         self.privacy, self.effects, self.keeper = privacy, effects, keeper
         self.words = config.notices.words(journal.inputs.user.locale)
         privacy.read_inputs(journal.inputs)
-        self.readable = Readable(journal, privacy)
+        self.window = Window(journal, privacy, self.words)
         self.reply = Reply(config.settings, self.words, journal, recorder, privacy, effects)
         self.toolbox = Toolbox(config, caches, journal, recorder, privacy, effects, self.reply)
         self.model = ModelCalls(config, journal, recorder, privacy, effects)
         plans = Plans(journal, effects, self.toolbox, self.words, config.step_limiter.max_steps)
-        self.asking = Asking(self.model, plans)
-        self.cross_check = CrossCheck(self.model, self.toolbox)
+        self.asking = Asking(self.model, plans, self.reply)
+        self.requests = Requests(config, journal, recorder, privacy, effects, self.toolbox, self.window)
+        self.cross_check = CrossCheck(self.model, self.requests)
         approvals = Approvals(journal, recorder, privacy, effects, self.cross_check)
         self.steps = Steps(
             config, journal, recorder, privacy, effects, keeper, self.toolbox, plans, approvals
@@ -83,7 +85,6 @@ class Turn:
 
     def __init__(self, parts: Parts) -> None:
         self._parts, self._journal, inputs = parts, parts.journal, parts.journal.inputs
-        self._room: tuple[int, bool] | None = None
         self.correlation_id: str = parts.recorder.correlation_id
         self.conversation_id: str | None = inputs.conversation_id
         self.message: str = inputs.message
@@ -99,7 +100,7 @@ class Turn:
     @property
     def history(self) -> list[Message]:
         """Earlier messages. A stored conversation's summary comes first, as a `system` message."""
-        return self._parts.readable.history()
+        return self._parts.window.history()
 
     @property
     def previous_results(self) -> list[ToolResult]:
@@ -110,8 +111,8 @@ class Turn:
 
     @property
     def open_steps(self) -> list[PlanStep]:
-        """In a stored conversation, the calls that waited for this message, with the arguments known then."""
-        return self._journal.inputs.recalled.open_steps
+        """The calls that waited for this message, as they were planned."""
+        return self._journal.inputs.open_steps
 
     @property
     def documents(self) -> list[Document]:
@@ -119,7 +120,7 @@ class Turn:
         phase, journal = self._parts.recorder.phase, self._journal
         is_between_phases = phase is None and journal.context is not None and not journal.composed
         shown = phase in (None, "summarizer", "composer") and not is_between_phases
-        return self._parts.readable.documents() if shown else []
+        return self._parts.window.documents() if shown else []
 
     @property
     def decision(self) -> RouterDecision | None:
@@ -144,8 +145,8 @@ class Turn:
 
     @property
     def plans(self) -> list[ToolPlan]:
-        """The plan of each round so far."""
-        return list(self._journal.plans)
+        """The plan of each round so far. The answer that ends the loop is none."""
+        return [plan for number, plan in enumerate(self._journal.plans) if not number or plan != ToolPlan()]
 
     @property
     def findings(self) -> list[Finding]:
@@ -153,9 +154,9 @@ class Turn:
         return [self._parts.privacy.defanged(finding, "text") for finding in self._journal.findings]
 
     @property
-    def to_mend(self) -> list[ToolResult]:
-        """The last round's failures that another call could mend."""
-        return list(map(self._parts.steps.shown, mending.worth_a_round(self._journal)))
+    def rounds(self) -> list[Item]:
+        """This turn's part of the transcript. A step's output is not in it, but in `trace`."""
+        return [item for item in self._journal.transcript if item.kind != "reasoning"]
 
     @property
     def problems(self) -> list[str]:
@@ -165,28 +166,20 @@ class Turn:
     @property
     def can_replan(self) -> bool:
         """Whether another round may follow the plan that is made next."""
-        return len(self._journal.plans) + 1 < self._parts.config.settings.max_rounds
+        return self._parts.requests.rounds_left > 1
 
     async def limits(self, offered: Sequence[Tool] = ()) -> Limits:
         """What is left of the steps, the rounds, and the budget of a prompt that offers these tools."""
-        config, journal, toolbox = self._parts.config, self._journal, self._parts.toolbox
-        if self._room is None:
-            self._room = await toolbox.room(), await toolbox.size_of_all() is not None
-        steps_left = max(config.step_limiter.max_steps - len(journal.steps), 0)
-        rounds_left = config.settings.max_rounds - len(journal.plans)
-        room, all_tools = self._room
-        room = await toolbox.room(offered) if offered and not all_tools else room
+        requests, toolbox = self._parts.requests, self._parts.toolbox
+        room, all_tools = await toolbox.room(offered), await toolbox.size_of_all() is not None
         return Limits(
-            room, all_tools, steps_left, rounds_left, toolbox.for_small_model, toolbox.message_chars
+            room,
+            all_tools,
+            requests.steps_left,
+            requests.rounds_left,
+            toolbox.prompt_set,
+            toolbox.message_chars,
         )
-
-    def can_ask(self, phase: str, llm: str | LLM | None = None) -> bool:
-        """Whether there is a model to answer in this phase. A scripted one may have no script for it."""
-        return self._parts.effects.can_ask(phase, llm)
-
-    def prompt_uses(self, prompt: str, variable: str) -> bool:
-        """Whether the planner's template of this name shows a variable. A host's own may not."""
-        return self._parts.config.prompts.uses(prompt, variable, self._parts.toolbox.for_small_model)
 
     async def best_tools(self, queries: Sequence[str], k: int) -> list[Tool]:
         """`k` tools, by turns from the matches of each query."""
@@ -236,17 +229,18 @@ class Turn:
         `lookups` names which of `toolaware.find_tools` and `toolaware.read_result` are offered where they can help.
         """
         parts = self._parts
-        request, model = parts.model.request(prompt, values, llm)
-        if output is None:
-            pieces: list[str] = []
-            await parts.model.complete(request, model, pieces.append)
-            return "".join(pieces).strip()
         if output is ToolPlan:
             offered = await self.search_tools(self.message) if tools is None else tools
-            return cast(
-                M, await parts.asking.for_plan(await self._with_tools(request, offered, lookups), model)
+            build = partial(
+                parts.requests.build, prompt, values, llm, Offer(offered, (*lookups, ASK_USER, REPLAN))
             )
-        return await parts.asking.for_dto(request, model, output)
+            return cast(M, await parts.asking.for_plan(build, loops=False))
+        request, model = await parts.requests.build(prompt, values, llm)
+        if output is not None:
+            return await parts.asking.for_dto(request, model, output)
+        pieces: list[str] = []
+        await parts.model.complete(request, model, pieces.append)
+        return "".join(pieces).strip()
 
     async def ask_for_output(
         self, prompt: str, values: Mapping[str, Any] = MappingProxyType({}), *, llm: str | LLM | None = None
@@ -254,19 +248,22 @@ class Turn:
         """JSON that is valid as the caller's `output=`, after one repair at most: what a composer then yields."""
         if self.output_schema is None:
             raise ConfigError("This turn has no output=. Check `turn.output_schema` first.")
-        request, model = self._parts.model.request(prompt, values, llm)
+        request, model = await self._parts.requests.build(prompt, values, llm)
         return await self._parts.asking.for_output(request, model, self.output_schema)
 
     async def stream_text(
         self, prompt: str, values: Mapping[str, Any] = MappingProxyType({}), *, llm: str | LLM | None = None
     ) -> AsyncGenerator[str]:
         """A model's text as it comes, from a call that has no tools."""
-        calls = self._parts.model
-        request, model = calls.request(prompt, values, llm, stream=self._parts.recorder.streams)
-        async with aclosing(calls.stream(request, model)) as items:
+        parts, pieces = self._parts, []
+        request, model = await parts.requests.build(prompt, values, llm, stream=parts.recorder.streams)
+        async with aclosing(parts.model.stream(request, model)) as items:
             async for item in items:
                 if isinstance(item, str):
+                    pieces.append(item)
                     yield item
+                else:
+                    parts.reply.reasoned = "".join(pieces), item.reasoning
 
     async def plan_or_reply(
         self,
@@ -274,29 +271,25 @@ class Turn:
         values: Mapping[str, Any],
         tools: Sequence[Tool],
         *,
-        lookups: Sequence[str] = (),
+        lookups: Sequence[str] | None = None,
         may_reply: bool = True,
+        llm: str | LLM | None = None,
     ) -> ToolPlan | None:
-        """One call to the planner's model: its plan, or `None` if it needs no tool.
+        """One round of a tool loop: the model's calls, after which the selector is asked again, or `None`.
 
         Its text is then the reply, and has been streamed; but the composer writes the reply without `may_reply`,
         for a typed answer, and where there are documents, which no planner sees.
         """
         parts = self._parts
-        has_documents = parts.effects.fetches_documents or self._journal.documents
-        may_reply = may_reply and not (has_documents or self.output_schema)
-        streams = may_reply and parts.recorder.streams
-        planner = parts.effects.model("selector", None)
-        request, _ = parts.model.request(
-            prompt, {**values, "may_reply": may_reply}, planner, stream=streams, may_reply=may_reply
+        is_composed = bool(parts.effects.fetches_documents or self._journal.documents or self.output_schema)
+        may_reply = may_reply and not is_composed
+        writes_reply = values.get("writes_reply", may_reply) and not is_composed
+        offer = Offer(tools, parts.toolbox.prompt_set.own_tools if lookups is None else (ASK_USER, *lookups))
+        values = {**values, "may_reply": may_reply, "writes_reply": writes_reply}
+        options = {"stream": may_reply and parts.recorder.streams, "may_reply": may_reply}
+        return await parts.asking.for_plan(
+            partial(parts.requests.build, prompt, values, llm, offer, **options), loops=True
         )
-        request = await self._with_tools(request, tools, lookups)
-        answer = await parts.asking.for_plan_or_reply(request, planner, parts.reply.stream)
-        if isinstance(answer, ToolPlan):
-            return answer
-        if may_reply:
-            self._journal.drafted(answer, replied=True)
-        return None
 
     async def step_ids(self, plan: ToolPlan) -> list[str]:
         """What a runner passes to `call_tool`, in order."""
@@ -325,15 +318,3 @@ class Turn:
             await self._parts.keeper.audit_late()
 
         event_loop.detach(run())
-
-    async def _with_tools(
-        self, request: LLMRequest, tools: Sequence[Tool], lookups: Sequence[str]
-    ) -> LLMRequest:
-        offered = await self._parts.toolbox.offer(tools)
-        called = tuple(step.plan.tool_id for step in self._journal.steps if step.succeeded)
-        request = replace(request, user_message=self.message, called=called)
-        if not self.can_replan:
-            return replace(request, tools=(*offered, ASK_USER_SPEC))
-        has_all = len(offered) == len(await self.tools())
-        more = [SPECS[name] for name in lookups if not (name == FIND_TOOLS and has_all)]
-        return replace(request, tools=(*offered, *more, ASK_USER_SPEC, REPLAN_SPEC))

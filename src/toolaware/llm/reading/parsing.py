@@ -1,7 +1,8 @@
 """Reading what a model wrote. Repairs here never guess: what was cut off, or is in doubt, stays unreadable."""
 
 import re
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,7 +12,8 @@ from toolaware._support import exact_json
 from toolaware._support.json_schema import location
 from toolaware._support.json_values import normalise
 from toolaware.dto import InputNeeded, Lookup, PlanStep, ToolPlan
-from toolaware.llm.port import ASK_USER, FIND_TOOLS, READ_RESULT, REPLAN, LLMReply
+from toolaware.llm.names import wire_names
+from toolaware.llm.port import ASK_USER, FIND_TOOLS, READ_RESULT, REPLAN, LLMReply, LLMRequest
 from toolaware.llm.reading import markup
 from toolaware.llm.reading.thinking import CALLS_FOLLOW, Thinking
 
@@ -25,60 +27,64 @@ _JSON_OPENERS = ("{", "[{", "[\n", "```json")
 _NO_REPLY = ("NONE", "NO_TOOL")
 _JSON_START = re.compile(r"""\{\s*["'}]|\[\s*[{\]]""")
 _NO_TOOL = re.compile(r'\bNO_TOOL\b|"no_tool": ?true')
-_NOTHING = re.compile(r"\W*(?:(?:none|no_tool)\W*)?", re.IGNORECASE)
 
 
 class Unreadable(Exception):
     """The message is written for the model, which may be asked to try again."""
 
 
-class NoCalls(Unreadable):
-    """The reply is prose."""
-
-
-class _Call(NamedTuple):
+class Call(NamedTuple):
     name: str
     arguments: Any
     why: str = ""
+    id: str = ""
 
 
 class Prose:
-    """Passes on the text that `Thinking` gives, and holds back what is or may turn into a tool call."""
+    """Passes on the text that `Thinking` gives a planner, and holds back what is or may turn into a tool call.
 
-    def __init__(self, write: Callable[[str], None]) -> None:
-        self._write = write
+    Where it `expects_calls`, any JSON in the text is taken for them.
+    """
+
+    def __init__(self, request: LLMRequest, expects_calls: bool = False) -> None:
+        self._request, self._expects_calls = request, expects_calls
         self._has_markup = False
-        self.text = self.held = ""
+        self._text = self.held = ""
 
-    def feed(self, piece: str) -> None:
+    def feed(self, piece: str) -> str:
+        """What can be shown now."""
         said, has_markup, calls = ("", True, piece) if self._has_markup else piece.partition(CALLS_FOLLOW)
-        self.text, self.held = self.text + said, self.held + said
-        is_json = len(self.text) == len(self.held) and any(
-            opener.startswith(self.text[: len(opener)]) for opener in _JSON_OPENERS
+        self._text, self.held, ready = self._text + said, self.held + said, ""
+        is_json = len(self._text) == len(self.held) and any(
+            opener.startswith(self._text[: len(opener)]) for opener in _JSON_OPENERS
         )
-        if said and not (is_json or any(word.startswith(self.text.strip()) for word in _NO_REPLY)):
-            self._write(self.held)
-            self.held = ""
+        if said and not (is_json or any(word.startswith(self._text.strip()) for word in _NO_REPLY)):
+            ready, self.held = self.held, ""
         self._has_markup, self.held = bool(has_markup), self.held + calls
+        return ready
 
-    @property
-    def says_nothing(self) -> bool:
-        return self.text.strip() in ("", *_NO_REPLY)
+    def is_plain(self, chars: int) -> bool:
+        """Whether so much has been written, with no sign of a call."""
+        return len(self._text) > chars and not (self._has_markup or _JSON_START.search(self._text))
 
-    def ends_in_calls(self, offered: Container[str]) -> bool:
-        """Whether what was held back is calls, and not JSON that the user asked for, even about tools."""
-        if self._has_markup:
-            return True
+    def calls_in(self, reply: LLMReply) -> LLMReply | None:
+        """`reply` as `read_calls` takes it; `None` for prose, or JSON that the user asked for, even about tools."""
+        if self._expects_calls:
+            return reply
+        if reply.tool_calls or self._has_markup or self._text.strip() in ("", *_NO_REPLY):
+            return replace(reply, text=self.held)
+        is_unshown = not self._request.may_reply and self._text.rstrip("` \n").endswith(("}", "]"))
+        text = self._text if is_unshown else self.held
         try:
-            outlines = [exact_json.outline(text) for text in _bracketed(self.held)]
+            outlines = [exact_json.outline(each) for each in _bracketed(text)]
         except (Unreadable, ValueError):
-            return False
+            return None
+        names = wire_names(spec.name for spec in self._request.tools)
         values = [item for value in outlines for item in (value if isinstance(value, list) else [value])]
-        return bool(values) and all(isinstance(value, dict) and _is_call(value, offered) for value in values)
-
-    def finish(self) -> None:
-        if self.held:
-            self._write(self.held)
+        offered = {*names, *names.values()}
+        if values and all(isinstance(value, dict) and _is_call(value, offered) for value in values):
+            return replace(reply, text=text)
+        return None
 
 
 def _is_call(value: dict[str, Any], offered: Container[str]) -> bool:
@@ -154,31 +160,34 @@ def read_dto(text: str, output: type[M]) -> M:
 
 
 def read_plan(reply: LLMReply, names: Mapping[str, str]) -> ToolPlan:
-    """A plan from native calls, calls written as text, or the DTO's own JSON. `names` maps wire names back."""
-    calls = [_Call(c.name, c.arguments) for c in reply.tool_calls] or _written_calls(
-        after_reasoning(reply.text)
-    )
-    steps, needs, lookups, replan = [], [], [], False
-    for call in calls:
-        name, args = names.get(call.name, call.name), _arguments(call)
-        if name == REPLAN:
-            replan = True
-        elif name in (FIND_TOOLS, READ_RESULT):
+    return as_plan(read_calls(reply, names), reply, names)
+
+
+def read_calls(reply: LLMReply, names: Mapping[str, str]) -> list[Call]:
+    """Native calls, calls written as text, or those of a plan's own JSON. `names` maps wire names back."""
+    native = [Call(call.name, call.arguments, id=call.id) for call in reply.tool_calls]
+    calls = native or _written_calls(after_reasoning(reply.text))
+    return [call._replace(name=names.get(call.name, call.name), arguments=_arguments(call)) for call in calls]
+
+
+def as_plan(calls: Sequence[Call], reply: LLMReply, names: Mapping[str, str]) -> ToolPlan:
+    steps, needs, lookups = [], [], []
+    for name, args, why, _ in calls:
+        if name in (FIND_TOOLS, READ_RESULT):
             lookups.append(_validated(Lookup, {**args, "tool_id": name}))
         elif name == ASK_USER:
             need = _validated(InputNeeded, args)
             needs.append(need.model_copy(update={"tool_id": names.get(need.tool_id, need.tool_id)}))
-        else:
-            steps.append(_validated(PlanStep, {"tool_id": name, "args": args, "why": call.why}))
+        elif name != REPLAN:
+            steps.append(_validated(PlanStep, {"tool_id": name, "args": args, "why": why}))
+    replan = any(call.name == REPLAN for call in calls)
     no_tool = not calls and bool(_NO_TOOL.search(after_reasoning(reply.text)))
     return ToolPlan(plan_steps=steps, inputs_needed=needs, replan=replan, lookups=lookups, no_tool=no_tool)
 
 
-def _written_calls(text: str) -> list[_Call]:
+def _written_calls(text: str) -> list[Call]:
     values = _marked_up(text) or list(json_values(text))
-    if not values and not _NOTHING.fullmatch(text):
-        raise NoCalls("it holds no tool call. Call the tools, or answer NONE if no tool is of use")
-    calls: list[_Call] = []
+    calls: list[Call] = []
     while values:
         value = values.pop(0)
         if isinstance(value, list):
@@ -189,7 +198,7 @@ def _written_calls(text: str) -> list[_Call]:
             arguments = value.get("arguments", value.get("args", value.get("parameters")))
             if not arguments and (stray := value.keys() - _KEYS_OF_A_CALL):  # it would run on its defaults
                 raise Unreadable(f"put the arguments of {name} under `arguments`, not in `{min(stray):.40}`")
-            calls.append(_Call(name, arguments, str(value.get("why") or "")))
+            calls.append(Call(name, arguments, str(value.get("why") or "")))
         elif value.keys() <= {*ToolPlan.model_fields, "selected_tool_ids"} or "plan_steps" in value:
             needs = value.get("inputs_needed") or []
             values[:0] = [
@@ -221,7 +230,7 @@ def _objects(value: Any) -> list[dict[str, Any]]:
     return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
 
 
-def _arguments(call: _Call) -> Any:
+def _arguments(call: Call) -> Any:
     args = call.arguments
     for _ in range(3):  # encoded once is the rule; twice happens
         if isinstance(args, str):

@@ -121,14 +121,9 @@ class Thinking:
     def finish(self) -> str:
         self._scan(is_whole=True)
         # A schema keeps a model from reasoning, so such an answer says nothing of its habits.
-        if (
-            self._llm
-            and self._request
-            and self._expected
-            and self._may_be_reasoning
-            and not self._request.schema
-        ):
-            _hold(self._llm, max(_to_hold(self._llm) - 1, 0))
+        if self._llm and self._request and not self._request.schema:
+            was_plain = self._expected and self._may_be_reasoning
+            _hold(self._llm, max(_to_hold(self._llm) - was_plain, 0))
         return self._release()
 
     def broken_off(self) -> str:
@@ -295,6 +290,11 @@ class Thinking:
         if marks not in self._in_prompt:
             self._in_prompt[marks] = bool(marks.search(self._prompt))
         return self._in_prompt[marks]
+
+
+def is_known(llm: LLM) -> bool:
+    """Whether its streamed text can be told from reasoning that has no opening tag."""
+    return id(llm) in _replies_to_hold or getattr(llm, "starts_in_reasoning", None) is not None
 
 
 def _to_hold(llm: LLM) -> int:

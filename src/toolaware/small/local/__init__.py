@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from toolaware.small.local.engine import Engine
 
 _DEFAULT, _DEFAULT_WINDOW = "HuggingFaceTB/SmolLM2-1.7B-Instruct", 8192
-_LIKE_SELECTOR = ("recovery", "cross_check")
 
 
 class LocalLLM:
@@ -108,7 +107,8 @@ class LocalLLM:
         self, request: LLMRequest, emit: Callable[[str], None], check: Callable[[], None]
     ) -> LLMReply:
         engine = self._loaded()
-        if request.phase in _LIKE_SELECTOR:  # they share its cache, and may call any tool again
+        is_mending = any(item.correctable for item in request.rounds)
+        if request.phase == "cross_check" or is_mending:  # in the selector's cache, and with any tool again
             request = replace(request, phase="selector", called=())
         from toolaware.small.local.calls import Planner, describe
         from toolaware.small.local.writer import TooLong, Writer, json_rule
@@ -135,7 +135,7 @@ class LocalLLM:
                     read += len(writer.prompt)
                     writer.prose(emit if request.stream else lambda _: None)
                 elif not calls:
-                    text = "[]"
+                    text = '{"plan_steps": [], "no_tool": true}' if _found_no_tool(request) else "[]"
         except TooLong:
             cut = True
         return LLMReply(
@@ -147,3 +147,8 @@ class LocalLLM:
             cost_usd=0.0,
             model=self.model,
         )
+
+
+def _found_no_tool(request: LLMRequest) -> bool:
+    """Whether a Router wanted tools, and no result can hold the answer instead."""
+    return request.phase == "selector" and not (request.rounds[1:] or "Earlier result" in request.text)

@@ -16,6 +16,7 @@ from toolaware.errors import ConfigError, ModelError
 from toolaware.guards import PermissionGate
 from toolaware.llm.port import label
 from toolaware.pipeline import ToolAwarePipeline
+from toolaware.prompts import VARIABLES
 from toolaware.service.request import Request
 from toolaware.service.turns import TurnService
 from toolaware.testing.evaluation.cases import Call, Case, read_cases
@@ -53,7 +54,7 @@ def _setup(pipeline: ToolAwarePipeline) -> dict[str, Any]:
     ]
     return {
         "model": [llm if llm is None or isinstance(llm, str) else label(llm) for llm in models],
-        "prompts": {name: text for name, (text, _) in turns.config.prompts.sources.items()},
+        "prompts": {name: turns.config.prompts.get(name).text for name in VARIABLES},
         "settings": pipeline.settings.model_dump(mode="json", exclude={"api_key", "timeout"}),
         "phases": [type(phase).__qualname__ for phase in phases],
         "tools": [(tool.name, tool.description, tool.parameters) for tool in pipeline.registry],

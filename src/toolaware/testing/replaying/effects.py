@@ -15,7 +15,6 @@ from toolaware.errors import ModelError, NotReplayable
 from toolaware.guards.screens import Screen
 from toolaware.llm.port import LLM, LLMRequest
 from toolaware.llm.reading.parsing import Unreadable
-from toolaware.models import UNASKED_PHASES
 from toolaware.testing.fake_llm import RecordedLLM
 from toolaware.testing.replaying import links
 from toolaware.testing.replaying.script import Script, attachments_of, is_redacted, never, output_of
@@ -149,13 +148,6 @@ class RecordedEffects:
 
     def model(self, phase: str, pinned: str | LLM | None) -> LLM:
         return self._replaying.llm
-
-    def planners(self) -> list[LLM]:
-        return [self._replaying.llm]
-
-    def can_ask(self, phase: str, pinned: str | LLM | None) -> bool:
-        is_too_new = self._script.is_first_flow and phase in UNASKED_PHASES
-        return not is_too_new and self._host.can_ask(phase, self._replaying.llm)
 
     def before_model_call(self, request: LLMRequest) -> None:
         replaying, llm = self._replaying, self._replaying.recorded_llm

@@ -1,7 +1,6 @@
 """What a recording says that the outside world gave a turn, and whether that is all of it."""
 
 import json
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -9,18 +8,18 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any
 
+from toolaware import upgrades
 from toolaware._support.json_values import as_json
 from toolaware.dto import Agent, Attachment, AuditEvent, Message, ToolResult, User
 from toolaware.errors import ConfigError, ModelError, NotReplayable
 from toolaware.inputs import read_documents
 from toolaware.llm.port import LLMReply, ToolCall
 from toolaware.redaction.scanner import DETECTOR_FAILED
-from toolaware.redaction.spans import PLACEHOLDER
+from toolaware.redaction.spans import PLACEHOLDER, quoting_placeholders
 from toolaware.testing.recording import Recording
 from toolaware.tools.tool import Tool
 from toolaware.turn.journal import Inputs, Recalled
 
-_STRING_OR_BARE = re.compile(rf'"(?:[^"\\]|\\.)*+"|(?P<bare>-?{PLACEHOLDER.pattern}(?:\.\d+)?)')
 _REPLY_FIELDS = ("finish", "input_tokens", "output_tokens", "cost_usd", "model")
 MAX_LEFT_OUT = 10_000  # more messages than any turn has
 _LATER_FIELDS = ("cached_tokens", "reasoning_tokens")
@@ -83,11 +82,11 @@ class Script:
             text = as_json([event.data for event in self.events])
             self.placeholders = sorted({match[0] for match in PLACEHOLDER.finditer(text)})
             self._check_whole()
+            self.events = upgrades.recording(self.events)
             self.start, self.end = self.all("turn_started")[0], self.all("turn_paused", "turn_finished")[-1]
             self.setup: dict[str, Any] = self.start["setup"]
-            self.is_first_flow = "flow" not in self.start  # of three rounds, with no recovery or cross-check
             self.is_partial = bool(self.start.get("partial"))  # it leaves out earlier text
-            leads = (data["messages"][0]["content"] for data in self.all("model_request"))
+            leads = (each["content"] for data in self.all("model_request") for each in data["messages"][:1])
             self.has_cut_prompts = self.is_partial or any(lead.startswith("[cut: ") for lead in leads)
             self.inputs, self.has_own_history = self._inputs(), False
             fetched = self.all("turn_started", "documents_fetched")
@@ -121,7 +120,7 @@ class Script:
         tools: dict[str, tuple[Tool, list[str]]] = {}
         for data in self.all("tools_offered", "tools_described"):
             for record, traits in zip(data["tools"], map(str.split, data["traits"]), strict=True):
-                name, schema = record["name"], json.loads(_quoted(record["parameters"]))
+                name, schema = record["name"], json.loads(quoting_placeholders(record["parameters"]))
                 flags: Any = {flag: flag in traits for flag in ("read_only", "open_world", "verbatim")}
                 origin = next((trait for trait in traits if trait.startswith("origin:")), None)
                 for argument, label in record.get("labels", {}).items():
@@ -202,14 +201,16 @@ class Script:
                 call.reply = LLMReply(data.get("text", ""))
                 call.error = known if code else RuntimeError(data["error"])
             elif call and event.kind == "model_response":
-                made = tuple(ToolCall(c["name"], _quoted(c["arguments"])) for c in data["tool_calls"])
+                made = tuple(
+                    ToolCall(c["name"], quoting_placeholders(c["arguments"])) for c in data["tool_calls"]
+                )
                 call.reply = LLMReply(data["text"], made, **{name: data[name] for name in _REPLY_FIELDS})
                 call.reply = replace(call.reply, **{name: data.get(name, 0) for name in _LATER_FIELDS})
                 call.error = None
             elif event.kind == "validation":  # fast mode's call is the Router's, and is judged as a plan
                 call = call or calls[-1]
                 prose, brace, rest = call.reply.text.partition("{")
-                call.reply = replace(call.reply, text=prose + _quoted(brace + rest))
+                call.reply = replace(call.reply, text=prose + quoting_placeholders(brace + rest))
                 call.problems = data["problems"]
         return calls
 
@@ -275,8 +276,3 @@ def output_of(events: list[AuditEvent], phase: str) -> dict[str, Any]:
 
 def never(**args: Any) -> None:
     raise AssertionError("A replay runs no tool.")
-
-
-def _quoted(text: str) -> str:
-    """A redacted number leaves a bare placeholder, which is not JSON."""
-    return _STRING_OR_BARE.sub(lambda match: f'"{match[0]}"' if match["bare"] else match[0], text)

@@ -30,7 +30,7 @@ from toolaware.testing.replaying.script import Script, is_redacted, never, outpu
 from toolaware.tools.context import ToolContext
 from toolaware.tools.registry import ToolRegistry
 from toolaware.tools.tool import Tool
-from toolaware.turn.phases import Phases, recovers
+from toolaware.turn.phases import Phases
 from toolaware.turn.turn import Turn
 
 _NO_MODELS = dict.fromkeys(("model", "router_model", "candidate_model", "summary_model", "composer_model"))
@@ -81,7 +81,7 @@ def set_up(
                 "audit": True,
                 "audit_earlier_chars": sys.maxsize,
                 "max_cost_usd": cap,
-                **_as_then(script, theirs.settings),
+                **_assumed(script, theirs.settings),
             }
         ),
         models=models,
@@ -102,14 +102,9 @@ def set_up(
     return replaying, config, _phases(replaying, config, service.phases)
 
 
-def _as_then(script: Script, settings: Settings) -> dict[str, Any]:
-    """The defaults that a turn of the first flow ran under, where the host has not set others."""
-    then = {"max_rounds": script.setup.get("max_rounds", 3)}
-    then["always_compose"] = "final_composer" in script.setup.get("changed", ())
-    defaults = Settings.model_fields
-    return {
-        n: v for n, v in then.items() if script.is_first_flow and getattr(settings, n) == defaults[n].default
-    }
+def _assumed(script: Script, settings: Settings) -> dict[str, Any]:
+    """The defaults that the turn ran under, where they have changed since and the host has not set others."""
+    return {n: v for n, v in script.start.get("assumed", {}).items() if n not in settings.model_fields_set}
 
 
 def _as_recorded(script: Script) -> ToolAwarePipeline:
@@ -158,7 +153,9 @@ class RecordedBroker:
         recorded = output_of(replaying.script.events, "broker")
         stands = (replaying.recorded_llm or not waited) and "conversation_summary" in recorded
         stands = stands and not replaying.script.has_own_history
-        self._recorded = {"conversation_summary": recorded["conversation_summary"]} if stands else {}
+        self._recorded = (
+            {n: recorded.get(n, 0) for n in ("conversation_summary", "covered")} if stands else {}
+        )
 
     async def assemble(self, turn: Turn) -> ContextBundle:
         return (await self._broker.assemble(turn)).model_copy(update=self._recorded)
@@ -166,10 +163,8 @@ class RecordedBroker:
 
 def _phases(replaying: Replaying, config: Config, theirs: Phases) -> Phases:
     script, changed = replaying.script, config.prompts.changed
-    recorded = (
-        script.setup.get("changed", ()) if replaying.alone else ()
-    )  # fast mode keeps the host's own calls
-    phases = assembly.build_phases(config, {*changed, *recorded}, **theirs.swapped)
+    own_calls = set(script.setup.get("changed", ()) if replaying.alone else ())
+    phases = assembly.build_phases(config, own_calls, **theirs.swapped)
     if type(phases.broker) is SummarizingBroker:
         phases = replace(phases, broker=RecordedBroker(replaying, phases.broker))
     was_composed = script.all("model_request", "guard", phase="composer")
@@ -179,32 +174,17 @@ def _phases(replaying: Replaying, config: Config, theirs: Phases) -> Phases:
             phases = replace(phases, composer=RecordComposer())
         elif isinstance(phases.composer, RecordComposer):
             phases.composer.always |= phases.composer is not theirs.swapped.get("composer")
-    if script.is_partial and (llm := replaying.recorded_llm) and recovers(phases.selector):
-        phases = replace(phases, selector=_recovering_as_recorded(phases.selector, llm))
     summarizer = copy(phases.summarizer) if type(phases.summarizer) is LLMSummarizer else None
     # Whether the results were short enough to need no summary depended on their unredacted length.
     unsure = (
         is_redacted([result.result for result in script.results.values()]) and script.start["mode"] == "fast"
     )
-    if summarizer and (
-        (summarizer.skip_under and (unsure or script.is_first_flow)) or (replaying.alone and not changed)
-    ):
+    if summarizer and ((summarizer.skip_under and unsure) or (replaying.alone and not changed)):
         was_asked = script.all("model_request", "guard", phase="summarizer")
         if script.all("phase_started", phase="summarizer"):
             summarizer.skip_under = 0 if was_asked else sys.maxsize
         phases = replace(phases, summarizer=summarizer)
     return phases
-
-
-def _recovering_as_recorded(selector: Any, llm: RecordedLLM) -> Any:
-    """Whether a result was cut depended on the room that the whole conversation left for it."""
-
-    async def wants_recovery(turn: Turn, context: ContextBundle) -> bool:
-        return next((call.phase for call in llm.left if call.phase != "broker"), None) == "recovery"
-
-    selector = copy(selector)
-    selector.wants_recovery = wants_recovery
-    return selector
 
 
 def _as_given(script: Script, guard: dict[str, Any]) -> Block | Flag | None:
