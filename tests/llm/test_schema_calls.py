@@ -44,7 +44,7 @@ def hotel(llm, mode="fast"):
 async def test_a_turn_runs_the_calls_and_sends_no_native_tools(connect, env, provider):
     env.setenv("TOOL_AWARE_TOOL_CALLING", "schema")
     call = ("rooms.book", {"day": "2030-05-01", "size": "single", "nights": None})
-    with Wire([plan(call), "Room 12."]) as wire:
+    with Wire([plan(call), NO_CALLS, "Room 12."]) as wire:
         pipeline, booked = hotel(connect(wire, provider))
         turn = await pipeline.run("A single room on 1 May 2030")
     assert (turn.reply, booked) == ("Room 12.", [(date(2030, 5, 1), "single", 1)])
@@ -95,7 +95,7 @@ async def test_in_full_mode_no_fitting_tool_is_said():
 @pytest.mark.parametrize("ignored", ["Booked it!", '{"need": "action"}', '{"tool_calls": [7]}'])
 async def test_an_answer_that_ignores_the_schema_is_repaired_and_never_shown(ignored):
     good = json.dumps(plan(("rooms.book", {"day": "2030-05-01", "size": "single"})))
-    with Wire([ignored, f"A {{single}}.</think>```json\n{good}\n```", "Room 12."]) as wire:
+    with Wire([ignored, f"A {{single}}.</think>```json\n{good}\n```", NO_CALLS, "Room 12."]) as wire:
         pipeline, booked = hotel(wire.llm("compatible", tool_calling="schema"))
         turn = await pipeline.run("A single room on 1 May 2030")
     assert (turn.reply, len(booked)) == ("Room 12.", 1)

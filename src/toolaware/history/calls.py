@@ -113,11 +113,11 @@ def _message(part: Part, calls: dict[Output, Call]) -> Message:
     if call := calls.get(part):
         items = _items(call.id or part.id, call.name, _plain(call.arguments), status)
     else:
-        items = _items(part.id, part.name, None, status) if part.name else []
+        items = _items(part.id, part.name, {}, status) if part.name else []
     return Message("tool", part.text, transcript=items)
 
 
-def _items(id: str, name: str, arguments: dict[str, Any] | None, status: str, text: str = "") -> list[Item]:
+def _items(id: str, name: str, arguments: dict[str, Any], status: str, text: str = "") -> list[Item]:
     return [
         Item(kind="call", call_id=id, name=name, arguments=arguments),
         Item(kind="result", call_id=id, name=name, status=status, text=text),

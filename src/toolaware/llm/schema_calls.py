@@ -32,7 +32,7 @@ an argument that the user has not given. The first messages are examples, with o
 
 These are your tools:
 {tools}"""
-_REPLY = "{system}\n\nNo tool is called for this message. Reply to the user."
+_REPLY = "{system}\n\nNo {further}tool is called for this message. Reply to the user."
 
 
 class Grammar(dict[str, Any]):
@@ -88,7 +88,8 @@ async def answer(
     elif not request.may_reply:
         yield replace(reply, text='{"no_tool": true}' if need == _NO_TOOL else "[]")
     else:
-        replying = replace(request, system=_REPLY.format(system=request.system), tools=(), may_reply=False)
+        system = _REPLY.format(system=request.system, further="further " if request.called else "")
+        replying = replace(request, system=system, tools=(), may_reply=False)
         async with aclosing(generate(replying)) as items:
             async for item in items:
                 yield item if isinstance(item, str) else _with_usage_of(reply, item)

@@ -19,6 +19,7 @@ MAX_SUMMARY_CHARS = 4_000
 SHORT_HISTORY_CHARS, SHORT_SUMMARY_CHARS = 600, 500  # each where only the other is given
 PREVIEW_CHARS = 200
 MESSAGES_SHARE = 0.75  # of the room; past this, old messages are summarised
+MAX_MESSAGES = 1_500  # however short: a turn reads no more than 2,000
 LEAST_PART_CHARS = 2_000
 
 
@@ -62,7 +63,8 @@ class SummarizingBroker:
         history, limits = turn.history, await turn.limits()
         sizes = list(map(least_size, history))
         if self._over is None:
-            weights, most = sizes, int(limits.room * MESSAGES_SHARE)
+            most = int(limits.room * MESSAGES_SHARE)
+            weights = [max(size, most / MAX_MESSAGES) for size in sizes]
         else:
             weights, most = [len(message.content) for message in history], self._over
         if sum(weights) <= most:
@@ -72,7 +74,7 @@ class SummarizingBroker:
         earlier, covered = self._known(history, keys)
         since = weights[covered:] if self._over is None else weights[covered:older]
         if self._over is None:  # half stays, so that many turns pass before the next summary
-            older = _start_of_exchange(history, min(older, len(history) - _fitting(sizes, most // 2)))
+            older = _start_of_exchange(history, min(older, len(history) - _fitting(weights, most // 2)))
         if older <= covered or (earlier and len(earlier) + sum(since) <= most):
             return earlier, covered
 
@@ -110,7 +112,7 @@ def _start_of_exchange(history: Sequence[Message], place: int) -> int:
     return next((at for at in range(place, len(history)) if history[at].role == "user"), place)
 
 
-def _fitting(sizes: Sequence[int], room: int) -> int:
+def _fitting(sizes: Sequence[float], room: float) -> int:
     """How many of the last fit."""
     for count, size in enumerate(reversed(sizes)):
         if (room := room - size) < 0:

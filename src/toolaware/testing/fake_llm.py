@@ -167,6 +167,7 @@ class RecordedLLM(FakeLLM):
         self.left = list(calls)
         self.last: Call | None = None
         self.context_window: int | None = None
+        self.prompt_set: str | None = None
 
     def next_for(self, request: LLMRequest) -> Call | None:
         # What was said to a Router with tools is no answer for one without, nor the reverse.

@@ -81,7 +81,8 @@ class Asking:
 
         Calls with a fault are all turned back once, before any runs. After that each step is judged by itself.
         """
-        journal, plan = self._journal, None
+        journal = self._journal
+        plan: ToolPlan | None = None
         for may_retry in self._tries:
             request, llm = await build()
             if may_retry != self._tries[0] and request.phase == "router":
@@ -89,10 +90,13 @@ class Asking:
             reply, has_calls = await self._hear(request, llm, loops)
             written, names = self._written(reply), registry_names(spec.name for spec in request.tools)
             if not has_calls:
-                journal.propose(Proposal(plan=ToolPlan(), loops=loops))
+                plan = plan and ToolPlan(plan_steps=plan.plan_steps)
+                journal.propose(
+                    Proposal(plan=plan or ToolPlan(), loops=loops and not plan, given_up=bool(plan))
+                )
                 if request.may_reply:
                     journal.reply_with(written)
-                return None
+                return plan
             try:
                 calls = self._restored_calls(read_calls(reply, names))
                 plan, problems = await self._plans.review(as_plan(calls, reply, names))
@@ -129,7 +133,11 @@ class Asking:
 
     def _may_be_done(self, request: LLMRequest) -> bool:
         """False where a Router has just said that tools are needed."""
-        return request.may_reply or request.phase == "router" or bool(self._journal.plans)
+        return (
+            request.may_reply
+            or request.phase == "router"
+            or bool(self._journal.plans or self._journal.proposal)
+        )
 
     def _written(self, reply: LLMReply) -> list[Item]:
         """The items for what the model wrote beside its calls. Its text is kept as the user got it."""

@@ -219,11 +219,15 @@ class Finding(Entry):
 
 
 class Proposal(Entry):
-    """A model's calls, as a plan and as it wrote them. If it `loops`, it is asked again after them."""
+    """A model's calls, as a plan and as it wrote them. If it `loops`, it is asked again after them.
+
+    They are `given_up` if they were turned back and the model then made none: they are reported, and never run.
+    """
 
     plan: ToolPlan
     items: list[Item] = []
     loops: bool
+    given_up: bool = False
 
 
 class Journal(Entry):

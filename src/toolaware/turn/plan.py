@@ -6,7 +6,7 @@ from copy import deepcopy
 from typing import Any
 
 from toolaware._support.json_values import as_json, cut, normalise
-from toolaware.dto import InputNeeded, Item, PlanStep, ToolPlan, ToolResult
+from toolaware.dto import ErrorCode, InputNeeded, Item, PlanStep, ToolPlan, ToolResult
 from toolaware.notices.catalogue import Words
 from toolaware.redaction.handles import is_marked
 from toolaware.redaction.spans import placeholders_in
@@ -27,6 +27,7 @@ from toolaware.turn.references import (
 from toolaware.turn.toolbox import Toolbox
 from toolaware.turn.transcript import calls_of
 
+DENIED = "This tool does not exist, or may not be used here."
 MAX_STEPS_PAST_LIMIT = 200  # they cannot run, and are kept only to be reported
 
 _MAY_BE_CUT = ("content", "body", "stdout", "stderr", "rows", "entries", "matches")
@@ -93,12 +94,17 @@ class Plans:
             ):
                 yield problem
 
-    async def accept(self, plan: ToolPlan) -> dict[str, str]:
-        """Begin a round with this plan. Returns, by step id, why some steps must wait for the user."""
+    async def accept(self, plan: ToolPlan) -> dict[str, tuple[ErrorCode, str]]:
+        """Begin a round with this plan. Returns, by step id, why some steps are not to run."""
         proposal = self._journal.proposal
         plan = plan.model_copy(deep=True) if proposal and plan == proposal.plan else await self._prepare(plan)
         items = self._items(plan)
         tools = {step.id: await self._toolbox.get(step.tool_id) for step in plan.plan_steps}
+        writes = {name for name, tool in tools.items() if tool and not tool.read_only}
+        titles = {name: tool.title for name, tool in tools.items() if tool}
+        if proposal and proposal.given_up and plan == proposal.plan:
+            self._journal.accept(plan, [], writes, titles)
+            return {step.id: self._why_given_up(step, tools[step.id], plan) for step in plan.plan_steps}
         needs = [n for n in plan.inputs_needed if not n.tool_id or await self._toolbox.get(n.tool_id)]
         incomplete = set()
         for need in needs:  # a value that the model both gave and asks for is a guess
@@ -122,8 +128,6 @@ class Plans:
                 held[step.id] = "It needs a value from the user."
             elif tool and (not tool.read_only or any(references(step.args, held))):
                 held[step.id] = "It waits until the user has answered."
-        writes = {name for name, tool in tools.items() if tool and not tool.read_only}
-        titles = {name: tool.title for name, tool in tools.items() if tool}
         asking = [_with_question(self._words, need, await self._toolbox.get(need.tool_id)) for need in needs]
         self._journal.accept(
             plan.model_copy(update={"inputs_needed": asking}),
@@ -131,7 +135,14 @@ class Plans:
             writes,
             titles,
         )
-        return held
+        return {step_id: ("not_run", why) for step_id, why in held.items()}
+
+    def _why_given_up(self, step: PlanStep, tool: Tool | None, plan: ToolPlan) -> tuple[ErrorCode, str]:
+        if tool is None:
+            return "denied", DENIED
+        if faults := [cut(fault.message, 300) for fault in self._faults(step, tool, plan)]:
+            return "invalid_args", "; ".join(faults)
+        return "not_run", "Another call of its round could not be used."
 
 
 def sources(journal: Journal) -> set[str]:

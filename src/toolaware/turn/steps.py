@@ -21,13 +21,12 @@ from toolaware.turn import provenance
 from toolaware.turn.approvals import Approvals
 from toolaware.turn.effects import Effects, Keeper, Outcome, StepRefused
 from toolaware.turn.journal import Answer, Journal, Step
-from toolaware.turn.plan import Plans, sources_of
+from toolaware.turn.plan import DENIED, Plans, sources_of
 from toolaware.turn.privacy import CONTENT, Privacy
 from toolaware.turn.recorder import Recorder
 from toolaware.turn.references import MAX_ARGUMENT_CHARS
 from toolaware.turn.toolbox import Toolbox
 
-DENIED = "This tool does not exist, or may not be used here."
 DECLINED = "The user declined it."
 SIGNED_IN = "The user is back from signing in. The tools that are on offer now are theirs."
 MAX_REQUESTS = 20  # of one step
@@ -67,10 +66,10 @@ class Steps:
         held = await self._plans.accept(plan)
         if len(self._journal.plans) > self._config.max_rounds:
             past_limit = f"A turn may take {self._config.max_rounds} rounds."
-            held = {step.id: past_limit for step in self._journal.plans[-1].plan_steps}
+            held = {step.id: ("not_run", past_limit) for step in self._journal.plans[-1].plan_steps}
         for step in self._journal.steps:
             if step.id in held:
-                self._refuse(step, "not_run", held[step.id])
+                self._refuse(step, *held[step.id])
         self._open = True
         return self._journal.plans[-1]
 

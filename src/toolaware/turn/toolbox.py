@@ -100,6 +100,8 @@ class Toolbox:
         given: dict[str, Any] = {"grants": list(grants)} if self._effects.has_deps else {}
         if self._window != budget.DEFAULT_WINDOW:
             given["window"] = self._window
+        if self.prompt_set.templates:
+            given["prompt_set"] = self.prompt_set.templates
         if 0 < len(visible) <= self._most:  # the Router is shown these
             given["names"] = list(visible)
         self._recorder.record("tools_callable", count=len(visible), registered=len(everything), **given)

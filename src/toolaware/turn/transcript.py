@@ -198,7 +198,7 @@ def _is_intact(message: Message) -> bool:
             return False
         elif item.kind == "model" and item.status != "rejected":
             last_words.append(item.text)
-    if waiting or [i.step_id for i in items if i.handle] != [r.step_id for r in message.results]:
+    if waiting or {i.step_id for i in items if i.handle} - {r.step_id for r in message.results}:
         return False
     if _has_rounds(items):
         return all(text in message.content for text in last_words)
@@ -275,9 +275,13 @@ def without_refused(history: Sequence[Message], notice: str) -> list[Message]:
             continue
         if reply.transcript[-1] != REFUSED if reply.transcript else notice not in reply.content:
             continue
-        first = next((at for at in range(max(last - 2, 0), last) if _answered_at(history, at) == last), last)
-        first -= bool(first and history[first - 1].role == "user")
-        kept[first : last + 1] = map(_left_out, history[first : last + 1])
+        first = last
+        while paused := [at for at in range(max(first - 2, 0), first) if _answered_at(history, at) == first]:
+            first = paused[0]
+        kept[first:last] = [Message("user", "")] * (last - first)  # the last reply has the whole turn
+        kept[last] = _left_out(reply)
+        if first and history[first - 1].role == "user":
+            kept[first - 1] = _left_out(history[first - 1])
     return kept
 
 

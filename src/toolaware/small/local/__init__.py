@@ -135,7 +135,7 @@ class LocalLLM:
                     read += len(writer.prompt)
                     writer.prose(emit if request.stream else lambda _: None)
                 elif not calls:
-                    text = '{"plan_steps": [], "no_tool": true}' if _found_no_tool(request) else "[]"
+                    text = "[]"
         except TooLong:
             cut = True
         return LLMReply(
@@ -147,8 +147,3 @@ class LocalLLM:
             cost_usd=0.0,
             model=self.model,
         )
-
-
-def _found_no_tool(request: LLMRequest) -> bool:
-    """Whether a Router wanted tools, and no result can hold the answer instead."""
-    return request.phase == "selector" and not (request.rounds[1:] or "Earlier result" in request.text)

@@ -91,8 +91,9 @@ class RecordedEffects:
         # A recorded model's timeouts are in the recording, and a busy machine must not add any.
         self.timer = Timer(3600.0) if replaying.recorded_llm else self._host.timer
         if replaying.recorded_llm:  # it is shown what the model that it stands for was
-            windows = (event.get("window") for event in self._script.all("tools_callable"))
-            replaying.recorded_llm.context_window = next(windows, None)
+            fitted = next(iter(self._script.all("tools_callable")), {})
+            replaying.recorded_llm.context_window = fitted.get("window")
+            replaying.recorded_llm.prompt_set = fitted.get("prompt_set")
             sent = any("attachments" in data for data in self._script.all("model_request"))
             replaying.recorded_llm.reads_attachments = sent or not self._script.calls
         failed = any(fault["code"] == "documents_failed" for fault in self._script.all("fault"))
