@@ -45,6 +45,7 @@ nav:
       - testing.md
   - Reference:
       - api.md
+      - turns.md
       - configuration.md
       - cli.md
       - troubleshooting.md
