@@ -129,7 +129,10 @@ def chat_router(
                 turn = await pipeline.poll(last_turn, user=who)
         # Read second: a turn stores its messages before it is seen to end.
         stored = await pipeline.conversations.messages(conversation_id, user=who, last=POLLED_MESSAGES)
-        is_last = turn and (not stored or stored[-1].correlation_id == turn.correlation_id)
+        # A result with no messages was rebuilt from the audit, and has less than the conversation.
+        is_last = turn and (
+            not stored or (turn.messages and stored[-1].correlation_id == turn.correlation_id)
+        )
         is_later = turn and stored and turn.context and turn.context.now > stored[-1].at  # and was not saved
         is_current = turn and (turn.status == "pending" or is_last or is_later)
 
