@@ -12,7 +12,7 @@ from websockets.asyncio.client import connect
 from websockets.exceptions import InvalidStatus
 
 from tests.support.chat_server import frames, host, serving
-from tests.support.turns import KEY, pipeline, prompt, scripted
+from tests.support.turns import KEY, NEEDS_TOOLS, NO_TOOLS, pipeline, prompt, scripted
 from tests.support.wire import Answer, Wire
 from toolaware import Agent, ConfigError, EngineUnavailable, ToolContext, User, tool
 from toolaware.guards import Block, RateLimiter
@@ -560,3 +560,28 @@ async def test_a_fault_after_a_stream_began_ends_it_with_an_error_and_reaches_th
         ]
     assert (frames(own)[-1]["http_status"], frames(ag_ui)[-1]["type"]) == (500, "RUN_ERROR")
     assert "PRIVATE" in caplog.text and "PRIVATE" not in own.text + ag_ui.text
+
+
+@pytest.mark.parametrize("audit", [True, False])
+async def test_any_worker_polls_a_turn_that_wrote_as_its_conversation_holds_it(audit):
+    llm = scripted(("send", {}), composer="Sent to eve@example.com.")
+    shared = {"store": MemoryStore(), "audit": audit}
+    turn = await pipeline(llm, [tool(name="send")(lambda: "eve@example.com")], **shared).run(
+        "Send", user="ada", conversation_id="c"
+    )
+    async with serving(host(pipeline(scripted(), **shared))) as client:
+        polled = (await client.get("/poll/c/")).json()
+    assert (polled["reply"], polled["tool_results"][0]["result"]) == (turn.reply, "eve@example.com")
+
+
+@pytest.mark.parametrize(("keep", "reply"), [(0, ""), (2, "Hello.")])
+@pytest.mark.parametrize("background", [False, True])
+async def test_a_turn_that_was_rewound_is_not_polled(background, keep, reply):
+    llm = scripted(("send", {}), router=[NO_TOOLS, NEEDS_TOOLS], composer=["Hello.", "Done."])
+    turns = pipeline(llm, [tool(name="send")(lambda: "sent")])
+    await turns.run("Hi", user="ada", conversation_id="c")
+    async with serving(host(turns)) as client:
+        await client.post("/stream/", json={**HI, "conversation_id": "c", "background": background})
+        assert (await client.get("/poll/c/")).json()["reply"] == "Done."
+        await turns.conversations.rewind("c", user="ada", keep=keep)
+        assert (await client.get("/poll/c/")).json()["reply"] == reply

@@ -15,7 +15,7 @@ from toolaware.dto import Status, TurnError, TurnResult, User
 from toolaware.errors import ConfigError, EngineUnavailable, StoreUnavailable
 from toolaware.inputs import Refusal
 from toolaware.phases import LLMComposer, RecordComposer
-from toolaware.service import patience, results
+from toolaware.service import conversations, patience, results
 from toolaware.service.execution import Execution
 from toolaware.service.feed import read_feed
 from toolaware.service.lease import LeaseLost
@@ -31,7 +31,7 @@ MAX_RECOVERIES = 10  # a turn that has lost more workers than this is probably w
 
 async def submit(turns: TurnService, execution: Execution, faults: Iterable[str] = ()) -> TurnResult:
     """Admit a new turn, so that a refusal costs no worker, and hand it over."""
-    journal, composer = execution.journal, turns.phases.composer
+    composer = turns.phases.composer
     _check_portable(turns, execution)
     if isinstance(composer, RecordComposer) and not composer.always:
         composer = composer.otherwise
@@ -52,10 +52,6 @@ async def submit(turns: TurnService, execution: Execution, faults: Iterable[str]
         raise
     except StoreUnavailable as error:
         raise EngineUnavailable(f"The turn could not be stored. {error}") from None
-    if (conversation_id := journal.inputs.conversation_id) and not journal.memoryless:
-        with suppress(StoreUnavailable):
-            async with turns.storage.use(execution.correlation_id) as store:
-                await store.update_conversation(conversation_id, {"last_turn": execution.correlation_id})
     return results.pending(execution.lease.record)
 
 
@@ -91,6 +87,8 @@ async def hand_over(turns: TurnService, execution: Execution) -> None:
         await execution.write_saved_audit()
 
     await uninterrupted(queue())
+    with suppress(StoreUnavailable):
+        await conversations.name_last_turn(turns.storage, execution.journal, correlation_id)
 
 
 async def advance(

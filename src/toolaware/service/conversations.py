@@ -67,16 +67,19 @@ async def load(storage: Storage, inputs: Inputs, model: str | None) -> Loaded:
         "remembered": stored[-1].remembered if stored else [],
         "lookalikes": [*inputs.lookalikes, *(text for message in stored for text in message.lookalikes)],
     }
-    ended = {message.correlation_id for message in stored if message.status not in (None, "needs_approval")}
-    unended = None if conversation.last_turn in ended else conversation.last_turn
+    unended = None if conversation.last_turn in _ended(stored) else conversation.last_turn
     return Loaded(inputs.model_copy(update=changes), stored[-1] if stored else None, unended)
 
 
-async def note_writer(storage: Storage, inputs: Inputs, correlation_id: str) -> None:
-    """Name the turn in its conversation, so that the next finds it if its process dies."""
-    if inputs.conversation_id:
+def _ended(messages: Sequence[StoredMessage]) -> set[str]:
+    return {message.correlation_id for message in messages if message.status not in (None, "needs_approval")}
+
+
+async def name_last_turn(storage: Storage, journal: Journal, correlation_id: str) -> None:
+    """Name the turn in its conversation, so that a poll finds it, and the next turn does if its process dies."""
+    if (conversation_id := journal.inputs.conversation_id) and not journal.memoryless:
         async with storage.use(correlation_id) as store:
-            await store.update_conversation(inputs.conversation_id, {"last_turn": correlation_id})
+            await store.update_conversation(conversation_id, {"last_turn": correlation_id})
 
 
 async def stored_results(storage: Storage, inputs: Inputs, place: int) -> list[ToolResult]:
@@ -174,6 +177,11 @@ def _as_stored(
     ]
 
 
+def _exported(message: StoredMessage) -> dict[str, Any]:
+    items = [item for item in message.transcript if item.kind != "reasoning"]
+    return message.model_copy(update={"transcript": items}).model_dump(mode="json")
+
+
 class Conversations:
     """`pipeline.conversations`. Somebody else's conversation raises `UnknownConversation`, as a missing one does."""
 
@@ -197,9 +205,12 @@ class Conversations:
 
     async def rewind(self, conversation_id: str, *, user: User | str | None, keep: int) -> None:
         """Delete the messages whose `seq` is above `keep`."""
-        await self.get(conversation_id, user=user)
+        last_turn, keep = (await self.get(conversation_id, user=user)).last_turn, max(keep, 0)
         async with self._storage.use() as store:
-            await store.drop_messages(conversation_id, max(keep, 0))
+            # A turn whose end is deleted must not come back in a poll.
+            if last_turn and last_turn in _ended(await store.read_messages(conversation_id, keep)):
+                await store.update_conversation(conversation_id, {"last_turn": None})
+            await store.drop_messages(conversation_id, keep)
 
     async def restore(
         self, conversation_id: str, messages: Sequence[StoredMessage], *, user: User | str | None
@@ -210,10 +221,10 @@ class Conversations:
             await store.append_messages(conversation_id, messages)
 
     async def export(self, user: User | str | None) -> list[dict[str, Any]]:
-        """All of a user's conversations with their messages, as JSON."""
+        """All of a user's conversations with their messages, as JSON. A model's reasoning is left out."""
         exported = []
         for conversation in await self._all(user):
-            messages = [m.model_dump(mode="json") for m in await self.messages(conversation.id, user=user)]
+            messages = list(map(_exported, await self.messages(conversation.id, user=user)))
             exported.append({**conversation.model_dump(mode="json"), "messages": messages})
         return exported
 

@@ -58,6 +58,7 @@ class Execution:
         self.correlation_id, self.journal, self.lease = record.correlation_id, journal, Lease(storage, record)
         self.deps, self.retriever = deps, retriever
         self.stopping = self._ended = False
+        self._is_named = record.submitted  # in its conversation, as the last turn
         self._storing = asyncio.Lock()
         self._feed = Feed(storage, record.correlation_id, sink) if record.submitted else None
         self._privacy = privacy = Privacy(config.redactor, journal.vault)
@@ -214,8 +215,9 @@ class Execution:
     async def claim(self, step: Step) -> None:
         claims = (*self.lease.record.claims, f"{step.id}:{step.plan.tool_id}")
         try:
-            if len(claims) == 1 and not (self.journal.memoryless or self.lease.record.submitted):
-                await conversations.note_writer(self._storage, self.journal.inputs, self.correlation_id)
+            if not self._is_named:
+                await conversations.name_last_turn(self._storage, self.journal, self.correlation_id)
+                self._is_named = True
             if self.lease.record.journal is None:
                 await self._write_audit()
                 await self._commit(claims=claims)
