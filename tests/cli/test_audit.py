@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from fastapi.testclient import TestClient
 
-from tests.support.turns import KEY, Clock, scripted
+from tests.support.turns import KEY, Clock, plan, scripted
 from toolaware import Agent
 from toolaware.guards import KeywordScreen
 from toolaware.integrations.viewer import viewer_app
@@ -38,6 +38,7 @@ def test_one_command_tells_the_whole_story_in_80_columns(cli, record, monkeypatc
         ("mail.send", {"to": "{{s1.from}}"}),
         ("admin.wipe", {}),
         gate={"deny": ["admin.*"]},
+        mode="full",
     )
     monkeypatch.setenv("COLUMNS", "80")
     shown = cli("audit", "show", turn).stdout
@@ -64,6 +65,21 @@ def test_one_command_tells_the_whole_story_in_80_columns(cli, record, monkeypatc
         r"prompt +router to scripted.*response +\{", cli("audit", "show", turn, "--full").stdout, re.DOTALL
     )
     assert json.loads(cli("audit", "show", turn, "--json").stdout)[0]["kind"] == "turn_started"
+
+
+def test_a_loop_is_told_round_by_round_and_ends_with_its_answer(cli, record):
+    lookup = {"tool_id": "toolaware.read_result", "step": "s1"}
+    rounds = [plan(("mail.latest", {}), replan=True), {"lookups": [lookup]}, plan()]
+    shown = cli("audit", "show", record(llm=scripted(selector=rounds))).stdout
+    told = re.findall(r"^(route|offered|plan|reply|fault|failed|refused) +(.*)", shown, re.MULTILINE)
+    assert told == [
+        ("offered", "mail.latest, mail.send"),
+        ("route", "needs tools; The model planned calls."),
+        ("plan", "s1 mail.latest {}"),
+        ("plan", 'toolaware.read_result {"step": "s1"}'),
+        ("plan", "no further call"),
+        ("reply", "Done."),
+    ]
 
 
 def test_a_blocked_or_failed_turn_says_why(cli, record):

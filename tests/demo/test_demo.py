@@ -8,7 +8,6 @@ from datetime import date, timedelta
 
 import pytest
 
-from tests.support.turns import NEEDS_TOOLS, SUMMARY
 from tests.support.wire import Answer, Wire
 
 
@@ -23,7 +22,7 @@ def demo(*arguments, typed="", **environment):
 def test_it_shows_each_phase_asks_for_approval_and_ends_with_the_id():
     days = {"start": str(date.today()), "end": str(date.today() + timedelta(days=7))}
     calls = [("calendar.listEvents", days), ("calendar.cancelEvent", {"id": "{{s1.events[0].id}}"})]
-    with Wire([NEEDS_TOOLS, Answer(calls=calls), SUMMARY, "It is \x1b[31mcancelled."]) as wire:
+    with Wire([Answer(calls=calls), "It is \x1b[31mcancelled."]) as wire:
         done = demo(
             "Cancel my next meeting",
             typed="y\n",
@@ -32,7 +31,7 @@ def test_it_shows_each_phase_asks_for_approval_and_ends_with_the_id():
         )
     assert done.returncode == 0, done.stderr
     shown = re.findall(r"^\[(\w+)\]$", done.stdout, re.MULTILINE)
-    assert shown == ["broker", "router", "selector", "runner", "runner", "summarizer", "composer"]
+    assert shown == ["broker", "router", "selector", "runner", "runner", "selector"]
     assert re.search(r"cancelled\.\n\nstatus: completed, .*\ncorrelation_id: [0-9a-f-]{36}\n", done.stdout)
     assert "\x1b" not in done.stdout
 

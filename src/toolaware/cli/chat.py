@@ -159,16 +159,18 @@ class _Conversation:
         return wait(self._pipeline.finish_sign_in(callback_url, user=self._user, resume=False)).state
 
     async def _show(self, events: AsyncGenerator[Event]) -> TurnResult:
-        phase = None
+        phase, has_replied = None, False
         async with aclosing(events):
             async for event in events:
                 self._id, step = event.correlation_id, f"  {event.tool_id}"
                 match event.type:
                     case "phase_started":
+                        # Once a loop has answered, the last phases have nothing left to do.
                         phase = event.phase
-                        if self._phases:
+                        has_replied = has_replied and phase in ("summarizer", "composer")
+                        if self._phases and not has_replied:
                             terminal.say(f"[{phase}]", "dim")
-                    case "phase_finished" if self._phases and phase != "composer":
+                    case "phase_finished" if self._phases and phase != "composer" and not has_replied:
                         terminal.say(f"  {(event.elapsed_ms or 0) / 1000:.1f} s", "dim")
                     case "tool_started":
                         terminal.say(
@@ -179,6 +181,7 @@ class _Conversation:
                     case "tool_finished" if event.step and event.step.error:
                         terminal.say(f"{step}: {terminal.short(event.public()['step']['error'], 200)}", "red")
                     case "text":
+                        has_replied = True
                         terminal.write(event.delta or "")
         assert event.result, "a stream ends with its result"
         return event.result

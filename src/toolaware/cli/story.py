@@ -6,6 +6,7 @@ from typing import Any
 from toolaware import AuditEvent
 from toolaware.cli import terminal
 from toolaware.cli.terminal import exact
+from toolaware.dto import Lookup
 
 MAX_VALUE_CHARS = 400
 _STYLES = {"refused": "red", "failed": "red", "fault": "red", "paused": "yellow"}
@@ -18,6 +19,7 @@ def tell(events: Sequence[AuditEvent], full: bool = False) -> None:
         return
     terminal.field("turn", events[0].correlation_id)
     passed: dict[str | None, dict[str, None]] = {}
+    last: dict[str, str] = {}  # by label
     for event in events:
         data = event.data
         if event.kind == "guard" and data.get("verdict") in ("allow", "approved"):
@@ -25,8 +27,9 @@ def tell(events: Sequence[AuditEvent], full: bool = False) -> None:
             continue
         if guards := passed.pop(data.get("step_id"), None):
             terminal.field("guards", f"{data.get('step_id', 'the turn')} passed {', '.join(guards)}")
-        for label, text in _lines(event, full):
+        for label, text in _lines(event, full, last):
             terminal.field(label, text, _STYLES.get(label, ""))
+            last[label] = text
     if all(event.kind != "turn_finished" for event in events):
         terminal.field("status", "not finished: it is paused or running, or its process died")
 
@@ -39,7 +42,9 @@ def usage(used: Mapping[str, Any]) -> str:
     )
 
 
-def _lines(event: AuditEvent, full: bool) -> Iterator[tuple[str, str]]:
+def _lines(event: AuditEvent, full: bool, last: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """`last` is what was last told under each label."""
+
     def value(item: Any) -> str:
         text = exact(item)
         more = 0 if full else len(text) - MAX_VALUE_CHARS
@@ -60,15 +65,20 @@ def _lines(event: AuditEvent, full: bool) -> Iterator[tuple[str, str]]:
             yield "message", message
         case "phase_finished", {"needs_tools": needed, "rationale": why, "high_level_goal": goal}:
             route = "needs tools" if needed else "needs no tool"
-            yield "route", "; ".join(filter(None, (route, why, goal and f"goal: {goal}")))
+            goal = f"goal: {goal}" if goal not in ("", last.get("message")) else ""
+            yield "route", "; ".join(filter(None, (route, why, goal)))
         case "tools_offered", {"tools": offered}:
-            yield "offered", ", ".join(tool["name"] for tool in offered) or "no tool"
+            if (names := ", ".join(tool["name"] for tool in offered) or "no tool") != last.get("offered"):
+                yield "offered", names
         case "phase_finished", {"plan_steps": steps, "inputs_needed": needs}:
             for step in steps:
                 why = f" ({step['why']})" if step["why"] else ""
                 yield "plan", f"{step['id']} {step['tool_id']} {value(step['args'])}{why}".strip()
+            lookups = [Lookup.model_validate(each) for each in data["output"].get("lookups", ())]
+            yield from (("plan", f"{lookup.tool_id} {value(lookup.args)}") for lookup in lookups)
             yield from (("asks", need["question"]) for need in needs)
-            yield from [("plan", "no step")] * (not steps)
+            if not (steps or lookups):
+                yield "plan", "no further call" if "plan" in last else "no step"
         case "tool_started", {"step_id": step, "tool_id": tool, "args": args}:
             yield "read" if data["read_only"] else "write", f"{step} {tool} {value(args)}"
         case "tool_finished", {"success": True, "step_id": step, "result": result}:

@@ -5,6 +5,7 @@ import asyncio
 from tests.support.turns import NEEDS_TOOLS, Clock, pipeline, scripted
 from toolaware import AuditEvent, ToolContext, tool
 from toolaware.errors import ModelError
+from toolaware.integrations.viewer.causes import causes
 from toolaware.integrations.viewer.waterfall import waterfall
 from toolaware.tools import NeedsUser
 
@@ -59,10 +60,19 @@ async def test_a_retried_call_is_one_bar_and_a_failed_one_marks_its_phase():
         scripted(("gone", {}), router=router, selector=ModelError("down")),
         [tool(name="a")(lambda: 1)],
         clock=Clock(),
+        mode="full",
     )
     turn = await turns.run("Hi")
     assert [bar[3] for bar in await bars(turns, turn, "model")] == ["ok", "model_error", "ok"]
     assert ("selector", 0, 0, "model_error") in await bars(turns, turn, "phase")
+
+
+async def test_a_loops_last_round_is_named_and_is_no_failure():
+    turns = pipeline(scripted(("a", {})), [tool(name="a")(lambda: 1)], clock=Clock())
+    turn = await turns.run("Hi")
+    phases = [(name, outcome) for name, *_, outcome in await bars(turns, turn, "phase")]
+    assert phases[2:5] == [("selector", "ok"), ("runner", "ok"), ("selector: no further call", "ok")]
+    assert causes(await turns.audit(turn.correlation_id)) == []
 
 
 async def test_a_call_that_is_cancelled_ends_there():

@@ -93,7 +93,7 @@ class States:
     async def _running_elsewhere(
         self, conversation: Conversation | None, stored: list[StoredMessage]
     ) -> Json | None:
-        """A turn that another client or process has submitted or resumed."""
+        """A turn that another client or process has submitted or resumed, or in which it writes."""
         paused = [message.correlation_id for message in stored[-1:] if message.pending]
         for turn in filter(None, [*paused, conversation.last_turn if conversation else None]):
             with suppress(UnknownTurn, Undecryptable):

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from toolaware import AuditEvent
+from toolaware import AuditEvent, ToolPlan
+
+_NO_CALL = ToolPlan().model_dump(mode="json")  # how a loop ends
 
 
 @dataclass
@@ -49,6 +51,8 @@ def waterfall(events: Sequence[AuditEvent]) -> list[Span]:
                 phases[event.phase] = begin("phase", event.phase or "")
             case "phase_finished" if phase:
                 note(phase, "ok" if phase.outcome == "unfinished" else None)
+                if event.phase == "selector" and "runner" in phases and data.get("output") == _NO_CALL:
+                    phase.name = "selector: no further call"
             case "tools_offered" | "tools_described" if phase:
                 note(phase)
             case "fault" if phase:
