@@ -6,7 +6,7 @@ from fastapi import FastAPI, Header
 from fastapi.middleware.trustedhost import TrustedHostMiddleware
 from fastapi.responses import FileResponse
 
-from toolaware import Settings, ToolAwarePipeline, User
+from toolaware import ToolAwarePipeline, User
 from toolaware.guards import KeywordScreen, PermissionGate, RateLimiter
 from toolaware.integrations.fastapi import chat_router
 
@@ -49,7 +49,6 @@ def build(llm) -> ToolAwarePipeline:
         router=AlwaysTools(),
         selector=ConfirmedValuesOnly(),
         composer=Findings(),
-        settings=Settings(mode="fast"),
     )
 
 

@@ -4,12 +4,12 @@ import re
 from collections import Counter
 from copy import deepcopy
 
-from toolaware import PlanStep, RouterDecision
+from toolaware import PlanStep, RouterDecision, ToolPlan
 from toolaware.dto import InputNeeded
 from toolaware.phases import LLMToolSelector
 
 from .case import Case, ask_for
-from .quantities import NUMBER, QUANTITIES, numbers
+from .quantities import NUMBER, numbers
 from .sofa import sofa_score
 
 SOFA = sofa_score.name
@@ -26,6 +26,8 @@ class ConfirmedValuesOnly(LLMToolSelector):
     """A model may fill a gap with a normal value, or leave out what it did not understand. So code reads too."""
 
     async def select_tools(self, turn, context, decision):
+        if turn.plans and not _can_be_corrected(turn):
+            return ToolPlan()
         plan = await super().select_tools(turn, context, decision)
         said = " ".join([*(each.content for each in turn.history if each.role == "user"), turn.message])
         steps = [_as_typed(step, said) for step in plan.plan_steps if step.tool_id != SOFA]
@@ -33,18 +35,23 @@ class ConfirmedValuesOnly(LLMToolSelector):
         earlier, case = _cases(turn)
         last = [each for each in (turn.history[-1].results if turn.history else ()) if each.tool_id == SOFA]
         is_understood = case != earlier and case.strays() <= earlier.strays()
-        if last and is_understood:
+        follows_a_score = last and not turn.plans
+        if follows_a_score and is_understood:
             steps, needs = [], []  # a model takes "Creatinine is 320" for a question about a lab range
-        answers = last and not (steps or needs) and (is_understood or not last[0].success)
+        answers = follows_a_score and not (steps or needs) and (is_understood or not last[0].success)
         if answers or any(each.tool_id == SOFA for each in (*plan.plan_steps, *plan.inputs_needed)):
             proposed = next((step.args for step in plan.plan_steps if step.tool_id == SOFA), {})
             questions = _disputed(case, proposed) | case.questions()
-            # A null takes back what an earlier question kept, which may have been another patient's.
-            args = dict.fromkeys(QUANTITIES) | case.values
             why = " ".join([case.note, *case.readings.values()]).strip()
-            steps.append(PlanStep(tool_id=SOFA, args=args, why=why))
+            steps.append(PlanStep(tool_id=SOFA, args=case.values, why=why))
             needs += [InputNeeded(tool_id=SOFA, arg=name, question=text) for name, text in questions.items()]
         return plan.model_copy(update={"plan_steps": steps, "inputs_needed": needs, "replan": False})
+
+
+def _can_be_corrected(turn) -> bool:
+    """Code writes the reply, so only a call of the last round that failed is worth another."""
+    last = {step.id for step in turn.plans[-1].plan_steps}
+    return any(item.correctable and item.step_id in last for item in turn.rounds)
 
 
 def _cases(turn) -> tuple[Case, Case]:

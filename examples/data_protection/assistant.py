@@ -37,6 +37,6 @@ def build(reviewer_llm, vault_llm, key: str) -> ToolAwarePipeline:
         tools=[DataProtectionTools(secret_key=key), list_notes, add_note],
         # No outsider's words are in a token or a confirmation, so saving a token needs no approval.
         permissions=PermissionGate(grants=grants, trust=["data.protect", "notes.add"], cross_check=True),
-        settings=Settings(mode="fast", tools_footer=True),
+        settings=Settings(tools_footer=True),
         thread_cleanup=close_old_connections,
     )

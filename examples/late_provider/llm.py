@@ -2,11 +2,14 @@
 
 import asyncio
 from contextlib import suppress
-from dataclasses import asdict
 
 import httpx2
+from pydantic import TypeAdapter
+from pydantic_core import to_jsonable_python
 
-from toolaware.llm import LLMReply, LLMRequest, ModelError, ToolCall
+from toolaware.llm import LLMReply, LLMRequest, ModelError
+
+REPLY = TypeAdapter(LLMReply)
 
 
 class LateLLM:
@@ -20,10 +23,12 @@ class LateLLM:
         self._tls = httpx2.create_ssl_context()  # slow to make, so the clients share one
 
     async def generate(self, request: LLMRequest):
+        # `messages` are only text. The transcript has the calls and their results.
+        body = to_jsonable_python({"request": request, "transcript": request.transcript})
         # A client belongs to one event loop, and a model may be called from several.
         async with httpx2.AsyncClient(base_url=self._url, verify=self._tls) as client:
             try:
-                accepted = (await client.post("/jobs", json=asdict(request))).raise_for_status()
+                accepted = (await client.post("/jobs", json=body)).raise_for_status()
             except httpx2.HTTPError as error:
                 raise ModelError(str(error), retryable=_was_not_taken(error)) from error
             job = f"/jobs/{accepted.json()['id']}"
@@ -32,7 +37,7 @@ class LateLLM:
             finally:
                 with suppress(httpx2.HTTPError):
                     await client.delete(job, timeout=1)
-        yield LLMReply(**reply | {"tool_calls": tuple(ToolCall(**call) for call in reply["tool_calls"])})
+        yield REPLY.validate_python(reply)
 
     async def _wait(self, client: httpx2.AsyncClient, job: str) -> dict:
         """The turn's deadline ends this. A failed poll is repeated here: the turn would pay for a new job."""

@@ -4,11 +4,11 @@ import asyncio
 import socket
 import uuid
 from contextlib import asynccontextmanager
-from dataclasses import asdict
 
 import uvicorn
 from fastapi import FastAPI, HTTPException
 
+from toolaware.dto import Item
 from toolaware.llm import LLM, LLMRequest
 
 
@@ -21,11 +21,11 @@ def job_queue(llm: LLM) -> FastAPI:
             *_, reply = [item async for item in llm.generate(request)]
         except Exception as error:
             return {"status": "failed", "error": str(error)}
-        return {"status": "done", "reply": asdict(reply)}
+        return {"status": "done", "reply": reply}
 
     @app.post("/jobs", status_code=202)
-    async def submit(request: LLMRequest):
-        jobs[job := uuid.uuid4().hex] = asyncio.create_task(work(request))
+    async def submit(request: LLMRequest, transcript: list[Item]):
+        jobs[job := uuid.uuid4().hex] = asyncio.create_task(work(request.with_transcript(transcript)))
         return {"id": job}
 
     @app.get("/jobs/{job}")

@@ -11,7 +11,7 @@ from fastapi.middleware.trustedhost import TrustedHostMiddleware
 from pydantic import Field
 from tzlocal import get_localzone_name
 
-from toolaware import Settings, ToolAwarePipeline, ToolContext, ToolError, User, tool
+from toolaware import ToolAwarePipeline, ToolContext, ToolError, User, tool
 from toolaware.guards import PermissionGate
 from toolaware.integrations.fastapi import chat_router
 from toolaware.tools import MCPServer
@@ -66,7 +66,6 @@ def build(llm, folder: Path) -> ToolAwarePipeline:
         llm=llm,
         tools=[*calendars, send_mail],
         permissions=PermissionGate(users=TOOLS, confirm=["mail.send"], cross_check=True),
-        settings=Settings(mode="fast"),
     )
 
 

@@ -7,7 +7,7 @@ import pytest
 from examples.clinical.app import build, create_app
 from tests.support.chat_server import serving
 from tests.support.example_commands import command, example, site
-from tests.support.turns import plan
+from tests.support.turns import codes, plan
 from toolaware.testing import FakeLLM
 
 VALUES = "PaO2/FiO2 250, platelets 90, bilirubin 1.95, MAP 65, GCS 14"
@@ -55,6 +55,13 @@ async def test_a_missing_value_is_asked_for_even_if_the_model_fills_it_in(guess)
         assert "creatinine" in asked["reply"]
         turn = await ask("3.6", after=asked)
     assert (turn["status"], result(turn)["renal"], result(turn)["total"]) == ("completed", 3, 10)
+
+
+async def test_the_model_is_asked_again_only_to_correct_a_call():
+    llm = FakeLLM(selector=[plan(("patients.get", {"bed": 99}))], recovery=[plan(BED)])
+    async with build(llm) as pipeline:
+        turn = await pipeline.run("Who is in bed 99, or else 1?", user="dana")
+    assert (turn.status, codes(turn), len(llm.calls)) == ("completed", ["tool_error", None], 2)
 
 
 async def test_a_made_up_urine_output_is_dropped_and_the_reply_says_that_there_was_none():

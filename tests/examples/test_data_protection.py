@@ -17,7 +17,7 @@ from django.db import connection, transaction
 from django.db.backends.signals import connection_created
 from django.test import Client
 
-from tests.support.example_commands import command, example, site
+from tests.support.example_commands import command, example, has_results, site
 from tests.support.turns import KEY, codes, scripted
 from tests.support.wire import Answer, Wire
 
@@ -175,9 +175,9 @@ def server():
 
     def answer(request):
         state.may_answer.wait(60)
-        if "Plan the tool calls that the user's last message asks for" in request.text:  # the cross-check
-            return Answer(calls=[ADD]) if "buy milk" in request.text else "NONE"
-        return Answer(calls=state.steps) if request.tools else "Done."
+        if "Plan the tool calls that the user's last message still needs" in request.text:  # the cross-check
+            return Answer(calls=[ADD]) if "buy milk" in request.text else "No tool is of use."
+        return Answer(calls=state.steps) if request.tools and not has_results(request) else "Done."
 
     def ask(user, agent, *steps, message="Please", chat=None):
         state.steps = steps

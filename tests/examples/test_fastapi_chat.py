@@ -9,7 +9,7 @@ import httpx2
 import pytest
 
 from tests.support.servers import free_port, wait_for_port
-from tests.support.turns import KEY, NEEDS_TOOLS, SUMMARY
+from tests.support.turns import KEY
 from tests.support.wire import Answer, Wire
 
 EXAMPLE = Path(__file__).parents[2] / "examples/fastapi_chat"
@@ -19,7 +19,7 @@ EXAMPLE = Path(__file__).parents[2] / "examples/fastapi_chat"
 def test_the_example_is_live_in_under_30_lines(tmp_path):
     assert len((EXAMPLE / "app.py").read_text().splitlines()) < 30
     port = free_port()
-    with Wire([NEEDS_TOOLS, Answer(calls=[("orders.list", {})]), SUMMARY, "It has shipped."]) as wire:
+    with Wire([Answer(calls=[("orders.list", {})]), "It has shipped."]) as wire:
         settings = {"MODEL": "compatible:scripted", "BASE_URL": f"{wire.url}/v1", "SECRET_KEY": KEY}
         environment = {
             **os.environ,

@@ -80,7 +80,7 @@ async def test_approval_goes_through_an_interrupt_and_nothing_runs_twice(tmp_pat
     state = await chat.answer({"approve": approve})
     await chat.pipeline.aclose()
     assert chat.calls == (["read", "hello"] if approve else ["read"])
-    assert phases(chat.llm) == ["router", "selector", "summarizer", "composer"]
+    assert phases(chat.llm) == ["router", "composer"]
     assert state["paused"] is None
     assert state["messages"][-1].text.startswith("Done.")
 

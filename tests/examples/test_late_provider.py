@@ -9,6 +9,7 @@ from examples.late_provider.provider import job_queue, serving
 from tests.support.example_commands import example
 from tests.support.turns import phases, pipeline, scripted
 from toolaware import tool
+from toolaware.dto import Reasoning
 from toolaware.llm import LLMReply, ToolCall
 
 
@@ -37,9 +38,10 @@ async def test_a_turn_is_pending_until_the_provider_answers():
         asked.set()
         await release.wait()
         assert (request.tools[0].name, request.messages[-1].role) == ("double", "user")
-        return LLMReply(tool_calls=(ToolCall("double", {"number": 21}),))
+        return LLMReply(tool_calls=(ToolCall("double", {"number": 21}, "c1"),), reasoning=thought)
 
-    provider = job_queue(scripted(selector=late))
+    thought = Reasoning(maker="late", data=["Twice 21."])
+    provider = job_queue(llm := scripted(selector=late))
     async with serving(provider) as url, pipeline(LateLLM(url, 0.001), [double]) as app:
         turn_id = await app.submit("Double 21", user="ada")
         await asked.wait()
@@ -51,6 +53,8 @@ async def test_a_turn_is_pending_until_the_provider_answers():
         "Done.",
         42,
     )
+    reasoning, call, result = llm.calls[-1].transcript[-3:]
+    assert (reasoning.reasoning, call.call_id, result.call_id, result.text) == (thought, "c1", "c1", "42")
     assert done.result.usage.input_tokens > 0
     assert provider.state.jobs == {}
 

@@ -10,8 +10,12 @@ from pathlib import Path
 import httpx2
 
 from tests.support.servers import free_port, wait_for_port
-from tests.support.turns import NEEDS_TOOLS, SUMMARY
 from tests.support.wire import Answer, Wire
+
+
+def has_results(request):
+    """Whether this Chat Completions request follows a round of calls."""
+    return request.body["messages"][-1]["role"] == "tool"
 
 
 @contextmanager
@@ -19,11 +23,7 @@ def example(name, *arguments, step, **environment):
     """The example's process. Its model plans `step`, a `(tool_id, args)` pair, and replies "Done."."""
 
     def answer(request):
-        if request.tools:
-            return Answer(calls=[step])
-        if request.schema:
-            return NEEDS_TOOLS if "needs_tools" in request.schema["properties"] else SUMMARY
-        return "Done."
+        return Answer(calls=[step]) if request.tools and not has_results(request) else "Done."
 
     with Wire(answer) as wire:
         environment |= {"TOOL_AWARE_MODEL": "compatible:scripted", "TOOL_AWARE_BASE_URL": f"{wire.url}/v1"}
