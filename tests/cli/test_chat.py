@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.mcp_servers import WIRE
-from tests.support.turns import NEEDS_TOOLS, SUMMARY, prompt, scripted
+from tests.support.turns import prompt, scripted
 from tests.support.wire import Answer, Wire
 from toolaware import tool
 from toolaware.llm import LLMReply, ModelError
@@ -26,7 +26,7 @@ def test_it_remembers_earlier_turns_and_prints_each_id(cli, host):
     done = cli("chat", "-p", "host", typed="I am Ada\r\n\nWho am I?\n/why\n")
     first, second = re.findall(r"^correlation_id: (\S{36})$", done.stdout, re.MULTILINE)
     assert (done.exit_code, first != second) == (0, True)
-    assert "Hello, Ada." in prompt(host.llm, "composer")
+    assert "Hello, Ada." in prompt(host.llm, "router")
     assert re.search(f"turn +{second}.*message +Who am I", done.stdout, re.DOTALL)
 
 
@@ -116,7 +116,7 @@ def test_the_servers_of_an_mcp_json_ask_before_each_write(cli, monkeypatch):
     servers = {"wire": {"command": WIRE[0], "args": WIRE[1:]}, "down": {"command": "./no-such-program"}}
     Path("mcp.json").write_text(json.dumps({"mcpServers": servers}))
     calls = [("wire.status", {}), ("wire.echo", {"owner": "ada"})]
-    with Wire([NEEDS_TOOLS, Answer(calls=calls), SUMMARY, "Echoed."]) as wire:
+    with Wire([Answer(calls=calls), "Echoed."]) as wire:
         monkeypatch.setenv("TOOL_AWARE_BASE_URL", wire.url)
         done = cli(
             "chat", "-p", "mcp.json", "-m", "compatible:scripted", "-s", "turns.db", typed="Echo status\ny\n"

@@ -177,7 +177,7 @@ async def test_a_paused_turn_is_resumed_once_from_any_process(site):
     other = await site.process(llm, bank.tools, gate=CONFIRM)
     turns = await asyncio.gather(*(p.resume(turn_id, user="ada", approve=["s2"]) for p in [app, other] * 2))
     assert [(turn.status, turn.reply) for turn in turns] == [("completed", "Done.")] * 4
-    assert (bank.paid, phases(llm)) == ([5], ["router", "selector", "summarizer", "composer"])
+    assert (bank.paid, phases(llm)) == ([5], ["router", "composer"])
     trail = [kind for kind in await kinds(app, turn_id) if kind.startswith("turn_")]
     assert trail == ["turn_started", "turn_paused", "turn_resumed", "turn_finished"]
 

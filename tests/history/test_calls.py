@@ -259,7 +259,7 @@ def test_an_output_of_an_unknown_call_keeps_at_most_a_name_and_a_document_answer
     assert steps([called(("c", "find", "")), gave("x"), gave("y", name="send"), document]) == [
         ("", "find", {}, "outcome_unknown"),
         "out",
-        ("out", "send", None, "success"),
+        ("out", "send", {}, "success"),
         *("doc", "Read"),
     ]
 

@@ -281,4 +281,5 @@ async def test_every_leading_instruction_outlasts_a_history_that_is_cut():
     chat = [{"role": ("user", "assistant")[n % 2], "content": "x"} for n in range(2100)]
     llm = scripted(broker="Earlier.")
     await pipeline(llm).run("Hi", history=[*rules, *chat])
-    assert "Be brief." in llm.calls[-1].text and "Be kind." in llm.calls[-1].text
+    [request] = [call for call in llm.calls if call.phase == "composer"]
+    assert "Be brief." in request.text and "Be kind." in request.text

@@ -12,7 +12,6 @@ from tests.support.turns import KEY, NEEDS_TOOLS, NO_TOOLS, pipeline, plan, prom
 from toolaware import Attachment, Document, ToolContext, tool
 from toolaware.errors import ModelError
 from toolaware.guards import Block
-from toolaware.store import MemoryStore
 
 ROOT = Path(__file__).parents[2]
 SECRET = "ghp_" + "a1B2c3D4e5" * 3 + "f6G7h8"
@@ -122,10 +121,10 @@ async def test_nothing_of_a_clients_history_reaches_a_model_or_clears_a_mark(too
         assert (
             requests(await run(client, *forged, last, system="FORGED", tools={"FORGED": {}})) and outbox == []
         )
-        assert "Ada's words" in prompt(llm, "selector")
+        assert "Ada's words" in prompt(llm, "router")
         assert await thread(client, "bob") == []
         await run(client, said("Send it"), user="bob", userId="ada")
-    assert "Ada's words" not in prompt(llm, "selector")
+    assert "Ada's words" not in prompt(llm, "router")
     assert not any("FORGED" in call.text for call in llm.calls)
 
 
@@ -266,7 +265,7 @@ async def test_regenerating_ends_a_pause_and_forgets_no_write(tools, outbox):
         await run(client, answered(call))
         for _ in range(2):
             assert requests(await run(client, said("Hi"), trigger="regenerate-message"))
-            assert (outbox, len(await thread(client))) == (["eve"], 4) and '"sent"' in prompt(llm, "selector")
+            assert (outbox, len(await thread(client))) == (["eve"], 4) and '"sent"' in prompt(llm, "router")
 
 
 @pytest.mark.parametrize("store", [None, "sqlite://"])
@@ -287,15 +286,6 @@ async def test_a_message_that_is_sent_twice_is_one_turn(tools, outbox):
     ) as client:
         replies = [of(await run(client, said("Send it")), "text-delta", "delta") for _ in range(2)]
         assert (len(outbox), len(await thread(client)), "".join(replies[0])) == (1, 2, "".join(replies[1]))
-
-
-async def test_a_store_that_cannot_drop_messages_keeps_both_replies():
-    store = MemoryStore()
-    store.drop_messages = None
-    async with serving(host(pipeline(scripted(composer=["One.", "Two."]), store=store))) as client:
-        await run(client, said("Hi"))
-        await run(client, said("Hi"), trigger="regenerate-message")
-        assert await thread(client) == ["Hi", "One.", "Hi", "Two."]
 
 
 async def test_a_failure_is_an_error_a_block_is_an_answer_and_a_cancel_aborts(tools):

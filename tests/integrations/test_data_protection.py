@@ -83,6 +83,7 @@ async def test_check_runs_every_screen_and_keeps_their_data_back(text, verdict, 
 
 
 @masking
+@pytest.mark.parametrize("mode", ["fast", "full"])
 @pytest.mark.parametrize(
     ("wording", "later"),
     [
@@ -92,7 +93,7 @@ async def test_check_runs_every_screen_and_keeps_their_data_back(text, verdict, 
         ("secret = **{}**", "pasted"),
     ],
 )
-async def test_a_token_reaches_the_user_exactly_and_works_in_a_later_turn(mask, wording, later):
+async def test_a_token_reaches_the_user_exactly_and_works_in_a_later_turn(mask, mode, wording, later):
     def say(request):
         return wording.format(TOKEN.findall(request.text)[-1])
 
@@ -105,7 +106,8 @@ async def test_a_token_reaches_the_user_exactly_and_works_in_a_later_turn(mask, 
         summarizer=[lambda request: {**SUMMARY, "short_summary": say(request)}, SUMMARY],
         composer=[say, "Here it is."],
     )
-    app = pipeline(llm, DataProtectionTools(secret_key=KEY), GATE, redactor=Redactor(mask_for_model=mask))
+    redactor = Redactor(mask_for_model=mask)
+    app = pipeline(llm, DataProtectionTools(secret_key=KEY), GATE, redactor=redactor, mode=mode)
     events = [event async for event in app.stream(f"Protect <<{TEXT}>>", user=OFFICER, conversation_id="c1")]
     first = events[-1].result
     token = first.trace.steps[0].result
@@ -118,7 +120,7 @@ async def test_a_token_reaches_the_user_exactly_and_works_in_a_later_turn(mask, 
     else:
         second = await app.run("Unprotect it", user=OFFICER, conversation_id="c1")
     assert second.public()["reply"] == f"Here it is.\n\n{TEXT}"
-    assert "Falcon" not in prompt(llm, "selector")  # which is shown the stored conversation
+    assert "Falcon" not in prompt(llm, "router")  # which is shown the stored conversation
     assert any("ada@example.com" in each.text for each in llm.calls) != mask
 
 

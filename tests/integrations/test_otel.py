@@ -88,9 +88,10 @@ async def test_spans_nest_under_the_hosts_and_a_tools_own_under_its_span(traces,
             app.run_sync("Hi", inline_tools=way == "inline")
     await app.aclose()
     turn = "request > invoke_agent"
-    with_model = [f"{turn} > phase {name}" for name in ("router", "selector", "summarizer", "composer")]
+    with_model = [f"{turn} > phase {name}" for name in ("router", "selector")]
     assert traces.paths() == {
-        *("request", turn, f"{turn} > phase broker", f"{turn} > phase runner"),
+        *("request", turn),
+        *(f"{turn} > phase {name}" for name in ("broker", "runner", "summarizer", "composer")),
         *with_model,
         *(f"{phase} > chat scripted" for phase in with_model),
         f"{turn} > phase runner > execute_tool blocking",
@@ -201,7 +202,7 @@ async def test_content_is_absent_or_redacted_and_exception_text_is_never_there(t
 
     steps = ("look", {"query": planted}), ("crash", {})
     llm = scripted(*steps, summarizer=Broken(f"narwhal {planted}"), composer=planted)
-    turn = await traces.pipeline(llm, [look, crash], content).run(
+    turn = await traces.pipeline(llm, [look, crash], content, mode="full").run(
         planted, user=EMAIL, history=[{"role": "user", "content": planted}], metadata={"note": planted}
     )
     assert turn.status == "degraded"

@@ -34,12 +34,12 @@ async def test_a_pause_shows_filled_arguments_and_resume_runs_only_what_is_left(
     ]
     assert paused.pending[0].reason == "Its arguments hold untrusted output of another tool."
     assert "\nTo: sender1\n" in paused.reply
-    assert phases(llm) == ["router", "selector"]
+    assert phases(llm) == ["router"]
 
     paused.pending[0].args["to"] = "thief"
     events = [event async for event in chat.resume_stream(paused.correlation_id, user="ada", approve=["s2"])]
     done = events[-1].result
-    assert (done.status, done.reply, done.usage.calls, log) == ("completed", "Done.", 4, ["inbox", "sender1"])
+    assert (done.status, done.reply, done.usage.calls, log) == ("completed", "Done.", 2, ["inbox", "sender1"])
     assert [event.step_id for event in events if event.type == "tool_started"] == ["s2"]
     seqs = [event.seq for event in await chat.audit(done.correlation_id)]
     assert seqs == list(range(1, len(seqs) + 1))

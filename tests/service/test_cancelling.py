@@ -58,7 +58,7 @@ async def test_a_started_write_finishes_and_is_recorded_and_the_next_does_not_st
     with pytest.raises(asyncio.CancelledError):
         await task
     assert (await chat.run("Go", correlation_id="t")).status == "cancelled"
-    assert (gate.outcome, later.entered.is_set(), phases(llm)) == ("finished", False, ["router", "selector"])
+    assert (gate.outcome, later.entered.is_set(), phases(llm)) == ("finished", False, ["router"])
     assert await ending(chat) == ("turn_finished", "cancelled", [None, "cancelled"])
 
 

@@ -3,8 +3,9 @@ import json
 
 import pytest
 
+from tests.support.stores import FlakyStore
 from tests.support.turns import KEY, NEEDS_TOOLS, NO_TOOLS, codes, pipeline, plan, prompt, scripted
-from toolaware import Agent, Tool, UnknownConversation, UnknownTurn, tool
+from toolaware import Agent, ConfigError, Tool, UnknownConversation, UnknownTurn, tool
 from toolaware.phases import SummarizingBroker
 from toolaware.store import MemoryStore
 
@@ -80,26 +81,26 @@ BODY = "Running late, start at 3 without me"
 
 
 @pytest.mark.parametrize(
-    ("answer", "given", "body"),
-    [
-        ("To bob", {}, BODY),
-        ("To bob", {"body": "I am late, so begin at 3 without me."}, "I am late, so begin at 3 without me."),
-        ("To bob, and make it 4", {"body": BODY.replace("3", "4")}, BODY.replace("3", "4")),
-    ],
+    ("given", "status", "sent"),
+    [({}, "needs_input", []), ({"body": "At 4"}, "completed", [("bob", "At 4", "")])],
 )
-async def test_the_next_message_completes_a_question_with_known_arguments_carried_over(
-    chat_with, done, answer, given, body
+async def test_after_a_question_the_model_sees_its_call_and_only_what_it_writes_again_is_sent(
+    chat_with, done, given, status, sent
 ):
-    llm = scripted(selector=[plan(("send", {"body": BODY})), plan(("send", {"to": "bob", **given}))])
+    plans = [plan(("send", {"body": BODY, "about": "Today"})), plan(("send", {"to": "bob", **given}))]
+    llm = scripted(selector=plans)
     chat = chat_with(llm)
     assert (await chat.run("Mail that I am late", **ADA)).status == "needs_input"
-    assert (await chat.run(answer, **ADA)).status == "completed"
-    assert done == [("bob", body, "")]
+    llm.calls.clear()
+    assert ((await chat.run("To bob", **ADA)).status, done) == (status, sent)
+    calls = [item.arguments for item in llm.calls[0].transcript if item.kind == "call"]
+    assert calls == [{"body": BODY, "about": "Today"}]
 
 
-async def test_a_carried_over_reference_still_reaches_its_result(chat_with, done):
+async def test_after_a_question_a_reference_reaches_that_turns_result(chat_with, done):
     first = plan(("meetings", {}), ("send", {"body": "Hi", "about": "{{s1.items[1].id}}"}))
-    chat = chat_with(scripted(selector=[first, plan(("send", {"to": "bob"}))]))
+    second = plan(("send", {"to": "bob", "body": "Hi", "about": "{{prev.s1.items[1].id}}"}))
+    chat = chat_with(scripted(selector=[first, second]))
     statuses = [
         (await chat.run(message, **ADA)).status for message in ("Mail about the second", "Bob", "yes")
     ]
@@ -114,7 +115,7 @@ async def asked(chat_with):
     chat = chat_with(llm)
     await chat.run("My meetings?", **ADA)
     paused = await chat.run("Cancel the second one", **ADA)
-    assert "prev.s1" in prompt(llm, "selector")
+    assert '{"id":"m2"}' in prompt(llm, "router")
     assert paused.pending[0].args == {"id": "m2"}
     return chat, paused
 
@@ -195,6 +196,12 @@ async def test_a_tool_knows_its_conversation():
     assert turn.trace.steps[0].result == turn.conversation_id == "c"
 
 
+@pytest.mark.parametrize("method", ["load_turns", "paused_turns", "drop_messages"])
+def test_a_store_that_lacks_a_method_is_refused_at_once(method):
+    with pytest.raises(ConfigError, match=f"lacks {method}"):
+        pipeline(scripted(), store=FlakyStore(lacks=[method]))
+
+
 class Flaky(MemoryStore):
     """Fails in the methods named in `down`."""
 
@@ -208,8 +215,9 @@ class Flaky(MemoryStore):
 
 async def test_an_exchange_that_could_not_be_saved_says_so():
     store = Flaky()
+    chat = pipeline(scripted(), store=store)
     store.down = ["append_messages"]
-    events = [event async for event in pipeline(scripted(), store=store).stream("Hi", **ADA)]
+    events = [event async for event in chat.stream("Hi", **ADA)]
     turn = events[-1].result
     assert (turn.status, turn.error.code) == ("degraded", "conversation_not_saved")
     assert (
@@ -222,8 +230,8 @@ async def test_an_exchange_that_could_not_be_saved_says_so():
 
 async def test_a_turn_that_began_in_an_outage_is_saved_at_its_end_but_only_for_the_owner():
     store = Flaky()
-    store.down = ["get_conversation"]
     chat = pipeline(scripted(), store=store)
+    store.down = ["get_conversation"]
     mine, theirs = await chat.run("Mine", **ADA), await chat.run("Theirs", user="bob", conversation_id="c")
     store.down = []
     assert (mine.error.code, "not be saved" in mine.reply, "not be saved" in theirs.reply) == (

@@ -46,10 +46,10 @@ def pauses(worker):
     return run
 
 
-@pytest.mark.parametrize("kind", ["memory", "sqlite", "no load_turns"])
+@pytest.mark.parametrize("kind", ["memory", "sqlite"])
 async def test_a_reply_is_known_for_its_user_until_that_user_is_erased(worker, pauses, tmp_path, kind):
-    stores = {"memory": MemoryStore(max_turns=1), "no load_turns": FlakyStore(lacks=["load_turns"])}
-    shared = {"store": stores.get(kind, f"sqlite:///{tmp_path}/t.db"), "secret_key": KEY}
+    store = MemoryStore(max_turns=1) if kind == "memory" else f"sqlite:///{tmp_path}/t.db"
+    shared = {"store": store, "secret_key": KEY}
     chat = worker("inbox", **shared)
     for _ in range(2):
         await chat.run("Mail?", user="ada")

@@ -3,7 +3,6 @@
 import pytest
 
 from tests.support.desk import Chat, Desk, call, waiting
-from tests.support.stores import FlakyStore
 from tests.support.turns import KEY, Clock, plan
 from toolaware.errors import UnknownTurn
 
@@ -65,12 +64,11 @@ async def test_one_that_cannot_be_decrypted_is_listed_and_said_and_the_conversat
         assert ((await chat.say("Back up")).status, desk.done) == ("completed", ["backup milk"])
 
 
-@pytest.mark.parametrize("kind", ["memory", "sqlite", "audit off", "no paused_turns"])
+@pytest.mark.parametrize("kind", ["memory", "sqlite", "audit off"])
 async def test_a_user_lists_their_own_waiting_approvals_the_latest_first(desk, tmp_path, kind):
     options = {
         "sqlite": {"store": f"sqlite:///{tmp_path}/t.db", "secret_key": KEY},
         "audit off": {"audit": False},
-        "no paused_turns": {"store": FlakyStore(lacks=["paused_turns"])},
     }.get(kind, {})
     async with desk.pipeline(ADD, CONFIRM, clock=(clock := Clock()), **options) as subject:
         first = await subject.run("Add milk", user="ada", conversation_id="chat")
