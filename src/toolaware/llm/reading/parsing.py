@@ -187,6 +187,8 @@ def as_plan(calls: Sequence[Call], reply: LLMReply, names: Mapping[str, str]) ->
 
 def _written_calls(text: str) -> list[Call]:
     values = _marked_up(text) or list(json_values(text))
+    if not values and markup.START.search(text):
+        raise Unreadable("a call is begun, but names no tool")
     calls: list[Call] = []
     while values:
         value = values.pop(0)
