@@ -15,7 +15,8 @@ from toolaware.dto import AuditEvent, RouterDecision, ToolPlan
 from toolaware.errors import ModelError, NoScript, ScriptError
 from toolaware.llm.names import registry_names
 from toolaware.llm.port import FIND_TOOLS, READ_RESULT, REPLAN, LLMReply, LLMRequest, ToolCall
-from toolaware.llm.reading.parsing import Unreadable, read_dto, read_plan
+from toolaware.llm.reading.parsing import Prose, Unreadable, read_dto, read_plan
+from toolaware.llm.reading.thinking import Thinking
 from toolaware.models import CHARS_PER_TOKEN
 from toolaware.testing.recording import Recording
 from toolaware.testing.replaying.script import Call, Script
@@ -133,7 +134,9 @@ class FakeLLM:
 
     async def _route_and_plan(self, request: LLMRequest) -> LLMReply:
         """Fast mode's one call, answered as the scripts for the separate phases would have it."""
-        if not await self._needs_tools(request):
+        if isinstance(decision := await self._decide(request), LLMReply):
+            return decision
+        if not decision.needs_tools:
             return (
                 await self._direct_reply(request)
                 if request.may_reply
@@ -142,18 +145,30 @@ class FakeLLM:
         return _as_plan(await self._reply("selector", replace(request, phase="selector")), request)
 
     async def _direct_reply(self, request: LLMRequest) -> LLMReply:
+        """A composer's script never is a call: one that would pass for it is left to the composer's own."""
         try:
-            return await self._reply("composer", request)
+            reply = await self._reply("composer", request)
         except Exception as error:
             # A failure that is not retried leaves the reply to the composer's own call, which must meet it too.
-            if not is_retryable(error) and isinstance(script := self._scripts["composer"], list):
-                script.insert(0, error)
+            if not is_retryable(error):
+                self._leave_to_composer(error)
             raise
+        if reply.finish == "stop" and _passes_for_calls(reply, request):
+            self._leave_to_composer(reply)
+            return LLMReply()
+        return reply
 
-    async def _needs_tools(self, request: LLMRequest) -> bool:
+    def _leave_to_composer(self, answer: LLMReply | Exception) -> None:
+        if isinstance(script := self._scripts["composer"], list):
+            script.insert(0, answer)
+
+    async def _decide(self, request: LLMRequest) -> RouterDecision | LLMReply:
+        """The router's decision, or the reply that says that it was cut or refused."""
         for _ in range(2):
+            if (reply := await self._reply("router", request)).finish != "stop":
+                return replace(reply, text="")
             try:
-                return read_dto((await self._reply("router", request)).text, RouterDecision).needs_tools
+                return read_dto(reply.text, RouterDecision)
             except Unreadable:
                 continue
         raise ModelError("The router's script cannot be read.", code="bad_output")
@@ -197,12 +212,23 @@ def _as_plan(reply: LLMReply, request: LLMRequest) -> LLMReply:
     try:
         plan = read_plan(reply, registry_names(tool.name for tool in request.tools))
     except Unreadable:
-        return replace(reply, text="", tool_calls=(ToolCall("unreadable", reply.text),))
+        return reply if _passes_for_calls(reply, request) else _unreadable(reply)
     if plan == ToolPlan() and not (is_second_try or _NO_CALLS.search(reply.text)):
-        return replace(reply, text="", tool_calls=(ToolCall("unreadable", reply.text),))
+        return _unreadable(reply)
     if plan == ToolPlan() and not any(item.status == "success" for item in request.transcript):
         plan = ToolPlan(no_tool=True)
     return replace(reply, text=plan.model_dump_json())
+
+
+def _passes_for_calls(reply: LLMReply, request: LLMRequest) -> bool:
+    thinking, prose = Thinking(request), Prose(request)
+    prose.feed(thinking.feed(reply.text) + thinking.finish())
+    return prose.calls_in(reply) is not None
+
+
+def _unreadable(reply: LLMReply) -> LLMReply:
+    """A call whose arguments are no object, whatever the text is."""
+    return replace(reply, text="", tool_calls=(ToolCall("unreadable", f"[{reply.text}]"),))
 
 
 def _jsonable(value: Any) -> Any:
