@@ -76,7 +76,7 @@ async def fetch_earlier(
         if entry and entry.result and entry.result.success and entry.item.step_id and entry.place is not None:
             whole = await keeper.whole_result(entry.place, entry.result) or entry.result
             journal.restore_result(entry.place, whole)
-            recorder.result_read(entry.place, whole)
+            recorder.result_read(entry.place, name, whole)
 
 
 async def look_up(

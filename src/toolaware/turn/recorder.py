@@ -157,12 +157,12 @@ class Recorder:
         )
         self.emit("tool_finished", **step.ids, step=step.outcome(secrets=True))
 
-    def result_read(self, place: int, result: ToolResult) -> None:
+    def result_read(self, place: int, handle: str, result: ToolResult) -> None:
         """The turn goes by this result of an earlier message."""
         size = len(text := as_json(result.result))
         value = cut(text, MAX_AUDITED_CHARS) if size > MAX_AUDITED_CHARS else result.result
         call = result.model_dump(include={"step_id", "tool_id", "args"})
-        self.record("result_read", size=size, place=place, **call, result=value)
+        self.record("result_read", size=size, place=place, handle=handle, **call, result=value)
 
     def turn_ended(self, result: TurnResult) -> None:
         journal, room = self._journal, self._config.settings.audit_earlier_chars

@@ -19,6 +19,7 @@ from toolaware.redaction.spans import PLACEHOLDER, quoting_placeholders
 from toolaware.testing.recording import Recording
 from toolaware.tools.tool import Tool
 from toolaware.turn.journal import Inputs, Recalled
+from toolaware.turn.transcript import answer, call_item
 
 _REPLY_FIELDS = ("finish", "input_tokens", "output_tokens", "cost_usd", "model")
 MAX_LEFT_OUT = 10_000  # more messages than any turn has
@@ -177,6 +178,8 @@ class Script:
                 history[place] = history[place].model_copy(
                     update={"results": [result, *history[place].results]}
                 )
+        for read in self.all("result_read"):
+            history[read["place"]] = _with_handle(history[read["place"]], read)
         return history
 
     def _recalled(self) -> Recalled:
@@ -276,3 +279,12 @@ def output_of(events: list[AuditEvent], phase: str) -> dict[str, Any]:
 
 def never(**args: Any) -> None:
     raise AssertionError("A replay runs no tool.")
+
+
+def _with_handle(message: Message, read: dict[str, Any]) -> Message:
+    """A reply in which the result that was read goes by the name that it had, whatever the record left out."""
+    items, by_place = list(message.transcript), f"t{read['place']}.{read['step_id']}"
+    if (handle := read.get("handle", by_place)) not in (by_place, *(item.handle for item in items)):
+        call = call_item(handle, read["tool_id"], read["args"])
+        items += [call, answer(call, "", step_id=read["step_id"], handle=handle)]
+    return message.model_copy(update={"role": "assistant", "transcript": items})
