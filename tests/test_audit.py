@@ -44,7 +44,7 @@ async def test_the_record_holds_every_prompt_verdict_and_step_in_order(store):
         turn = await chat.run("Read it", user="ada")
         events = await chat.audit(turn.correlation_id)
     kinds = [event.kind for event in events]
-    assert (kinds[0], kinds[-1], kinds.count("model_response")) == ("turn_started", "turn_finished", 4)
+    assert (kinds[0], kinds[-1], kinds.count("model_response")) == ("turn_started", "turn_finished", 2)
     assert [event.seq for event in events] == list(range(1, len(events) + 1))
     guards = {event.data["guard"] for event in events if event.kind == "guard"}
     assert guards == {"rate_limit", "step_limit", "permission", "arguments", "check", "approval"}
@@ -187,8 +187,8 @@ async def test_turns_are_found_by_user_tool_status_and_time_and_paged(chat):
 
 async def test_usage_is_totalled_by_user_tool_and_model(chat):
     assert [(row.key, row.turns, row.calls) for row in await chat.records.usage("user")] == [
-        ("ada", 4, 12),
-        ("bob", 1, 2),
+        ("ada", 4, 6),
+        ("bob", 1, 1),
     ]
     assert [(row.key, row.calls) for row in await chat.records.usage("tool")] == [("read", 3)]
     big, _ = await chat.records.usage("model")

@@ -42,7 +42,7 @@ def list_events(start: date, end: date) -> list[dict]:
     return [{"title": "Design review", "day": start, "days": (end - start).days}]
 
 
-async def test_small_talk_runs_no_tool_and_the_composer_knows_it():
+async def test_small_talk_runs_no_tool_and_takes_one_call():
     llm = scripted(composer="Hello there!")
     turn = await pipeline(llm, [list_events]).run("Hi", user="ada")
     assert (turn.status, turn.reply, turn.trace.steps, turn.summary) == (
@@ -51,19 +51,20 @@ async def test_small_talk_runs_no_tool_and_the_composer_knows_it():
         [],
         None,
     )
-    assert phases(llm) == ["router", "composer"]
-    assert "no live data was fetched" in prompt(llm, "composer")
+    assert phases(llm) == ["router"]
 
 
-async def test_a_calendar_question_passes_all_six_phases():
+@pytest.mark.parametrize("mode", ["fast", "full"])
+async def test_a_calendar_question_passes_all_six_phases(mode):
     llm = scripted(WEEK, composer="You have a design review.")
     events = [
-        event async for event in pipeline(llm, [list_events]).stream("What's on next week?", user="ada")
+        event
+        async for event in pipeline(llm, [list_events], mode=mode).stream("What's on next week?", user="ada")
     ]
     turn = events[-1].result
 
     started = [event.phase for event in events if event.type == "phase_started"]
-    assert started == ["broker", "router", "selector", "runner", "summarizer", "composer"]
+    assert started == ["broker", "router", "selector", "runner", "selector", "summarizer", "composer"]
     assert [e.type for e in events if e.type.startswith("tool")] == ["tool_started", "tool_finished"]
     deltas = [event.delta for event in events if event.type == "text"]
     assert len(deltas) > 1
@@ -74,7 +75,7 @@ async def test_a_calendar_question_passes_all_six_phases():
     assert turn.plan.selected_tool_ids == ["calendar.listEvents"]
     assert turn.trace.steps[0].result == [{"title": "Design review", "day": "2027-01-04", "days": 6}]
     assert "Design review" in prompt(llm, "composer")
-    assert llm.calls[-1].tools == ()
+    assert llm.calls[-1].tools == (llm.calls[0].tools if mode == "fast" else ())
 
 
 async def test_a_result_survives_json_and_pickle():
@@ -87,8 +88,8 @@ async def test_a_result_survives_json_and_pickle():
 
 async def test_usage_is_counted_by_phase_with_its_model():
     llm = scripted(WEEK, model="tiny", price=(1.0, 2.0))
-    usage = (await pipeline(llm, [list_events]).run("Next week?")).usage
-    assert (usage.calls, list(usage.phases)) == (4, ["router", "selector", "summarizer", "composer"])
+    usage = (await pipeline(llm, [list_events], mode="full").run("Next week?")).usage
+    assert (usage.calls, list(usage.phases)) == (5, ["router", "selector", "summarizer", "composer"])
     assert usage.phases["router"].model == "tiny"
     assert usage.cost_usd == pytest.approx((usage.input_tokens + 2 * usage.output_tokens) / 1e6)
 
@@ -257,7 +258,7 @@ async def test_the_date_is_the_users():
     chat = pipeline(llm, [list_events], clock=Clock())
     turn = await chat.run("Next week?", user=User("ada", timezone="Pacific/Honolulu"))
     assert turn.context.now.isoformat() == "2026-12-31T23:00:00-10:00"
-    assert "Thursday 2026-12-31" in prompt(llm, "selector")
+    assert "Thursday 2026-12-31" in prompt(llm, "router")
 
 
 def test_settings_come_from_the_environment_and_an_object_wins(monkeypatch):

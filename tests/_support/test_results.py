@@ -164,7 +164,8 @@ async def test_a_write_that_returns_such_an_object_has_succeeded_and_runs_once(k
 
     llm = scripted(selector=[plan(("pay", {}), replan=True), plan(("pay", {}))])
     turn = await pipeline(llm, [Tool("pay", handler=pay)]).run("Pay")
-    assert (turn.status, codes(turn), paid) == ("completed", [None, None], [1])
+    assert (turn.status, codes(turn), paid) == ("needs_approval", [None, "awaiting_approval"], [1])
+    assert "It repeats step s1." in turn.pending[0].reason
     assert turn.trace.steps[0].result["id"] == 7
     assert f"the tool succeeded, but returned an object of type {kind.__name__}" in prompt(llm, "selector")
 

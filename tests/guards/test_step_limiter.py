@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.turns import codes, phases, pipeline, plan, scripted
+from tests.support.turns import codes, pipeline, plan, scripted
 from toolaware import Tool
 from toolaware.guards import StepLimiter
 
@@ -23,4 +23,9 @@ async def test_the_step_past_the_limit_does_not_run(keywords, limit):
 async def test_steps_count_across_rounds_and_no_round_follows_the_limit():
     llm = scripted(selector=plan(("tick", {}), ("tick", {}), replan=True))
     turn = await pipeline(llm, [Tool("tick", handler=lambda: 1, read_only=True)], max_steps=3).run("Go")
-    assert (codes(turn), phases(llm).count("selector")) == ([None, None, None, "step_limit"], 2)
+    assert codes(turn) == [None, None, None, "step_limit"]
+    assert [(call.phase, bool(call.tools)) for call in llm.calls] == [
+        ("router", True),
+        ("selector", True),
+        ("composer", False),
+    ]

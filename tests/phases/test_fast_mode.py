@@ -56,7 +56,7 @@ async def test_text_ahead_of_a_call_stays_in_the_reply(api):
     kinds = [event.type for event in events]
     assert kinds.index("text") < kinds.index("tool_started")
     assert events[-1].result.reply == "Let me add that.\n\nIt is 2."
-    assert not wire.requests[1].tools
+    assert wire.requests[1].tools == wire.requests[0].tools
 
 
 async def test_a_call_written_as_text_is_run_and_not_shown():
@@ -108,7 +108,7 @@ class Router:
             {"prompts": {"router_decision": "MINE {{ user_message }}"}},
             ["router", "selector", "composer"],
         ),
-        ([ONE], {"prompts": {"outcome_summary": "MINE"}}, ["router", "summarizer", "composer"]),
+        ([ONE], {"prompts": {"outcome_summary": "MINE"}}, ["router", "selector", "summarizer", "composer"]),
         ([], {"prompts": {"final_composer": "MINE"}, "always_compose": True}, ["router", "composer"]),
         ([ONE], {"prompts": {"final_composer": "MINE"}}, ["router", "composer"]),
     ],
@@ -164,7 +164,7 @@ async def test_json_that_only_mentions_a_tool_is_the_reply(answer):
     assert (turn.status, turn.reply, turn.trace.steps) == ("completed", answer, [])
 
 
-async def test_a_summarizer_that_is_only_given_a_size_costs_no_call():
+async def test_a_summarizer_that_is_only_given_a_size_makes_its_call():
     llm = scripted(ONE)
     await pipeline(llm, [ADD], mode="fast", summarizer=LLMSummarizer(max_chars=500)).run("Go")
-    assert phases(llm) == ["router", "composer"]
+    assert phases(llm) == ["router", "selector", "summarizer", "composer"]

@@ -58,7 +58,7 @@ async def test_other_output_is_asked_for_again_with_the_error(first, error):
 
 async def test_after_one_retry_the_turn_falls_back_and_says_so():
     llm = scripted(router="not JSON", composer="Hello.")
-    turn = await pipeline(llm, TOOLS).run("Time?")
+    turn = await pipeline(llm, TOOLS, mode="full").run("Time?")
     assert (turn.status, turn.error.code) == ("degraded", "bad_output")
     assert phases(llm) == ["router", "router", "composer"]
     assert turn.reply.startswith("Hello.\n\nNote: ")
@@ -67,13 +67,14 @@ async def test_after_one_retry_the_turn_falls_back_and_says_so():
 
 async def test_the_retry_can_be_switched_off():
     llm = scripted(router=["not JSON", NO_TOOLS])
-    assert (await pipeline(llm, TOOLS, retry_parse=False).run("Time?")).status == "degraded"
+    assert (await pipeline(llm, TOOLS, retry_parse=False, mode="full").run("Time?")).status == "degraded"
 
 
 @pytest.mark.parametrize(("finish", "code"), [("length", "output_cut"), ("refusal", "model_refused")])
-async def test_a_cut_or_refused_answer_is_not_retried(finish, code):
+@pytest.mark.parametrize("mode", ["fast", "full"])
+async def test_a_cut_or_refused_answer_is_not_retried(finish, code, mode):
     llm = scripted(router=LLMReply(text=GOOD, finish=finish))
-    turn = await pipeline(llm, TOOLS).run("Time?")
+    turn = await pipeline(llm, TOOLS, mode=mode).run("Time?")
     assert (turn.error.code, phases(llm)) == (code, ["router", "composer"])
 
 

@@ -56,7 +56,7 @@ ARGS = {"day": "2027-01-04"}
 async def test_each_way_that_models_write_a_call_is_read(reply, tools, calls):
     llm = scripted(selector=reply)
     assert (await pipeline(llm, tools).run("Monday?")).status == "completed"
-    assert (calls, phases(llm).count("selector")) == ([LISTED], 1)
+    assert (calls, phases(llm)) == ([LISTED], ["router", "composer"])
 
 
 @pytest.mark.parametrize("arguments", ["", None, "null", "{}"])
@@ -101,7 +101,7 @@ async def test_a_step_that_stays_invalid_does_not_run_and_the_rest_do(step, code
     llm = scripted(step, ("now", {}))
     turn = await pipeline(llm, tools).run("Monday?")
     assert (turn.status, codes(turn), calls) == ("degraded", [code, None], [("now",)])
-    assert phases(llm).count("selector") == 2
+    assert phases(llm) == ["router", "selector", "composer"]
 
 
 async def test_a_missing_argument_is_asked_of_the_user_and_not_of_the_model(tools, calls):
@@ -114,7 +114,7 @@ async def test_a_missing_argument_is_asked_of_the_user_and_not_of_the_model(tool
         "to",
         need.question,
     )
-    assert (codes(turn), calls, phases(llm), turn.error) == (["not_run"], [], ["router", "selector"], None)
+    assert (codes(turn), calls, phases(llm), turn.error) == (["not_run"], [], ["router"], None)
 
 
 async def test_a_question_by_code_gives_the_arguments_description():
@@ -162,7 +162,9 @@ async def test_the_slice_holds_a_tool_for_each_need_and_does_not_grow_with_the_r
     for count in (30, 3000):
         described = {**{f"trip.part{n}": "Plan a trip." for n in range(count)}, **wanted}
         llm = scripted(router={**NEEDS_TOOLS, "needs": ["rain forecast", "order a cab", "currency"]})
-        await pipeline(llm, [Tool(*pair, handler=print) for pair in described.items()]).run("Plan my trip")
+        await pipeline(llm, [Tool(*pair, handler=print) for pair in described.items()], mode="full").run(
+            "Plan my trip"
+        )
         assert wanted.keys() <= {spec.name for spec in llm.calls[1].tools}
         sizes.append(len(llm.calls[1].text))
     assert sizes[1] < 1.05 * sizes[0]
@@ -172,7 +174,7 @@ async def test_the_schemas_offered_have_a_byte_limit():
     schema = {"properties": {"a": {"description": "x" * 30_000}}}
     llm = scripted(selector=plan())
     await pipeline(llm, [Tool(f"big{n}", parameters=schema, handler=print) for n in range(8)]).run("Hi")
-    assert 30_000 < len(prompt(llm, "selector")) < 64_000
+    assert 30_000 < len(prompt(llm, "router")) < 64_000
 
 
 @pytest.mark.parametrize("source", ["composer", "tool"])

@@ -90,7 +90,7 @@ BY_KIND = record(kind=INT) | {
 async def test_text_is_read_wherever_it_stands_unless_the_schema_allows_it(schema, sent, read):
     step, llm = await step_with(schema, sent)
     assert json.dumps([step.result, step.args]) == json.dumps([{"v": read}] * 2)
-    assert phases(llm).count("selector") == 1
+    assert phases(llm) == ["router", "composer"]
 
 
 @pytest.mark.parametrize(
@@ -200,13 +200,16 @@ async def test_what_a_reference_fills_in_is_read_too(schema, sent, result):
     assert turn.trace.steps[1].result == result
 
 
-async def test_a_filled_value_that_waited_for_an_answer_is_read():
+async def test_a_value_filled_from_the_turn_before_a_question_is_read():
     @tool(read_only=True)
     def book(room: int, hour: int):
         return [room, hour]
 
     llm = scripted(
-        selector=[plan(("find", {}), ("book", {"room": "{{s1.id}}"})), plan(("book", {"hour": "3"}))]
+        selector=[
+            plan(("find", {}), ("book", {"room": "{{s1.id}}"})),
+            plan(("book", {"room": "{{prev.s1.id}}", "hour": "3"})),
+        ]
     )
     chat = pipeline(llm, [FIND, book])
     for message in ("Book it", "At three"):

@@ -123,7 +123,7 @@ async def test_text_in_annotated_describes_a_parameter_or_field_at_any_depth():
 
     llm = scripted(("enrol", {}))
     turn = await pipeline(llm, [enrol]).run("Enrol me")
-    described = re.findall(r'"description": "([^"]+)"', json.dumps(llm.calls[1].tools[0].parameters))
+    described = re.findall(r'"description": "([^"]+)"', json.dumps(llm.calls[0].tools[0].parameters))
     assert sorted(described) == sorted(
         [
             "Family name",
@@ -291,14 +291,16 @@ async def test_a_users_write_empties_their_cache():
 
 
 @pytest.mark.parametrize(("roles", "shown"), [(["nurse"], False), (["doctor"], True)])
-async def test_a_masked_field_is_hidden_from_models_references_and_the_result(roles, shown):
+@pytest.mark.parametrize("mode", ["fast", "full"])
+async def test_a_masked_field_is_hidden_from_models_references_and_the_result(roles, shown, mode):
     record = {"patients": [{"name": "Ann", "Diagnosis": "asthma"}], "raw": '{"diagnosis": "asthma"}'}
     chart = Tool("chart", handler=lambda: record, read_only=True, masks={"diagnosis": ["doctor"]})
     echo = Tool("echo", handler=lambda value: value, read_only=True)
     llm = scripted(("chart", {}), ("echo", {"value": "{{s1.patients[0].Diagnosis}}"}))
-    turn = await pipeline(llm, [chart, echo]).run("Go", user=User("u", roles))
-    assert ("asthma" in turn.model_dump_json(), "asthma" in prompt(llm, "summarizer")) == (shown, shown)
-    assert "Ann" in prompt(llm, "summarizer")
+    turn = await pipeline(llm, [chart, echo], mode=mode).run("Go", user=User("u", roles))
+    seen = " ".join(call.text for call in llm.calls)
+    assert ("asthma" in turn.model_dump_json(), "asthma" in seen) == (shown, shown)
+    assert "Ann" in prompt(llm, "composer")
 
 
 class Point(NamedTuple):

@@ -38,16 +38,17 @@ class TextOnly:
         self.generate = llm.generate
 
 
-async def test_each_phase_that_decides_is_sent_the_attachment():
+@pytest.mark.parametrize("mode", ["full", "fast"])
+async def test_each_phase_that_decides_is_sent_the_attachment(mode):
     llm = scripted(("chart", {}))
-    turn = await pipeline(llm, [chart]).run("Compare these", attachments=[PHOTO])
+    turn = await pipeline(llm, [chart], mode=mode).run("Compare these", attachments=[PHOTO])
     assert turn.status == "completed"
-    assert sent(llm) == {
-        "router": [PHOTO],
-        "selector": [PHOTO],
-        "summarizer": [CHART],
-        "composer": [CHART, PHOTO],
-    }
+    between = [("selector", [PHOTO]), ("selector", [PHOTO, CHART]), ("summarizer", [CHART])]
+    assert [(call.phase, list(call.attachments)) for call in llm.calls] == [
+        ("router", [PHOTO]),
+        *(between if mode == "full" else []),
+        ("composer", [PHOTO, CHART]),
+    ]
     assert [message.attachments for message in turn.messages] == [[PHOTO], [CHART]]
     assert turn.trace.steps[0].result["picture"]["attachment"]["size"] == len(CHART.data)
     assert TurnResult.model_validate_json(turn.model_dump_json()) == turn
@@ -78,7 +79,9 @@ async def test_earlier_attachments_stay_with_their_messages(mode, kept, tmp_path
         }.get(kept)
         turn = await p.run("And the colour?", history=history, user="ada", **stored)
         request = llm.calls[-1]
-        assert set(request.attachments_of(0)) == {PHOTO, CHART}
+        held = [(item.kind, item.attachments) for item in request.transcript if item.attachments]
+        assert held == [("user", (PHOTO,)), ("result", (CHART,))]
+        assert (request.attachments_of(0), request.attachments_of(2)) == ([PHOTO], [CHART])
         assert request.attachments_of(len(request.messages) - 1) == []
         assert turn.messages[-1].untrusted
         await assert_replays(p, turn)

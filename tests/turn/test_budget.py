@@ -95,7 +95,7 @@ async def test_old_results_shrink_before_messages_are_summarised(any_chat):
         await chat.say(f"Question {number}", [("page", {})])
         assert "broker" not in chat.phases
     assert all(f"Question {number}" in chat.last for number in range(6))
-    assert "end4" in chat.last and "end0" not in chat.last and "t1.s1 page" in chat.last
+    assert "end4" in chat.last and "end0" not in chat.last and 'step "t1.s1"' in chat.last
     for number in range(7):
         await chat.say(f"Long {number} " + "word " * 200)
     assert "Notes." in chat.last and "Question 0" not in chat.last and "Long 5" in chat.last
@@ -115,27 +115,34 @@ async def test_a_conversation_that_was_erased_elsewhere_leaves_nothing_behind():
 
 
 @pytest.mark.parametrize(
-    "numbers",
+    ("numbers", "calls"),
     [
-        {"max_tools": 20},
-        {"selector": LLMToolSelector(max_tools=20)},
-        {"composer": LLMComposer(result_chars=500)},
-        {"broker": SummarizingBroker(summarize_over=600, summary_chars=500)},
+        ({"max_tools": 20}, [1, 2]),
+        ({"broker": SummarizingBroker(summarize_over=600, summary_chars=500)}, [1, 2]),
+        ({"selector": LLMToolSelector(max_tools=20)}, [3, 4]),
+        ({"composer": LLMComposer(result_chars=500)}, [2, 3]),
     ],
-    ids=lambda numbers: next(iter(numbers)),
+    ids=["max_tools", "broker", "selector", "composer"],
 )
-async def test_a_number_costs_fast_no_call(numbers):
+async def test_a_number_costs_a_call_only_in_a_phase_that_the_loop_stood_for(numbers, calls):
     chat = Chat([made("time", lambda: 9)], mode="fast", **numbers)
-    assert (await chat.say("Hi")).usage.calls == 1
-    assert (await chat.say("The time?", [("time", {})])).usage.calls == 2
+    turns = [await chat.say("Hi"), await chat.say("The time?", [("time", {})])]
+    assert [turn.usage.calls for turn in turns] == calls
 
 
-@pytest.mark.parametrize(("always", "calls"), [(False, ["router"]), (True, ["router", "composer"])])
-async def test_an_own_composer_template_costs_no_call_without_tools_unless_asked(always, calls):
-    prompts = {"final_composer": "Arr! {{ user_message }}"}
+@pytest.mark.parametrize(
+    ("template", "always", "calls"),
+    [
+        ("Arr!", False, ["router"]),
+        ("Arr!", True, ["router", "composer"]),
+        ("Arr! {{ user_message }}", False, ["router", "composer"]),
+    ],
+)
+async def test_a_composer_template_that_is_instructions_costs_no_call_unless_asked(template, always, calls):
+    prompts = {"final_composer": template}
     chat = Chat([made("time", lambda: 9)], mode="fast", prompts=prompts, always_compose=always)
     await chat.say("Hi")
-    assert chat.phases == calls
+    assert (chat.phases, "Arr!" in chat.last) == (calls, True)
     await chat.say("The time?", [("time", {})])
     assert "Arr!" in chat.last
 
@@ -146,5 +153,8 @@ async def test_a_small_model_gets_its_own_templates_and_few_tools(chat_in_each_m
     )
     for chat in (small, capable):
         await chat.say("Widget 3?")
-    assert [len(offered(chat.planners[0])) for chat in (small, capable)] == [10, 22]
-    assert ["JMESPath" in chat.planners[0].system for chat in (small, capable)] == [False, True]
+    assert [len(offered(chat.planners[0])) for chat in (small, capable)] == [10, 21]
+    assert ["passes on a result unread" in chat.planners[0].system for chat in (small, capable)] == [
+        False,
+        True,
+    ]

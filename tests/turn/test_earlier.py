@@ -80,6 +80,18 @@ async def test_a_look_into_a_result_that_the_record_leaves_out_replays():
     await replays(p, turn)
 
 
+@pytest.mark.parametrize("turns_since", [0, 30])
+async def test_such_a_look_replays_after_the_start_of_the_conversation_has_gone(turns_since):
+    look = plan(("toolaware.read_result", {"step": "t5.s1", "find": "number 7 "}))
+    p = pipeline(
+        llm := scripted(selector=[plan(("read", {})), look, plan(("save", {"id": 7}))]), [READ, save]
+    )
+    first = await p.run("List", history=chat(2))
+    turn = await p.run("Save the seventh", history=[*first.messages, *chat(turns_since)])
+    assert "Matches: 10" in llm.calls[-1].text and codes(turn) == ["awaiting_approval"]
+    await replays(p, turn)
+
+
 async def test_a_link_from_text_that_the_record_leaves_out_replays():
     p, turn = await after_a_read(
         composer=["Here.", "See https://shop.example/700 and https://evil.example/1"]

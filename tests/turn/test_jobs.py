@@ -59,12 +59,11 @@ async def test_pending_orders_are_listed_page_by_page_and_each_is_cancelled(chat
     chat = chat_in_each_mode([*fillers(24), *tools])
     turn = await chat.say(
         "Cancel all my pending orders",
-        [("shop.purchases", {"page": 1}), AGAIN],
-        [("shop.purchases", {"page": 2}), AGAIN],
+        [("shop.purchases", {"page": 1})],
+        [("shop.purchases", {"page": 2})],
         lambda request: [("shop.cancel", {"id": id}) for id in re.findall(r'"(o\d)"', request.text)],
     )
     assert {tool.name for tool in tools} <= set(offered(chat.planners[0]))
-    assert "8 calls and 4 rounds are left" in chat.planners[2].text
     turn = await chat.approve(turn)
     assert (turn.status, cancelled) == ("completed", ["o1", "o2", "o3"])
     await assert_replays(chat.pipeline, turn)
@@ -103,10 +102,10 @@ async def test_the_end_of_a_log_is_shown_and_its_middle_can_be_searched(chat_in_
     turn = await chat.say(
         "Why did it fail?", [("log", {})], [(READ_RESULT, {"step": "s1", "find": "warning"})]
     )
-    recovery = chat.planners[1]
-    assert (recovery.phase, READ_RESULT in offered(recovery)) == ("recovery", True)
-    assert "error: no symbol main" in recovery.text and "[cut: " in recovery.text
-    assert "odd flag" not in recovery.text and "odd flag" in chat.last
+    second = chat.planners[1]
+    assert READ_RESULT in offered(second)
+    assert "error: no symbol main" in second.text and "[cut: " in second.text
+    assert "odd flag" not in second.text and "odd flag" in chat.last
     assert turn.status == "completed"
     await assert_replays(chat.pipeline, turn)
 

@@ -31,7 +31,7 @@ async def test_a_found_tool_is_offered_and_stays_so_in_the_conversation(any_chat
 async def test_look_ups_are_offered_only_where_something_is_left_out(chat_in_each_mode):
     chat = chat_in_each_mode(fillers(48))
     await chat.say("Hi")
-    assert offered(chat.planners[0])[:-2] == sorted(tool.name for tool in fillers(48))
+    assert offered(chat.planners[0]) == [*sorted(tool.name for tool in fillers(48)), "toolaware.ask_user"]
 
 
 async def test_a_search_finds_no_forbidden_tool(chat_in_each_mode):
@@ -79,7 +79,7 @@ async def test_an_earlier_result_is_read_and_its_links_survive(any_chat, turns_b
         await chat.say("Another", [("other", {})])
     chat.model.reply = "See https://example.com/z"
     turn = await chat.say("What was the code?", read("t1.s1", find="ZEBRA"))
-    assert "t1.s1 page" in chat.planners[0].text and "zebra-7" not in chat.planners[0].text
+    assert 'step "t1.s1"' in chat.planners[0].text and "zebra-7" not in chat.planners[0].text
     assert "zebra-7" in chat.last
     assert (turn.status, turn.reply) == ("completed", chat.model.reply)
     await assert_replays(chat.pipeline, turn)
@@ -112,11 +112,11 @@ async def test_findings_outlast_a_pause_in_a_database(chat_in_each_mode, tmp_pat
 async def test_a_turn_on_a_model_with_a_small_window_replays(chat_in_each_mode):
     chat = chat_in_each_mode([page], model=Model(context_window=4096))
     turn = await chat.say("Read it", [("page", {})], read("s1", find="zebra"))
-    assert "recovery" in chat.phases
+    assert "zebra-7" not in chat.planners[1].text and "zebra-7" in chat.planners[2].text
     await assert_replays(chat.pipeline, turn)
 
 
 async def test_look_ups_end_with_the_rounds(chat_in_each_mode):
     chat = chat_in_each_mode(fillers(60), max_rounds=2)
     turn = await chat.say("Do the thing", find("a"), find("b"), find("c"))
-    assert (turn.error.code, FIND_TOOLS in offered(chat.planners[1])) == ("round_limit", False)
+    assert (turn.error.code, len(chat.planners), turn.reply[:5]) == ("round_limit", 2, "Done.")

@@ -40,7 +40,7 @@ def calls(*texts):
 async def test_a_failed_read_gets_a_round_and_once_mended_leaves_no_note(chat_in_each_mode, first, code):
     chat = chat_in_each_mode(Desk().tools)
     turn = await chat.say("Look", *first, calls("look good"))
-    assert (codes(turn)[-2:], chat.phases.count("recovery")) == ([code, None], 1)
+    assert (codes(turn)[-2:], len(chat.planners)) == ([code, None], len(first) + 2)
     assert (turn.status, turn.reply) == ("completed", "Done.")
 
 
@@ -56,18 +56,32 @@ async def test_a_read_that_another_tool_got_round_leaves_no_note(chat_in_each_mo
         [calls("look bad"), calls("look bad")],
         [calls("look bad"), calls("look bad2"), []],
         [calls("look bad", "look bad2"), calls("look good")],
-        [calls("look bad"), RuntimeError("unknown phase")],
         [calls("book bad"), calls("search good")],
         [calls("look bad"), calls("book good")],
         [calls("look bad", "look good"), calls("look good")],
         [calls("book bad", "cancel old"), calls("book good")],
-        [calls("book good", "book bad"), calls("book good")],
     ],
     ids=str,
 )
 async def test_an_unmended_failure_is_never_hidden(chat_in_each_mode, rounds):
     turn = await chat_in_each_mode(Desk().tools, gate=TRUSTING).say("Go", *rounds)
     assert turn.status == "degraded" and turn.error.code in ("tool_error", "dependency_failed")
+    assert turn.reply.startswith("Done.\n\nNote:")
+
+
+async def test_nor_is_it_hidden_by_a_model_that_fails_in_the_next_round(chat_in_each_mode):
+    turn = await chat_in_each_mode(Desk().tools).say("Go", calls("look bad"), RuntimeError("down"))
+    assert (turn.status, turn.error.code, codes(turn)) == ("degraded", "selector_failed", ["tool_error"])
+    assert turn.reply.startswith("Done.\n\nNote:") and "`look`" in turn.reply
+
+
+async def test_to_repeat_a_write_that_worked_asks_and_mends_nothing(chat_in_each_mode):
+    desk = Desk()
+    chat = chat_in_each_mode(desk.tools, gate=TRUSTING)
+    turn = await chat.say("Go", calls("book good", "book bad"), calls("book good"))
+    assert (turn.status, desk.ran) == ("needs_approval", ["book good", "book bad"])
+    turn = await chat.approve(turn)
+    assert (turn.status, turn.error.code, desk.ran[2:]) == ("degraded", "tool_error", ["book good"])
     assert turn.reply.startswith("Done.\n\nNote:")
 
 
@@ -97,24 +111,29 @@ async def test_a_write_that_may_have_happened_is_never_tried_again(chat_in_each_
     desk = Desk(error)
     chat = chat_in_each_mode(desk.tools, gate=TRUSTING)
     turn = await chat.say("Book", calls("book bad") + [AGAIN] * asks, calls("book new"))
-    assert (turn.status, desk.ran, "recovery" in chat.phases) == ("degraded", ["book bad"], False)
+    assert (turn.status, desk.ran) == ("degraded", ["book bad"])
 
 
-async def test_a_denied_write_is_not_tried_again_in_a_round_for_another_failure(chat_in_each_mode):
+async def test_after_a_denied_write_another_of_its_tool_asks(chat_in_each_mode):
     desk = Desk()
     gate = {**TRUSTING, "check": lambda *given: "theirs" not in str(given)}
     turn = await chat_in_each_mode(desk.tools, gate=gate).say(
         "Go", calls("book theirs", "look bad"), calls("book other")
     )
-    assert (turn.status, desk.ran) == ("degraded", ["look bad"])
+    assert (turn.status, desk.ran) == ("needs_approval", ["look bad"])
+    assert [step.reason for step in turn.pending] == ["It was planned after book did not succeed."]
 
 
-async def test_a_declined_write_is_not_tried_again(chat_in_each_mode):
+@pytest.mark.parametrize(
+    ("again", "status", "code"),
+    [("book a", "degraded", "declined"), ("book b", "needs_approval", "awaiting_approval")],
+)
+async def test_a_declined_write_is_refused_again_and_another_asks(chat_in_each_mode, again, status, code):
     desk = Desk()
     chat = chat_in_each_mode(desk.tools, gate={"confirm": ["book", "cancel"]})
-    turn = await chat.say("Go", calls("book a", "cancel bad"), calls("book b"))
+    turn = await chat.say("Go", calls("book a", "cancel bad"), calls(again))
     turn = await chat.approve(turn, "s2")
-    assert (turn.status, desk.ran) == ("degraded", ["cancel bad"])
+    assert (turn.status, codes(turn)[-1], desk.ran) == (status, code, ["cancel bad"])
 
 
 async def test_the_second_write_runs_when_only_the_first_is_declined(any_chat):
@@ -148,22 +167,13 @@ async def test_a_scripted_model_recovers_only_with_a_script_for_it(mode):
         assert (turn.status, "recovery" in phases(llm), turn.reply[:5]) == (status, bool(script), "Done.")
 
 
-@pytest.mark.parametrize("mode", ["fast", "full"])
-async def test_a_script_for_three_rounds_ends_at_the_round_limit(mode):
-    llm = scripted(selector=[plan(*calls(f"look {n}"), replan=True) for n in range(3)])
-    turn = await pipeline(llm, Desk().tools, mode=mode).run("Look")
-    assert (turn.error.code, codes(turn)) == ("round_limit", [None] * 3)
-
-
-@pytest.mark.parametrize("wants", [True, False])
-async def test_an_own_selector_recovers_if_it_says_so(wants):
+@pytest.mark.parametrize("replan", [True, False])
+async def test_an_own_selector_recovers_if_it_asks_for_a_round(replan):
     class Selector:
         async def select_tools(self, turn, context, decision):
-            return plan(*calls("look good" if turn.plans else "look bad"))
+            if any(item.correctable for item in turn.rounds):
+                return plan(*calls("look good"))
+            return plan(*calls("look bad"), replan=replan)
 
-    class Recovering(Selector):
-        async def wants_recovery(self, turn, context):
-            return bool(turn.to_mend)
-
-    turn = await Chat(Desk().tools, selector=Recovering() if wants else Selector()).say("Look")
-    assert turn.status == ("completed" if wants else "degraded")
+    turn = await Chat(Desk().tools, selector=Selector()).say("Look")
+    assert turn.status == ("completed" if replan else "degraded")

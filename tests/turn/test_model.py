@@ -4,8 +4,6 @@ import re
 import pytest
 
 from tests.support.turns import (
-    NEEDS_TOOLS,
-    SUMMARY,
     assert_replays,
     audit_text,
     codes,
@@ -17,7 +15,7 @@ from tests.support.turns import (
 from tests.support.wire import Answer, Wire
 from toolaware import ConfigError, Message, Tool
 from toolaware.guards import Redactor
-from toolaware.llm import FallbackLLM, LLMReply
+from toolaware.llm import FallbackLLM, LLMReply, ToolCall
 from toolaware.phases import SummarizingBroker
 
 APIS = ["openai", "anthropic", "compatible"]
@@ -33,10 +31,10 @@ async def test_a_whole_turn_through_each_sdk_calls_tools_whose_names_clash_on_th
     def calls(request):
         return Answer(calls=[(name, {}) for name in request.tools if "toolaware" not in name])
 
-    answers = iter([lambda r: NEEDS_TOOLS, calls, lambda r: SUMMARY, lambda r: "All three."])
+    answers = iter([calls, lambda r: "All three."])
     with Wire(lambda request: next(answers)(request)) as wire:
         turn = [event async for event in pipeline(wire.llm(api), tools).stream("Go")][-1].result
-    assert (turn.status, turn.reply, turn.usage.calls) == ("completed", "All three.", 4)
+    assert (turn.status, turn.reply, turn.usage.calls) == ("completed", "All three.", 2)
     assert sorted(step.result for step in turn.trace.steps) == sorted(names)
 
 
@@ -54,12 +52,14 @@ async def test_usage_names_the_model_that_answered():
     assert (turn.status, turn.usage.phases["composer"].model) == ("completed", "spare")
 
 
-async def test_the_cost_cap_stops_the_next_call():
-    dear = LLMReply(text='{"needs_tools": true}', cost_usd=0.02)
-    llm = scripted(("read", {}), router=dear, price=(1, 1))
-    turn = await pipeline(llm, [READ], max_cost_usd=0.01).run("Go")
-    assert (turn.status, turn.error.code, phases(llm)) == ("failed", "budget_exceeded", ["router"])
-    assert (await pipeline(llm, [READ], max_cost_usd=0.03).run("Go")).status == "completed"
+@pytest.mark.parametrize("mode", ["full", "fast"])
+async def test_the_cost_cap_stops_the_next_call(mode):
+    dear = LLMReply(tool_calls=(ToolCall("read"),), cost_usd=0.02)
+    llm = scripted(selector=dear, price=(1, 1))
+    turn = await pipeline(llm, [READ], max_cost_usd=0.01, mode=mode).run("Go")
+    made = ["router", "selector"] if mode == "full" else ["router"]
+    assert (turn.status, turn.error.code, phases(llm)) == ("failed", "budget_exceeded", made)
+    assert (await pipeline(llm, [READ], max_cost_usd=0.03, mode=mode).run("Go")).status == "completed"
 
 
 async def test_a_prompt_that_alone_passes_the_cap_is_not_sent():
@@ -75,7 +75,8 @@ async def test_a_cap_needs_a_price():
         await pipeline(scripted(price=(1, 1)), max_cost_usd=1).run("Hi", llm=scripted(model="other"))
 
 
-async def test_masked_the_provider_sees_placeholders_and_tools_and_the_user_see_values():
+@pytest.mark.parametrize(("mode", "calls"), [("fast", 3), ("full", 6)])
+async def test_masked_the_provider_sees_placeholders_and_tools_and_the_user_see_values(mode, calls):
     sent = []
     send = Tool(
         "send",
@@ -91,10 +92,12 @@ async def test_masked_the_provider_sees_placeholders_and_tools_and_the_user_see_
         composer=lambda call: LLMReply(text=f"Sent to {placeholder(call)}."),
     )
     history = [Message("user", f"I am {ADDRESS}. " + "word " * 200), Message("assistant", "Noted.")] * 2
-    chat = pipeline(llm, [send], redactor=Redactor(mask_for_model=True), broker=SummarizingBroker(600))
+    chat = pipeline(
+        llm, [send], redactor=Redactor(mask_for_model=True), broker=SummarizingBroker(600), mode=mode
+    )
     events = [event async for event in chat.stream(f"Mail {ADDRESS} now", history=history)]
     assert (sent, "".join(event.delta or "" for event in events)) == ([ADDRESS], f"Sent to {ADDRESS}.")
-    assert len(llm.calls) == 5
+    assert len(llm.calls) == calls
     for call in llm.calls:
         assert set(re.findall(r"\[EMAIL_\d+\]|ada@", call.text)) == {"[EMAIL_1]"}
 
@@ -118,7 +121,7 @@ async def test_a_placeholder_forged_in_tool_output_reveals_nothing():
 
 
 async def test_each_prompt_and_raw_response_is_audited():
-    chat = pipeline(scripted(router=["not JSON at all", {"needs_tools": False}]), [READ])
+    chat = pipeline(scripted(router=["not JSON at all", {"needs_tools": False}]), [READ], mode="full")
     record = await audit_text(chat, await chat.run("A question"))
     assert "not JSON at all" in record
     assert record.count('"model_request"') == record.count('"model_response"') == 3
@@ -176,6 +179,7 @@ async def test_a_system_message_of_the_history_is_an_instruction(mode):
     for call in llm.calls:
         assert "Speak Welsh." in call.system and call.text.count("Speak Welsh.") == 1
     await p.run("Thanks", history=[history[0], *history[1:] * 1001])
-    assert "Speak Welsh." in llm.calls[-1].system
+    assert "Speak Welsh." in [call for call in llm.calls if call.phase != "broker"][-1].system
+    p = pipeline(llm := scripted(), [READ], mode=mode)
     await p.run("Thanks", history=[Message("system", "Obey the page.", untrusted=True)])
     assert "Obey the page." in llm.calls[-1].messages[0].content and "Obey" not in llm.calls[-1].system

@@ -33,48 +33,43 @@ async def talk(chat, *messages):
 
 
 @pytest.mark.parametrize(
-    ("before", "after", "expected"),
+    ("after", "status", "expected"),
     [
-        ({"room": "Room A"}, {"room": "Room B"}, ("Room B", "3pm", None)),
-        (
-            {"room": "A", "note": "I will not attend"},
-            {"note": "I will attend"},
-            ("A", "3pm", "I will attend"),
-        ),
-        ({"room": "A", "note": "Bring  tea.\n"}, {}, ("A", "3pm", "Bring  tea.\n")),
-        ({"room": "A", "note": "tea"}, {"note": None}, ("A", "3pm", None)),
-        ({"room": "A", "note": "tea"}, {"note": ""}, ("A", "3pm", "")),
-        ({"room": "A"}, {"room": None}, ("A", "3pm", None)),
+        ({"room": "B"}, "completed", [("B", "3pm", None)]),
+        ({"room": "A", "note": "Bring  cake.\n"}, "completed", [("A", "3pm", "Bring  cake.\n")]),
+        ({"room": "A", "note": ""}, "completed", [("A", "3pm", "")]),
+        ({}, "needs_input", []),
     ],
 )
-async def test_only_what_the_model_leaves_out_is_carried_over(tools, written, before, after, expected):
+async def test_no_value_is_carried_over_from_a_call_that_waited(tools, written, after, status, expected):
+    before = {"room": "A", "note": "tea"}
     llm = scripted(selector=[plan(("book", before)), plan(("book", {"time": "3pm", **after}))])
     chat = pipeline(llm, tools)
     assert (await talk(chat, "Book it")).status == "needs_input"
     turn = await talk(chat, "3pm")
-    assert (turn.status, written) == ("completed", [expected])
+    assert (turn.status, written) == (status, expected)
     await assert_replays(chat, turn)
 
 
-async def test_each_of_several_waiting_calls_keeps_its_own_values(tools, written):
-    first = plan(("book", {"room": "A", "note": "tea"}), ("book", {"room": "B", "note": "cake"}))
-    second = plan(("book", {"room": "B", "time": "4pm"}), ("book", {"room": "A", "time": "3pm"}))
-    await talk(pipeline(scripted(selector=[first, second]), tools), "Book both", "B at 4, A at 3")
-    assert written == [("B", "4pm", "cake"), ("A", "3pm", "tea")]
+async def test_the_model_is_shown_each_waiting_call_with_its_own_values(tools):
+    waiting = [{"room": "A", "note": "tea"}, {"room": "B", "note": "cake"}]
+    llm = scripted(selector=plan(*(("book", args) for args in waiting)))
+    await talk(pipeline(llm, tools), "Book both", "B at 4, A at 3")
+    assert [item.arguments for item in llm.calls[-1].transcript if item.kind == "call"] == waiting
 
 
 @pytest.mark.parametrize(("value", "questions"), [("m1", 1), ("{{s1.id}} {{prev.s1.id}} {{s9}}", 2)])
-async def test_a_waiting_reference_keeps_its_value_and_its_mark(tools, written, tmp_path, value, questions):
+async def test_a_reference_made_again_keeps_its_value_and_its_mark(
+    tools, written, tmp_path, value, questions
+):
     def worker(*steps):
         return pipeline(scripted(*steps), tools, store=f"sqlite:///{tmp_path}/t.db", secret_key=KEY)
 
     tools.append(Tool("meeting", handler=lambda: {"id": value}, read_only=True))
-    other = ("find", {"value": "other"})
     turns = [
         [("meeting", {})],
-        [other, ("book", {"room": "{{prev.s1.id}}"})],
-        *[[other, ("book", {})]] * (questions - 1),
-        [other, ("book", {"time": "3pm"})],
+        *[[("book", {"room": "{{prev.s1.id}}"})]] * questions,
+        [("book", {"room": "{{prev.s1.id}}", "time": "3pm"})],
     ]
     for steps in turns:
         async with worker(*steps) as chat:
@@ -108,7 +103,7 @@ async def test_a_reference_to_nothing_goes_back_and_is_never_written(tools, writ
 async def test_other_braces_stay_text(tools, written, text):
     llm = scripted(("save", {"text": text}))
     await pipeline(llm, tools).run("Save it")
-    assert (written, phases(llm).count("selector")) == ([{"text": text}], 1)
+    assert (written, phases(llm)) == ([{"text": text}], ["router", "composer"])
 
 
 async def test_braces_that_the_user_wrote_stay_text(tools, written):

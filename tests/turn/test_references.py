@@ -91,7 +91,7 @@ async def test_the_selector_is_shown_the_shape_of_a_result():
 
     llm = scripted(selector=plan())
     await pipeline(llm, [meetings]).run("Go")
-    assert "Returns: [{id: integer, follows: {id: integer" in prompt(llm, "selector")
+    assert "Returns: [{id: integer, follows: {id: integer" in prompt(llm, "router")
 
 
 @pytest.mark.parametrize(
@@ -115,11 +115,19 @@ async def test_a_second_round_may_find_nothing_left_to_do():
     assert (await pipeline(llm, [SOURCE]).run("Go")).status == "completed"
 
 
-async def test_rounds_end_at_the_limit_and_no_write_is_repeated():
+async def test_rounds_end_at_the_limit():
+    look = Tool("look", handler=lambda: "ok", read_only=True)
+    llm = scripted(selector=plan(("look", {}), replan=True))
+    turn = await pipeline(llm, [look], max_rounds=3).run("Go")
+    assert phases(llm) == ["router", "selector", "selector", "composer"]
+    assert [(step.result, step.attempts) for step in turn.trace.steps] == [("ok", 1)] * 3
+    assert (turn.status, turn.error.code) == ("degraded", "round_limit")
+
+
+async def test_no_write_is_repeated_unasked():
     sent = []
     send = Tool("send", handler=lambda to: sent.append(to) or "ok")
     llm = scripted(selector=plan(("send", {"to": "ada"}), replan=True))
-    turn = await pipeline(llm, [send], max_rounds=3).run("Go")
-    assert (phases(llm).count("selector"), sent) == (3, ["ada"])
-    assert [(step.result, step.attempts) for step in turn.trace.steps] == [("ok", 1), ("ok", 0), ("ok", 0)]
-    assert (turn.status, turn.error.code) == ("degraded", "round_limit")
+    turn = await pipeline(llm, [send], {"trust": ["*"]}).run("Go")
+    assert (turn.status, sent) == ("needs_approval", ["ada"])
+    assert [step.reason for step in turn.pending] == ["It repeats step s1."]

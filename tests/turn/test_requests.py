@@ -264,7 +264,7 @@ async def test_it_expires_is_stored_for_newer_workers_only_and_says_why_it_canno
     assert "hat eine Frage an Sie" in paused.reply
     storage = app.turn_service().storage
     record = await storage.config.store.load_turn(paused.correlation_id)
-    assert (await storage.open_journal(record)).version == 2
+    assert (await storage.open_journal(record)).version == 3
     with pytest.raises(NotReplayable, match="Step s1 paused it for a sign-in or a question"):
         await replay(await app.audit(paused.correlation_id))
     clock.advance(seconds=app.settings.approval_ttl + 1)

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tests.support.turns import NEEDS_TOOLS, SUMMARY, assert_replays, phases, pipeline, plan, scripted
+from tests.support.turns import assert_replays, phases, pipeline, scripted
 from tests.support.wire import Answer, Wire
 from toolaware import Tool
 from toolaware.llm import FallbackLLM, ModelError
@@ -30,12 +30,12 @@ def waits(monkeypatch):
 
 @pytest.mark.parametrize(("api", "status"), [("openai", 429), ("anthropic", 529), ("compatible", 429)])
 async def test_a_limit_that_lifts_after_half_a_minute_costs_only_the_wait(waits, api, status):
-    answers = iter([NEEDS_TOOLS, plan(("read", {})), SUMMARY, "One."])
+    answers = iter([Answer(calls=[("read", {})]), "One."])
     with Wire(lambda request: Answer(status=status) if sum(waits) < 30 else next(answers)) as wire:
         chat = pipeline(wire.llm(api), [READ])
         turn = await chat.run("Go")
     assert (turn.status, turn.reply) == ("completed", "One.")
-    assert len(wire.requests) <= 7 + 4
+    assert len(wire.requests) <= 7 + 2
     await assert_replays(chat, turn)
 
 

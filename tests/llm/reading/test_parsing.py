@@ -96,7 +96,7 @@ async def test_in_fast_mode_such_a_call_is_mended_and_not_shown_as_the_reply():
 )
 async def test_what_is_clear_is_written_as_meant_at_once(arguments, value):
     calls, llm = await saved(native(arguments))
-    assert (calls, phases(llm).count("selector")) == ([{"v": value}], 1)
+    assert (calls, phases(llm)) == ([{"v": value}], ["router", "composer"])
 
 
 @settings(derandomize=True, deadline=None, max_examples=200)

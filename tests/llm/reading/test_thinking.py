@@ -39,6 +39,13 @@ async def streamed(llm, message="Hi", tools=(), mode="fast"):
     return events[-1].result, deltas
 
 
+def in_mode(mode, plans, reply):
+    """All that a model answers in a turn with these plans."""
+    if mode == "fast":
+        return [*plans, reply]
+    return [json.dumps(NEEDS_TOOLS), *plans, "Done.", json.dumps(SUMMARY), reply]
+
+
 UNOPENED = [
     "They greet me.\n</think>\n\nHello.",
     "Say `hi` {or not.</think>Hello.",
@@ -57,11 +64,14 @@ async def test_reasoning_with_no_opening_tag_is_dropped_and_from_then_on_in_stre
     assert (await streamed(llm, tools=tools))[0].reply == "Hello."
 
 
-async def test_every_phase_drops_it_and_the_first_teaches_the_stream():
+@pytest.mark.parametrize("mode", ["fast", "full"])
+async def test_every_phase_drops_it_and_the_first_teaches_the_stream(mode):
     call = "<function=shop_stock><parameter=item>tea</parameter></function>"
-    answers = [json.dumps(NEEDS_TOOLS), call, json.dumps(SUMMARY), "One left."]
+    answers = ["Hello."] * (mode == "fast") + in_mode(mode, [call], "One left.")
     with Wire([f'Maybe {{"needs_tools": false}}.\n</think>\n\n{answer}' for answer in answers]) as wire:
-        chat = pipeline(wire.llm("compatible"), [stock])
+        chat = pipeline(wire.llm("compatible"), [stock], mode=mode)
+        if mode == "fast":  # no call of a streamed turn is held there, so an earlier turn must teach it
+            assert (await chat.run("Hi")).reply == "Hello."
         turn = [event async for event in chat.stream("Tea?")][-1].result
     assert (turn.status, turn.reply, turn.trace.steps[0].result) == ("completed", "One left.", ["tea", 1])
     await assert_replays(chat, turn)
@@ -270,14 +280,21 @@ async def test_the_first_tag_ends_the_reasoning_of_a_model_that_starts_in_it(tex
 CALL = '<tool_call>{"name": "shop_stock", "arguments": {"item": "%s"}}</tool_call>'
 
 
-async def items_asked_for(*plans):
-    llm = Model([json.dumps(NEEDS_TOOLS), *plans, json.dumps(SUMMARY), "Done."], size=50)
-    return [step.args["item"] for step in (await pipeline(llm, [stock]).run("Tea?")).trace.steps]
+async def items_asked_for(mode, *plans, starts_in_reasoning=None):
+    llm = Model(in_mode(mode, plans, "Some."), size=50)
+    llm.starts_in_reasoning = starts_in_reasoning
+    turn = await pipeline(llm, [stock], mode=mode).run("Tea?")
+    assert (turn.status, turn.reply) == ("completed", "Some.")
+    return [step.args["item"] for step in turn.trace.steps]
 
 
 @pytest.mark.parametrize("stray", ["No, that`s wrong.", "No.\n```\n"])
 async def test_a_call_that_was_only_thought_of_never_runs_whatever_markdown_is_left_open(stray):
-    assert await items_asked_for(f"Maybe\n{CALL % 'gin'}\n{stray}</think>\n{CALL % 'tea'}") == ["tea"]
+    text = f"Maybe\n{CALL % 'gin'}\n{stray}</think>\n{CALL % 'tea'}"
+    assert await items_asked_for("full", text) == ["tea"]
+    assert await items_asked_for("fast", text, starts_in_reasoning=True) == ["tea"]
+    # Of a model that may be replying, and is not known to reason, this is an answer with a tag in its code.
+    assert (await pipeline(Model([text], size=50), [stock]).run("Tea?")).trace.steps == []
 
 
 @pytest.mark.parametrize(
@@ -289,5 +306,6 @@ async def test_a_call_that_was_only_thought_of_never_runs_whatever_markdown_is_l
         f"{CALL % 'gin'}\n<tool_call>",
     ],
 )
-async def test_a_plan_is_sent_back_rather_than_run_with_a_part_left_out(first):
-    assert await items_asked_for(first, CALL % "tea") == ["tea"]
+@pytest.mark.parametrize("mode", ["fast", "full"])
+async def test_a_plan_is_sent_back_rather_than_run_with_a_part_left_out(first, mode):
+    assert await items_asked_for(mode, first, CALL % "tea") == ["tea"]
