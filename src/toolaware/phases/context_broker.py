@@ -10,8 +10,8 @@ from toolaware.dto import ContextBundle, Message, ToolPreview
 from toolaware.llm.port import LLM
 from toolaware.phases.tool_selector import own_words
 from toolaware.turn import template_values
-from toolaware.turn.fallbacks import plain_context
 from toolaware.turn.journal import SUMMARY_LEAD, is_instruction
+from toolaware.turn.phases import plain_context
 from toolaware.turn.turn import Turn
 from toolaware.turn.window import as_lines, least_size
 

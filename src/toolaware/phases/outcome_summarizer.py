@@ -7,7 +7,7 @@ from toolaware.dto import ContextBundle, ExecutionTrace, OutcomeSummary
 from toolaware.llm.port import LLM
 from toolaware.turn import template_values
 from toolaware.turn.budget import result_text
-from toolaware.turn.fallbacks import summary_by_code, with_seen_links
+from toolaware.turn.phases import summary_by_code, with_seen_links
 from toolaware.turn.turn import Turn
 
 

@@ -38,9 +38,8 @@ from toolaware.models import PHASES, reads_attachments
 from toolaware.turn import admission, lookups, transcript
 from toolaware.turn import output as typed_answers
 from toolaware.turn.effects import planners
-from toolaware.turn.fallbacks import plain_context, summary_by_code, with_seen_links
 from toolaware.turn.journal import Finding
-from toolaware.turn.phases import Phases
+from toolaware.turn.phases import Phases, plain_context, summary_by_code, with_seen_links
 from toolaware.turn.steps import Pause
 from toolaware.turn.turn import Parts, Turn
 

@@ -157,7 +157,7 @@ class Step(Entry):
     labels: dict[str, str] = {}
     secrets_from: list[str] = []  # the tools whose secrets it sends, where that needs approval
     approved: bool = False
-    edit: dict[str, Any] = {}  # the arguments that the user changed
+    edited: list[str] = []  # the arguments that the user changed
     wrote: bool = False
     idempotent: bool = False
     taint: list[str] = []
@@ -469,7 +469,7 @@ class Journal(Entry):
                 step.state, step.approved = "planned", True
                 if (args := answer.edit.get(step.id)) is not None:
                     shown, step.args = step.args or {}, dict(args)
-                    step.edit = {n: value for n, value in args.items() if n not in shown or shown[n] != value}
+                    step.edited = [n for n, value in args.items() if n not in shown or shown[n] != value]
                 if step.id in answer.remember and step.plan.tool_id not in self.inputs.remembered:
                     self.inputs.remembered = [*self.inputs.remembered, step.plan.tool_id]
         return [step for step in self.awaiting if step.answer or not step.asked]

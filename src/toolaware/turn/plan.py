@@ -12,7 +12,6 @@ from toolaware.redaction.handles import is_marked
 from toolaware.redaction.spans import placeholders_in
 from toolaware.tools.schema import Problem
 from toolaware.tools.tool import Tool
-from toolaware.turn.approval_text import in_words
 from toolaware.turn.effects import Effects, StepRefused
 from toolaware.turn.journal import Journal, Step
 from toolaware.turn.lookups import SPECS
@@ -24,6 +23,7 @@ from toolaware.turn.references import (
     references,
     strays,
 )
+from toolaware.turn.request_text import in_words
 from toolaware.turn.toolbox import Toolbox
 from toolaware.turn.transcript import calls_of
 

@@ -31,12 +31,11 @@ from toolaware.guards.links.address import may_hold_address
 from toolaware.notices.catalogue import Words
 from toolaware.settings import Settings
 from toolaware.turn import extras, notes, provenance, transcript
-from toolaware.turn.approval_text import approval_request, block
 from toolaware.turn.effects import Effects, TextGuard
 from toolaware.turn.journal import Journal, Step
 from toolaware.turn.privacy import Privacy
 from toolaware.turn.recorder import Recorder
-from toolaware.turn.request_text import user_requests
+from toolaware.turn.request_text import approval_request, block, user_requests
 
 MAX_VERBATIM_CHARS = 100_000
 _LINKED: LRU[str] = LRU(10_000)

@@ -1,14 +1,50 @@
-"""What a tool needs from the user, in the reply. Its own words stand in a block, marked as its own."""
+"""What a pause asks of the user: an approval, or what a tool needs.
 
-from collections.abc import Sequence
+What a tool or a model gave stands in a block, so that it cannot pose as code's words.
+"""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from toolaware.dto import FormField, PendingStep
 from toolaware.notices.catalogue import Words
 from toolaware.redaction.spans import placeholders_in
-from toolaware.turn.approval_text import block
-from toolaware.turn.notes import tool_name
+from toolaware.turn.journal import Journal
+from toolaware.turn.notes import plain, tool_name
 
+# Controls but the line feed and the tab, line separators, and Unicode's default-ignorable code points.
+_UNSEEN = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u00ad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b-\u200f\u2028-\u202e"
+    "\u2060-\u206f\u3164\ufe00-\ufe0f\ufeff\uffa0\ufff0-\ufffb\U0001bca0-\U0001bca3\U0001d173-\U0001d17a"
+    "\U000e0000-\U000e0fff]"
+)
 _AFTER_HOST = str.maketrans("?#", "//")
+_INDENT = "    "
+
+
+def approval_request(words: Words, journal: Journal, pending: Sequence[PendingStep]) -> str:
+    """`pending` are the journal's waiting steps, less their secrets."""
+    parts, why = [words.say("approval.lead")], []
+    titles = {step.plan.tool_id: step.title for step in journal.steps}
+    for step, shown in zip(journal.awaiting, pending, strict=True):
+        name, lines = tool_name(shown.tool_id, step.title), "\n".join(_lines(words, shown.args, step.labels))
+        parts += [name, block(shown.preview or lines, "text") if shown.preview or lines else ""]
+        if step.secrets_from:
+            sources = ", ".join(tool_name(source, titles.get(source)) for source in step.secrets_from)
+            parts.append(words.say("approval.secret", sources=sources, tool=name))
+        elif shown.secret_args:
+            fields = ", ".join(
+                f'"{plain(step.labels.get(arg) or in_words(arg))}"' for arg in shown.secret_args
+            )
+            parts.append(words.say("approval.hidden", fields=fields))
+        why += (
+            [words.say(f"approval.{step.cause}")]
+            if step.cause in ("untrusted", "after_failure", "repeat")
+            else []
+        )
+    return "\n\n".join(filter(None, [*parts, " ".join([*dict.fromkeys(why), words.say("approval.how")])]))
 
 
 def user_requests(words: Words, pending: Sequence[PendingStep]) -> str:
@@ -22,7 +58,7 @@ def user_requests(words: Words, pending: Sequence[PendingStep]) -> str:
         host = url.partition("//")[2].translate(_AFTER_HOST).partition("/")[0]
         parts.append(words.say(f"request.{request.kind}", source=source, host=f"`{host}`"))
         if text := "\n".join(
-            filter(None, [request.message.strip(), *(_line(words, field) for field in request.fields())])
+            filter(None, [request.message.strip(), *(_field(words, field) for field in request.fields())])
         ):
             parts.append(block(text, "text"))
         if url:  # a link that has lost a secret would lead nowhere
@@ -31,8 +67,44 @@ def user_requests(words: Words, pending: Sequence[PendingStep]) -> str:
     return "\n\n".join([*parts, words.say("request.how_to_sign_in" if signs_in else "request.how")])
 
 
-def _line(words: Words, field: FormField) -> str:
+def _field(words: Words, field: FormField) -> str:
     text = field.title if field.required else f"{field.title} ({words.say('request.optional')})"
     text += f": {field.description}" if field.description else ""
     text += f" [{' | '.join(field.choices)}]" if field.choices else ""
     return f"- {' '.join(text.split())}"
+
+
+def in_words(name: str) -> str:
+    """`new_item_ids` as `new item ids`."""
+    return " ".join(re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", name).lower().split())
+
+
+def _lines(words: Words, value: Any, labels: Mapping[str, str]) -> Iterator[str]:
+    """A line for each value. Every further line of one is indented, so that it cannot pass for another's."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            label = " ".join((labels.get(name) or in_words(name) or name).split())
+            label, lines = f"{label[:1].upper()}{label[1:]}:", _value(words, item)
+            is_short = len(lines) == 1 and not (item and isinstance(item, dict | list))
+            yield from [f"{label} {lines[0]}"] if is_short else [label, *(_INDENT + line for line in lines)]
+    else:
+        for item in value:
+            first, *rest = _value(words, item)
+            yield from (f"- {first}", *(f"  {line}" for line in rest))
+
+
+def _value(words: Words, value: Any) -> list[str]:
+    if value is None or isinstance(value, bool):
+        return [words.say(f"value.{json.dumps(value)}")]
+    if value in ("", [], {}):
+        return [words.say("value.empty")]
+    return (
+        list(_lines(words, value, {})) if isinstance(value, dict | list) else re.split(r"\r?\n", str(value))
+    )
+
+
+def block(text: str, language: str) -> str:
+    """`text` in a form that it can neither leave nor disguise."""
+    text = _UNSEEN.sub(lambda match: json.dumps(match[0])[1:-1].replace("\x7f", r"\u007f"), text)
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text}\n{fence}"

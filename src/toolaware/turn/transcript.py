@@ -83,8 +83,8 @@ def open_results(journal: Journal, findings: Iterable[Finding] = ()) -> list[Ite
 
 def _step_result(journal: Journal, call: Item, step: Step) -> Item:
     remark = _SHOWN_BELOW if step.verbatim and step.succeeded else ""
-    if step.edit:
-        remark += f" (Before it ran, the user changed its arguments: {as_json(step.edit)})"
+    if edit := {name: value for name, value in step.outcome().args.items() if name in step.edited}:
+        remark += f" (Before it ran, the user changed its arguments: {as_json(edit)})"
     correctable = mending.is_worth_a_round(journal, step)
     return _result_item(
         call, step.outcome(), handle(journal, step.id), remark, sources=step.taint, correctable=correctable
