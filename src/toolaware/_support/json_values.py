@@ -14,6 +14,7 @@ from pydantic_core import PydanticSerializationError, to_json
 
 from toolaware._support.yielding import giving_way
 from toolaware.dto.base import DTO, valid_text
+from toolaware.dto.transcript import Item
 
 MAX_RESULT_CHARS = 1_000_000
 MAX_DEPTH = 32
@@ -46,6 +47,9 @@ def is_small(value: Any, limit: int = SMALL_CHARS) -> bool:
             stack.extend((item.values() if isinstance(item, dict) else item) if left > 0 else ())
         elif item is None or isinstance(item, _SCALARS):
             continue
+        elif type(item) is Item:  # most of its fields are empty, and a conversation has many
+            left -= 40 + len(item.text)
+            stack += (item.arguments, item.reasoning) if item.arguments or item.reasoning else ()
         elif isinstance(item, DTO):
             stack.append(vars(item))
         else:

@@ -55,9 +55,9 @@ class Earlier:
     def _message(self, message: Message) -> dict[str, Any]:
         said = {"role": message.role, "content": message.content, "untrusted": message.untrusted}
         results = {"results": list(map(self._result, message.results))} if message.results else {}
-        items = [item.model_dump() for item in message.transcript if item.kind != "reasoning"]
-        if items and (size := len(as_json(items))) <= self._room:
-            self._room, results = self._room - size // 4, results | {"transcript": items}
+        items = [item for item in message.transcript if item.kind != "reasoning"]
+        if items and len(text := as_json(items)) <= self._room:  # as text, it is redacted in one pass
+            self._room, results = self._room - len(text) // 4, results | {"transcript": text}
         elif items:
             self.is_whole = False
         return {**said, **results, **described(message.attachments)}

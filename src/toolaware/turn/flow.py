@@ -230,9 +230,8 @@ class Flow:
         if any(step.error_code == "step_limit" for step in journal.steps):
             return False
         is_asked_for = plan.replan or bool(plan.lookups) or journal.has_new_tools(number)
-        if (
-            number + is_asked_for >= max_rounds
-        ):  # after its last round, a loop is asked only whether it is done
+        rounds_left = max_rounds - number - 1  # with none, a loop is still asked whether it is done
+        if rounds_left < 0 or (is_asked_for and not rounds_left):
             self._reply.degrade("round_limit")
             return False
         return is_asked_for or journal.loops

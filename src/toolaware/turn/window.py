@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from toolaware._support import threads
 from toolaware._support.json_values import QUICK_CHARS, as_json, is_small, shares
-from toolaware.dto import Attachment, Document, Item, Message, ToolResult
+from toolaware.dto import Attachment, ContextBundle, Document, Item, Message, ToolResult
 from toolaware.notices.catalogue import Words
 from toolaware.turn import transcript
 from toolaware.turn.attachments import ATTACHMENT_CHARS, labelled
@@ -37,6 +37,15 @@ class Shown(NamedTuple):
         return any(item.handle for item in (*self.past, *self.own))
 
 
+class _Past(NamedTuple):
+    """The history as `context` has it shown. `lead` is what that says beyond the messages."""
+
+    context: ContextBundle | None
+    lead: str
+    entries: list[Entry]
+    is_large: bool
+
+
 class Window:
     """The history and the documents are each cleaned once: at first use, or ahead of that and off the event loop."""
 
@@ -44,6 +53,7 @@ class Window:
         self._journal, self._privacy, self._words = journal, privacy, words
         self._history: list[Message] | None = None
         self._documents: list[Document] | None = None
+        self._past: _Past | None = None
 
     def history(self) -> list[Message]:
         if self._history is None:
@@ -77,17 +87,25 @@ class Window:
 
     async def shown(self, message: str, room: int) -> Shown:
         """The transcript within `room` characters, with `message` as the user's last words."""
-        history, own = self.history(), self.own()
-        is_large = not is_small([history, [entry.result for entry in own]], QUICK_CHARS)
-        return await threads.work_if(is_large, partial(self._shown, history, message, own, room))
+        if self._past is None or self._past.context is not self._journal.context:
+            is_large = not is_small(self.history(), QUICK_CHARS)
+            self._past = await threads.work_if(is_large, partial(self._read_past, is_large))
+        own = self.own()
+        is_large = self._past.is_large or not is_small([entry.result for entry in own], QUICK_CHARS)
+        return await threads.work_if(is_large, partial(self._shown, self._past, message, own, room))
 
-    def _shown(self, history: list[Message], message: str, own: list[Entry], room: int) -> Shown:
-        journal = self._journal
-        lead, first = self._lead(history)
+    def _read_past(self, is_large: bool) -> _Past:
+        history, context = self.history(), self._journal.context
+        summary, first = (context.conversation_summary, context.covered) if context else ("", 0)
+        lead = summary and summary.removesuffix(as_lines(history[first:])).rstrip("\n")
+        return _Past(context, lead, transcript.read(history, first), is_large)
+
+    def _shown(self, read: _Past, message: str, own: list[Entry], room: int) -> Shown:
+        journal, history = self._journal, self.history()
         said = [Entry(Item(kind="user", text=message)), Entry(transcript.time_note(journal.inputs))]
         room -= ATTACHMENT_CHARS * len(journal.inputs.attachments)
         for_past = room - sum(map(_least, (*said, *own)))
-        lead, past = _within(lead, transcript.read(history, first), history, for_past)
+        lead, past = _within(read.lead, read.entries, history, for_past)
         room -= len(lead) + ATTACHMENT_CHARS * sum(len(m.attachments) for m in history[_start(past) :])
         entries = transcript.with_own_ids([*past, *said, *own])
         items = list(map(_rendered, entries, _limits(entries, room)))
@@ -100,13 +118,6 @@ class Window:
         if self._privacy.masking:
             items = [self._defanged(item, entry) for item, entry in zip(items, entries, strict=True)]
         return Shown(lead, items[: len(past)], items[len(past) : len(past) + 2], items[len(past) + 2 :])
-
-    def _lead(self, history: Sequence[Message]) -> tuple[str, int]:
-        """What the broker says beyond the messages, and the first message that it does not cover."""
-        if (context := self._journal.context) is None:
-            return "", 0
-        spoken = as_lines(history[context.covered :]) if context.conversation_summary else ""
-        return context.conversation_summary.removesuffix(spoken).rstrip("\n"), context.covered
 
     def _defanged(self, item: Item, entry: Entry) -> Item:
         if item.kind == "user" or entry.result:

@@ -154,7 +154,7 @@ class Script:
 
     def _history(self) -> list[Message]:
         """Messages that the record leaves out keep their places, and hold only what the turn went by."""
-        history = [Message(**each | {"attachments": attachments_of(each)}) for each in self.start["history"]]
+        history = [_message(each) for each in self.start["history"]]
         if not self.is_partial:
             return history
         left_out = self.start.get("left_out", {"messages": 0})
@@ -279,6 +279,11 @@ def output_of(events: list[AuditEvent], phase: str) -> dict[str, Any]:
 
 def never(**args: Any) -> None:
     raise AssertionError("A replay runs no tool.")
+
+
+def _message(recorded: dict[str, Any]) -> Message:
+    transcript = json.loads(quoting_placeholders(recorded.get("transcript", "[]")))
+    return Message(**recorded | {"attachments": attachments_of(recorded), "transcript": transcript})
 
 
 def _with_handle(message: Message, read: dict[str, Any]) -> Message:
