@@ -1,4 +1,4 @@
-"""A process for `test_crashes` to kill: `python -m tests.engines.doomed STORE LOG [ADDRESS TASK_QUEUE]`.
+"""A process for `test_crashes` to kill: `python -m tests.engines.doomed STORE LOG MODE [ADDRESS TASK_QUEUE]`.
 
 It submits one turn for each of `STOPS`, and each hangs at the place that it is named for.
 """
@@ -14,7 +14,7 @@ STOPS = ("selector", "read", "upsert", "write", "composer")
 LEASE = 1.5
 
 
-def parts(log, hang):
+def parts(log, mode, hang):
     """A scripted model and three tools, which note each call in the file `log`."""
 
     async def note(turn, place, value, key=None):
@@ -34,18 +34,22 @@ def parts(log, hang):
         return lambda call: note(next(stop for stop in STOPS if f"<{stop}>" in call.text), name, answer)
 
     steps = plan(("read", {}), ("upsert", {}), ("write", {}))
-    answers = {"router": NEEDS_TOOLS, "selector": steps, "summarizer": SUMMARY, "composer": "Done."}
-    llm = scripted(**{name: phase(name, answer) for name, answer in answers.items()})
+    answers = {"selector": steps, "summarizer": SUMMARY, "composer": "Done."}
+    # A loop's first call uses the scripts of both the router and the selector.
+    router = phase("router", NEEDS_TOOLS) if mode == "full" else NEEDS_TOOLS
+    llm = scripted(router=router, **{name: phase(name, answer) for name, answer in answers.items()})
     return llm, [step("read", read_only=True), step("upsert", idempotent=True), step("write")]
 
 
-async def main(store, log, address=None, task_queue=None):
+async def main(store, log, mode, address=None, task_queue=None):
     engine, work = None, lambda app: asyncio.Future()
     if address:
         from toolaware.integrations.temporal import TemporalEngine, run_worker
 
         engine, work = TemporalEngine(address, task_queue=task_queue, heartbeat_timeout=LEASE), run_worker
-    app = pipeline(*parts(log, hang=True), store=store, engine=engine, secret_key=KEY, lease=LEASE)
+    app = pipeline(
+        *parts(log, mode, hang=True), store=store, engine=engine, secret_key=KEY, lease=LEASE, mode=mode
+    )
     for stop in STOPS:
         await app.submit(f"Stop at <{stop}>", user="ada", correlation_id=stop)
     await work(app)

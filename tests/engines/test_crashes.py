@@ -12,11 +12,18 @@ from tests.engines.doomed import STOPS, parts
 from tests.support.temporal import outcome, until
 from tests.support.turns import codes
 
-PLACES = ["router", "selector", "read", "upsert", "write", "summarizer", "composer"]
+PLACES = {
+    "fast": ["selector", "read", "upsert", "write", "composer"],
+    "full": ["router", "selector", "read", "upsert", "write", "summarizer", "composer"],
+}
 
 
 @pytest.mark.heavy
-async def test_a_killed_process_fails_its_turns_unless_the_engine_is_durable(site, tmp_path):
+@pytest.mark.parametrize(("mode", "model_calls"), [("fast", 2), ("full", 5)])
+async def test_a_killed_process_fails_its_turns_unless_the_engine_is_durable(
+    site, tmp_path, mode, model_calls
+):
+    order = PLACES[mode]
     (log := tmp_path / "calls").touch()
 
     def calls(turn):
@@ -26,7 +33,7 @@ async def test_a_killed_process_fails_its_turns_unless_the_engine_is_durable(sit
         return [place for place, _ in calls(turn)]
 
     temporal = [site.server.address, site.task_queue] if site.server else []
-    command = [sys.executable, "-m", "tests.engines.doomed", site.store, log, *temporal]
+    command = [sys.executable, "-m", "tests.engines.doomed", site.store, log, mode, *temporal]
     with subprocess.Popen(command, cwd=Path(__file__).parents[2]) as process:
         try:
             await until(lambda: all(stop in places(stop) for stop in STOPS))
@@ -34,7 +41,7 @@ async def test_a_killed_process_fails_its_turns_unless_the_engine_is_durable(sit
                 assert await anext(e.tool_id async for e in events if e.type == "tool_started") == "read"
         finally:
             process.kill()
-    app = await site.app(*parts(log, hang=False))
+    app = await site.app(*parts(log, mode, hang=False), mode=mode)
     turns = {stop: await outcome(app, stop) for stop in STOPS}
 
     assert codes(turns["write"]) == [None, None, "outcome_unknown"]
@@ -46,13 +53,13 @@ async def test_a_killed_process_fails_its_turns_unless_the_engine_is_durable(sit
 
     if not site.server:
         assert {(turn.status, turn.error.code) for turn in turns.values()} == {("failed", "interrupted")}
-        assert all(places(stop) == PLACES[: PLACES.index(stop) + 1] for stop in STOPS)
+        assert all(places(stop) == order[: order.index(stop) + 1] for stop in STOPS)
         assert codes(turns["upsert"]) == [None, "outcome_unknown", "not_run"]
         assert "Already done: `upsert`, `write`" in turns["composer"].reply
         return
-    assert (turns.pop("write").status, places("write")) == ("degraded", PLACES)
+    assert (turns.pop("write").status, places("write")) == ("degraded", order)
     for stop, turn in turns.items():
-        at = PLACES.index(stop)
-        assert (turn.status, turn.reply, turn.usage.calls) == ("completed", "Done.", 4)
-        assert places(stop) == PLACES[: at + 1] + PLACES[at:]
+        at = order.index(stop)
+        assert (turn.status, turn.reply, turn.usage.calls) == ("completed", "Done.", model_calls)
+        assert places(stop) == order[: at + 1] + order[at:]
     assert [key for place, key in calls("upsert") if place == "upsert"] == ["upsert:s2"] * 2
