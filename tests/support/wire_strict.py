@@ -43,9 +43,13 @@ class StrictWire(Wire):
         llm._base_url = f"{self.url}/v1beta/openai"  # or every user of this would have to set a variable
         return llm
 
+    def answers(self, request):
+        """The entries of each earlier answer in a request."""
+        return [answer for _, answer in _answers(request)]
+
     def signatures(self, request):
         """For each earlier answer in a request, its signature or `None`."""
-        return [_signature(answer) for _, answer in _answers(request)]
+        return list(map(_signature, self.answers(request)))
 
     def _answer(self, request):
         self._check_reasoning(request)

@@ -165,7 +165,7 @@ class Dialogue:
             call_id = sha256(call_id.encode(errors="replace")).hexdigest()[:9]  # which every API takes
         name = self._names.get(item.name) or wire_names([*self._names.values(), item.name])[item.name]
         keys = {own: wire for wire, own in self._keys.get(item.name, {}).items()}
-        return Call(call_id, name, {keys.get(key, key): v for key, v in (item.arguments or {}).items()})
+        return Call(call_id, name, {keys.get(key, key): v for key, v in item.arguments.items()})
 
     def _attach(self, leads: Mapping[int, int]) -> None:
         """Give each step the reasoning that this model made for it, if nothing before it has changed."""
@@ -206,7 +206,7 @@ def _forget(steps: Sequence[Step]) -> None:
 
 def _shown(item: Item) -> list[Any]:
     files = [attachment.sha256 for attachment in item.attachments]
-    return [item.kind, item.text, item.call_id, item.name, item.arguments or {}, has_failed(item), files]
+    return [item.kind, item.text, item.call_id, item.name, item.arguments, has_failed(item), files]
 
 
 def _encoded(value: Any) -> bytes:
