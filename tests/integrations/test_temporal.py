@@ -223,7 +223,7 @@ async def test_a_worker_that_shuts_down_finishes_its_write_and_hands_its_turns_b
     reading.open()
     await site.app(**parts)
     assert [(await outcome(app, each)).status for each in ids] == ["completed"] * 2
-    assert (reading.arrivals, writing.arrivals, phases(parts["llm"]).count("selector")) == (2, 1, 2)
+    assert (reading.arrivals, writing.arrivals, phases(parts["llm"]).count("router")) == (2, 1, 2)
 
 
 @heavy
@@ -302,7 +302,7 @@ async def test_a_turn_outlives_an_outage_of_postgres_that_is_longer_than_its_lea
         await until(lambda: caplog.text.count("background_turn_failed") >= 2)
     finally:
         await asyncio.to_thread(postgres.start)
-    assert ((await outcome(app, turn_id)).reply, phases(llm).count("selector"), sent) == ("Done.", 1, [1])
+    assert ((await outcome(app, turn_id)).reply, phases(llm).count("router"), sent) == ("Done.", 1, [1])
 
 
 @heavy
@@ -322,7 +322,7 @@ async def test_a_limit_in_redis_holds_across_workers(site, redis):
     await gate.reached(6)
     gate.open()
     turns = [await outcome(worker, each, site.task_queue) for each in ids]
-    assert [phases(llm).count("selector") for llm in models] == [3, 3]
+    assert [phases(llm).count("router") for llm in models] == [3, 3]
     assert [codes(turn) for turn in turns].count(["rate_limited"]) == 3
 
 
