@@ -53,14 +53,19 @@ class Earlier:
             self.fields["partial"] = True
 
     def _message(self, message: Message) -> dict[str, Any]:
-        said = {"role": message.role, "content": message.content, "untrusted": message.untrusted}
-        results = {"results": list(map(self._result, message.results))} if message.results else {}
+        said: dict[str, Any] = {
+            "role": message.role,
+            "content": message.content,
+            "untrusted": message.untrusted,
+        }
+        if message.results:
+            said["results"] = list(map(self._result, message.results))
         items = [item for item in message.transcript if item.kind != "reasoning"]
         if items and len(text := as_json(items)) <= self._room:  # as text, it is redacted in one pass
-            self._room, results = self._room - len(text) // 4, results | {"transcript": text}
+            self._room, said["transcript"] = self._room - len(text) // 4, text
         elif items:
             self.is_whole = False
-        return {**said, **results, **described(message.attachments)}
+        return said | described(message.attachments)
 
     def _result(self, result: ToolResult) -> dict[str, Any]:
         kept = {name: getattr(result, name) for name in ("step_id", "tool_id", "args", "success", "result")}

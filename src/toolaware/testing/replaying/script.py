@@ -283,7 +283,8 @@ def never(**args: Any) -> None:
 
 def _message(recorded: dict[str, Any]) -> Message:
     transcript = json.loads(quoting_placeholders(recorded.get("transcript", "[]")))
-    return Message(**recorded | {"attachments": attachments_of(recorded), "transcript": transcript})
+    fields: dict[str, Any] = {"attachments": attachments_of(recorded), "transcript": transcript}
+    return Message(**recorded | fields)
 
 
 def _with_handle(message: Message, read: dict[str, Any]) -> Message:
