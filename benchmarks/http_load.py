@@ -1,8 +1,8 @@
 """Streaming turns against real uvicorn with two workers and PostgreSQL (fsync on), all on 127.0.0.1.
 
 The model is a scripted server that waits 200 ms before each answer, reached through the real OpenAI SDK. A turn
-makes four model calls and one read, in a stored conversation of four turns. Added latency is the time from
-connecting to the last byte, less those four waits. Three runs follow a warm-up on the same workers: a light load,
+makes two model calls and one read, in a stored conversation of four turns. Added latency is the time from
+connecting to the last byte, less those two waits. Three runs follow a warm-up on the same workers: a light load,
 the full load, and the full concurrency while PostgreSQL is stopped and started again.
 
 Each message has a number, which must come back in its reply together with the user that the tool saw. Once the
@@ -37,7 +37,7 @@ from toolaware.guards import PermissionGate
 from toolaware.integrations.fastapi import chat_router
 from toolaware.llm import OpenAILLM
 
-LATENCY, MODEL_CALLS, TURNS_PER_CONVERSATION, WORKERS, MAX_RSS_MB = 0.2, 4, 4, 2, 400
+LATENCY, MODEL_CALLS, TURNS_PER_CONVERSATION, WORKERS, MAX_RSS_MB = 0.2, 2, 4, 2, 400
 NUMBERS = itertools.count(1)
 
 
@@ -65,15 +65,11 @@ def model_server(pipe):
     from tests.support.wire import Answer, Wire
 
     def answer(request):
-        text = request.text
-        number = max(map(int, re.findall(r"parcel (\d+)", text)))  # earlier turns have lower ones
-        if request.tools:
+        number = max(map(int, re.findall(r"parcel (\d+)", request.text)))  # earlier turns have lower ones
+        items = request.body["input"]
+        if request.tools and items[-1].get("type") != "function_call_output":
             return Answer(calls=[("find_parcel", {"number": number})])
-        if request.schema and "needs_tools" in request.schema["properties"]:
-            return {"needs_tools": True, "rationale": "live data", "high_level_goal": "find the parcel"}
-        found = "".join(re.findall(rf"parcel {number} is with user-\d+", text)[:1])
-        if request.schema:
-            return {"short_summary": found, "key_facts": [], "links": [], "confidence": 0.9}
+        found = "".join(re.findall(rf"parcel {number} is with user-\d+", items[-1].get("output", ""))[:1])
         return f"I looked it up for you, and {found}. Is there anything else that I can do?"
 
     with Wire(answer, delay=LATENCY, check=False) as wire:

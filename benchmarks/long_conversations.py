@@ -53,11 +53,10 @@ async def measure(mode, store, chars, rows):
     llm = FakeLLM(
         broker=lambda call: prose(2_000),
         router={"needs_tools": True},
-        selector=lambda call: {"plan_steps": [] if call.text.count("Your first call") else steps},
+        selector={"plan_steps": [{"tool_id": "list_tickets"}]},
         summarizer={"short_summary": "Tickets."},
         composer=lambda call: f"{prose(chars)} https://help.example.com/t/0",
     )
-    steps = [{"tool_id": "list_tickets"}]
     turns = BUDGET // (2 * chars + len(json.dumps(tickets(rows)))) + 1
     async with ToolAwarePipeline(
         llm=llm,

@@ -89,7 +89,10 @@ async def cause(row, catalogue, published):
             tools.append(Tool(name, "", schema, lambda _result=result, **args: _result, read_only=True))
         except ConfigError:
             return "a tool's schema is not valid JSON Schema"
-    turn = await pipeline(scripted(*planned), tools).run(row["query"])
+    chat = pipeline(scripted(*planned), tools)
+    turn = await chat.run(row["query"], user="ada")
+    while turn.status == "needs_approval":  # as when a password goes from one tool to another
+        turn = await chat.resume(turn.correlation_id, user="ada", approve=[step.id for step in turn.pending])
     if turn.status == "needs_input":
         return "it leaves out a required argument"
     failed = next((step for step in turn.trace.steps if not step.success), None)

@@ -21,7 +21,7 @@ from datetime import date
 from itertools import product
 from pathlib import Path
 
-from tests.support.turns import NEEDS_TOOLS, SUMMARY, pipeline, scripted
+from tests.support.turns import pipeline, scripted
 from tests.support.wire import Answer, Wire
 from toolaware import ToolContext, tool
 from toolaware.demo.calendar_file import sample_calendar
@@ -50,7 +50,7 @@ async def list_events_async(start: date, end: date, ctx: ToolContext) -> list[di
 
 
 async def cpu():
-    for mode, made in product(("full", "fast"), (list_events, list_events_async)):
+    for mode, made in product(("fast", "full"), (list_events, list_events_async)):
         llm = scripted(WEEK, composer="You have three design reviews on Monday.")
         chat, batches = pipeline(llm, [made], mode=mode), []
         for batch in range(11):
@@ -87,7 +87,7 @@ async def memory():
 
 
 async def hosted_pace():
-    script = [NEEDS_TOOLS, Answer(calls=[WEEK]), SUMMARY, "You have three meetings."]
+    script = [Answer(calls=[WEEK]), "You have three meetings."]
     with tempfile.TemporaryDirectory() as folder, Wire(script * 2, delay=1.5) as wire:
         ics = Path(folder, "sample.ics")
         ics.write_bytes(sample_calendar(date(2027, 1, 1)))

@@ -2,7 +2,7 @@
 
     python -m benchmarks.soak [--seconds 120] [uvicorn] [gunicorn]
 
-The service, its scripted model and its ordinary turns are those of `http_load.py`: two workers, PostgreSQL, and four
+The service, its scripted model and its ordinary turns are those of `http_load.py`: two workers, PostgreSQL, and two
 model calls of 200 ms. Ordinary turns start at a fixed rate, first alone and then while the neighbours below arrive
 by turns. Afterwards each ordinary turn's audit and stored messages are read back. Needs Linux, for /proc.
 """
@@ -64,7 +64,7 @@ def service():
         return [next(seeds), *results.get(kind, ())]
 
     def kind_in(call):
-        asked = call.messages[-1].content
+        asked = [item.text for item in call.transcript if item.kind == "user"][-1]
         return next((kind for kind in (*results, "full_executor") if asked.startswith(kind)), None)
 
     def neighbour(**keywords):

@@ -20,7 +20,7 @@ async def run_loop(conversations, registered=None, *, batched):
     stage, outcomes = Stage(batched), []
     async with client_of(stage.answer) as client:
         for conversation in conversations:
-            stage.begin_conversation(conversation)
+            stage.begin_conversation(conversation, registered)
             tools = [_definition(row) for row in registered or conversation.tools]
             messages = [{"role": "system", "content": conversation.instructions or LOOP_SYSTEM}]
             for exchange in conversation.exchanges:
@@ -60,6 +60,7 @@ async def run_pipeline(
         for conversation in conversations:
             tools = registry or _registry(conversation.tools, stage)
             chat = Chat(conversation, own_history, stream, llm=llm, tools=tools, permissions=gate, **keywords)
+            stage.begin_conversation(conversation, registered)
             outcomes.append(await _play(conversation, chat, stage))
     return outcomes
 
@@ -75,7 +76,6 @@ def _registry(rows, stage):
 
 
 async def _play(conversation, chat, stage):
-    stage.begin_conversation(conversation)
     async with chat.pipeline:
         for exchange in conversation.exchanges:
             stage.begin_turn(exchange)

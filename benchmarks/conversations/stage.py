@@ -38,10 +38,12 @@ class Stage:
     def __init__(self, batched, second_planner=False):
         self._batched, self._second_planner = batched, second_planner
 
-    def begin_conversation(self, conversation):
+    def begin_conversation(self, conversation, registered=None):
         self.outcome, self._bill = Outcome(), Bill()
         self._output = set()  # the phrases of the results so far
-        self._said = set(_phrases_in(conversation.instructions))  # those that others than a tool have used
+        descriptions = "\n".join(tool["description"] for tool in registered or conversation.tools)
+        # The phrases that have another source than a result.
+        self._said = {*_phrases_in(conversation.instructions), *_phrases_in(descriptions)}
 
     def begin_turn(self, exchange):
         self._exchange, self._unrun, self._made = exchange, exchange.calls, []

@@ -16,7 +16,7 @@ PATTERNS = {
     case: re.compile(re.sub(r"\\\{\d\\\}", r"(\\d+)", re.escape(text))) for case, (text, _) in CASES.items()
 }
 SEARCHES = {"search_tools": {"queries": ["order status"]}, "tool_search": {"query": "order status"}}
-FIND_TOOLS, REPLAN = "toolaware_find_tools", "toolaware_replan"
+FIND_TOOLS = "toolaware_find_tools"
 
 
 def answer(request):
@@ -47,13 +47,12 @@ def answer(request):
     searches = [search for search in SEARCHES.items() if search[0] in request.tools]
     if searches and "function_call" not in said:
         return Answer(calls=searches)
-    replan = [(REPLAN, {})] if REPLAN in request.tools else []
     if "get_order" not in request.tools and FIND_TOOLS in request.tools:
-        return Answer(calls=[(FIND_TOOLS, SEARCHES["tool_search"]), *replan])
+        return Answer(calls=[(FIND_TOOLS, SEARCHES["tool_search"])])
     if case == "chain of three":
         # Only a request whose prompt explains references is answered with them.
         if "{{s1." not in body.get("instructions", ""):
-            return Answer(calls=[("get_order", {"number": missing[0]}), *(replan if missing[1:] else ())])
+            return Answer(calls=[("get_order", {"number": missing[0]})])
         missing = [number, "{{s1.replaced_by}}", "{{s2.replaced_by}}"]
     return Answer(calls=[("get_order", {"number": order}) for order in missing])
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from benchmarks.conversations import model
+from benchmarks.conversations import model, report
 from benchmarks.conversations import stage as judge
 from benchmarks.conversations.bill import Bill
 from benchmarks.conversations.players import run_loop, run_pipeline
@@ -222,3 +222,33 @@ async def test_a_reply_that_no_model_wrote_is_a_miss():
 
     [outcome] = await run_pipeline([conversation(TOLD)], batched=True, composer=Canned())
     assert reasons(outcome) == {judge.NO_REPLY}
+
+
+@pytest.mark.parametrize("how", [{}, {"own_history": True}, {"stream": True}], ids=str)
+@pytest.mark.parametrize("mode", report.MODES)
+async def test_a_conversation_finishes_with_its_pause_approved(mode, how):
+    made_up = conversation(TURN, {"user": "Which was it?", "calls": [], "reply": "ORD-7"})
+    [outcome] = await run_pipeline([made_up], batched=False, settings=Settings(mode=mode), **how)
+    assert (outcome.misses, outcome.asked) == ([], 1)
+
+
+@pytest.mark.parametrize("batched", [True, False])
+async def test_default_settings_make_the_calls_of_the_loop_and_keep_output_in_results(batched):
+    made_up = [conversation(TOLD, {"user": "Thanks", "calls": [], "reply": "Gladly."})]
+    [ours], [loop] = await run_pipeline(made_up, batched=batched), await run_loop(made_up, batched=batched)
+    assert (ours.misses, ours.calls, ours.strays) == ([], loop.calls, 0)
+
+
+def test_the_command_prints_each_run(tmp_path, capsys):
+    files = {
+        "conversation_tools": TOOLS,
+        "conversations_shop": [{"id": "shop_1", "groups": ["shop"], "turns": [TURN]}],
+        "bfcl_tools": [{"name": name, "description": "", "parameters": {}} for name in ("find", "other")],
+    }
+    for name, rows in files.items():
+        (tmp_path / f"{name}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    report.main([str(tmp_path)])
+    printed = capsys.readouterr().out
+    assert printed.count("| finished, of 1 | 1 | 1 | 1 |") == 4
+    assert "3 tools registered" in printed
+    assert "| fast | single | off | 1 (100%) | 3 | 1 |" in printed
