@@ -1,12 +1,16 @@
 """Phase 1: what the later phases need to know."""
 
+import asyncio
 import hashlib
 from collections.abc import Iterator, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
-from toolaware._support.json_values import cut
+from toolaware._support import threads
+from toolaware._support.json_values import cut, is_small
 from toolaware._support.lru import LRU
 from toolaware.dto import ContextBundle, Message, ToolPreview
+from toolaware.errors import innermost
 from toolaware.llm.port import LLM
 from toolaware.phases.tool_selector import own_words
 from toolaware.turn import template_values
@@ -21,6 +25,7 @@ PREVIEW_CHARS = 200
 MESSAGES_SHARE = 0.75  # of the room; past this, old messages are summarised
 MAX_MESSAGES = 1_500  # however short: a turn reads no more than 2,000
 LEAST_PART_CHARS = 2_000
+PARTS_AT_ONCE = 8
 
 
 class SummarizingBroker:
@@ -52,7 +57,7 @@ class SummarizingBroker:
         try:
             summary, covered = await self._summary(turn)
         except Exception as error:
-            turn.fall_back(error)
+            turn.fall_back(cast(Exception, innermost(error)))
             summary, covered = "", 0
         text = "\n".join(filter(None, [summary and SUMMARY_LEAD + summary, as_lines(turn.history[covered:])]))
         fields = {"conversation_summary": text, "covered": covered, "tool_registry_preview": preview}
@@ -61,7 +66,8 @@ class SummarizingBroker:
     async def _summary(self, turn: Turn) -> tuple[str, int]:
         """The summary to show, and how many messages it stands for."""
         history, limits = turn.history, await turn.limits()
-        sizes = list(map(least_size, history))
+        is_large = not is_small(history)
+        sizes = await threads.work_if(is_large, lambda: list(map(least_size, history)))
         if self._over is None:
             most = int(limits.room * MESSAGES_SHARE)
             weights = [max(size, most / MAX_MESSAGES) for size in sizes]
@@ -70,7 +76,7 @@ class SummarizingBroker:
         if sum(weights) <= most:
             return "", 0
         older = _before_latest_exchange(history)
-        keys = _prefix_keys(turn.user.id, history[:older])
+        keys = await threads.work_if(is_large, partial(_prefix_keys, turn.user.id, history[:older]))
         earlier, covered = self._known(history, keys)
         since = weights[covered:] if self._over is None else weights[covered:older]
         if self._over is None:  # half stays, so that many turns pass before the next summary
@@ -80,11 +86,9 @@ class SummarizingBroker:
 
         async def summarize() -> str:
             chars = min(most // 8, MAX_SUMMARY_CHARS) if self._over is None else SHORT_SUMMARY_CHARS
-            chars, summary = self.summary_chars or max(chars, SHORT_SUMMARY_CHARS // 2), earlier
-            room = max(limits.message_chars - chars, LEAST_PART_CHARS)
-            for messages in _parts(history[covered:older], room):
-                values = {"earlier_summary": summary, "messages": messages, "max_chars": chars}
-                summary = cut(await turn.ask("history_summary", values, llm=self.llm), chars * 6 // 5)
+            chars = self.summary_chars or max(chars, SHORT_SUMMARY_CHARS // 2)
+            room = max(limits.message_chars - chars, LEAST_PART_CHARS, 4 * chars)
+            summary = await self._notes(turn, earlier, history[covered:older], chars, room)
             await turn.keep_summary(summary, older)
             return self._summaries.put(keys[older - 1], summary)
 
@@ -92,6 +96,26 @@ class SummarizingBroker:
             return await summarize(), older
         turn.run_beside(summarize)
         return earlier, covered
+
+    async def _notes(
+        self, turn: Turn, earlier: str, messages: Sequence[Message], chars: int, room: int
+    ) -> str:
+        """More than one call can read is summarised in parts, side by side, and then their notes are."""
+        parts = await threads.work_if(not is_small(messages), lambda: list(_parts(messages, room)))
+        slots = asyncio.Semaphore(PARTS_AT_ONCE)
+
+        async def note(part: list[dict[str, Any]], so_far: str = "") -> str:
+            values = {"earlier_summary": so_far, "messages": part, "max_chars": chars}
+            async with slots:
+                return cut(await turn.ask("history_summary", values, llm=self.llm), chars * 6 // 5)
+
+        if len(parts) <= 1:
+            return await note(parts[0], earlier) if parts else earlier
+        async with asyncio.TaskGroup() as group:
+            notes = [group.create_task(note(part)) for part in parts]
+        return await self._notes(
+            turn, earlier, [Message("assistant", each.result()) for each in notes], chars, room
+        )
 
     def _known(self, history: Sequence[Message], keys: Sequence[bytes]) -> tuple[str, int]:
         """The summary of the longest start of `history` that has one, and how many messages that is."""
