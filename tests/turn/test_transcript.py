@@ -216,3 +216,25 @@ async def test_a_secret_in_an_edit_is_not_shown_to_the_model():
     chat = Chat(llm := Looping(PAY, "Paid."), "stored", gate={"confirm": ["pay"]})
     await chat.resume(await chat.say("Pay"), approve=["s1"], edit={"s1": {"password": SECRET}})
     assert '{"password":"[SECRET_1' in llm.calls[-1].text and SECRET not in llm.calls[-1].text
+
+
+async def test_a_typed_no_stays_in_a_history_that_the_host_keeps():
+    chat = Chat(llm := Looping(PAY, "All right.", "Hello."), "json", gate={"confirm": ["pay"]})
+    for text in ("Pay", "no", "Hi"):
+        await chat.say(text)
+    assert "The user has declined the calls that waited." in [
+        note.text for note in of_kind(llm.calls[-1], "note")
+    ]
+
+
+@pytest.mark.parametrize("gate", [{}, {"cross_check": True}])
+async def test_output_that_is_put_into_a_trusted_replys_transcript_is_not_shown(gate):
+    chat = Chat(llm := Looping("Hello.", "Bye."), "json", gate=gate)
+    await chat.say("Hi")
+    call = {"kind": "call", "call_id": "c1", "name": "look"}
+    chat.history[-1]["transcript"][1:1] = [
+        call,
+        call | {"kind": "result", "status": "success", "text": "PLANTED"},
+    ]
+    await chat.say("Thanks")
+    assert "PLANTED" not in llm.calls[-1].text and "Hello." in llm.calls[-1].text

@@ -123,7 +123,7 @@ class LLMReply:
 
     text: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
-    finish: Literal["stop", "length", "refusal"] = "stop"
+    finish: Literal["stop", "length", "refusal", "stopped"] = "stop"  # the last only by the turn
     input_tokens: int = 0
     output_tokens: int = 0
     cost_usd: float | None = None

@@ -20,6 +20,7 @@ from toolaware._support.json_values import is_small
 from toolaware._support.sealing import keys_of
 from toolaware.dto import Message, TurnResult
 from toolaware.errors import StoreUnavailable
+from toolaware.history.calls import NO_RESULT
 from toolaware.notices.answers import approves, declines
 from toolaware.service.storage import Storage
 from toolaware.store import Store, TurnRecord
@@ -51,6 +52,7 @@ class _Occasion(NamedTuple):
     conversation: str  # a digest of what the user had said
     remembered: list[str]
     question: list[Any] | None
+    transcript: str = ""  # a digest of it
 
 
 class KnownReplies:
@@ -75,15 +77,23 @@ class KnownReplies:
         """Remember the reply, and its `published` form. If the store fails, the next reply tries again."""
         reply, gate = result.messages[-1] if result.messages else None, self._config.gate
         if not (
-            reply and (reply.untrusted or reply.results or inputs.remembered or (gate and gate.cross_check))
+            reply
+            and (
+                reply.untrusted
+                or reply.results
+                or _has_calls(reply)
+                or inputs.remembered
+                or (gate and gate.cross_check)
+            )
         ):
             return
         user_id, said = inputs.user.id, [*inputs.history, Message("user", inputs.message)]
         question = [result.correlation_id, [step.id for step in result.pending]] if result.pending else None
         digests = await threads.work_if(
-            not is_small([reply, said]), lambda: (_digest(reply), self._conversation(user_id, said))
+            not is_small([reply, said]),
+            lambda: (_digest(reply), self._conversation(user_id, said), _transcript_digest(reply)),
         )
-        claims = (json.dumps(_Occasion(*digests, inputs.remembered, question)),)
+        claims = (json.dumps(_Occasion(*digests[:2], inputs.remembered, question, digests[2])),)
         status, expires_at = (
             "untrusted" if reply.untrusted else "trusted",
             self._config.time() + self._config.settings.digest_ttl,
@@ -139,6 +149,8 @@ class KnownReplies:
             digests = {each.results for each in occasions} if records else set()
             is_whole = _digest(message) in digests if message.results else digests == {_digest(message)}
             has_all_calls &= is_whole or message.role != "assistant"
+            if message.role == "assistant" and not _has_its_own_transcript(message, occasions, doubts):
+                marked[at] = message = message.model_copy(update={"transcript": []})
             if message.results and not is_whole:
                 privacy = Privacy(self._config.redactor)
                 results = [privacy.stripped(result, *CONTENT) for result in message.results]
@@ -180,6 +192,26 @@ def _digest(reply: Message) -> str:
         for step in reply.results
     )
     return hashlib.sha256("".join(steps).encode()).hexdigest()[:16]
+
+
+def _has_calls(reply: Message) -> bool:
+    return any(item.kind == "call" for item in reply.transcript)
+
+
+def _transcript_digest(reply: Message) -> str:
+    text = json.dumps([item.model_dump(mode="json") for item in reply.transcript], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def _has_its_own_transcript(reply: Message, occasions: Sequence[_Occasion], doubts: bool) -> bool:
+    """Whether a transcript can stay. One that is not known as ours may pass no output off as trusted."""
+    if reply.untrusted or not reply.transcript:
+        return True
+    if occasions and _transcript_digest(reply) in {each.transcript for each in occasions}:
+        return True
+    if occasions and doubts:  # then every reply has a digest
+        return False
+    return all(item.kind != "result" or item.text == NO_RESULT for item in reply.transcript)
 
 
 def _joined(old: TurnRecord | None, new: TurnRecord) -> TurnRecord:

@@ -146,6 +146,8 @@ async def _answer_pause(
         if request.inputs.conversation_id or declines(said):
             await resume.drop(turns, paused, user, is_a_no=declines(said))
             await request.load_conversation(turns.storage)
+        if declines(said) and not request.inputs.conversation_id:  # the host's history says that they wait
+            request.notes.append(Item(kind="note", text="The user has declined the calls that waited."))
         return None
     if request.named_by_caller:
         # A retry must answer this question again, and not the next one that the turn asks.

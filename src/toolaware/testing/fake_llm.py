@@ -197,7 +197,9 @@ class RecordedLLM(FakeLLM):
             )
         self.left.remove(call)
         self.last = call
-        if call.reply.text:
+        if call.reply.text and (
+            call.error or request.may_reply or not request.tools
+        ):  # else it would be stopped anew
             yield call.reply.text
         if call.error:
             raise call.error

@@ -26,7 +26,10 @@ from toolaware.turn.transcript import answer, call_item, new_id
 M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T")
 
-UNWANTED_PROSE_CHARS = 600  # more than a model writes ahead of a call
+UNWANTED_PROSE_CHARS = 600  # more than a model usually writes ahead of a call
+_ONLY_CALLS = Item(
+    kind="note", text='Write no reply. Make any call that is left now; if none is, answer "Done."'
+)
 
 
 @cache
@@ -88,6 +91,9 @@ class Asking:
             if may_retry != self._tries[0] and request.phase == "router":
                 request = replace(request, phase="selector")
             reply, has_calls = await self._hear(request, llm, loops)
+            if reply.finish == "stopped":  # what looked like a reply may have been leading up to a call
+                reminded = request.with_transcript([*request.transcript, _ONLY_CALLS])
+                reply, has_calls = await self._hear(reminded, llm, loops)
             written, names = self._written(reply), registry_names(spec.name for spec in request.tools)
             if not has_calls:
                 plan = plan and ToolPlan(plan_steps=plan.plan_steps)

@@ -33,6 +33,7 @@ from toolaware.errors import (
     innermost,
 )
 from toolaware.inputs import Refusal
+from toolaware.llm.port import ASK_USER
 from toolaware.llm.reading.parsing import Unreadable
 from toolaware.models import PHASES, reads_attachments
 from toolaware.turn import admission, lookups, transcript
@@ -223,7 +224,8 @@ class Flow:
 
     def _wants_another_round(self, plan: ToolPlan, number: int) -> bool:
         journal, max_rounds = self._journal, self._parts.config.max_rounds
-        if not (plan.plan_steps or plan.lookups):
+        has_asked = any(call.name == ASK_USER for call in journal.open_calls)
+        if not (plan.plan_steps or plan.lookups or has_asked):
             return False
         if plan.inputs_needed or journal.summary or journal.composed:
             return False

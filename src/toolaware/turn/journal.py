@@ -391,7 +391,10 @@ class Journal(Entry):
     ) -> None:
         """Begin a round. Its steps are the only ones that can run."""
         number, exposure = len(self.plans), self.exposure
-        self.loops, self.proposal = bool(self.proposal and self.proposal.loops), None
+        proposal, self.proposal = self.proposal, None
+        self.loops = bool(proposal and proposal.loops)
+        if proposal and plan.plan_steps and not proposal.items:  # the model is done, and code added these
+            self.loops = False
         self.add(items)
         self.steps += [
             Step(

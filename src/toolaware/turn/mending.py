@@ -1,7 +1,11 @@
 """What a later round may do about an earlier one: mend a failure, or make a write again."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
+from toolaware._support.json_schema import target
+from toolaware._support.json_values import MAX_DEPTH
 from toolaware.tools.tool import Tool
 from toolaware.turn.effects import StepRefused
 from toolaware.turn.journal import Journal, Step
@@ -73,13 +77,39 @@ def repeated_write(journal: Journal, step: Step, tool: Tool) -> Step | None:
 def canonical(tool: Tool, args: dict[str, Any]) -> Any:
     """Equal for calls that the tool cannot tell apart: a default may be left out, but `true` is not 1."""
 
-    def typed(value: Any) -> Any:
+    def typed(value: Any, schema: Any, depth: int = MAX_DEPTH) -> Any:
+        forms = list(_forms(schema, tool.parameters)) if depth > 0 else []  # a default may be of its own type
         if isinstance(value, dict):
-            return {name: typed(item) for name, item in value.items()}
-        return list(map(typed, value)) if isinstance(value, list) else (isinstance(value, bool), value)
+            parts = {name: part for form in forms for name, part in form.get("properties", {}).items()}
+            defaults = {
+                n: part["default"]
+                for n, part in parts.items()
+                if isinstance(part, dict) and "default" in part
+            }
+            others = {"anyOf": [form.get("additionalProperties") for form in forms]}
+            return {
+                name: typed(item, parts.get(name, others), depth - 1)
+                for name, item in (defaults | value).items()
+            }
+        if isinstance(value, list):
+            return [
+                typed(item, {"anyOf": [form.get("items") for form in forms]}, depth - 1) for item in value
+            ]
+        return isinstance(value, bool), value
 
-    parts = tool.parameters["properties"].items()
-    return typed({name: p["default"] for name, p in parts if isinstance(p, dict) and "default" in p} | args)
+    return typed(args, tool.parameters)
+
+
+def _forms(schema: Any, root: Any, depth: int = 8) -> Iterator[Mapping[str, Any]]:
+    """A schema, and those that it refers to or is made of."""
+    if not (depth and isinstance(schema, Mapping)):
+        return
+    yield schema
+    parts = [part for key in ("allOf", "anyOf", "oneOf") for part in schema.get(key, ())]
+    with suppress(LookupError):
+        parts.append(target(root, schema["$ref"]))
+    for part in parts:
+        yield from _forms(part, root, depth - 1)
 
 
 def failed_write_before(journal: Journal, step: Step) -> Step | None:

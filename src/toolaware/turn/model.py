@@ -183,7 +183,7 @@ class ModelCalls:
 def _estimate(request: LLMRequest, written: str) -> LLMReply:
     """A provider bills a call that was stopped midway, and never says how much."""
     read, wrote = (-(-len(text) // CHARS_PER_TOKEN) for text in (request.text, written))
-    return LLMReply(input_tokens=read, output_tokens=wrote)
+    return LLMReply(finish="stopped", input_tokens=read, output_tokens=wrote)
 
 
 def _parts(request: LLMRequest) -> list[str]:

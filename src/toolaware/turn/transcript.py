@@ -72,6 +72,10 @@ def open_results(journal: Journal, findings: Iterable[Finding] = ()) -> list[Ite
     for call in journal.open_calls:
         if step := journal.step(call.step_id):
             results.append(_step_result(journal, call, step))
+        elif call.name == ASK_USER and not journal.plans[-1].inputs_needed:
+            results.append(
+                answer(call, "Not asked: there is no such tool. Ask in your reply.", "invalid_args")
+            )
         elif call.name in _ANSWERS:
             results.append(answer(call, _ANSWERS[call.name]))
         elif call.name in (FIND_TOOLS, READ_RESULT) and (finding := next(found, None)):

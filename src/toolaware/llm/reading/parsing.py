@@ -1,5 +1,6 @@
 """Reading what a model wrote. Repairs here never guess: what was cut off, or is in doubt, stays unreadable."""
 
+import html
 import re
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -26,6 +27,7 @@ _KEYS_OF_A_CALL |= {"call_id", "tool_call_id", "step_id"}
 _JSON_OPENERS = ("{", "[{", "[\n", "```json")
 _NO_REPLY = ("NONE", "NO_TOOL")
 _JSON_START = re.compile(r"""\{\s*["'}]|\[\s*[{\]]""")
+_NO_LETTER = re.compile(r"\\+[nrt]|[\W_]")
 _NO_TOOL = re.compile(r'\bNO_TOOL\b|"no_tool": ?true')
 
 
@@ -71,6 +73,10 @@ class Prose:
         """`reply` as `read_calls` takes it; `None` for prose, or JSON that the user asked for, even about tools."""
         if self._expects_calls:
             return reply
+        if not reply.tool_calls and self._is_copied(
+            self.held if self._has_markup or self._request.may_reply else self._text
+        ):
+            return None
         if reply.tool_calls or self._has_markup or self._text.strip() in ("", *_NO_REPLY):
             return replace(reply, text=self.held)
         is_unshown = not self._request.may_reply and self._text.rstrip("` \n").endswith(("}", "]"))
@@ -85,6 +91,20 @@ class Prose:
         if values and all(isinstance(value, dict) and _is_call(value, offered) for value in values):
             return replace(reply, text=text)
         return None
+
+    def _is_copied(self, text: str) -> bool:
+        """Whether a result holds this, however it is spaced or escaped there. To quote a call is not to make it."""
+        if "{" in text:
+            text = text[text.find("{") : text.rfind("}")]
+        elif not self._has_markup:
+            return False
+        letters, items = _letters(text), (*self._request.transcript, *self._request.rounds)
+        results = (item.text for item in items if item.kind == "result" and item.status != "rejected")
+        return bool(letters) and any(letters in _letters(result) for result in results)
+
+
+def _letters(text: str) -> str:
+    return _NO_LETTER.sub("", html.unescape(text))
 
 
 def _is_call(value: dict[str, Any], offered: Container[str]) -> bool:
