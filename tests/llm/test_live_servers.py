@@ -32,7 +32,7 @@ pytestmark = pytest.mark.heavy
 
 SUPPORT = Path(model_servers.__file__).parent
 APIS = [(OpenAICompatibleLLM, "/v1"), (OpenAILLM, "/v1"), (AnthropicLLM, "")]
-FAST = Settings(mode="fast", timeout=800)
+FAST = Settings(mode="fast", timeout=800, max_steps=2)
 # An earlier answer is in the prompt, since servers differ most in how they take one.
 HISTORY = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hello."}]
 # Short prompts, which a small model follows and a slow server reads soon.
