@@ -16,7 +16,7 @@ class Reasoning(DTO):
 
     maker: str
     prefix: str = ""
-    data: Any = None
+    data: Any = Field(default=None, repr=False)
 
 
 class Item(DTO):
