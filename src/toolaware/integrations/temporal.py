@@ -60,8 +60,7 @@ class TurnWorkflow:
         patience = timedelta(seconds=order.patience)
         await workflow.execute_activity(
             ACTIVITY,
-            # With no trace, a worker of an earlier version can take it too.
-            args=[order.correlation_id, order.trace] if order.trace else [order.correlation_id],
+            args=[order.correlation_id, order.trace],
             schedule_to_start_timeout=patience,
             start_to_close_timeout=timedelta(days=1),  # the turn keeps its own, shorter time
             heartbeat_timeout=timedelta(seconds=order.heartbeat_timeout),
