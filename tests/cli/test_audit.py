@@ -135,7 +135,7 @@ def test_a_turn_replays_from_the_store_or_a_file_and_no_tool_runs(cli, host, rec
     assert json.loads(cli("replay", "turn.json", "--json").stdout)["same"] is True
     host.build(gate={"deny": ["mail.send"]})
     done = cli("replay", turn, "-p", "host")
-    assert (done.exit_code, "replayed: 'degraded'" in done.stdout, host.outbox) == (1, True, ["bob"])
+    assert (done.exit_code, "there is no such tool" in done.stdout, host.outbox) == (1, True, ["bob"])
 
 
 def test_an_export_to_standard_output_is_indented_as_the_file_is(cli, record):

@@ -92,4 +92,5 @@ async def test_no_route_and_no_export_gives_out_reasoning(client, turns):
             shown.append(frame)
     shown += [frame, json.dumps(await turns.conversations.export("ada"))]
     assert [text for text in shown if "UNSPOKEN" in text] == []
-    assert "UNSPOKEN" in repr(await turns.conversations.messages(chat, user="ada"))
+    kept = await turns.conversations.messages(chat, user="ada")
+    assert any("UNSPOKEN" in message.model_dump_json() for message in kept)

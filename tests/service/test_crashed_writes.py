@@ -1,6 +1,7 @@
 """A process dies during a write, and the conversation goes on in another."""
 
 import asyncio
+import threading
 from contextlib import asynccontextmanager
 
 import pytest
@@ -24,7 +25,7 @@ class Crash:
 
     def __init__(self, way):
         self.way, self.clock, self.paid, self.llm = way, Clock(), [], scripted(composer="Let me see.")
-        self._store, self._began, self._over = FlakyStore(), asyncio.Event(), asyncio.Event()
+        self._store, self._began, self._over = FlakyStore(), threading.Event(), threading.Event()
         self._doomed = self._worker(scripted(("pay", {})), self._store)
         self.survivor = self._worker(self.llm, self._store.inner)
 
@@ -32,7 +33,7 @@ class Crash:
         async def pay():
             self.paid.append("rent")
             self._began.set()
-            await self._over.wait()
+            await asyncio.to_thread(self._over.wait)  # a submitted turn runs on another loop
 
         gate = {"confirm": [] if self.way in ("unasked", "submitted") else ["pay"]}
         options = {"store": store, "secret_key": KEY, "clock": self.clock, "lease": LEASE}
@@ -50,7 +51,7 @@ class Crash:
     async def happened(self):
         paying = asyncio.create_task(self._pay())
         try:
-            await asyncio.wait_for(self._began.wait(), 10)
+            assert await asyncio.to_thread(self._began.wait, 10)
             if self.way.startswith("submitted"):
                 await paying
             self._store.down = True
