@@ -1,7 +1,7 @@
 """From the pipeline's keywords to its parts, with every mistake found before the first turn."""
 
 import sys
-from collections.abc import Callable, Set
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
@@ -63,15 +63,16 @@ SHAPING = {
 SHAPING |= {"image_hosts", "link_hosts", "tools_footer", "trace_url", "locale"}
 
 
-def build_phases(config: Config, own_calls: Set[str] = frozenset(), **given: Any) -> Phases:
-    """The given phases, and built-in ones for the rest. A replay names those that made `own_calls`."""
+def build_phases(config: Config, own_calls: Mapping[str, bool] | None = None, **given: Any) -> Phases:
+    """The given phases, and built-in ones for the rest. A replay may say of each whether it made its own call."""
     swapped = {name: phase for name, phase in given.items() if phase is not None}
     for name, phase in swapped.items():
         if isinstance(phase, type) or not callable(getattr(phase, _METHODS[name], None)):
             raise ConfigError(
                 f"{name}={phase!r} is not a phase. Pass an object with a {_METHODS[name]}() method."
             )
-    chosen = {*swapped, *_with_own_call(config), *(_TEMPLATES.get(name, name) for name in own_calls)}
+    own_calls = dict.fromkeys((*swapped, *_with_own_call(config)), True) | dict(own_calls or {})
+    chosen = {name for name, is_own in own_calls.items() if is_own}
     own = {*_METHODS} if config.settings.mode == "full" else chosen
     planner = Planner(may_reply="composer" not in own, may_end=not own & {"summarizer", "composer"})
     phases: dict[str, Any] = {
@@ -88,6 +89,10 @@ def build_phases(config: Config, own_calls: Set[str] = frozenset(), **given: Any
     return Phases(
         **phases, selector_model=selector_model, swapped=swapped, setup=_setup(config, chosen, swapped)
     )
+
+
+def is_built_in(phase: object) -> bool:
+    return type(phase).__module__.startswith(("toolaware.phases.", "toolaware.small."))
 
 
 def _with_own_call(config: Config) -> set[str]:
@@ -114,11 +119,7 @@ def _setup(config: Config, own: set[str], swapped: dict[str, Any]) -> dict[str, 
     in_force = {"max_steps": config.step_limiter.max_steps, "redact": config.redactor is not None}
     in_force["max_rounds"] = config.max_rounds
     settings = config.settings.model_copy(update=in_force).model_dump(include=SHAPING, exclude_defaults=True)
-    foreign = [
-        n
-        for n, phase in swapped.items()
-        if not type(phase).__module__.startswith(("toolaware.phases.", "toolaware.small."))
-    ]
+    foreign = [name for name, phase in swapped.items() if not is_built_in(phase)]
     parts = {"changed": sorted(own), "own_phases": foreign, "deps_factory": bool(config.deps_factory)}
     parts["cross_check"] = bool(config.gate and config.gate.cross_check)
     return settings | {name: value for name, value in parts.items() if value}
