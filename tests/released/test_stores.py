@@ -10,6 +10,7 @@ import pytest
 
 from tests.released.shop import KNOWN_REPLY, TOKEN, TURNS, NoWorkerYet, contents, shop
 from tests.support.turns import scripted
+from toolaware.phases import LLMSummarizer, LLMToolSelector
 from toolaware.testing import replay
 
 RELEASES = [Path(__file__).with_name(name) for name in ("5a19c73", "72bdf91")]
@@ -66,11 +67,12 @@ async def test_paused_turns_resume_with_the_arguments_that_were_shown(url):
 
 
 async def test_a_step_that_waited_for_a_value_is_completed(url):
-    writes = []
-    async with shop(url, scripted(("orders.move", {"day": "Monday"})), writes) as app:
+    writes, llm = [], scripted(("orders.move", {"order": "o1", "day": "Monday"}))
+    async with shop(url, llm, writes) as app:
         turn = await app.run("Monday", user="ada", conversation_id="chat")
         await app.resume(turn.correlation_id, user="ada", approve=[step.id for step in turn.pending])
     assert (turn.status, writes) == ("needs_approval", [("o1", "Monday")])
+    assert "o1" in llm.calls[0].text  # the model must give it again
 
 
 async def test_a_queued_turn_runs_and_an_ended_one_can_be_watched(url):
@@ -86,6 +88,23 @@ async def test_every_turn_replays_alone_and_with_its_pipeline(release, kind, url
         async with shop(url, scripted(), [], **keywords) as app:
             for replayed in [await replay(await app.audit(name), pipeline=lent) for lent in (None, app)]:
                 assert replayed.same, f"{name}: {replayed}"
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {"selector": LLMToolSelector(max_tools=8)},
+        {"summarizer": LLMSummarizer(max_chars=500)},
+        {"prompts": {"final_composer": "Be brief. {{ user_message }}"}},
+    ],
+    ids=["a sized selector", "a sized summarizer", "a template"],
+)
+@pytest.mark.parametrize("kind", ["sqlite"])
+async def test_a_phase_that_shared_a_call_then_shares_it_in_a_replay(url, keywords):
+    async with shop(url, scripted(), [], mode="fast", **keywords) as app:
+        for name in ("secret", "small-talk"):
+            replayed = await replay(await app.audit(name), pipeline=app)
+            assert replayed.same, replayed
 
 
 @pytest.mark.parametrize(

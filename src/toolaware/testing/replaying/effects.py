@@ -226,7 +226,7 @@ class RecordedEffects:
             retry_after=result.retry_after,
             attempts=result.attempts,
             from_tool=result.success or script.steps[match]["untrusted"],
-            mendable=bool(script.steps[match].get("mendable")),
+            mendable=script.steps[match]["mendable"],
             attachments=attachments_of(script.steps[match]),
         )
         return replace(
@@ -250,7 +250,7 @@ class RecordedEffects:
     def fill(self, step: Step, tool: Tool) -> dict[str, Any]:
         """A path may lead elsewhere in a redacted result. While all is as recorded, so is what it led to."""
         journal = self._journal
-        args: dict[str, Any] = self._script.made.get(step.id, {}).get("args", step.plan.args)
+        args: dict[str, Any] = self._script.unedited.get(step.id, {}).get("args", step.plan.args)
         earlier = [*(other.outcome() for other in journal.steps), *journal.inputs.recalled.results]
         was_filled = sources_of(journal, step) and not self._same(args, step.plan.args)
         if was_filled and is_redacted([result.result for result in earlier]) and self._is_as_recorded(step):

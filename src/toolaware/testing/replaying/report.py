@@ -30,10 +30,7 @@ _COMPARED = {
     "router": ("needs_tools", "high_level_goal", "needs"),
     "summarizer": ("short_summary", "key_facts", "links", "confidence"),
 }
-# Code's words that differ between releases. What they say is compared in the steps and the plans.
-_REWORDED = re.compile(
-    r'I need your approval before I go on\.(?s:.*)|What should ".*" be for .*|Already done: .*\n\n| \(\d+×\)'
-)
+_CUT = re.compile(r"\[cut: [\d,]+ of [\d,]+ characters shown\]|\[offset \d")
 _TOKEN = re.compile(rf'"?{PLACEHOLDER.pattern}"?')
 
 Facts = dict[tuple[str, str], tuple[tuple[int, ...], Any]]  # by phase and name: place in the turn, and value
@@ -98,39 +95,49 @@ def _side_by_side(difference: Difference, width: int) -> list[str]:
     return ["…" * bool(start) + t[start : start + width] + "…" * bool(t[start + width :]) for t in texts]
 
 
-def outcome(events: Sequence[AuditEvent]) -> Facts:
-    """What a turn decided, did and said. Times, costs and a model's reasons are no part of that."""
+def outcome(events: Sequence[AuditEvent], reworded: re.Pattern[str] | None) -> Facts:
+    """What a turn decided, did and said. Times, costs, a model's reasons and `reworded` text are no part of that."""
     facts: Facts = {}
     problems: dict[str, str] = {}
     places: dict[str, int] = {}  # of each step in the turn
     round_ = pauses = 0
+    running = ""
 
-    def add(phase: str, what: str, value: Any, *within: int) -> None:
-        in_round = (round_, *within) if _ORDER.get(phase) == _ORDER["runner"] else within or (1,)
-        facts[phase, what] = (_ORDER.get(phase, len(_ORDER)), *in_round), value
+    def words(text: str) -> str:
+        return reworded.sub("", text) if reworded else text
+
+    def add(phase: str, what: str, value: Any, *within: int, during: str = "") -> None:
+        order = _ORDER.get(during or phase, len(_ORDER))
+        in_round = (round_, *within) if order == _ORDER["runner"] else within or (1,)
+        facts[phase, what] = (order, *in_round), value
 
     for event in events:
         kind, data, phase = event.kind, event.data, event.phase or "turn"
         round_ += (kind, phase) == ("phase_started", "selector")
+        running = phase if kind == "phase_started" else running
         if kind == "guard" and data["guard"] == "screen" and data["verdict"] != "allow":
             add("admission", f"screen verdict {data['code']}", data["verdict"])
         elif kind == "fault" and "notice" in data and event.phase and data["code"] != "not_recorded":
-            add(phase, f"fault {data['code']}", data["notice"], 0)
+            add(phase, f"fault {data['code']}", words(data["notice"]), 0)
         elif kind == "validation":
             problems[phase] = "; ".join(data["problems"])
         elif kind == "not_recorded" and data:
             add(phase, f"result of step {data['step_id']}", "not recorded", 1, places.get(data["step_id"], 0))
         elif kind == "not_recorded":
             why = problems.get(phase)
-            add(phase, "model reply", f"not recorded, to mend {why}" if why else "not recorded", 0)
+            add(
+                phase,
+                "model reply",
+                f"not recorded, to mend {why}" if why else "not recorded",
+                0,
+                during=running,
+            )
         elif kind == "phase_finished" and phase == "selector" and (plan := data.get("output")):
             places |= {step["id"]: place for place, step in enumerate(plan["plan_steps"], len(places))}
             steps = [{step["tool_id"]: step["args"]} for step in plan["plan_steps"]]
             for what, value in {
                 "plan": steps,
-                "questions": [
-                    n | {"question": _REWORDED.sub("", n["question"])} for n in plan["inputs_needed"]
-                ],
+                "questions": [n | {"question": words(n["question"])} for n in plan["inputs_needed"]],
                 "replan": plan["replan"],
             }.items():
                 add(phase, f"{what} of round {round_}", value or None, 0)
@@ -151,14 +158,17 @@ def outcome(events: Sequence[AuditEvent]) -> Facts:
             asked = [{step["tool_id"]: step["args"], "reason": step["reason"]} for step in data["pending"]]
             add("runner", f"approval request {pauses}", asked, 2, pauses)
     end = next(event.data for event in reversed(events) if event.kind in ("turn_paused", "turn_finished"))
-    add("composer", "reply", _REWORDED.sub("", end["reply"]))
+    add("composer", "reply", words(end["reply"]))
     for name in ("status", "error_code", "citations"):
         add("turn", name, end[name] or None)
     return facts
 
 
-def prompts(events: Sequence[AuditEvent], only_last: bool) -> Facts:
-    """Each model call's text, or of its messages `only_last`, with the tools that it was offered."""
+def prompts(events: Sequence[AuditEvent], only_last: bool, has_placeholders: bool) -> Facts:
+    """Each model call's text, or of its messages `only_last`, with the tools that it was offered.
+
+    Placeholders have other lengths than their values, so where a result is cut in redacted text is left out.
+    """
     facts: Facts = {}
     tools: list[str] = []
     for event in events:
@@ -169,8 +179,14 @@ def prompts(events: Sequence[AuditEvent], only_last: bool) -> Facts:
             number = sum(known == phase for known, _ in facts) + 1
             messages = data["messages"][-1:] if only_last else data["messages"]
             text = "\n".join([data["system"], *(message["content"] for message in messages), *tools])
+            text = "\n".join(map(_without_cut, text.split("\n"))) if has_placeholders else text
             facts[phase, f"prompt {number}"], tools = ((event.seq,), text), []
     return facts
+
+
+def _without_cut(line: str) -> str:
+    call, arrow, result = line.partition(" -> ")
+    return f"{call}{arrow}(a part of a result)" if _CUT.search(result) else line
 
 
 def differences(recorded: Facts, replayed: Facts, known: str) -> Iterator[Difference]:

@@ -19,6 +19,7 @@ from toolaware.testing.replaying.effects import KeepsNothing, RecordedEffects, R
 from toolaware.testing.replaying.report import Replay
 from toolaware.testing.replaying.script import Script, reading
 from toolaware.testing.replaying.setup import set_up
+from toolaware.tools.registry import ToolRegistry
 from toolaware.turn.caches import Caches
 from toolaware.turn.flow import Ending, Flow
 from toolaware.turn.journal import Answer, Journal
@@ -47,8 +48,13 @@ async def replay(
     if not isinstance(turn, Recording):
         turn = Recording.load(turn) if isinstance(turn, str | os.PathLike) else Recording.from_audit(turn)
     script = Script(turn)
+
+    def facts(events: list[AuditEvent]) -> tuple[report.Facts, report.Facts]:
+        texts = report.prompts(events, script.has_cut_prompts, bool(script.placeholders))
+        return report.outcome(events, script.reworded), texts
+
     with reading():
-        recorded = report.outcome(script.events), report.prompts(script.events, script.has_cut_prompts)
+        recorded = facts(script.events)
     if history is not None:
         _use_history(script, history)
     replaying, config, phases = set_up(script, pipeline, llm, prompts)
@@ -69,14 +75,14 @@ async def replay(
         old = {key: (place, privacy.vault.redact(value)) for key, (place, value) in old.items()}
         return list(report.differences(old, new, known))
 
-    changes = compare(recorded[1], report.prompts(events, script.has_cut_prompts))
-    changes = [change for change in changes if change.recorded and change.replayed]
+    replayed = facts(events)
+    changes = [change for change in compare(recorded[1], replayed[1]) if change.recorded and change.replayed]
     if changes and script.is_partial:
         replaying.notes.append(
             "The record has only the end of the conversation, which may alone change a prompt."
         )
     return Replay(
-        differences=compare(recorded[0], report.outcome(events), "".join(script.placeholders)),
+        differences=compare(recorded[0], replayed[0], "".join(script.placeholders)),
         prompt_changes=changes,
         notes=list(dict.fromkeys(replaying.notes)),
         result=result,
@@ -109,8 +115,9 @@ async def _run(
     answers = list(zip(script.all("turn_paused"), script.all("turn_resumed"), strict=False))
     answer = None
     while True:
-        effects = RecordedEffects(replaying, config, journal, recorder, privacy)
-        parts = Parts(config, Caches(), journal, recorder, privacy, effects, KeepsNothing(script))
+        now = _as_permitted(replaying, config, journal.stretch + bool(answer))
+        effects = RecordedEffects(replaying, now, journal, recorder, privacy)
+        parts = Parts(now, Caches(), journal, recorder, privacy, effects, KeepsNothing(script))
         parts.cross_check.asks_always = script.is_partial and replaying.recorded_llm is not None
         flow = Flow(phases, parts, _refusal(replaying))
         if answer:
@@ -138,6 +145,14 @@ async def _run(
             inputs.agent,
             inputs.model,
         )
+
+
+def _as_permitted(replaying: Replaying, config: Config, stretch: int) -> Config:
+    """With no pipeline to judge the user's rights again, the record says which tools they had after a pause."""
+    listed = next(iter(replaying.script.all("tools_callable", stretch=stretch)), {})
+    if not (replaying.alone and stretch and "names" in listed):
+        return config
+    return replace(config, registry=ToolRegistry(t for t in config.registry if t.name in listed["names"]))
 
 
 def _refusal(replaying: Replaying) -> Refusal | None:

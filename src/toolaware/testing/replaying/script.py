@@ -21,16 +21,23 @@ from toolaware.tools.tool import Tool
 from toolaware.turn.journal import Inputs, Recalled
 from toolaware.turn.transcript import answer, call_item
 
-_REPLY_FIELDS = ("finish", "input_tokens", "output_tokens", "cost_usd", "model")
+_REPLY_FIELDS = (
+    "finish",
+    "input_tokens",
+    "output_tokens",
+    "cached_tokens",
+    "reasoning_tokens",
+    "cost_usd",
+    "model",
+)
 MAX_LEFT_OUT = 10_000  # more messages than any turn has
-_LATER_FIELDS = ("cached_tokens", "reasoning_tokens")
 # What is read only while the replay runs, where the turn would take a KeyError for a fault of its own.
 _READ_LATE: dict[str, dict[str, Any]] = {
     "turn_started": {"setup": dict, "mode": str, "had_deps": bool},
     "turn_resumed": {"approved": list, "roles": list, "message": str | None},
     "turn_finished": {"failure": dict | None},
     "tools_callable": {"count": int},
-    "tool_finished": {"untrusted": bool},
+    "tool_finished": {"untrusted": bool, "mendable": bool},
     "validation": {"problems": list},
     "guard": {"guard": str, "verdict": str},
     "model_response": {"input_tokens": int, "output_tokens": int, "cost_usd": float | int | None},
@@ -64,11 +71,15 @@ def attachments_of(data: dict[str, Any]) -> list[Attachment]:
 
 @dataclass(eq=False)
 class Call:
-    """How a model call ended, after its retries. `plans` marks fast mode's call; `problems`, its validation."""
+    """How a model call ended, after its retries. `plans` marks a Router's call that had tools.
+
+    `problems` are those of its validation, and `repairs` says that it was asked for because of another's.
+    """
 
     phase: str
     model: str
     plans: bool
+    repairs: bool
     reply: LLMReply = field(default_factory=LLMReply)
     error: Exception | None = None
     problems: list[str] = field(default_factory=list)
@@ -83,7 +94,8 @@ class Script:
             text = as_json([event.data for event in self.events])
             self.placeholders = sorted({match[0] for match in PLACEHOLDER.finditer(text)})
             self._check_whole()
-            self.events = upgrades.recording(self.events)
+            self.events, self.defaults, self.own_calls, self.reworded = upgrades.recording(self.events)
+            self._check_types()
             self.start, self.end = self.all("turn_started")[0], self.all("turn_paused", "turn_finished")[-1]
             self.setup: dict[str, Any] = self.start["setup"]
             self.is_partial = bool(self.start.get("partial"))  # it leaves out earlier text
@@ -96,6 +108,8 @@ class Script:
             self.steps = {data["step_id"]: data for data in self.all("tool_finished")}
             self.results = {name: ToolResult.model_validate(data) for name, data in self.steps.items()}
             self.made = {step["id"]: step for step in self.end["pending"]} | self.steps
+            shown = [step for pause in self.all("turn_paused") for step in pause["pending"]]
+            self.unedited = self.made | {step["id"]: step for step in reversed(shown)}
             plans = (data.get("output") for data in self.all("phase_finished", phase="selector"))
             self.planned = [step for plan in plans if plan for step in plan["plan_steps"]]
             self.started = {data["step_id"] for data in self.all("tool_started")}
@@ -191,13 +205,17 @@ class Script:
 
     def _calls(self) -> list[Call]:
         calls: list[Call] = []
-        plans = bool(self.all("tools_offered", phase="router"))
+        plans, repairs = bool(self.all("tools_offered", phase="router")), False
         for event in self.events:
             data, phase = event.data, event.phase or ""
             call = next((call for call in reversed(calls) if call.phase == phase), None)
-            if event.kind == "model_request":
+            if event.kind == "phase_started":
+                repairs = False
+            elif event.kind == "model_request":
                 cut_short = ModelError("The call had not ended when the turn did.", code="timeout")
-                calls.append(Call(phase, data["model"], plans and phase == "router", error=cut_short))
+                calls.append(
+                    Call(phase, data["model"], plans and phase == "router", repairs, error=cut_short)
+                )
             elif call and event.kind == "model_error":
                 code = "timeout" if data["code"] == "stopped" else data["code"]
                 known = ModelError(data["error"], code=code, retry_after=data["retry_after"])
@@ -208,13 +226,12 @@ class Script:
                     ToolCall(c["name"], quoting_placeholders(c["arguments"])) for c in data["tool_calls"]
                 )
                 call.reply = LLMReply(data["text"], made, **{name: data[name] for name in _REPLY_FIELDS})
-                call.reply = replace(call.reply, **{name: data.get(name, 0) for name in _LATER_FIELDS})
                 call.error = None
             elif event.kind == "validation":  # fast mode's call is the Router's, and is judged as a plan
                 call = call or calls[-1]
                 prose, brace, rest = call.reply.text.partition("{")
                 call.reply = replace(call.reply, text=prose + quoting_placeholders(brace + rest))
-                call.problems = data["problems"]
+                call.problems, repairs = data["problems"], bool(data["problems"]) and not call.repairs
         return calls
 
     def _check_whole(self) -> None:
@@ -225,14 +242,16 @@ class Script:
             raise NotReplayable(
                 "Its record has no start or no end: it is still running, or its process died."
             )
-        for event in self.events:
-            for name, kind in _READ_LATE.get(event.kind, {}).items():
-                if not isinstance(event.data[name], kind):
-                    raise TypeError(f"{name} in event {event.seq}")
         if cut := next((data for data in self.all("tool_finished") if data.get("result_cut")), None):
             raise NotReplayable(f"The result of step {cut['step_id']} was too large, and the audit cut it.")
         if any(name.startswith(f"[{DETECTOR_FAILED}_") for name in self.placeholders):
             raise NotReplayable("A redaction detector failed, so whole texts were left out of the audit.")
+
+    def _check_types(self) -> None:
+        for event in self.events:
+            for name, kind in _READ_LATE.get(event.kind, {}).items():
+                if not isinstance(event.data[name], kind):
+                    raise TypeError(f"{name} in event {event.seq}")
 
     def _check_repeatable(self) -> None:
         """Whatever struck the turn at a moment that nothing recorded can bring about again."""
@@ -290,7 +309,7 @@ def _message(recorded: dict[str, Any]) -> Message:
 def _with_handle(message: Message, read: dict[str, Any]) -> Message:
     """A reply in which the result that was read goes by the name that it had, whatever the record left out."""
     items, by_place = list(message.transcript), f"t{read['place']}.{read['step_id']}"
-    if (handle := read.get("handle", by_place)) not in (by_place, *(item.handle for item in items)):
+    if (handle := read["handle"]) not in (by_place, *(item.handle for item in items)):
         call = call_item(handle, read["tool_id"], read["args"])
         items += [call, answer(call, "", step_id=read["step_id"], handle=handle)]
     return message.model_copy(update={"role": "assistant", "transcript": items})

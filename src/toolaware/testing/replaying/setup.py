@@ -81,7 +81,7 @@ def set_up(
                 "audit": True,
                 "audit_earlier_chars": sys.maxsize,
                 "max_cost_usd": cap,
-                **_assumed(script, theirs.settings),
+                **{n: v for n, v in script.defaults.items() if n not in theirs.settings.model_fields_set},
             }
         ),
         models=models,
@@ -100,11 +100,6 @@ def set_up(
     named = script.inputs.agent and script.inputs.agent.id
     replaying.knows_agent = not replaying.alone and (not host.agents or named in host.agents)
     return replaying, config, _phases(replaying, config, service.phases)
-
-
-def _assumed(script: Script, settings: Settings) -> dict[str, Any]:
-    """The defaults that the turn ran under, where they have changed since and the host has not set others."""
-    return {n: v for n, v in script.start.get("assumed", {}).items() if n not in settings.model_fields_set}
 
 
 def _as_recorded(script: Script) -> ToolAwarePipeline:
@@ -151,10 +146,13 @@ class RecordedBroker:
         waited = kinds[:1] == ["phase_started"] and kinds[1:2] != ["phase_finished"]
         self._broker = SummarizingBroker(0 if waited else sys.maxsize, like.summary_chars, like.preview_tools)
         recorded = output_of(replaying.script.events, "broker")
-        stands = (replaying.recorded_llm or not waited) and "conversation_summary" in recorded
+        stands = (replaying.recorded_llm or not waited) and recorded.keys() >= {
+            "conversation_summary",
+            "covered",
+        }
         stands = stands and not replaying.script.has_own_history
         self._recorded = (
-            {n: recorded.get(n, 0) for n in ("conversation_summary", "covered")} if stands else {}
+            {name: recorded[name] for name in ("conversation_summary", "covered")} if stands else {}
         )
 
     async def assemble(self, turn: Turn) -> ContextBundle:
@@ -163,8 +161,11 @@ class RecordedBroker:
 
 def _phases(replaying: Replaying, config: Config, theirs: Phases) -> Phases:
     script, changed = replaying.script, config.prompts.changed
-    own_calls = set(script.setup.get("changed", ()) if replaying.alone else ())
-    phases = assembly.build_phases(config, own_calls, **theirs.swapped)
+    own_calls = dict.fromkeys(script.setup.get("changed", ()) if replaying.alone else (), True)
+    own_calls |= script.own_calls if replaying.recorded_llm else {}
+    shared = {name for name, is_own in own_calls.items() if not is_own and config.settings.mode == "fast"}
+    swapped = {n: p for n, p in theirs.swapped.items() if n not in shared or not assembly.is_built_in(p)}
+    phases = assembly.build_phases(config, own_calls, **swapped)
     if type(phases.broker) is SummarizingBroker:
         phases = replace(phases, broker=RecordedBroker(replaying, phases.broker))
     was_composed = script.all("model_request", "guard", phase="composer")
