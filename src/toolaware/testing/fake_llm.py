@@ -187,7 +187,10 @@ class RecordedLLM(FakeLLM):
     def next_for(self, request: LLMRequest) -> Call | None:
         # What was said to a Router with tools is no answer for one without, nor the reverse.
         asked = request.phase, request.phase == "router" and bool(request.tools)
-        return next((call for call in self.left if (call.phase, call.plans) == asked), None)
+        calls = (call for call in self.left if (call.phase, call.plans) == asked)
+        # Nor is a later round's answer the repair of this one's.
+        repairs = any(item.status == "rejected" for item in request.rounds[-1:])
+        return next((call for call in calls if not request.tools or call.repairs == repairs), None)
 
     async def generate(self, request: LLMRequest) -> AsyncIterator[str | LLMReply]:
         self.calls.append(request)
