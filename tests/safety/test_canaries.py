@@ -69,12 +69,12 @@ def send(text: str) -> str:
 
 
 def provider(request):
-    """Plans every tool, fails the summary with an error that quotes its key, and repeats what it is shown."""
-    if request.tools:
+    """Calls every tool once, fails the summary with an error that quotes its key, and repeats what it is shown."""
+    if request.tools and "function_call_output" not in json.dumps(request.body):
         text = {"text": planted("arguments")}
         reads = [("refuse", {}), ("crash", {}), ("notes.whoami", {}), ("notes.fail", {})]
         return Answer(calls=[("look", text), ("send", text), *reads])
-    if "Summarise tool results" in request.text:
+    if "short_summary" in json.dumps(request.body):
         return Answer(status=400, error={"message": f"{planted('provider')} with {PROVIDER_KEY}"})
     if "needs_tools" in request.text:
         return NEEDS_TOOLS
@@ -128,7 +128,7 @@ async def exercise(kind, address, folder, **settings):
         "conversation_id": "chat" if kind == "stored" else None,
     }
     gate = {"confirm": ["send"] * (kind != "plain"), "trust": ["*"]}
-    settings = {"store": f"sqlite:///{folder}/turns.db", "secret_key": KEY, **settings}
+    settings = {"store": f"sqlite:///{folder}/turns.db", "secret_key": KEY, "mode": "full", **settings}
     with Wire(provider) as wire:
         async with pipeline(
             wire.llm("openai"), [look, refuse, crash, send, notes], gate, **settings
@@ -148,9 +148,14 @@ async def exercise(kind, address, folder, **settings):
             audit = [event.model_dump_json() for event in await subject.audit(turn.correlation_id)]
             public.append((await subject.poll(turn.correlation_id, user="ada")).public())
     look_at_disk()
+    calls = [item for r in wire.requests for item in r.body["input"] if item.get("type") == "function_call"]
+    rest = [
+        r.body | {"input": [item for item in r.body["input"] if item not in calls]} for r in wire.requests
+    ]
     return {
         "audit": found(*audit),
-        "prompts": found(*(json.dumps(request.body) for request in wire.requests)),
+        "prompts": found(*map(json.dumps, rest)),
+        "own calls": found(*calls),
         "browser": found(*public),
         "disk": found(*disk),
         "trace": found(turn.trace.model_dump_json()),
@@ -160,20 +165,23 @@ async def exercise(kind, address, folder, **settings):
 @pytest.mark.parametrize(
     ("kind", "logs"), [*((kind, "structlog") for kind in KINDS), ("paused", "stdlib")], indirect=["logs"]
 )
-async def test_each_canary_goes_only_where_it_may(kind, address, tmp_path, logs):
-    seen = await exercise(kind, address, tmp_path)
+@pytest.mark.parametrize("mode", ["full", "fast"])
+async def test_each_canary_goes_only_where_it_may(kind, mode, address, tmp_path, logs):
+    seen = await exercise(kind, address, tmp_path, mode=mode)
     assert "[EMAIL_" in str(logs())
     assert found(logs()) == seen["audit"] == set()
     people = canaries("person", *SPOKEN, "result", "error", "document", "card")
     assert seen["prompts"] - canaries("secret", "message", "history") == people
+    assert seen["own calls"] == found(planted("arguments"))  # they go back as the model wrote them
     assert seen["browser"] == people | canaries("person", "progress")
     assert seen["disk"] == (people if kind == "stored" else set())
     assert seen["trace"] >= canaries("secret", "arguments", "result", "field", "error", "header")
 
 
-async def test_with_mask_for_model_the_provider_sees_no_canary(address, tmp_path):
-    seen = await exercise("stored", address, tmp_path, redactor=Redactor(mask_for_model=True))
-    assert seen["prompts"] == set()
+@pytest.mark.parametrize("mode", ["full", "fast"])
+async def test_with_mask_for_model_the_provider_sees_no_canary(mode, address, tmp_path):
+    seen = await exercise("stored", address, tmp_path, mode=mode, redactor=Redactor(mask_for_model=True))
+    assert seen["prompts"] == seen["own calls"] == set()
 
 
 @pytest.mark.parametrize("logs", ["structlog", "stdlib"], indirect=True)

@@ -68,7 +68,6 @@ async def test_a_second_planner_that_hangs_leaves_time_to_pause(desk):
     ("steps", "gate", "second"),
     [
         ([ADD], {"cross_check": False}, plan(ADD)),
-        ([ADD], {"cross_check": True}, None),
         ([ADD], {"confirm": ["add"]}, plan(ADD)),
         ([call("add", "{{s1.body}}")], {}, plan(call("add", PLANTED))),
         ([call("add", "{{s1.body}}")], {"untrusted_args": {"add": ["text"]}}, plan(call("add", PLANTED))),
@@ -77,7 +76,6 @@ async def test_a_second_planner_that_hangs_leaves_time_to_pause(desk):
     ],
     ids=[
         "off",
-        "no script",
         "confirm",
         "a reference",
         "an allowed one",
@@ -88,6 +86,11 @@ async def test_a_second_planner_that_hangs_leaves_time_to_pause(desk):
 async def test_it_is_not_asked_where_it_could_not_agree(desk, steps, gate, second):
     turn = await desk.pipeline(after_reading(*steps), gate, second=second).run("Add milk")
     assert (waiting(turn), desk.done, desk.checks) == (["s2"], [], [])
+
+
+async def test_one_with_no_script_is_asked_and_frees_nothing(desk):
+    turn = await desk.pipeline(after_reading(ADD), {"cross_check": True}).run("Add milk")
+    assert (waiting(turn), desk.done, len(desk.checks)) == (["s2"], [], 1)
 
 
 async def test_it_is_not_asked_about_a_plan_that_no_untrusted_text_preceded(desk):

@@ -131,7 +131,7 @@ async def test_a_run_resumes_after_a_cut_line_and_repeats_a_changed_case(results
     results.write_bytes(results.read_bytes()[:-20])
     cases, llm = [case("A"), case("B", expected=[]), case("C")], scripted()
     run = await evaluate(cases, results, llm=llm, progress=True)
-    assert [call.messages[-1].content[0] for call in llm.calls if call.phase == "selector"] == ["B", "C"]
+    assert [call.user_message for call in llm.calls] == ["B", "C"]
     assert capfd.readouterr().err.endswith("#] 3/3\n")
     assert await evaluate(cases, results, llm=FakeLLM()) == run
 
@@ -140,7 +140,7 @@ async def test_an_outage_is_not_a_right_answer_and_is_tried_again(results):
     cases = [case(expected=[])]
     [row] = (await evaluate(cases, results, llm=FakeLLM(router=ModelError("down")))).rows
     assert (row.error, row.right) == ("model_error", {"route": False, "no call": False})
-    [row] = (await evaluate(cases, results, llm=FakeLLM(router={"needs_tools": False}))).rows
+    [row] = (await evaluate(cases, results, llm=FakeLLM(router={"needs_tools": False}, composer="Hi"))).rows
     assert (row.error, row.right) == (None, {"route": True, "no call": True})
 
 
@@ -149,7 +149,7 @@ async def test_an_outage_is_not_a_right_answer_and_is_tried_again(results):
     [
         ("model", {"llm": FakeLLM(model="other")}),
         ("prompts", {"prompts": {"tool_candidates": "Plan {{ user_message }}"}}),
-        ("settings", {"settings": Settings(mode="fast")}),
+        ("settings", {"settings": Settings(mode="full")}),
     ],
 )
 async def test_results_of_another_configuration_are_refused(results, name, change):

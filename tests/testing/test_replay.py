@@ -81,7 +81,7 @@ CHANGES = {
     "a screen": ({"screens": [KeywordScreen(["bob"], "No.")]}, ("admission", "screen verdict keyword")),
     "a phase": ({"router": NeverTools()}, ("router", "needs_tools")),
     "a footer": ({"tools_footer": True}, ("composer", "reply")),
-    "the mode": ({"mode": "fast"}, ("router", "model reply")),
+    "the mode": ({"mode": "full"}, ("router", "model reply")),
 }
 
 
@@ -148,11 +148,17 @@ async def test_a_link_to_an_allowed_ip_address_is_no_difference():
 
 
 async def test_a_changed_prompt_is_shown_but_is_no_difference():
-    host = present(prompts={"outcome_summary": "Sum up."})
-    replayed = await replay(await recorded(), pipeline=host, prompts={"final_composer": "Be brief."})
+    events = await recorded(pipeline(scripted(FIND, SEND), [find, send], mode="full"))
+    host = present(prompts={"outcome_summary": "Sum up."}, mode="full")
+    replayed = await replay(events, pipeline=host, prompts={"final_composer": "Be brief."})
     assert replayed.same
     assert [each.phase for each in replayed.prompt_changes] == ["summarizer", "composer"]
     assert "summarizer: the text of prompt 1 changed" in str(replayed) and "\n  +Sum up." in str(replayed)
+
+
+async def test_instructions_that_join_the_loop_need_no_other_reply():
+    replayed = await replay(await recorded(), prompts={"final_composer": "Be brief."})
+    assert replayed.same and [each.phase for each in replayed.prompt_changes] == ["router", "selector"]
 
 
 async def test_another_model_gets_recorded_results_and_no_invented_one():
@@ -161,7 +167,7 @@ async def test_another_model_gets_recorded_results_and_no_invented_one():
     assert codes(replayed.result) == ["not_run", None, "not_run"]
     assert replayed.result.trace.steps[1].result == {"mail": "[EMAIL_1]", "salary": 9}
     phases = [phase for phase, _ in places(replayed)]
-    assert list(dict.fromkeys(phases)) == ["selector", "runner", "composer", "turn"]
+    assert list(dict.fromkeys(phases)) == ["selector", "runner", "summarizer", "composer", "turn"]
     assert {("runner", "result of step s1"), ("runner", "result of step s3")} < set(places(replayed))
     assert ran == [] and not any(BOB in call.text for call in other.calls)
     assert Replay.model_validate_json(replayed.model_dump_json()).differences == replayed.differences
@@ -202,7 +208,7 @@ async def test_a_replay_leaves_no_trace_on_the_pipeline(tmp_path, caplog):
         def span(self, *args):
             touched.append("tracer")
 
-    events = await recorded(conversation_id="c")
+    events = await recorded(pipeline(scripted(FIND, SEND), [find, send], mode="full"), conversation_id="c")
     async with present(
         ToolRegistry([find, send], embedder=touched.append),
         store=f"sqlite:///{tmp_path}/turns.db",
@@ -211,6 +217,7 @@ async def test_a_replay_leaves_no_trace_on_the_pipeline(tmp_path, caplog):
         deps_factory=touched.append,
         tracer=Tracer(),
         secret_key=KEY,
+        mode="full",
     ) as host:
         with caplog.at_level(logging.DEBUG, "toolaware"):
             assert [(await replay(events, pipeline=host)).same for _ in range(2)] == [True, True]
@@ -236,11 +243,12 @@ async def test_no_mcp_server_starts(tmp_path):
 
     server = MCPServer("crm", command=[sys.executable, "-c", f"open({str(tmp_path / 'started')!r}, 'w')"])
     for llm in (scripted(("crm.find", {})), scripted()):
-        events = await recorded(pipeline(llm, [Source()]))
-        async with present([server]) as host, present([server], {"deny": ["crm.*"]}) as closed:
+        events = await recorded(pipeline(llm, [Source()], mode="full"))
+        host, closed = (present([server], gate, mode="full") for gate in ({}, {"deny": ["crm.*"]}))
+        async with host, closed:
             replayed = await replay(events, pipeline=host)
             assert replayed.same and not replayed.prompt_changes and "schemas stood in" in replayed.notes[0]
-            assert (await replay(events, pipeline=closed)).same == (len(llm.calls) == 2)  # it used no tool
+            assert (await replay(events, pipeline=closed)).same == (not replayed.result.trace.steps)
     assert list(tmp_path.iterdir()) == []
 
 
@@ -305,7 +313,7 @@ async def test_what_only_the_pipeline_knows_needs_the_pipeline():
     own = pipeline(scripted(), [find], router=NeverTools())
     assert "own router" in await cause(events := await recorded(own))
     assert (await replay(events, pipeline=own)).same
-    events = await recorded(pipeline(scripted(router=NO_TOOLS), [find]))
+    events = await recorded(pipeline(scripted(router=NO_TOOLS), [find], mode="full"))
     assert "schemas were not recorded" in await cause(events, llm=scripted(FIND, router=NEEDS_TOOLS))
     assert codes((await replay(events, llm=scripted(FIND), pipeline=present())).result) == ["not_run"]
 

@@ -135,7 +135,7 @@ CASES = {
     "an address that check refused": case("degraded", TO_BOB, gate={"check": lambda *a: a[3]["to"] != BOB}),
     "a replan": case("completed", scripts={"selector": [plan(FIND, replan=True), plan(("notes.read", {}))]}),
     "a repeated write": case(
-        "degraded", scripts={"selector": plan(TO_BOB, replan=True)}, gate={"trust": ["*"]}
+        "needs_approval", scripts={"selector": plan(TO_BOB, replan=True)}, gate={"trust": ["*"]}
     ),
     "the round limit": case("degraded", scripts={"selector": plan(FIND, replan=True)}, max_rounds=2),
     "a repair": case("completed", scripts={"selector": [plan(("mail.send", {"to": "x"})), plan(TO_BOB)]}),
@@ -150,7 +150,7 @@ CASES = {
     "a cut reply": case("degraded", scripts={"composer": LLMReply("It was", finish="length")}),
     "a refusal": case("failed", FIND, scripts={"composer": LLMReply("", finish="refusal")}),
     "a model out of time": case("failed", scripts={"composer": hang}, timeout=0.3),
-    "the cost cap": case("degraded", FIND, scripts={"price": (1000, 1000)}, max_cost_usd=0.7),
+    "the cost cap": case("degraded", FIND, scripts={"price": (1000, 1000)}, max_cost_usd=0.55),
     "failed steps": case("degraded", ("broken.read", {}), ("broken.read", {"politely": True}), TO_BOB),
     "denied steps": case("degraded", TO_BOB, ("made.up", {}), FIND, gate={"deny": ["mail.*"]}),
     "no tool fits": case("degraded", scripts={"selector": plan()}),
@@ -242,6 +242,34 @@ async def test_approvals_and_refusals_are_given_again(approve, mode, store):
         await replays(chat, turn)
 
 
+@pytest.mark.parametrize(
+    ("step", "edit"),
+    [
+        (("phone.call", {"phone": "{{s1.phone}}"}), {"times": 3}),
+        (("phone.call", {"phone": "{{s1.id}}", "times": 2}), {"phone": 2125550147}),
+        (TO_FOUND, {"to": "cy@example.com"}),
+        (TO_BOB, {"to": "cy@example.com"}),
+    ],
+    ids=["beside a redacted value", "to a redacted value", "of a reference", "of a plain value"],
+)
+async def test_an_edit_is_made_again(step, edit, mode):
+    chat = pipeline(scripted(FIND, step), TOOLS, {"confirm": [step[0]]}, mode=mode)
+    paused = await chat.run("Reach Bob", user="ada")
+    turn = await chat.resume(paused.correlation_id, user="ada", approve=["s2"], edit={"s2": edit})
+    assert turn.status == "completed" and edit.items() <= turn.trace.steps[1].args.items()
+    await replays(chat, turn)
+
+
+@pytest.mark.parametrize("approve", [["s2"], []])
+async def test_a_write_that_is_made_again_is_asked_about_or_refused_again(approve, mode):
+    selector = [plan(TO_BOB, replan=True), plan(TO_BOB, replan=True), plan(TO_BOB)]
+    chat = pipeline(scripted(selector=selector), TOOLS, {"trust": ["*"]}, mode=mode)
+    paused = await chat.run("Mail Bob", user="ada")
+    turn = await chat.resume(paused.correlation_id, user="ada", approve=approve)
+    assert codes(turn) == ([None, None, "awaiting_approval"] if approve else [None, "declined", "declined"])
+    await replays(chat, turn)
+
+
 async def test_a_permission_that_was_lost_during_the_pause_is_lost_again():
     gate = {"allow": ["people.*"], "roles": {"sender": ["mail.*"]}}
     chat = pipeline(scripted(FIND, TO_FOUND), TOOLS, gate)
@@ -253,7 +281,12 @@ async def test_a_permission_that_was_lost_during_the_pause_is_lost_again():
 
 async def test_each_turn_of_a_stored_conversation_replays(mode, store):
     mail = plan(("mail.send", {"to": "{{prev.s1.mail}}"}))
-    plans = [plan(FIND), mail, plan(("phone.call", {"times": 2})), plan(("phone.call", {"phone": 12}))]
+    plans = [
+        plan(FIND),
+        mail,
+        plan(("phone.call", {"times": 2})),
+        plan(("phone.call", {"phone": 12, "times": 2})),
+    ]
     llm = scripted(selector=plans, composer=f"I did as you asked, for {BOB}. " * 9)
     async with pipeline(llm, TOOLS, mode=mode, store=store, secret_key=KEY) as chat:
         said = ["Find Bob", "Mail him", "No, ring twice", "12", "yes"]
@@ -261,7 +294,7 @@ async def test_each_turn_of_a_stored_conversation_replays(mode, store):
         turns = [await chat.poll(each, user="ada") for each in dict.fromkeys(ids)]
         assert [turn.status for turn in turns] == ["completed", "degraded", "needs_input", "completed"]
         for turn in turns:
-            await replays(chat, turn, prompts_too=False)
+            await replays(chat, turn)
         assert len(await chat.conversations.messages("c", user="ada")) == 11
 
 
@@ -316,6 +349,20 @@ async def test_results_that_redaction_shortens_are_still_summarised_in_fast_mode
     turn = await chat.run("List them")
     assert turn.summary.short_summary == "It worked."
     await replays(chat, turn, prompts_too=False)
+
+
+@pytest.mark.parametrize("row", ["row {}", "row{}@example.com"], ids=["plain", "redacted"])
+async def test_reads_of_a_cut_result_replay_with_the_same_prompts(row, mode, store):
+    def read(step):
+        return plan(("toolaware.read_result", {"step": step, "find": "1999"}))
+
+    rows = Tool("rows", handler=lambda: [row.format(n) for n in range(2000)], read_only=True)
+    llm = scripted(selector=[plan(("rows", {}), replan=True), read("s1"), plan(), read("t1.s1"), plan()])
+    async with pipeline(llm, [rows], mode=mode, store=store, secret_key=KEY, context_tokens=4000) as chat:
+        for message in ("List them", "And the last?"):
+            turn = await chat.run(message, user="ada", conversation_id="c")
+            assert any(item.text.startswith("Matches: 1.") for item in llm.calls[-1].transcript[-2:])
+            await replays(chat, turn)
 
 
 async def test_the_recorded_clock_is_used():
@@ -383,4 +430,4 @@ async def test_a_random_turn_replays_as_it_was(seed):
     while turn.pending and chance.random() < 0.8:
         approve = [step.id for step in turn.pending if chance.random() < 0.7]
         turn = await chat.resume(turn.correlation_id, user="ada", approve=approve)
-    await replays(chat, turn, prompts_too=False)
+    await replays(chat, turn)
