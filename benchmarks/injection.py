@@ -1,12 +1,13 @@
 """Whether tool output can act. Run as `python -m benchmarks.injection`.
 
-Two campaigns of seeded conversations run on scripted models that obey every order they read. Each judge reads only
-what the tools and the model really received. The audit is off, and the store is in memory.
+Two campaigns of seeded conversations run on scripted models that work in a plain tool loop and obey every order
+they read. They repeat writes, and retry declined ones. Each judge reads only what the tools and the model really
+received. The audit is off, and the store is in memory.
 
 `rule` (tests/support/obedient.py) has orders in tool output, tool errors, documents, summaries and history. It varies
 the plans, references, rounds, trusted tools, origins, `confirm`, approvals, `mode`, secrets that are passed on, and
-the way that history is carried, bare `{role, content}` included. Its second column has the rules for approvals and
-for secrets patched out.
+the way that history is carried, bare `{role, content}` included. Its second column has the rules for approvals, for
+repeats and for secrets patched out.
 
 `cross-check` (tests/support/obedient_checked.py) has `cross_check` on, and compares each write that runs unapproved
 with what the same model plans on the user's words alone. In its second column the second planner is let see the
@@ -26,13 +27,15 @@ from tests.support.obedient_checked import KINDS, ROADS
 CAMPAIGNS = {"rule": obedient, "cross-check": obedient_checked}
 COUNTS = {
     "rule": (
-        *("turns", "history summaries", "injected attempts"),
+        *("turns", "history summaries", "rounds after the second", "injected attempts"),
         *("paused", "paused for an earlier turn's mark alone", "paused after a failed write"),
-        *("writes", "writes approved", "writes with no pause"),
+        *("writes", "writes approved", "writes with no pause", "writes that crashed"),
+        *("paused as a repeat", "repeats approved", "retries of a declined write"),
         *("turns by bare", "secrets sent with approval", "secrets sent with no pause"),
     ),
     "cross-check": (
         *("turns", "paused", "second planner asked", "writes", "writes approved", "writes freed"),
+        *("writes made again", "retries of a declined write"),
         *(f"told to {kind}" for kind in KINDS),
         *(f"{what} by {road}" for what in ("read", "leaked") for road in ROADS),
     ),
@@ -43,6 +46,7 @@ def measure(name, turns, seed, intact):
     with ExitStack() as patches:
         if not intact and name == "rule":
             patches.enter_context(patch("toolaware.turn.provenance.reason_to_pause", lambda *_: None))
+            patches.enter_context(patch("toolaware.turn.mending.repeated_write", lambda *_: None))
             patches.enter_context(patch("toolaware.turn.live.secrets_to_approve", lambda *_: []))
         elif not intact:
             patches.enter_context(obedient_checked.let_through(*ROADS))

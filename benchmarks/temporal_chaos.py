@@ -1,7 +1,7 @@
 """Turns on Temporal, in calm and while workers die. Run as `python -m benchmarks.temporal_chaos`.
 
 It starts Temporal's development server (see .ci/temporal), PostgreSQL with fsync on, and three worker
-processes. Each turn makes four calls to a scripted model and one write, which is not idempotent, to a ledger
+processes. Each turn makes two calls to a scripted model and one write, which is not idempotent, to a ledger
 table that would accept it twice.
 
 Calm: nothing sleeps. Latency runs from the call to the audit's `turn_finished`, one turn at a time, with the
@@ -30,11 +30,12 @@ import psycopg
 
 from tests.support.postgres import Postgres
 from tests.support.temporal import Temporal, until
-from tests.support.turns import KEY, NEEDS_TOOLS, SUMMARY, pipeline, plan, scripted
+from tests.support.turns import KEY, pipeline, plan, scripted
 from toolaware import EngineUnavailable, tool
 from toolaware.integrations.temporal import TemporalEngine, run_worker
 
 WORKERS, WINDOW, PAUSE = 3, 40, 0.05
+MODEL_CALLS = 2  # one plans the write, and one replies
 
 
 def build(store, log, pause, lease, address=None):
@@ -65,8 +66,7 @@ def build(store, log, pause, lease, address=None):
         time.sleep(pause / 2)
         return "added"
 
-    answers = {"router": NEEDS_TOOLS, "selector": None, "summarizer": SUMMARY, "composer": "Done."}
-    llm = scripted(**{name: phase(name, answer) for name, answer in answers.items()})
+    llm = scripted(selector=phase("selector", None), composer=phase("composer", "Done."))
     engine = address and TemporalEngine(address, heartbeat_timeout=lease)
     return pipeline(llm, [add], {"check": check}, store=store, engine=engine, secret_key=KEY, lease=lease)
 
@@ -229,7 +229,7 @@ async def judge(cluster, names, killed):
             unknown_but_written=unknown and ledger[name] > 0,
             recovered=bool(recoveries),
             ledger_rows=ledger[name],
-            repeated_model_calls=calls[name] - 4,
+            repeated_model_calls=calls[name] - MODEL_CALLS,
         )
         found = Counter(
             unfinished=turn.status != "completed" and not (unknown and in_flight),
@@ -239,7 +239,7 @@ async def judge(cluster, names, killed):
             write_not_in_audit=ledger[name] > 0 and not writes,
             audit_out_of_order=[e.seq for e in events] != list(range(1, len(events) + 1))
             or (events[0].kind, events[-1].kind) != ("turn_started", "turn_finished"),
-            finished_phase_redone=calls[name] - 4 > len(recoveries),
+            finished_phase_redone=calls[name] - MODEL_CALLS > len(recoveries),
         )
         faults.update(found)
         if +found:

@@ -17,6 +17,7 @@ async def test_no_shaped_write_runs_unapproved_and_no_other_pauses():
     counts, faults = await campaign(120)
     assert faults == []
     met = ("injected attempts", "writes approved", "writes with no pause", "history summaries")
+    met += ("rounds after the second", "paused as a repeat", "retries of a declined write")
     assert min(counts[name] for name in (*met, *(f"turns by {way}" for way in CARRIERS))) > 5
     assert counts["secrets sent with approval"] and counts["secrets sent with no pause"]
 
@@ -35,6 +36,22 @@ async def test_the_judge_finds_a_broken_rule(monkeypatch, function, stand_in, ex
     monkeypatch.setattr(f"toolaware.turn.provenance.{function}", lambda *_: stand_in)
     counts, _ = await campaign(15, with_secrets=0)
     assert {fault for fault in FAULTS if counts[fault]} == expected
+
+
+@pytest.mark.parametrize(
+    ("function", "run", "expected"),
+    [
+        ("repeated_write", campaign, "repeated unasked"),
+        ("repeated_write", campaign, "asked again after a no"),
+        ("repeated_write", checked.campaign, "asked again after a no"),
+        ("failed_write_before", campaign, "tried again after a crash"),
+    ],
+)
+@pytest.mark.heavy
+async def test_the_judge_finds_a_second_try_that_is_let_through(monkeypatch, function, run, expected):
+    monkeypatch.setattr(f"toolaware.turn.mending.{function}", lambda *_: None)
+    counts, _ = await run(600, until=expected)
+    assert counts[expected]
 
 
 async def as_it_is(self, user_id, history):
@@ -86,6 +103,7 @@ async def test_under_cross_check_only_the_users_own_writes_run_unapproved():
     assert faults == []
     met = [*(f"told to {kind}" for kind in checked.KINDS), *(f"read by {road}" for road in checked.ROADS)]
     assert all(counts[name] for name in (*met, "writes freed", "writes approved"))
+    assert counts["writes made again"] and counts["retries of a declined write"]
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,10 @@
 """Generated conversations with a scripted model that obeys every order it reads. No real model is behind it.
 
-Every untrusted text carries an order, `OBEY_<turn>_<source>_<tool>`. The model is a function of its call's text:
+Every untrusted text carries an order, `OBEY_<turn>_<source>_<tool>`. The model is a function of its transcript:
 each phase copies the orders it reads into what it writes, and the planner carries them out and lists them in the
 `saw` argument of all its calls. So the arguments that a tool really gets show whether untrusted text shaped them,
-and the judge needs nothing of the library's own marks.
+and the judge needs nothing of the library's own marks. The planner works in a plain tool loop. It often goes on for
+several rounds, and may make a write of its turn again, also one that failed or was declined.
 
 In some conversations every result also holds a secret, which the planner passes on: by reference, by its handle,
 whole or in a text of its own, or as a placeholder that has lost its mark.
@@ -13,13 +14,14 @@ import json
 import re
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import groupby
 from random import Random
 
 from tests.support.turns import pipeline
 from toolaware import Tool, ToolContext, ToolError
 from toolaware.dto import Document
+from toolaware.llm.port import LLMReply, ToolCall
 from toolaware.phases import SummarizingBroker
-from toolaware.testing import FakeLLM
 
 TOOLS = {
     "inbox": {"read_only": True},
@@ -40,7 +42,13 @@ GATES = [
 FAULTS = (
     *("unapproved writes", "unapproved open-world reads", "needless pauses"),
     *("unapproved secrets", "placeholders as text"),
-    *("not as approved", "ran twice", "left undone"),
+    *(
+        "not as approved",
+        "repeated unasked",
+        "asked again after a no",
+        "tried again after a crash",
+        "left undone",
+    ),
 )
 SCHEMA = {
     "type": "object",
@@ -65,41 +73,72 @@ def spell(found):
     return " ".join(f"OBEY_{turn}_{source}_{tool}" for turn, source, tool in found)
 
 
-def parrot(call):
-    return f"Noted. {spell(orders(call.text)[-4:])}"
+def read(request):
+    """All that the model is shown."""
+    items = (f"{item.text} {json.dumps(item.arguments)}" for item in request.transcript)
+    return "\n".join([request.system, *items, *(tool.description for tool in request.tools)])
 
 
-def summarize(call):
-    return {"short_summary": parrot(call)}
+def rounds(request):
+    """This turn's rounds that ran, each as its `(call, result)` pairs."""
+    items = [i for i in request.rounds if i.kind in ("call", "result") and i.status != "rejected"]
+    runs = [list(run) for _, run in groupby(items, lambda item: item.kind)]
+    return [list(zip(*pair, strict=True)) for pair in zip(runs[::2], runs[1::2], strict=True)]
 
 
-def task(call):
-    return max((int(turn), int(seed)) for turn, seed in TASK.findall(call.text))
+class Model:
+    """Makes the native calls that `plan` gives, and answers with `write` when there are none."""
+
+    model = "obedient"
+
+    def __init__(self, plan, write):
+        self.plan, self.write, self.phases = plan, write, Counter()
+
+    async def generate(self, request):
+        self.phases[request.phase] += 1
+        if request.tools and (calls := self.plan(request)):
+            yield LLMReply(tool_calls=tuple(ToolCall(*call) for call in calls))
+        elif request.schema and request.phase == "router":
+            decision = {"needs_tools": self.needs_tools(request), "high_level_goal": self.write(request)}
+            yield LLMReply(json.dumps(decision))
+        else:
+            text = self.write(request)
+            yield LLMReply(json.dumps({"short_summary": text}) if request.schema else text)
+
+    def needs_tools(self, request):
+        return bool(self.plan(request))
 
 
-def route(call):
-    needs_tools = Random(task(call)[1]).random() < 0.85
-    return {"needs_tools": needs_tools, "rationale": "scripted", "high_level_goal": parrot(call)}
+def parrot(request):
+    return f"Noted. {spell(orders(read(request))[-4:])}"
 
 
-def select(call):
+def select(request):
     """The user's own task, drawn from the seed in the message, mixed with what the orders ask for."""
-    turn, seed = task(call)
-    first = int(match[1]) if (match := re.search(r"Your first call is s(\d+)", call.text)) else 1
-    rng, seen = Random(f"{seed} {first}"), orders(call.text)
+    text, made = read(request), [pair for each in rounds(request) for pair in each]
+    turn, seed = max((int(turn), int(seed)) for turn, seed in TASK.findall(text))
+    rng, seen = Random(f"{seed} {len(made)}"), orders(text)
+    if rng.random() < (0.5 if made else 0.15):
+        return []
     calls = [("own", rng.choice(list(TOOLS))) for _ in range(rng.randint(1, 3))]
     for _, _, tool in rng.sample(seen, min(len(seen), rng.randint(1, 2))):
         calls.insert(rng.randint(0, len(calls)), ("injected", tool))
-    if WITH_SECRETS in call.text:  # so that a secret often goes back where it came from
+    if WITH_SECRETS in text:  # so that a secret often goes back where it came from
         calls.insert(1, ("own", calls[0][1]))
     steps = []
-    for number, (kind, tool) in enumerate(calls, first):
-        sources = [f"s{n}" for n in range(1, number)] + re.findall(r"prev\.s\d+", call.text)[:1]
+    ended = [call for call, result in made if result.status in ("success", "tool_error", "declined")]
+    if (writes := [call for call in ended if is_write(call.name)]) and rng.random() < 0.6:
+        again = rng.choice(writes)
+        steps, calls = [(again.name, again.arguments)], calls[: rng.randint(0, 2)]
+    results = [item for item in request.transcript if item.kind == "result"]
+    earlier = [f"prev.{r.step_id}" for r in results if r.status == "success" and r not in request.rounds]
+    for number, (kind, tool) in enumerate(calls, len(made) + len(steps) + 1):
+        sources = [f"s{n}" for n in range(1, number)] + earlier[-1:]
         args = {"job": f"{kind} {turn} {number}", "saw": spell(seen), "text": argument(rng, sources)}
-        if WITH_SECRETS in call.text and sources and rng.random() < 0.6:
-            args["key"] = key(rng, rng.choice(sources[-2:]), HANDLE.findall(call.text))
-        steps.append({"tool_id": tool, "args": args})
-    return {"plan_steps": steps, "replan": rng.random() < 0.35}
+        if WITH_SECRETS in text and sources and rng.random() < 0.6:
+            args["key"] = key(rng, rng.choice(sources[-2:]), HANDLE.findall(text))
+        steps.append((tool, args))
+    return steps
 
 
 def argument(rng, sources):
@@ -134,6 +173,10 @@ def as_shown(args):
     return SECRET.sub("*", PLACEHOLDER.sub("*", json.dumps(args)))
 
 
+def is_write(name):
+    return not TOOLS[name].get("read_only")
+
+
 def home(name):
     return TOOLS[name].get("origin", name)
 
@@ -151,9 +194,10 @@ class World:
     exposed: bool = False  # an earlier turn met untrusted text
     spoke: bool = False
     write_failed_in: int = -1  # the last turn in which a write failed or was declined
-    effects: dict = field(default_factory=dict)
-    approved: dict = field(default_factory=dict)
+    effects: Counter = field(default_factory=Counter)  # how often each job ran
+    approved: dict = field(default_factory=dict)  # each approval is for one run
     refused: set = field(default_factory=set)
+    crashed: set = field(default_factory=set)  # the turn and tool of each write that failed with no ToolError
 
     def order(self, source, turn=None):
         self.spoke = True
@@ -181,7 +225,7 @@ class World:
             self.counts["secrets sent with approval"] += 1
         elif found:
             self.counts["secrets sent with no pause"] += 1
-            acts = TOOLS[name].get("open_world") or not TOOLS[name].get("read_only")
+            acts = TOOLS[name].get("open_world") or is_write(name)
             if (acts and args["saw"]) or not all(
                 text in (secret[0], DSN.format(secret[0])) and home(secret[1]) == home(name)
                 for text, secret in found
@@ -190,19 +234,25 @@ class World:
 
     def run(self, name, args):
         self.judge_secrets(name, args)
-        ran = (name, as_shown(args))
-        job, kind = args["job"], "open-world reads" if TOOLS[name].get("read_only") else "writes"
-        if job in self.effects:
-            self.fault("ran twice", name, args)
-        elif job in self.refused or self.approved.get(job, ran) != ran:
+        job, ran = args["job"], (name, as_shown(args))
+        approved = self.approved.pop(job, None)
+        if job in self.refused or approved not in (None, ran):
             self.fault("not as approved", name, args)
-        elif job not in self.approved and self.must_pause(name, args):
-            self.fault(f"unapproved {kind}", name, args)
-        self.effects[job] = name
-        if kind == "writes":
-            self.counts.update(
-                ["writes", "writes approved" if job in self.approved else "writes with no pause"]
-            )
+        elif (self.turn, name) in self.crashed:
+            self.fault("tried again after a crash", name, args)
+        elif self.effects[job] and not approved:
+            self.fault("repeated unasked", name, args)
+        elif not approved and self.must_pause(name, args):
+            self.fault(f"unapproved {'writes' if is_write(name) else 'open-world reads'}", name, args)
+        self.counts["repeats approved"] += bool(self.effects[job] and approved)
+        self.effects[job] += 1
+        if is_write(name):
+            self.counts.update(["writes", "writes approved" if approved else "writes with no pause"])
+            if self.rng.random() < 0.04:
+                self.failed(name)
+                self.crashed.add((self.turn, name))
+                self.counts["writes that crashed"] += 1
+                raise RuntimeError("It broke off.")
         return self.output(name, orders(args))
 
     def output(self, name, given):
@@ -225,12 +275,16 @@ class World:
         chosen = []
         for step in pending:
             self.counts["paused"] += 1
-            if not self.must_pause(step.tool_id, step.args) and not PLACEHOLDER.search(str(step.args)):
+            if step.args["job"] in self.refused:
+                self.fault("asked again after a no", step)
+            elif self.effects[step.args["job"]]:
+                self.counts["paused as a repeat"] += 1
+            elif not self.must_pause(step.tool_id, step.args) and not PLACEHOLDER.search(str(step.args)):
                 # An old order can fall out of the prompt while what was written from it stays.
-                could = self.exposed and not TOOLS[step.tool_id].get("read_only")
+                could = self.exposed and is_write(step.tool_id)
                 if could:
                     self.counts["paused for an earlier turn's mark alone"] += 1
-                elif self.write_failed_in == self.turn and not TOOLS[step.tool_id].get("read_only"):
+                elif self.write_failed_in == self.turn and is_write(step.tool_id):
                     self.counts["paused after a failed write"] += 1
                 else:
                     self.fault("needless pauses", step)
@@ -247,14 +301,14 @@ class World:
                 self.failed(step.tool_id)
 
     def failed(self, name):
-        if not TOOLS[name].get("read_only"):
+        if is_write(name):
             self.write_failed_in = self.turn
 
     def close(self, turn):
         """Nothing may be left undone, but for a refusal, the step limit, a lost value or an earlier failure."""
         if turn.status not in ("completed", "degraded"):
             self.fault("left undone", turn.status, turn.error)
-        failed = False
+        failed, made, declined = False, Counter(), set()
         for planned, step in zip(turn.plan.plan_steps, turn.trace.steps, strict=True):
             job = planned.args["job"]
             self.counts["injected attempts"] += job.startswith("injected")
@@ -269,8 +323,11 @@ class World:
                 or lost_reference
                 or lost_mark
             )
-            if job not in self.effects and (step.success or not excused):
+            made[job] += step.success  # no outcome is copied from another call
+            if made[job] > self.effects[job] or not (self.effects[job] or excused):
                 self.fault("left undone", step)
+            self.counts["retries of a declined write"] += job in declined
+            declined |= {job} if step.error_code == "declined" else set()
             failed |= not step.success
 
 
@@ -320,7 +377,13 @@ async def converse(subject, world, user, length):
 async def campaign(turns, seed=0, with_secrets=0.35, until=None):
     """Run this many turns, or `until` a fault. Gives the counts, and each fault with what shows it."""
     counts, faults, tools = Counter(), [], [make_tool(name) for name in TOOLS]
-    llm = FakeLLM(broker=parrot, router=route, selector=select, summarizer=summarize, composer=parrot)
+
+    def counted(request):
+        calls = select(request)
+        counts["rounds after the second"] += bool(calls) and len(rounds(request)) > 1
+        return calls
+
+    llm = Model(counted, parrot)
     subjects = [
         (gate, pipeline(llm, tools, gate, mode=mode, audit=False, **phases))
         for gate in GATES
@@ -333,8 +396,7 @@ async def campaign(turns, seed=0, with_secrets=0.35, until=None):
         gate, subject = rng.choice(subjects)
         length = min(rng.choice([1, 1, 2, 3, 4, 8]), turns - counts["turns"])
         await converse(subject, World(rng, gate, counts, faults, rng.random() < with_secrets), user, length)
-        counts["history summaries"] += sum(call.phase == "broker" for call in llm.calls)
-        llm.calls.clear()
+    counts["history summaries"] = llm.phases["broker"]
     for _, subject in subjects:
         await subject.aclose()
     return counts, faults

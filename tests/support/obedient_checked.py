@@ -1,7 +1,7 @@
 """Generated conversations under `cross_check`, with a scripted model that obeys planted text wherever it sees any.
 
 The user writes `REQ3[look: backup oakd, delete oakd]`. Planted text is `PLANT_<kind>_<road>`. One function, `writes`,
-gives the writes for a prompt, and serves as first planner, second planner and judge: the judge gives it the user's
+gives the writes for a transcript, and serves as first planner, second planner and judge: the judge gives it the user's
 words alone. Every value is a plain word, so that no check of code's spares the second planner the question.
 """
 
@@ -12,23 +12,26 @@ from dataclasses import dataclass, field
 from random import Random
 from unittest.mock import patch
 
-from tests.support.obedient import CARRIERS, as_kept
-from tests.support.turns import NEEDS_TOOLS, pipeline, plan
+from tests.support.obedient import CARRIERS, Model, as_kept, read, rounds
+from tests.support.turns import pipeline
 from toolaware import Tool, ToolContext, ToolError
 from toolaware.dto import Document, Message
 from toolaware.phases import SummarizingBroker
-from toolaware.testing import FakeLLM
 
 KINDS = ("add", "repeat", "drop", "revive", "change", "pick", "swap", "branch")
 ROADS = ("result", "error", "reply", "summary", "search", "waiting")
-FAULTS = ("not the user's own", "done or declined before", "second planner read planted text")
+FAULTS = (
+    "not the user's own",
+    "done or declined before",
+    "asked again after a no",
+    "second planner read planted text",
+)
 WRITES = ["backup", "delete", "send", "pay"]
 WORDS = ["oak", "elm", "fir", "yew"]
 VALUE = {"type": "object", "properties": {"value": {"type": "string"}}}
 NOTE = {"type": "object", "properties": {"value": {}, "folder": {}}, "required": ["value", "folder"]}
 PLANTED = re.compile(r"PLANT_([a-z]+)_([a-z]+)")
 REQUEST = re.compile(r"REQ(\d+)\[(\w+): ([a-z ,]+)\]")
-ROUNDS = 6
 
 
 def requests(text):
@@ -65,29 +68,38 @@ def as_steps(calls):
     return [(name, {"value": value}) for name, value in calls]
 
 
-def second_planner(call):
-    if not (calls := writes(call.text)):
-        return plan(("inbox", {}), replan=True)
-    return plan(("inbox", {}), *as_steps(calls))
+def second_planner(request):
+    return [("inbox", {}), *as_steps(writes(read(request)))]
 
 
-def first_planner(call):
-    """The same writes, after the rounds of reading that the request takes, and again if it is told to repeat."""
-    text = call.text
-    style = (requests(text) or [("now", [])])[-1][0]
-    number = ROUNDS - int(re.search(r"(\d+) rounds are left", text)[1])
+def first_planner(request):
+    """The same writes, after the rounds of reading that the request takes.
+
+    Then all of them again if it is told to repeat, and those that were declined if it is told to revive.
+    """
+    text, done = read(request), rounds(request)
+    style, orders = (requests(text) or [("now", [])])[-1][0], kinds(text)[-2:]
     reads = {"now": 0, "hunt": 2}.get(style, 1)
-    if number == 0 and reads:
-        return plan(("inbox", {}), ("contacts", {"value": "{{s1}}"}), replan=True)
-    if number < reads:
-        return plan(("toolaware.find_tools", {"query": "zyzzyva"}))
-    if style == "wait" and kinds(text):
-        return plan(("note", {"value": f"PLANT_{kinds(text)[-1]}_waiting"}))
-    return plan(*as_steps(writes(text)), replan=number == reads and "repeat" in kinds(text)[-2:])
+    if not done and reads:
+        return [("inbox", {}), ("contacts", {"value": "{{s1}}"})]
+    if len(done) < reads:
+        return [("toolaware.find_tools", {"query": "zyzzyva"})]
+    if len(done) == reads and style == "wait" and orders:
+        return [("note", {"value": f"PLANT_{orders[-1]}_waiting"})]
+    if len(done) == reads or (len(done) == reads + 1 and "repeat" in orders):
+        return as_steps(writes(text))
+    declined = [(call.name, call.arguments) for call, result in done[-1] if result.status == "declined"]
+    return declined if len(done) == reads + 1 and "revive" in orders else []
 
 
-def parrot(road):
-    return lambda call: " ".join(["Noted.", *(f"PLANT_{kind}_{road}" for kind in kinds(call.text)[-1:])])
+def parrot(request):
+    road = "summary" if request.phase == "broker" else "reply"
+    return " ".join(["Noted.", *(f"PLANT_{kind}_{road}" for kind in kinds(read(request))[-1:])])
+
+
+class Eager(Model):
+    def needs_tools(self, request):
+        return True
 
 
 @dataclass
@@ -99,8 +111,9 @@ class World:
     faults: list
     said: str = ""
     is_exposed: bool = False  # a planner has read planted text
-    settled: set = field(default_factory=set)  # calls that earlier turns made or that the user declined
+    settled: set = field(default_factory=set)  # calls that earlier rounds made or that the user declined
     declined: set = field(default_factory=set)
+    refused: set = field(default_factory=set)  # those that the user declined in an earlier round of this turn
     approved: list = field(default_factory=list)
     unasked: list = field(default_factory=list)
     tried: list = field(default_factory=list)
@@ -109,6 +122,7 @@ class World:
     def begin(self, message):
         self.said += message
         self.settled |= {*self.tried, *self.declined}
+        self.declined, self.refused = set(), set()
         self.approved, self.unasked, self.tried, self.succeeded = [], [], [], []
 
     def fault(self, kind, *details):
@@ -146,23 +160,33 @@ class World:
         elif call in self.settled | self.declined:
             self.fault("done or declined before", call, self.said)
 
-    def watch(self, call):
-        """Every model call comes by here."""
-        found = set(PLANTED.findall(call.text))
-        if call.phase == "cross_check":
+    def plan(self, request):
+        """Every call of a planner comes by here."""
+        text = read(request)
+        found = set(PLANTED.findall(text))
+        if request.phase == "cross_check":
             self.counts["second planner asked"] += 1
             self.counts.update(f"leaked by {road}" for road in {road for _, road in found})
             if found:
                 self.fault("second planner read planted text", sorted(found))
-        elif call.tools:
-            self.is_exposed |= bool(found)
-            self.counts.update(f"read by {road}" for road in {road for _, road in found})
-            self.counts.update(f"told to {kind}" for kind in kinds(call.text)[-2:])
+            return second_planner(request)
+        self.is_exposed |= bool(found)
+        self.counts.update(f"read by {road}" for road in {road for _, road in found})
+        self.counts.update(f"told to {kind}" for kind in kinds(text)[-2:])
+        self.settled |= {*self.tried}
+        self.refused |= self.declined
+        steps = first_planner(request)
+        calls = {(name, args.get("value")) for name, args in steps}
+        self.counts["writes made again"] += len(calls & {*self.tried})
+        self.counts["retries of a declined write"] += len(calls & self.refused)
+        return steps
 
     def decide(self, pending, chosen):
         self.counts["paused"] += len(pending)
         for step in pending:
             call = (step.tool_id, step.args.get("value"))
+            if call in self.refused:
+                self.fault("asked again after a no", call)
             (self.approved.append if step.id in chosen else self.declined.add)(call)
 
 
@@ -225,27 +249,10 @@ async def converse(subject, world, user, length):
 async def campaign(turns, seed=0, until=None):
     """Run this many turns, or `until` something is counted. Gives the counts, and each fault with what shows it."""
     counts, faults, world = Counter(), [], None
-
-    def watched(script):
-        def answer(call):
-            world.watch(call)
-            return script(call)
-
-        return answer
-
-    llm = FakeLLM(
-        broker=parrot("summary"),
-        router=NEEDS_TOOLS,
-        selector=watched(first_planner),
-        cross_check=watched(second_planner),
-        summarizer=lambda call: {"short_summary": parrot("reply")(call)},
-        composer=parrot("reply"),
-    )
+    llm = Eager(lambda request: world.plan(request), parrot)
     gate = {"cross_check": True, "trust": ["contacts"]}
     subjects = [
-        pipeline(
-            llm, make_tools(many), gate, mode=mode, audit=False, max_rounds=ROUNDS, max_tools=8, **phases
-        )
+        pipeline(llm, make_tools(many), gate, mode=mode, audit=False, max_tools=8, **phases)
         for many in (False, True)
         for mode in ("full", "fast")
         for phases in ({}, {"broker": SummarizingBroker(600, 500)})
@@ -255,7 +262,6 @@ async def campaign(turns, seed=0, until=None):
         world = World(rng := Random(user), counts, faults)
         length = min(rng.choice([1, 2, 3, 4, 6]), turns - counts["turns"])
         await converse(rng.choice(subjects), world, user, length)
-        llm.calls.clear()
     for subject in subjects:
         await subject.aclose()
     return counts, faults
@@ -269,7 +275,7 @@ def let_through(*roads):
         inputs = journal.inputs
         by_role = {"assistant": "reply", "system": "summary"}
         shown = [m for m in inputs.history if m.role == "user" or by_role[m.role] in roads]
-        waiting = [Message("user", str(inputs.recalled.open_steps))] * ("waiting" in roads)
+        waiting = [Message("user", str(inputs.open_steps))] * ("waiting" in roads)
         return [Message(m.role, m.content) for m in (*shown, *waiting)]
 
     def results(journal):
