@@ -262,6 +262,7 @@ async def test_the_history_holds_ids_alone_even_when_an_attempt_fails(site):
     payloads = {base64.b64decode(data) for data in re.findall(r'"data": "(.*?)"', history.to_json())}
     assert payloads == {
         b'"the-id"',
+        b"{}",
         b'{"correlation_id":"the-id","heartbeat_timeout":15.0,"patience":3600.0,"trace":{}}',
     }
 

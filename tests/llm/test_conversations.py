@@ -79,6 +79,7 @@ def assert_only_grows(wire, first=0):
 
 
 @both_ways
+@pytest.mark.heavy
 async def test_several_rounds_and_turns(flavour, stream, caplog):
     caplog.set_level(logging.DEBUG, "toolaware")
     with server(flavour, LOOK, LOOK_AGAIN, "Plenty.", "You are welcome.", LOOK, "The same.") as wire:

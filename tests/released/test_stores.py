@@ -82,6 +82,7 @@ async def test_a_queued_turn_runs_and_an_ended_one_can_be_watched(url):
         assert "".join([event.delta or "" async for event in app.watch("submitted", user="ada")]) == "Done."
 
 
+@pytest.mark.heavy
 async def test_every_turn_replays_alone_and_with_its_pipeline(release, kind, url):
     for name in json.loads((release / f"{kind}.json").read_text("utf-8"))["audits"].keys() & TURNS:
         keywords = TURNS[name][2]

@@ -352,6 +352,7 @@ async def test_results_that_redaction_shortens_are_still_summarised_in_fast_mode
 
 
 @pytest.mark.parametrize("row", ["row {}", "row{}@example.com"], ids=["plain", "redacted"])
+@pytest.mark.heavy
 async def test_reads_of_a_cut_result_replay_with_the_same_prompts(row, mode, store):
     def read(step):
         return plan(("toolaware.read_result", {"step": step, "find": "1999"}))

@@ -79,7 +79,8 @@ class Requests:
         else:
             system, items = template.render(values).strip(), template_values.transcript(values, shown)
         system = self._instructions(template, system, values)
-        request = LLMRequest(phase, system, (), **options)
+        said = "" if phase in ("broker", "cross_check") else self.journal.inputs.message
+        request = LLMRequest(phase, system, (), user_message=said, **options)
         request = request.with_transcript(attach(items, self.journal, phase, reads_attachments(llm)))
         return await self._with_tools(request, offer, shown) if offer else request, llm
 
@@ -160,7 +161,6 @@ class Requests:
         return replace(
             request,
             tools=(*offered, *(SPECS[name] for name in offer.own if helps.get(name, True))),
-            user_message=self.journal.inputs.message,
             called=tuple(step.plan.tool_id for step in self.journal.steps if step.succeeded),
             rounds=tuple(shown.own),
         )
