@@ -4,10 +4,10 @@ import json
 from dataclasses import dataclass
 from functools import cached_property
 
-import httpx2
 from openai import AsyncOpenAI
 
 from benchmarks.conversations.text import as_json, words
+from tests.support.sdk_http import httpx
 
 MODEL = "stand-in"
 PIECE = 40  # characters in one event of a stream
@@ -99,7 +99,7 @@ def client_of(answer):
         message = _message(answer(request), served)
         return _streamed(message) if request.body.get("stream") else _plain(message)
 
-    http = httpx2.AsyncClient(transport=httpx2.MockTransport(serve), trust_env=False)
+    http = httpx.AsyncClient(transport=httpx.MockTransport(serve), trust_env=False)
     return AsyncOpenAI(base_url="http://model.invalid/v1", api_key="none", max_retries=0, http_client=http)
 
 
@@ -130,7 +130,7 @@ def _completion(kind, **choice):
 
 def _plain(message):
     completion = _completion("chat.completion", message=message, finish_reason=_finish_reason(message))
-    return httpx2.Response(200, json=completion)
+    return httpx.Response(200, json=completion)
 
 
 def _streamed(message):
@@ -143,4 +143,4 @@ def _streamed(message):
     chunks = [_completion("chat.completion.chunk", delta=delta, finish_reason=None) for delta in deltas]
     chunks.append(_completion("chat.completion.chunk", delta={}, finish_reason=_finish_reason(message)))
     events = "".join(f"data: {data}\n\n" for data in (*map(json.dumps, chunks), "[DONE]"))
-    return httpx2.Response(200, text=events, headers={"content-type": "text/event-stream"})
+    return httpx.Response(200, text=events, headers={"content-type": "text/event-stream"})

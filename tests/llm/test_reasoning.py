@@ -3,10 +3,10 @@
 import json
 from dataclasses import replace
 
-import httpx2
 import openai
 import pytest
 
+from tests.support.sdk_http import httpx
 from tests.support.transcripts import STOCK, call, go_on, model, note, result, send, user
 from tests.support.wire import KEY, Answer, Wire
 from tests.support.wire_strict import FLAVOURS, SKIP, THOUGHT, StrictWire, shown
@@ -232,9 +232,9 @@ async def test_groq_never_gets_reasoning():
 
     def groq(request):
         bodies.append(request.content)
-        return httpx2.Response(200, json={"choices": [{"message": {"content": "Hi", "reasoning": "Hm"}}]})
+        return httpx.Response(200, json={"choices": [{"message": {"content": "Hi", "reasoning": "Hm"}}]})
 
-    http = httpx2.AsyncClient(transport=httpx2.MockTransport(groq))  # nothing leaves this process
+    http = httpx.AsyncClient(transport=httpx.MockTransport(groq))  # nothing leaves this process
     async with openai.AsyncOpenAI(
         api_key=KEY, base_url="https://api.groq.com/v1", http_client=http
     ) as client:
