@@ -194,6 +194,7 @@ def server():
             yield state
 
 
+@pytest.mark.heavy
 def test_each_agent_has_its_own_model_tools_and_conversation(server):
     server.ask("olga", "vault", LIST, message="About Project Falcon", chat="same")
     vault = server.wire.requests[0]

@@ -72,6 +72,7 @@ def titles(turn):
     return [event["title"] for event in turn["tool_results"][-1]["result"]["events"]]
 
 
+@pytest.mark.heavy
 async def test_each_user_has_their_own_calendar_and_tools(home):
     create = {"title": "Gym", "date": TOMORROW, "time": "19:00"}
     assert titles(await home.ask("bob", ("bob_calendar.listEvents", DAY))) == ["Choir practice"]

@@ -198,6 +198,7 @@ async def test_a_blocked_reply_is_in_messages():
 
 
 @pytest.mark.parametrize("nobody", [None, "", " ", False, User(""), User(None)])
+@pytest.mark.heavy
 async def test_nobody_is_let_in_on_any_route(nobody):
     llm = scripted()
     app = host(pipeline(llm), user=lambda: nobody)

@@ -181,6 +181,7 @@ async def test_a_write_that_times_out_is_unknown_ends_all_writing_and_is_recorde
     assert writes == ["slow"]
 
 
+@pytest.mark.heavy
 async def test_the_turns_timeout_ends_the_steps_and_leaves_time_for_the_reply():
     release = threading.Event()
     turn = await run(Tool("stuck", handler=lambda: release.wait(), read_only=True), timeout=4)

@@ -13,6 +13,7 @@ TEXT = {"type": "object", "properties": {"text": {"type": "string"}}}
 SEEDS = {"turn.secrets._is_passed_whole": 3, "turn.secrets._was_exposed": 9, "waiting": 10, "summary": 44}
 
 
+@pytest.mark.heavy
 async def test_no_shaped_write_runs_unapproved_and_no_other_pauses():
     counts, faults = await campaign(120)
     assert faults == []
@@ -98,6 +99,7 @@ async def test_a_server_gets_its_own_text_back_but_not_what_that_drew_from_a_tru
     )
 
 
+@pytest.mark.heavy
 async def test_under_cross_check_only_the_users_own_writes_run_unapproved():
     counts, faults = await checked.campaign(70)
     assert faults == []

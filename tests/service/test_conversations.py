@@ -147,6 +147,7 @@ async def test_somebody_elses_yes_approves_nothing(asked, done):
 
 
 @pytest.mark.parametrize("mode", ["full", "fast"])
+@pytest.mark.heavy
 async def test_a_late_turn_costs_what_an_early_one_does_and_the_mark_survives_summaries(chat_with, mode):
     llm = scripted(broker="A gist. " * 50, composer="A long reply. " * 20)
     chat = chat_with(llm, mode=mode, broker=SummarizingBroker(600, wait=mode == "full"))

@@ -42,6 +42,7 @@ async def worker(paid):
 
 @pytest.mark.parametrize("typed", [False, True])
 @pytest.mark.parametrize("approves", [False, True])
+@pytest.mark.heavy
 async def test_the_answer_after_an_approval_that_landed_late_decides(worker, paid, tmp_path, typed, approves):
     url, clock = f"sqlite:///{tmp_path}/t.db", Clock()
     chat = worker(store := SQLStore(url), clock=clock, lease=0.3)

@@ -42,6 +42,7 @@ def test_a_missing_user_is_refused_at_the_start():
         inspector_router(pipeline(scripted()), user=Depends(signed_in))
 
 
+@pytest.mark.heavy
 async def test_every_data_route_needs_the_token():
     llm = scripted()
     app = viewer_app(pipeline(llm), token=TOKEN)

@@ -57,6 +57,7 @@ async def test_a_dying_server_fails_its_step_and_the_next_turn_works():
     assert not is_running(second.trace.steps[0].result["pid"])
 
 
+@pytest.mark.heavy
 async def test_a_hung_server_reports_progress_times_out_and_does_not_spoil_the_next_turn(monkeypatch):
     monkeypatch.setattr("toolaware.tools.mcp.session.PROBE_SECONDS", 0.2)
     _, pipeline = scripted(wire_server(timeout=1.5), [("wire.hang", {})], [("wire.echo", {"ctx": 1})])
