@@ -112,8 +112,9 @@ async def test_a_broken_store_loses_no_reply_is_logged_and_gets_the_record_later
     assert "event='audit_store_failed' correlation_id='mine'" in caplog.text
     assert SECRET not in caplog.text
     store.works = True
-    while not await store.read_audit("mine"):
-        await asyncio.sleep(0.01)
+    async with asyncio.timeout(30):
+        while not await store.read_audit("mine"):
+            await asyncio.sleep(0.01)
 
 
 async def test_a_write_does_not_run_without_its_claim():

@@ -32,8 +32,9 @@ class Hang:
         self()
 
     async def holds(self, count):
-        while len(self.entered) < count:
-            await asyncio.sleep(0.002)
+        async with asyncio.timeout(30):
+            while len(self.entered) < count:
+                await asyncio.sleep(0.002)
 
 
 @pytest.fixture

@@ -81,6 +81,7 @@ async def test_in_fast_mode_the_summary_is_made_beside_the_turn_for_the_next_one
     assert first.status == "completed"
     assert "user line 0" in first.context.conversation_summary
     may_finish.set()
-    while not any(e.data.get("text") == "Late gist." for e in await chat.audit(first.correlation_id)):
-        await asyncio.sleep(0.01)
+    async with asyncio.timeout(30):
+        while not any(e.data.get("text") == "Late gist." for e in await chat.audit(first.correlation_id)):
+            await asyncio.sleep(0.01)
     assert "Late gist." in (await chat.run("Go on", history=exchanges(5))).context.conversation_summary

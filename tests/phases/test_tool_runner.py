@@ -176,8 +176,9 @@ async def test_a_write_that_times_out_is_unknown_ends_all_writing_and_is_recorde
     assert codes(turn) == ["outcome_unknown", "dependency_failed"]
     assert "outcome is unknown" in turn.reply
     release.set()
-    while "tool_finished_late" not in await audit_text(chat, turn):
-        await asyncio.sleep(0.01)
+    async with asyncio.timeout(30):
+        while "tool_finished_late" not in await audit_text(chat, turn):
+            await asyncio.sleep(0.01)
     assert writes == ["slow"]
 
 

@@ -127,6 +127,11 @@ def test_the_wait_before_a_turn_counts_against_its_timeout(simulated, store):
     assert (turn.error.code, seconds) == ("timeout", pytest.approx(TIMEOUT))
 
 
+async def has_ended(store, name):
+    record = await store.load_turn(name)
+    return record is not None and record.state == "ended"
+
+
 @pytest.mark.heavy
 async def test_the_record_of_a_turn_is_whole_once_a_locked_file_is_free(tmp_path):
     paid, store = [], SQLStore(f"sqlite:///{tmp_path}/t.db")
@@ -136,8 +141,9 @@ async def test_the_record_of_a_turn_is_whole_once_a_locked_file_is_free(tmp_path
             holder.execute("BEGIN IMMEDIATE")
             turn = await chat.run("Pay", correlation_id="t", **ADA)
         assert paid == []
-        while not await store.get_summary("t") or (await store.load_turn("t")).state != "ended":
-            await asyncio.sleep(0.01)
+        async with asyncio.timeout(30):
+            while not await store.get_summary("t") or not await has_ended(store, "t"):
+                await asyncio.sleep(0.01)
         events = await chat.audit("t")
     assert [event.seq for event in events] == list(range(1, len(events) + 1))
     assert (events[0].kind, events[-1].data["status"]) == ("turn_started", turn.status)

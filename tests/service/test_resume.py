@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.support.stores import FlakyStore, locked
+from tests.support.stores import FlakyStore, landing_late
 from tests.support.turns import KEY, Clock, assert_replays, codes, pipeline, scripted
 from toolaware import Tool
 from toolaware.errors import StoreUnavailable
@@ -45,18 +45,17 @@ async def worker(paid):
 @pytest.mark.heavy
 async def test_the_answer_after_an_approval_that_landed_late_decides(worker, paid, tmp_path, typed, approves):
     url, clock = f"sqlite:///{tmp_path}/t.db", Clock()
-    chat = worker(store := SQLStore(url), clock=clock, lease=0.3)
+    chat = worker(store := SQLStore(url), clock=clock)
     name = (await chat.run("Pay", **ADA)).correlation_id
-    with locked(tmp_path / "t.db"):
+    async with landing_late(store, "save_turn"):
         if typed:
             turn = await chat.run("yes", **ADA)
             assert (turn.error.code, "not taken" in turn.reply) == ("store_unavailable", True)
         else:
             with pytest.raises(StoreUnavailable):
                 await chat.resume(name, user="ada", approve=["s1"])
-    while (await store.load_turn(name)).state == "paused":
-        await asyncio.sleep(0.01)
-    clock.advance(seconds=1)
+    assert (await store.load_turn(name)).state == "running"
+    clock.advance(minutes=1)
     other = worker(url, clock=clock)
     if typed:
         other = worker(url, "", clock=clock)
@@ -81,8 +80,9 @@ async def test_a_decline_wins_while_the_write_has_not_begun(worker, paid, second
     first = asyncio.create_task(worker(store, check=check).resume("t", user="ada", approve=["s1", "s2"]))
     await checking.wait()
     later = asyncio.create_task(chat.resume("t", user="ada", approve=second))
-    while len((await store.load_turn("t")).claims) < 2 - len(second):
-        await asyncio.sleep(0.01)
+    async with asyncio.timeout(30):
+        while len((await store.load_turn("t")).claims) < 2 - len(second):
+            await asyncio.sleep(0.01)
     go.set()
     turns = await asyncio.gather(first, later)
     assert (paid, codes(turns[0])) == (expected, codes(turns[1]))
@@ -96,8 +96,9 @@ async def test_a_decline_after_the_write_began_reports_the_write(worker, paid):
     first = asyncio.create_task(chat.resume("t", user="ada", approve=["s1", "s2"]))
     await paying.wait()
     later = asyncio.create_task(worker(store).resume("t", user="ada", approve=[]))
-    while len((await store.load_turn("t")).claims) < 2:
-        await asyncio.sleep(0.01)
+    async with asyncio.timeout(30):
+        while len((await store.load_turn("t")).claims) < 2:
+            await asyncio.sleep(0.01)
     go.set()
     assert [codes(turn) for turn in await asyncio.gather(first, later)] == [[None, "declined"]] * 2
     assert paid == ["a"]

@@ -1,7 +1,6 @@
 """Stores that fail or stall when a test says so."""
 
-import sqlite3
-from contextlib import closing, contextmanager
+from contextlib import asynccontextmanager
 from unittest.mock import patch
 
 from toolaware.store import MemoryStore
@@ -30,9 +29,19 @@ class FlakyStore:
         return call
 
 
-@contextmanager
-def locked(path):
-    """Hold a SQLite file's write lock for longer than a pipeline waits, so that its commits land late."""
-    with patch("toolaware.service.storage.STORE_SECONDS", 0.3), closing(sqlite3.connect(path)) as holder:
-        holder.execute("BEGIN IMMEDIATE")
+@asynccontextmanager
+async def landing_late(store, method):
+    """In the block, each write times out. The first call of `method` had been sent, and lands afterwards."""
+    sent = []
+
+    async def sent_in_vain(*args):
+        sent.append(args)
+        raise TimeoutError
+
+    async def never_sent(*_, **__):
+        raise TimeoutError
+
+    writes = dict.fromkeys(("save_turn", "append_messages", "update_conversation"), never_sent)
+    with patch.multiple(store, **writes | {method: sent_in_vain}):
         yield
+    await getattr(store, method)(*sent[0])

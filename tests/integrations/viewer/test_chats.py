@@ -27,8 +27,9 @@ async def state(client, **seen):
 
 
 async def settled(client):
-    while (found := await state(client))["running"]:
-        await asyncio.sleep(0.01)
+    async with asyncio.timeout(30):
+        while (found := await state(client))["running"]:
+            await asyncio.sleep(0.01)
     return found
 
 
