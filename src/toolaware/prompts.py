@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from toolaware.dto import Item
 from toolaware.errors import ConfigError
@@ -94,6 +94,29 @@ class PromptSet:
     own_tools: tuple[str, ...] = (ASK_USER, FIND_TOOLS, READ_RESULT)
 
 
+class Purpose(NamedTuple):
+    """What a template's call is for, and so what it is given."""
+
+    phase: str = ""  # if empty, the one that is running
+    model_of: str = ""  # the phase whose model answers, if that is another
+    sees_conversation: bool = True  # else only the user's message
+    has_history_in_summary: bool = False  # whether `conversation_summary` also holds the messages
+    follows_agent: bool = True  # whether the agent's instructions are added to it
+    stands_for: tuple[str, ...] = ()  # the templates whose calls it saves
+
+
+_PURPOSES = {
+    "": Purpose(sees_conversation=False),
+    "history_summary": Purpose("broker", sees_conversation=False, follows_agent=False),
+    "router_decision": Purpose("router", has_history_in_summary=True),
+    "tool_candidates": Purpose("selector", has_history_in_summary=True),
+    "route_and_plan": Purpose(model_of="selector", stands_for=("tool_candidates", "final_composer")),
+    "cross_check": Purpose("cross_check", sees_conversation=False),
+    "outcome_summary": Purpose("summarizer", sees_conversation=False, follows_agent=False),
+    "final_composer": Purpose("composer"),
+}
+
+
 @dataclass(frozen=True)
 class Template:
     """`name` is empty for a phase's own text. `place` says where it is from, in errors."""
@@ -101,6 +124,10 @@ class Template:
     name: str
     text: str
     place: str
+
+    @property
+    def purpose(self) -> Purpose:
+        return _PURPOSES[self.name]
 
     @property
     def variables(self) -> frozenset[str]:
@@ -168,7 +195,7 @@ class Prompts:
 
     def joining(self, name: str) -> list[Template]:
         """The host's instructions for the phases that this template's call stands for."""
-        names = ("tool_candidates", "final_composer") if name == "route_and_plan" else ()
+        names = _PURPOSES[name].stands_for
         return [own for each in names if (own := self.changed.get(each)) and not own.is_whole]
 
 

@@ -17,7 +17,7 @@ from toolaware.turn import template_values
 from toolaware.turn.journal import SUMMARY_LEAD, is_instruction
 from toolaware.turn.phases import plain_context
 from toolaware.turn.turn import Turn
-from toolaware.turn.window import as_lines, least_size
+from toolaware.turn.window import as_lines
 
 MAX_SUMMARY_CHARS = 4_000
 SHORT_HISTORY_CHARS, SHORT_SUMMARY_CHARS = 600, 500  # each where only the other is given
@@ -26,6 +26,8 @@ MESSAGES_SHARE = 0.75  # of the room; past this, old messages are summarised
 MAX_MESSAGES = 1_500  # however short: a turn reads no more than 2,000
 LEAST_PART_CHARS = 2_000
 PARTS_AT_ONCE = 8
+
+_Sized = tuple[Message, int]  # with the characters that it takes in a prompt
 
 
 class SummarizingBroker:
@@ -66,8 +68,7 @@ class SummarizingBroker:
     async def _summary(self, turn: Turn) -> tuple[str, int]:
         """The summary to show, and how many messages it stands for."""
         history, limits = turn.history, await turn.limits()
-        is_large = not is_small(history)
-        sizes = await threads.work_if(is_large, lambda: list(map(least_size, history)))
+        sizes = limits.history_sizes
         if self._over is None:
             most = int(limits.room * MESSAGES_SHARE)
             weights = [max(size, most / MAX_MESSAGES) for size in sizes]
@@ -76,7 +77,9 @@ class SummarizingBroker:
         if sum(weights) <= most:
             return "", 0
         older = _before_latest_exchange(history)
-        keys = await threads.work_if(is_large, partial(_prefix_keys, turn.user.id, history[:older]))
+        keys = await threads.work_if(
+            not is_small(history), partial(_prefix_keys, turn.user.id, history[:older])
+        )
         earlier, covered = self._known(history, keys)
         since = weights[covered:] if self._over is None else weights[covered:older]
         if self._over is None:  # half stays, so that many turns pass before the next summary
@@ -88,7 +91,8 @@ class SummarizingBroker:
             chars = min(most // 8, MAX_SUMMARY_CHARS) if self._over is None else SHORT_SUMMARY_CHARS
             chars = self.summary_chars or max(chars, SHORT_SUMMARY_CHARS // 2)
             room = max(limits.message_chars - chars, LEAST_PART_CHARS, 4 * chars)
-            summary = await self._notes(turn, earlier, history[covered:older], chars, room)
+            messages = list(zip(history, sizes, strict=True))[covered:older]
+            summary = await self._notes(turn, earlier, messages, chars, room)
             await turn.keep_summary(summary, older)
             return self._summaries.put(keys[older - 1], summary)
 
@@ -98,7 +102,7 @@ class SummarizingBroker:
         return earlier, covered
 
     async def _notes(
-        self, turn: Turn, earlier: str, messages: Sequence[Message], chars: int, room: int
+        self, turn: Turn, earlier: str, messages: Sequence[_Sized], chars: int, room: int
     ) -> str:
         """More than one call can read is summarised in parts, side by side, and then their notes are."""
         parts = await threads.work_if(not is_small(messages), lambda: list(_parts(messages, room)))
@@ -111,11 +115,13 @@ class SummarizingBroker:
 
         if len(parts) <= 1:
             return await note(parts[0], earlier) if parts else earlier
+        notes = []
         async with asyncio.TaskGroup() as group:
-            notes = [group.create_task(note(part)) for part in parts]
-        return await self._notes(
-            turn, earlier, [Message("assistant", each.result()) for each in notes], chars, room
-        )
+            for part in parts:
+                notes.append(group.create_task(note(part)))
+                await asyncio.sleep(0)  # or all their requests would be built in one pass of the event loop
+        messages = [(Message("assistant", each.result()), 0) for each in notes]
+        return await self._notes(turn, earlier, messages, chars, room)
 
     def _known(self, history: Sequence[Message], keys: Sequence[bytes]) -> tuple[str, int]:
         """The summary of the longest start of `history` that has one, and how many messages that is."""
@@ -153,12 +159,14 @@ def _prefix_keys(user_id: str, messages: Sequence[Message]) -> list[bytes]:
     return keys
 
 
-def _parts(messages: Sequence[Message], room: int) -> Iterator[list[dict[str, Any]]]:
+def _parts(messages: Sequence[_Sized], room: int) -> Iterator[list[dict[str, Any]]]:
     """The messages in lots that each fit one call, so that every word is read. Their results are cut."""
     part: list[dict[str, Any]] = []
     left = room
-    for message in (message for message in messages if not is_instruction(message)):
-        results = template_values.results(message.results, least_size(message) - len(message.content))
+    for message, least in messages:
+        if is_instruction(message):
+            continue
+        results = template_values.results(message.results, least - len(message.content))
         for text in _pieces(message.content, room // 2):
             size = len(text) + len(str(results))
             if part and size > left:

@@ -1,6 +1,6 @@
 """The one budget of a prompt, and how a result that does not fit it is shown."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,6 +30,9 @@ class Limits:
     rounds_left: int
     prompt_set: PromptSet  # of the planner's model
     message_chars: int  # the most of the user's message that a prompt can hold
+    history_sizes: Sequence[
+        int
+    ]  # the characters that each earlier message takes once its results have shrunk
 
 
 def smallest_window(models: Iterable[LLM]) -> int:

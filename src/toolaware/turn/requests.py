@@ -25,16 +25,6 @@ from toolaware.turn.toolbox import Toolbox
 from toolaware.turn.transcript import time_note
 from toolaware.turn.window import Shown, Window
 
-_PHASE_OF = {
-    "history_summary": "broker",
-    "router_decision": "router",
-    "tool_candidates": "selector",
-    "cross_check": "cross_check",
-    "outcome_summary": "summarizer",
-    "final_composer": "composer",
-}
-_OF_THE_CONVERSATION = ("router_decision", "route_and_plan", "tool_candidates", "final_composer")
-
 
 @dataclass(frozen=True)
 class Offer:
@@ -63,16 +53,12 @@ class Requests:
         **options: Any,
     ) -> tuple[LLMRequest, LLM]:
         """The request, and the model that is to answer it."""
-        phase = _PHASE_OF.get(prompt) or self.recorder.phase or "composer"
-        llm = self.effects.model("selector" if prompt == "route_and_plan" else phase, pinned)
+        purpose = self.config.prompts.get(prompt).purpose
+        phase = purpose.phase or self.recorder.phase or "composer"
+        llm = self.effects.model(purpose.model_of or phase, pinned)
         template = self.config.prompts.get(prompt, self.config.prompt_set(llm).templates)
         values = {**self._common(llm, is_inline=not template.name), **values}
-        if template.name in _OF_THE_CONVERSATION or offer:
-            shown = await self._shown(values, offer)
-        else:
-            shown = Shown(
-                "", [], [Item(kind="user", text=values["user_message"]), time_note(self.journal.inputs)], []
-            )
+        shown = await self._shown(template, values, offer)
         if template.is_whole:
             system, items = template.lay_out(await self._filled(template, values, shown))
             items += _unshown(template, shown.own) if offer else ()
@@ -110,17 +96,19 @@ class Requests:
     def rounds_left(self) -> int:
         return self.config.max_rounds - len(self.journal.plans)
 
-    async def _shown(self, values: Mapping[str, Any], offer: Offer | None) -> Shown:
+    async def _shown(self, template: Template, values: Mapping[str, Any], offer: Offer | None) -> Shown:
+        said = [Item(kind="user", text=values["user_message"]), time_note(self.journal.inputs)]
+        if not (template.purpose.sees_conversation or offer):
+            return Shown("", [], said, [])
         room = await self.toolbox.room(offer.tools if offer else ()) + self.toolbox.message_size
-        room -= len(template_values.closing_note(values))
-        return await self.window.shown(values["user_message"], room)
+        return await self.window.shown(said, room - len(template_values.closing_note(values)))
 
     async def _filled(self, template: Template, values: dict[str, Any], shown: Shown) -> dict[str, Any]:
         """`values` with what else a template that lays out its request may use."""
         inputs, decision = self.journal.inputs, self.journal.decision
         known: dict[str, Any] = {}
-        if template.name in _OF_THE_CONVERSATION:
-            known = template_values.of(shown, template.name in ("router_decision", "tool_candidates"))
+        if template.purpose.sees_conversation:
+            known = template_values.of(shown, template.purpose.has_history_in_summary)
             known["goal"] = decision.high_level_goal if decision else ""
             room = await self.toolbox.room()
             known["waiting"] = (
@@ -142,7 +130,7 @@ class Requests:
         """The loop's also holds what the host tells the phases that it stands for. The agent's come last."""
         joined = self.config.prompts.joining(template.name)
         parts = [system, *(each.render(values).strip() for each in joined)]
-        if template.is_whole or template.name in ("history_summary", "outcome_summary"):
+        if template.is_whole or not template.purpose.follows_agent:
             return "\n\n".join(filter(None, parts))
         used = {name for each in (template, *joined) for name in each.variables}
         if "agent_instructions" not in used:

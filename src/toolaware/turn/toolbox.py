@@ -51,7 +51,7 @@ class Toolbox:
         self._recorder, self._privacy, self._effects, self._reply = recorder, privacy, effects, reply
         self._tools: Mapping[str, Tool] | None = None
         self._audited: set[str] = set()
-        self._access = Access()
+        self._access, self._size = Access(), 0
         self.fit(planners(effects.model))
 
     def fit(self, models: Sequence[LLM]) -> None:
@@ -136,8 +136,8 @@ class Toolbox:
         """The characters that all tools take in a prompt; `None` if they are too many, or take over half of it."""
         if len(tools := await self.open()) > self._most:
             return None
-        size = sum(self._describe(tool).size for tool in tools.values())
-        return size if size <= self._for_tools else None
+        self._size = self._size or sum(self._describe(tool).size for tool in tools.values())
+        return self._size if self._size <= self._for_tools else None
 
     async def room(self, offered: Sequence[Tool] = ()) -> int:
         """The characters of a prompt that are left for the conversation and the results, beside these tools."""

@@ -179,6 +179,7 @@ class Turn:
             requests.rounds_left,
             toolbox.prompt_set,
             toolbox.message_chars,
+            (await self._parts.window.past()).sizes,
         )
 
     async def best_tools(self, queries: Sequence[str], k: int) -> list[Tool]:

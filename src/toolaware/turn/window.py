@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import groupby
+from itertools import groupby, starmap
 from typing import NamedTuple, TypeVar
 
 from pydantic import BaseModel
@@ -19,6 +19,8 @@ from toolaware.turn.privacy import CONTENT, Privacy
 from toolaware.turn.transcript import Entry
 
 M = TypeVar("M", bound=BaseModel)
+
+_SHORT_CHARS = STUB_CHARS + 2 * ITEM_CHARS  # no longer than an old result with the note of its cut
 
 
 class Shown(NamedTuple):
@@ -37,12 +39,33 @@ class Shown(NamedTuple):
         return any(item.handle for item in (*self.past, *self.own))
 
 
-class _Past(NamedTuple):
-    """The history as `context` has it shown. `lead` is what that says beyond the messages."""
+class _Piece:
+    """An entry, measured once. `least` is the characters that it takes once its `output` has shrunk."""
 
-    context: ContextBundle | None
-    lead: str
-    entries: list[Entry]
+    def __init__(self, item: Item, result: ToolResult | None = None, place: int | None = None) -> None:
+        self.item, self.result, self.place = item, result, place
+        self._shown: dict[int, Item] = {}
+        self.output, self.least = 0, len(item.text) + 10
+        if item.kind == "result":
+            self.output = item.size if result else len(item.text)
+            self.least = ITEM_CHARS + len(item.name) + min(self.output, _SHORT_CHARS)
+        elif item.kind == "call":
+            self.least = ITEM_CHARS + len(item.name) + (item.size or len(as_json(item.arguments)))
+
+    def shown(self, limit: int) -> Item:
+        """With so many characters of its output, which is written out again only when that number changes."""
+        if self.item.kind != "result":
+            return self.item
+        if limit not in self._shown:
+            self._shown = {limit: _rendered(self.item, self.result, limit)}
+        return self._shown[limit]
+
+
+class _Past(NamedTuple):
+    """The history from some message on. `sizes` has the least that each message takes, by its place."""
+
+    pieces: list[_Piece]
+    sizes: list[int]
     is_large: bool
 
 
@@ -53,7 +76,8 @@ class Window:
         self._journal, self._privacy, self._words = journal, privacy, words
         self._history: list[Message] | None = None
         self._documents: list[Document] | None = None
-        self._past: _Past | None = None
+        self._past: dict[int, _Past] = {}  # by its first message
+        self._lead: tuple[ContextBundle | None, str] = None, ""
 
     def history(self) -> list[Message]:
         if self._history is None:
@@ -78,49 +102,57 @@ class Window:
         if self._documents is None and not is_small(self._journal.documents):
             self._documents = await self._privacy.scrub(self.documents)
 
-    def own(self) -> list[Entry]:
+    async def past(self, first: int = 0) -> _Past:
+        if first not in self._past:
+            history = self.history()
+            is_large = not is_small(history, QUICK_CHARS)
+            self._past[first] = await threads.work_if(is_large, partial(_read, history, first, is_large))
+        return self._past[first]
+
+    async def shown(self, said: list[Item], room: int) -> Shown:
+        """The transcript within `room` characters, with this turn opened by `said`."""
+        context = self._journal.context
+        past, own = await self.past(context.covered if context else 0), self._own()
+        is_large = past.is_large or not is_small([piece.result for piece in own], QUICK_CHARS)
+        return await threads.work_if(is_large, partial(self._shown, past, said, own, room))
+
+    def _own(self) -> list[_Piece]:
         """This turn's items, with a result for each call."""
         journal, defanged = self._journal, self._privacy.defanged
         results = {step.id: defanged(step.outcome(), *CONTENT) for step in journal.steps}
         items = (*journal.transcript, *transcript.open_results(journal))
-        return [Entry(item, results[item.step_id] if item.handle else None) for item in items]
+        return [_Piece(item, results[item.step_id] if item.handle else None) for item in items]
 
-    async def shown(self, message: str, room: int) -> Shown:
-        """The transcript within `room` characters, with `message` as the user's last words."""
-        if self._past is None or self._past.context is not self._journal.context:
-            is_large = not is_small(self.history(), QUICK_CHARS)
-            self._past = await threads.work_if(is_large, partial(self._read_past, is_large))
-        own = self.own()
-        is_large = self._past.is_large or not is_small([entry.result for entry in own], QUICK_CHARS)
-        return await threads.work_if(is_large, partial(self._shown, self._past, message, own, room))
+    def _summary(self) -> str:
+        """What the broker's summary says beyond the messages that are shown anyway."""
+        context = self._journal.context
+        if context and context is not self._lead[0]:
+            lines = as_lines(self.history()[context.covered :])
+            self._lead = context, context.conversation_summary.removesuffix(lines).rstrip("\n")
+        return self._lead[1]
 
-    def _read_past(self, is_large: bool) -> _Past:
-        history, context = self.history(), self._journal.context
-        summary, first = (context.conversation_summary, context.covered) if context else ("", 0)
-        lead = summary and summary.removesuffix(as_lines(history[first:])).rstrip("\n")
-        return _Past(context, lead, transcript.read(history, first), is_large)
-
-    def _shown(self, read: _Past, message: str, own: list[Entry], room: int) -> Shown:
+    def _shown(self, read: _Past, said: list[Item], own: list[_Piece], room: int) -> Shown:
         journal, history = self._journal, self.history()
-        said = [Entry(Item(kind="user", text=message)), Entry(transcript.time_note(journal.inputs))]
+        own = [*map(_Piece, said), *own]
         room -= ATTACHMENT_CHARS * len(journal.inputs.attachments)
-        for_past = room - sum(map(_least, (*said, *own)))
-        lead, past = _within(read.lead, read.entries, history, for_past)
-        room -= len(lead) + ATTACHMENT_CHARS * sum(len(m.attachments) for m in history[_start(past) :])
-        entries = transcript.with_own_ids([*past, *said, *own])
-        items = list(map(_rendered, entries, _limits(entries, room)))
+        lead, past = _within(self._summary(), read, room - sum(piece.least for piece in own))
+        kept = history[past[0].place :] if past else ()
+        room -= len(lead) + ATTACHMENT_CHARS * sum(len(message.attachments) for message in kept)
+        pieces = [*past, *own]
+        entries = map(Entry, map(_Piece.shown, pieces, _limits(pieces, room)))
+        items = [entry.item for entry in transcript.with_own_ids(entries)]
         returned: dict[int | None, list[Attachment]] = {
             at: m.attachments for at, m in enumerate(history) if m.role == "assistant" and m.attachments
         }
         _name_attachments(
-            items, entries, {**returned, None: [a for s in journal.steps for a in s.attachments]}
+            items, pieces, {**returned, None: [a for s in journal.steps for a in s.attachments]}
         )
         if self._privacy.masking:
-            items = [self._defanged(item, entry) for item, entry in zip(items, entries, strict=True)]
+            items = list(map(self._defanged, items, pieces))
         return Shown(lead, items[: len(past)], items[len(past) : len(past) + 2], items[len(past) + 2 :])
 
-    def _defanged(self, item: Item, entry: Entry) -> Item:
-        if item.kind == "user" or entry.result:
+    def _defanged(self, item: Item, piece: _Piece) -> Item:
+        if item.kind == "user" or piece.result:
             return item
         return self._privacy.defanged(item, "text", "arguments")
 
@@ -138,76 +170,58 @@ def as_lines(messages: Sequence[Message]) -> str:
     return "\n".join(f"{m.role}: {labelled(m.content, m.attachments)}" for m in messages)
 
 
-def least_size(message: Message) -> int:
-    """The characters that it takes once its results have shrunk."""
-    return sum(map(_least, transcript.read([message]))) + ATTACHMENT_CHARS * len(message.attachments)
+def _read(history: Sequence[Message], first: int, is_large: bool) -> _Past:
+    pieces = list(starmap(_Piece, transcript.read(history, first)))
+    sizes = [0] * len(history)
+    for place, own in groupby(pieces, lambda piece: piece.place or 0):
+        sizes[place] = sum(piece.least for piece in own) + ATTACHMENT_CHARS * len(history[place].attachments)
+    return _Past(pieces, sizes, is_large)
 
 
-def _output_size(entry: Entry) -> int:
-    if entry.item.kind != "result":
-        return 0
-    return entry.item.size if entry.result else len(entry.item.text)
-
-
-def _least(entry: Entry) -> int:
-    item = entry.item
-    if item.kind == "result":
-        return ITEM_CHARS + len(item.name) + min(_output_size(entry), STUB_CHARS + 2 * ITEM_CHARS)
-    if item.kind == "call":
-        return ITEM_CHARS + len(item.name) + (item.size or len(as_json(item.arguments)))
-    return len(item.text) + 10
-
-
-def _start(past: Sequence[Entry]) -> int:
-    return past[0].place or 0 if past else 2**31
-
-
-def _within(lead: str, past: list[Entry], history: Sequence[Message], room: int) -> tuple[str, list[Entry]]:
+def _within(lead: str, past: _Past, room: int) -> tuple[str, list[_Piece]]:
     """The latest messages, where no summary has made room for all. The last exchange is only shortened."""
-    messages = [list(entries) for _, entries in groupby(past, lambda entry: entry.place)]
-    sizes = [
-        sum(map(_least, entries)) + ATTACHMENT_CHARS * len(history[_start(entries)].attachments)
-        for entries in messages
-    ]
-    if len(lead) + sum(sizes) <= room:
-        return lead, past
-    lead = shortened(lead, max(room // 2, room - sum(sizes)))
-    left, dropped = sum(sizes), 0
+    left, dropped = sum(past.sizes), 0
+    if len(lead) + left <= room:
+        return lead, past.pieces
+    lead = shortened(lead, max(room // 2, room - left))
     room -= len(lead) + STUB_CHARS
-    while left > room and dropped < len(messages) - 2:
-        left, dropped = left - sizes[dropped], dropped + 1
-    kept = [entry for entries in messages[dropped:] for entry in entries]
-    spoken = [at for at, entry in enumerate(kept) if entry.item.kind in ("user", "model", "note")]
+    places = [place for place, size in enumerate(past.sizes) if size]
+    while left > room and dropped < len(places) - 2:
+        left, dropped = left - past.sizes[places[dropped]], dropped + 1
+    kept = [piece for piece in past.pieces if (piece.place or 0) >= places[dropped]]
+    spoken = [at for at, piece in enumerate(kept) if piece.item.kind in ("user", "model", "note")]
     lengths = [len(kept[at].item.text) for at in spoken]
     for at, limit in zip(spoken, shares(lengths, room - left + sum(lengths)), strict=True):
-        kept[at] = kept[at]._replace(item=kept[at].item.but(text=shortened(kept[at].item.text, limit)))
+        piece = kept[at]
+        kept[at] = _Piece(piece.item.but(text=shortened(piece.item.text, limit)), piece.result, piece.place)
     if left > room:  # it would bring back the text that was cut
-        kept = [entry for entry in kept if entry.item.kind != "reasoning"]
+        kept = [piece for piece in kept if piece.item.kind != "reasoning"]
     return "\n".join(filter(None, [lead, f"[cut: {dropped} earlier messages]" * bool(dropped)])), kept
 
 
-def _limits(entries: Sequence[Entry], room: int) -> list[int]:
-    """How many characters of each entry's output are shown.
+def _limits(pieces: Sequence[_Piece], room: int) -> list[int]:
+    """How many characters of each piece's output are shown.
 
     It goes through the transcript as it grew, so what was decided for one request holds for the next. When the
     room runs out, half of it is cleared: the provider's cache is then lost once, and not in every request.
     """
-    limits = list(map(_output_size, entries))
+    limits = [piece.output for piece in pieces]
     more: dict[int, int] = {}  # what each result takes beyond its line
     latest: list[int] = []
     taken = 0
-    for is_output, group in groupby(range(len(entries)), lambda at: entries[at].item.kind == "result"):
+    for is_output, group in groupby(range(len(pieces)), lambda at: pieces[at].item.kind == "result"):
         places = list(group)
-        room -= sum(_least(entries[at]) for at in places)
+        room -= sum(pieces[at].least for at in places)
         if is_output:
-            latest = [at for at in places if limits[at] > STUB_CHARS + 2 * ITEM_CHARS]
+            latest = [at for at in places if limits[at] > _SHORT_CHARS]
             more |= {at: limits[at] - STUB_CHARS for at in latest}
             taken += sum(more[at] for at in latest)
         if taken > room:
             more = _cleared(more, latest, max(room, 0))
             taken = sum(more.values())
-    is_short = [limit <= STUB_CHARS + 2 * ITEM_CHARS for limit in limits]
-    return [limit if is_short[at] else STUB_CHARS + more.get(at, 0) for at, limit in enumerate(limits)]
+    return [
+        limit if limit <= _SHORT_CHARS else STUB_CHARS + more.get(at, 0) for at, limit in enumerate(limits)
+    ]
 
 
 def _cleared(more: dict[int, int], latest: Sequence[int], room: int) -> dict[int, int]:
@@ -222,10 +236,7 @@ def _cleared(more: dict[int, int], latest: Sequence[int], room: int) -> dict[int
     return kept
 
 
-def _rendered(entry: Entry, limit: int) -> Item:
-    item, result = entry.item, entry.result
-    if item.kind != "result":
-        return item
+def _rendered(item: Item, result: ToolResult | None, limit: int) -> Item:
     if result is None:
         return item if len(item.text) <= limit else item.but(text=shortened(item.text, limit))
     if limit >= item.size and not is_stub(result):
@@ -241,12 +252,12 @@ def _cut(result: ToolResult, limit: int) -> str:
 
 
 def _name_attachments(
-    items: list[Item], entries: Sequence[Entry], returned: dict[int | None, list[Attachment]]
+    items: list[Item], pieces: Sequence[_Piece], returned: dict[int | None, list[Attachment]]
 ) -> None:
     """Name each file that a tool returned in the result that holds its digest, or else in that turn's last."""
     for place, attachments in returned.items():
         for attachment in attachments:
-            results = {at: e.result for at, e in enumerate(entries) if e.place == place and e.result}
+            results = {at: p.result for at, p in enumerate(pieces) if p.place == place and p.result}
             holders = (at for at, result in results.items() if attachment.sha256 in result_text(result))
             if (at := next(holders, max(results, default=None))) is not None:
                 items[at] = items[at].but(text=f"{items[at].text} {labelled('', [attachment])}")
