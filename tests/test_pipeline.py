@@ -303,15 +303,23 @@ async def test_a_host_that_uses_only_the_standard_logger_gets_the_lines_there(ca
 
 
 @pytest.mark.heavy
-def test_it_prints_nothing_and_loads_no_sdk():
+def test_without_logging_set_up_it_prints_only_warnings_and_loads_no_sdk():
     program = """
 import sys, toolaware
 assert not {"openai", "anthropic", "mcp", "sqlalchemy"} & sys.modules.keys()
 from toolaware.testing import FakeLLM
+from tests.support.turns import pipeline, scripted
+assert pipeline(scripted(("add", {})), [toolaware.Tool("add", handler=lambda: 1)]).run_sync("Hi").status == "completed"
+print("and now a fault", file=sys.stderr)
 assert toolaware.ToolAwarePipeline(llm=FakeLLM(composer=RuntimeError("down"))).run_sync("Hi").status == "failed"
 """
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+    root = Path(__file__).parents[1]
+    done = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, cwd=root, timeout=60
+    )
+    before, _, after = done.stderr.partition("and now a fault\n")
+    assert (done.returncode, done.stdout, before) == (0, "", "")
+    assert after.startswith("event='fault'")
 
 
 async def test_a_source_that_hangs_costs_only_its_own_tools():

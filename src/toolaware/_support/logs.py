@@ -1,11 +1,10 @@
-"""structlog lines that go where the host sends them, and nowhere until it does."""
+"""structlog lines that go where the host sends them. Until it does, Python prints warnings on standard error."""
 
 import logging
 import sys
 from typing import Any
 
 _stdlib = logging.getLogger("toolaware")
-_stdlib.addHandler(logging.NullHandler())
 
 
 def enabled(level: int) -> bool:
@@ -22,7 +21,7 @@ def log(level: int, event: str, **fields: Any) -> None:
     if _host_uses_structlog():
         logger = structlog.get_logger("toolaware")
     else:
-        # Unconfigured structlog prints to stdout; the standard library's logger stays silent instead.
+        # Unconfigured structlog prints to stdout; the standard library's logger keeps to its level.
         logger = structlog.wrap_logger(
             _stdlib,
             processors=[structlog.processors.KeyValueRenderer(key_order=["event"])],
