@@ -60,6 +60,35 @@ async def test_a_vs_code_file_starts_its_server_as_the_editor_would(tmp_path, mo
     assert status["cwd"] == str(tmp_path)
 
 
+@pytest.fixture
+def keywords(tmp_path, monkeypatch):
+    """What the server of one entry is made with."""
+    monkeypatch.setattr("toolaware.tools.mcp.config.MCPServer", lambda name, **given: given)
+    monkeypatch.setenv("PAT", "filled$PAT")
+    return lambda **entry: load_mcp_json(write(tmp_path, {"x": entry}))[0]
+
+
+def test_a_variable_without_braces_is_filled_in(keywords, caplog):
+    web = keywords(url="https://a.example/$PAT/mcp", headers={"Authorization": "Bearer $PAT"})
+    assert web["url"] == "https://a.example/filled$PAT/mcp"
+    assert web["headers"] == {"Authorization": "Bearer filled$PAT"}
+    program = keywords(command="a", args=["-c", "$PAT", "$5"], env={"KEY": "$PAT"})
+    assert (program["command"], program["env"]) == (["a", "-c", "filled$PAT", "$5"], {"KEY": "filled$PAT"})
+    assert caplog.text == ""
+
+
+def test_a_shell_reads_its_own_variables(keywords, caplog):
+    program = keywords(command="/bin/bash", args=["-lc", "A=${PAT}; run $A $b"])
+    assert (program["command"][2], caplog.text) == ("A=filled$PAT; run $A $b", "")
+
+
+@pytest.mark.parametrize("value", ["hunter$PAT", "$hunter", "%HUNTER%", "{env:HUNTER}", "${{ hunter }"])
+def test_what_may_be_a_variable_is_kept_with_a_warning_that_does_not_quote_it(keywords, caplog, value):
+    assert keywords(command="a", env={"KEY": value})["env"] == {"KEY": value}
+    assert "env.KEY is used as it stands" in caplog.text
+    assert "hunter" not in caplog.text.lower()
+
+
 async def test_a_whole_command_line_is_split(tmp_path):
     [server] = load_mcp_json(write(tmp_path, {"wire": {"command": shlex.join(WIRE)}}))
     async with server:
@@ -88,6 +117,7 @@ def test_servers_inside_vs_codes_settings_are_found(tmp_path):
         ({"command": "a", "args": [{}]}, r"args\[0\] must be text"),
         ({"command": "a", "disabled": "yes"}, "true or false"),
         ({"command": "a", "env": {"K": "${UNSET_HERE}"}}, r"env\.K uses .* Set UNSET_HERE"),
+        ({"command": "a", "args": ["--key=$UNSET_HERE"]}, r"args\[0\] uses .* Set UNSET_HERE"),
         ({"command": "a", "args": ["${input:key}"]}, r"Pass inputs=\{'key'"),
         ({"command": "${config:python.path}"}, "Only an editor"),
         ({"command": "a", "envFile": "absent.env"}, r"absent\.env"),

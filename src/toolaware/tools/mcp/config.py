@@ -22,7 +22,11 @@ MAX_FILE_BYTES = 10 * 2**20
 _STRING = r'("(?:[^"\\\n]|\\.)*+"?)'
 _COMMENT = re.compile(_STRING + r"|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _TRAILING_COMMA = re.compile(_STRING + r"|,(?=\s*+[\]}])")
-_VARIABLE = re.compile(r"\$\{([^${}]*)\}")
+_BRACED = re.compile(r"\$\{([^${}]*)\}")
+# Without braces only a word in capitals counts, since passwords and OData's `$filter` have a dollar too.
+_VARIABLE = re.compile(_BRACED.pattern + r"|(?<![\w$\\])\$([A-Z_][A-Z0-9_]*)\b")
+_LIKE_A_VARIABLE = re.compile(r"\$[{A-Za-z_]|%[A-Z_][A-Z0-9_]{2,}%|\{env:")
+_SHELL = re.compile(r"(^|[/\s])(ba|da|fi|k|z)?sh(\s+-\w+)*\s+-\w*c\s|\b(powershell|pwsh)\b")
 # Each editor has its own word for these.
 _URLS = ("url", "serverUrl", "httpUrl")
 _TYPES = ("type", "transport", "transportType")
@@ -199,11 +203,17 @@ def _keywords(
         raise ValueError("WebSocket is not supported. Use the server's streamable HTTP address")
     workspace = file.parent.parent if file.parent.name in (".vscode", ".cursor") else file.parent
 
-    def text(value: Any, place: str) -> str:
+    def text(value: Any, place: str, for_shell: bool = False) -> str:
         if isinstance(value, list | dict | None):
             raise ValueError(f"{place} must be text")
         written = value if isinstance(value, str) else json.dumps(value)
-        return _VARIABLE.sub(lambda found: _variable(found[1], place, workspace, inputs), written)
+        pattern = _BRACED if for_shell else _VARIABLE
+        if not for_shell and _LIKE_A_VARIABLE.search(pattern.sub("", written)):
+            error = f"{place} is used as it stands. If it names a variable, write ${{NAME}}"
+            log(logging.WARNING, "mcp_variable_unfilled", server=name, error=error)
+        return pattern.sub(
+            lambda found: _variable(found[found.lastindex or 0], place, workspace, inputs), written
+        )
 
     def table(key: str) -> dict[str, str]:
         return {k: text(v, f"{key}.{k}") for k, v in entry.get(key, {}).items() if v is not None}
@@ -226,8 +236,12 @@ def _keywords(
             "auth": _auth(name, entry, text, auth, may_share),
             **_switches(entry),
         }
-    program = os.path.expanduser(text(entry["command"], "command"))
-    arguments = [text(value, f"args[{index}]") for index, value in enumerate(entry.get("args", ()))]
+    given = entry.get("args", ())
+    for_shell = bool(
+        _SHELL.search(" ".join(map(str, [entry["command"], *given])))
+    )  # which reads $NAME itself
+    program = os.path.expanduser(text(entry["command"], "command", for_shell))
+    arguments = [text(value, f"args[{index}]", for_shell) for index, value in enumerate(given)]
     # Cursor takes a whole command line here.
     is_line = "args" not in entry and " " in program and not (workspace / program).exists()
     env = _env_file(location("envFile")) if "envFile" in entry else {}
