@@ -214,3 +214,41 @@ async def test_a_write_that_never_went_out_is_a_plain_failure():
 def test_mistakes_of_setup_are_named(url, options, cause):
     with pytest.raises(ConfigError, match=cause):
         HTTPTool("it", url, **options)
+
+
+async def test_a_number_that_no_float_holds_keeps_its_digits_as_text(server):
+    server.answers = [
+        (200, JSON, b"[19.990, 1e3, 123456789012345678901, 0.123456789012345678, 9007199254740993.0, 1e400]")
+    ]
+    body = (await call(HTTPTool("get", server.url)))["body"]
+    assert body == [19.99, 1000, 123456789012345678901, "0.123456789012345678", "9007199254740993.0", "1e400"]
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "has_more"),
+    [
+        (200, {"link": '</a?page=1>; rel="prev", </a?page=3>; rel="next"'}, True),
+        (200, {"link": "</a?page=3>; rel=next"}, True),
+        (200, {"link": '</a?page=3>; type="a/b"; REL="last next"'}, True),
+        (200, {"link": '</next?page=1>; rel="prev"; title="next", </b>; rel=next-archive'}, False),
+        (200, {"x-next-page": "2", "x-total-count": "90"}, True),
+        (200, {"x-next-page": "", "etag": '"v2"'}, False),
+        (206, {"content-range": "items 0-24/90"}, True),
+        (201, {"location": "/issues/7"}, False),
+    ],
+)
+async def test_headers_that_are_part_of_the_answer_are_kept_and_no_others(server, status, headers, has_more):
+    server.answers = [(status, {**JSON, **headers, "Set-Cookie": "id=1", "X-Account": "7"}, b"[1]")]
+    result = await call(HTTPTool("get", server.url))
+    assert result == {"status": status, "body": [1], "truncated": has_more, "headers": headers}
+
+
+async def test_a_write_that_is_sent_on_to_what_it_made_names_that_place(server):
+    server.answers = [(307, {"Location": "/v2"}, b""), (303, {"Location": "/issues/7"}, b"")]
+    assert (await call(HTTPTool("add", server.url, method="POST")))["headers"] == {"location": "/issues/7"}
+
+
+async def test_a_key_that_a_link_repeats_is_hidden(server):
+    server.answers = [(200, {"Link": '</?api_key=k%2F1+of+ada&page=2>; rel="next"'}, b"")]
+    result = await call(HTTPTool("get", server.url + "/?api_key=k/1%20of%20ada"))
+    assert result["headers"] == {"link": '</?api_key=[hidden]&page=2>; rel="next"'}

@@ -1,4 +1,4 @@
-"""Decoding the JSON that a model wrote: each value comes out as it was meant, or the text is refused."""
+"""Decoding the JSON that a model or a server wrote: each value comes out as it was meant, or the text is refused."""
 
 import json
 import re
@@ -33,6 +33,11 @@ def loads(text: str, repair: bool = False) -> Any:
         if not repair:
             raise
     return _decode(_TOKEN.sub(_repaired, text))
+
+
+def loads_result(text: str) -> Any:
+    """The value of what a server sent, which cannot be asked for again. A number that no float holds stays text."""
+    return json.loads(text, parse_float=_float_or_text)
 
 
 def outline(text: str) -> Any:
@@ -87,13 +92,17 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-def _float(text: str) -> float:
-    try:
+def _float_or_text(text: str) -> float | str:
+    with suppress(ArithmeticError):  # an exponent past even Decimal's range
         if Decimal(repr(number := float(text))) == Decimal(text):
             return number
-    except ArithmeticError:  # an exponent past even Decimal's range
-        pass
-    raise _inexact(text)
+    return text
+
+
+def _float(text: str) -> float:
+    if isinstance(number := _float_or_text(text), str):
+        raise _inexact(text)
+    return number
 
 
 def _int(text: str) -> int:

@@ -1,9 +1,9 @@
 """Hiding the fields of a result from users who lack a role."""
 
-import json
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from toolaware._support.exact_json import loads_result
 from toolaware._support.json_values import as_json, normalise
 from toolaware.dto.people import names
 
@@ -26,7 +26,7 @@ def mask(value: Any, masks: Mapping[str, Sequence[str]], roles: Collection[str])
             return [walk(item, above) for item in node]
         if isinstance(node, str) and node.lstrip().startswith(("{", "[")):  # JSON that the tool encoded
             try:
-                decoded = normalise(json.loads(node))[0]
+                decoded = normalise(loads_result(node))[0]
             except (ValueError, RecursionError):
                 return node
             masked = walk(decoded, above)

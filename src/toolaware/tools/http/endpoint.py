@@ -1,15 +1,14 @@
 """One request as a tool: its credentials, its redirects, and its response as a result."""
 
-import json
 import re
 import uuid
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, quote, quote_plus, urlsplit
 
-from toolaware._support import dns, threads, web
+from toolaware._support import dns, exact_json, threads, web
 from toolaware.errors import ConfigError, OutcomeUnknown, ToolError
 from toolaware.tools.context import ToolContext
 from toolaware.tools.http import styles
@@ -28,6 +27,12 @@ ERROR_CHARS = 500
 
 CREDENTIAL = re.compile(r"auth(?!or$)|api.?key|[-_]key$|token|secret|cookie|password|session|signature", re.I)
 _PLAIN_HEADER = re.compile(r"accept.*|content-type|user-agent|.*-version", re.I)
+# The headers of a response that are a part of its answer: where a new thing is, its version, and what else there is.
+_ANSWER_HEADER = re.compile(
+    r"\b(link|location|etag|content-range|pag(es?|ination)|cursor|continuation|total\w*|count|next)\b"
+)
+_NEXT_HEADER = re.compile(r"\b(next|continuation)\b")
+_NEXT_LINK = re.compile(r""";\s*rel\s*=\s*("([^"]*\s)?)?next[\s",;]""", re.I)
 
 
 def origin_of(url: str) -> str:
@@ -101,6 +106,10 @@ class Endpoint:
 
         body = {key: value for key, value in returns.items() if key != "$defs"}
         fields = {"status": {"type": "integer"}, "body": body, "truncated": {"type": "boolean"}}
+        fields["headers"] = {
+            "type": "object",
+            "properties": {"link" if self._reads else "location": {"type": "string"}},
+        }
         output = {
             "type": "object",
             "properties": fields,
@@ -116,14 +125,17 @@ class Endpoint:
 
         unsure = ToolError if self._reads else OutcomeUnknown
         acted = False
+        shown: dict[str, str] = {}
         # A client for each call: no cookie reaches another user, and no connection is tied to one event loop.
         async with dns.own_lookups(httpx2.AsyncClient(verify=web.tls_context())) as client:
             try:
                 for _ in range(MAX_REDIRECTS + 1):
                     async with aclosing(await client.send(request, stream=True)) as response:
                         following = response.next_request
+                        if following is None or response.status_code == 303:  # which names what a write made
+                            shown |= _answer_headers(response.headers, secrets)
                         if following is None:
-                            return await self._result(response, secrets, acted)
+                            return await self._result(response, shown, secrets, acted)
                     acted = acted or response.status_code not in (307, 308)
                     refuse = unsure if acted else ToolError
                     if following.url.origin != request.url.origin or following.url.userinfo:
@@ -147,17 +159,18 @@ class Endpoint:
                     f"The request went out, but no whole answer came back ({cause}).", True
                 ) from None
 
-    async def _result(self, response: "httpx2.Response", secrets: list[str], acted: bool) -> dict[str, Any]:
+    async def _result(
+        self, response: "httpx2.Response", headers: dict[str, str], secrets: list[str], acted: bool
+    ) -> dict[str, Any]:
         data = bytearray()
         async for chunk in response.aiter_bytes():  # decompressed a bounded piece at a time
             data += chunk
             if len(data) > self.max_bytes:
                 break
-        status, truncated = response.status_code, len(data) > self.max_bytes
+        status, is_cut = response.status_code, len(data) > self.max_bytes
         text = data[: self.max_bytes].decode(response.encoding or "utf-8", "replace").removeprefix("\ufeff")
         if not response.is_success:
-            for secret in secrets:  # before the cut, after which half of one would not be recognised
-                text = text.replace(secret, "[hidden]")
+            text = _hidden(text, secrets)  # before the cut, after which half of one would not be recognised
             said = text[:ERROR_CHARS] + "…" * (len(text) > ERROR_CHARS)
             unsure = not self._reads and (acted or status in (502, 504))  # a gateway speaks only for itself
             raise (OutcomeUnknown if unsure else ToolError)(
@@ -169,10 +182,31 @@ class Endpoint:
         media = response.headers.get("Content-Type", "application/json").partition(";")[0]
         if "\0" in text or media.startswith(("audio/", "video/", "application/pdf")):
             body = f"[{media}: not text, so left out]"
-        elif "json" in media.lower() and not truncated:
+        elif "json" in media.lower() and not is_cut:
             with suppress(ValueError, RecursionError):
-                body = json.loads(text)
-        return {"status": status, "body": body, "truncated": truncated}
+                body = exact_json.loads_result(text)
+        truncated = is_cut or status == 206 or _has_next_page(headers)
+        result = {"status": status, "body": body, "truncated": truncated}
+        return {**result, "headers": headers} if headers else result
+
+
+def _answer_headers(headers: "httpx2.Headers", secrets: list[str]) -> dict[str, str]:
+    """A link to the next page repeats the request's query, with any key in it."""
+    return {name: _hidden(value, secrets) for name, value in headers.items() if _ANSWER_HEADER.search(name)}
+
+
+def _has_next_page(headers: Mapping[str, str]) -> bool:
+    if _NEXT_LINK.search(headers.get("link", "") + ","):
+        return True
+    named = [value for name, value in headers.items() if _NEXT_HEADER.search(name)]
+    return any(value.lower() not in ("", "0", "false", "null") for value in named)
+
+
+def _hidden(text: str, secrets: list[str]) -> str:
+    for secret in secrets:
+        for form in (secret, quote(secret, safe=""), quote_plus(secret)):
+            text = text.replace(form, "[hidden]")
+    return text
 
 
 def _secrets(headers: Mapping[str, str], parameters: Mapping[str, str]) -> list[str]:
