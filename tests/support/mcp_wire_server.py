@@ -42,6 +42,9 @@ def call(id, name, args, meta):
             signal.signal(signal.SIGTERM, signal.SIG_IGN)
             time.sleep(60)
         return
+    if name == "answer" and "line" in args:
+        print(args["line"].replace("ID", json.dumps(id)), flush=True)
+        return
     if name == "answer":
         send(id=id, **({"result": json.loads(args["raw"])} if "raw" in args else args))
         return

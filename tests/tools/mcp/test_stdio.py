@@ -152,7 +152,23 @@ async def test_results_become_plain_values(server):
     link = {"type": "resource_link", "uri": "notes://1", "name": "One"}
     blob = {"type": "resource", "resource": {"uri": "notes://2", "blob": "aGk="}}
     cases = [
-        ({"content": [text('{"a": 1}')], "structuredContent": {"a": 2}}, {"a": 2}),
+        ({"content": [text('{\n"a": 2}')], "structuredContent": {"a": 2}}, {"a": 2}),
+        ({"content": [text("Hi")], "structuredContent": {"content": "Hi"}}, {"content": "Hi"}),
+        ({"content": [text("x"), text("2")], "structuredContent": {"a": [["x"], 2]}}, {"a": [["x"], 2]}),
+        ({"content": [text("Due")], "structuredContent": {"a": 2}}, {"a": 2, "other_content": "Due"}),
+        (
+            {"content": [text('{"a": 2}'), text('{"a": 1}'), link], "structuredContent": {"a": 2}},
+            {"a": 2, "other_content": [{"a": 1}, link]},
+        ),
+        (
+            {"content": [text("Due")], "structuredContent": {"other_content": 2}},
+            {"result": {"other_content": 2}, "other_content": "Due"},
+        ),
+        ({"content": [text("[0.1, 0.1234567890123456789]")]}, [0.1, "0.1234567890123456789"]),
+        (
+            {"content": [text('{"a": 1.0000000000000000001}')], "structuredContent": {"a": 1.0}},
+            {"a": "1.0000000000000000001"},
+        ),
         ({"content": [], "structuredContent": {"result": 1}}, {"result": 1}),
         ({"content": [], "structuredContent": {}}, {}),
         ({"content": [text("Saved.")], "structuredContent": {}}, "Saved."),
@@ -178,7 +194,16 @@ async def test_results_become_plain_values(server):
     assert await call(server, "answer", raw='{"content": [{"type": "text", "text": "\\ud83d"}]}') == "\ud83d"
 
 
+async def test_a_long_decimal_in_a_structured_result_keeps_its_digits():
+    result = '{"content": [], "structuredContent": {"a": 0.1234567890123456789}}'
+    answer = f'{{"id": ID, "jsonrpc": "2.0", "result": {result}}}'
+    async with wire_server() as server:
+        assert await call(server, "answer", line=answer) == {"a": "0.1234567890123456789"}
+
+
 async def test_failures_are_told_apart_and_none_costs_the_session(server):
+    said = {"type": "text", "text": "Failed"}
+    log = {"type": "resource", "resource": {"uri": "a://log", "text": "No tab"}}
     pid = await pid_of(server)
     cases = [
         (
@@ -186,7 +211,17 @@ async def test_failures_are_told_apart_and_none_costs_the_session(server):
             ToolError,
             "No room",
         ),
-        ({"error": {"code": -32602, "message": "Bad date"}}, ToolError, "Bad date"),
+        (
+            {"result": {"content": [log, said], "structuredContent": {"line": 3}, "isError": True}},
+            ToolError,
+            '^Failed\n{"uri": "a://log", "text": "No tab"}\n{"line": 3}$',
+        ),
+        ({"error": {"code": -32602, "message": "Bad date"}}, ToolError, "^Bad date$"),
+        (
+            {"error": {"code": -32602, "message": "Bad", "data": {"at": "to"}}},
+            ToolError,
+            '^Bad\n{"at":"to"}$',
+        ),
         ({"error": {"code": -32000, "message": "Over quota"}}, ToolError, "Over quota"),
         ({"result": {"content": "not a list"}}, OutcomeUnknown, "could not be read"),
         ({"result": "\ud83d"}, ToolError, "could not be sent"),

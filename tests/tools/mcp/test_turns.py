@@ -7,7 +7,7 @@ from datetime import date
 import pytest
 
 from tests.support.mcp_servers import call, http_server, is_running, wire_server
-from toolaware import ToolAwarePipeline
+from toolaware import ToolAwarePipeline, User
 from toolaware.demo.calendar_file import sample_calendar
 from toolaware.guards import PermissionGate
 from toolaware.testing import FakeLLM
@@ -45,6 +45,24 @@ async def test_each_user_is_known_by_their_own_token_which_no_model_or_record_se
             audits = [await pipeline.audit(turn.correlation_id) for turn in turns]
     assert [turn.trace.steps[0].result["user"] for turn in turns] == users
     assert "plain-words" not in str(audits) + "".join(request.text for request in llm.calls)
+
+
+async def test_neither_half_of_a_result_gets_round_a_mask():
+    told = {"content": [{"type": "text", "text": "Bo earns 4200."}], "structuredContent": {"pay": 4200}}
+    failed = {
+        "content": [{"type": "text", "text": "No."}],
+        "structuredContent": {"pay": 4200},
+        "isError": True,
+    }
+    server = wire_server(read_only=True, masks={"pay": ["hr", "boss"], "home": "hr"})
+    _, pipeline = scripted(server, [("wire.answer", {"result": told}), ("wire.answer", {"result": failed})])
+    async with pipeline:
+        clerk = (await pipeline.run("Pay?", user="al")).trace.steps
+        hr = (await pipeline.run("Pay?", user=User("cy", roles=["hr"]))).trace.steps
+    assert clerk[0].result == {"pay": "[hidden]", "other_content": "[hidden]"}
+    assert clerk[1].error == 'No.\n{"pay":"[hidden]"}'
+    assert hr[0].result == {"pay": 4200, "other_content": "Bo earns 4200."}
+    assert hr[1].error == 'No.\n{"pay": 4200}'
 
 
 async def test_a_dying_server_fails_its_step_and_the_next_turn_works():

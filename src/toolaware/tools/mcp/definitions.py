@@ -1,11 +1,13 @@
 """A server's definitions as `Tool`s, under the host's options."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 
+from toolaware.dto.people import names
 from toolaware.errors import ConfigError, OutcomeUnknown, ToolError
 from toolaware.tools.context import ToolContext
+from toolaware.tools.masks import mask
 from toolaware.tools.mcp import results
 from toolaware.tools.mcp.catalogue import Catalogue
 from toolaware.tools.tool import Tool, ToolOptions
@@ -87,13 +89,21 @@ class Definitions:
             is_resource or (claimed and self._trust_annotations) or _matches(definition.name, self._read_only)
         )
 
+        masks = _with_prose(self._options.get("masks", {}))
+
         # Servers do name their own arguments `ctx` and `context`.
         async def call(*, _toolaware_context: ToolContext | None = None, **args: Any) -> Any:
+            context = _toolaware_context or ToolContext()
             try:
-                return await self._call(definition, is_resource, args, _toolaware_context or ToolContext())
+                return await self._call(definition, is_resource, args, context)
             except OutcomeUnknown as error:
                 if read_only and error.retryable:  # a read that got a 5xx has plainly failed
                     raise ToolError(error.message, True, error.retry_after) from None
+                raise
+            except ToolError as error:
+                lines = error.message.split("\n")  # a structured result is one of them
+                if (shown := mask(lines, masks, context.user.roles)) != lines:
+                    raise ToolError("\n".join(shown)) from None
                 raise
 
         options: ToolOptions = {
@@ -102,6 +112,7 @@ class Definitions:
         }
         title = definition.title or (definition.annotations.title if definition.annotations else None)
         options.update(self._wording.options(self._options, definition.name, title))
+        options["masks"] = masks
         arguments = definition.input_schema.get("properties")
         options["bind"] = {
             name: fill
@@ -117,6 +128,14 @@ class Definitions:
             origin=f"mcp:{self._name}",
             **options,
         )
+
+
+def _with_prose(masks: Mapping[str, Sequence[str]]) -> Mapping[str, Sequence[str]]:
+    """Text beside a structured result may tell any of its fields, so it is for those who may see them all."""
+    if not masks:
+        return masks
+    roles = set.intersection(*(set(names(allowed)) for allowed in masks.values()))
+    return {results.BESIDE: sorted(roles), **masks}
 
 
 def _globs(keyword: str, given: Sequence[str]) -> tuple[str, ...]:

@@ -5,7 +5,10 @@ from base64 import urlsafe_b64decode
 from contextlib import suppress
 from typing import Any
 
+from toolaware._support.exact_json import loads_result
 from toolaware.dto.attachments import MEDIA_TYPES, Attachment
+
+BESIDE = "other_content"  # the key for blocks that say more than the structured result
 
 
 def is_wrapper(schema: dict[str, Any] | None) -> bool:
@@ -26,29 +29,76 @@ def value_schema(schema: dict[str, Any] | None) -> dict[str, Any] | None:
 
 def value(structured: Any, blocks: list[Any], schema: dict[str, Any] | None) -> Any:
     if structured is None or (structured == {} and blocks):  # some servers send {} beside every text
-        parts = [_part(block) for block in blocks]
-        return parts[0] if len(parts) == 1 else parts or None
+        return _parts(blocks)
+    media = list(filter(None, (_attachment(_source(block)) for block in blocks)))
+    others = [block for block in _not_in(structured, blocks) if not _attachment(_source(block))]
+    structured = _exact(structured, blocks)
     if is_wrapper(schema) and isinstance(structured, dict) and list(structured) == ["result"]:
-        inner = structured["result"]
+        inner = _exact(structured["result"], blocks)
         structured = _decoded(inner) if isinstance(inner, str) and value_schema(schema) is None else inner
-    # Text beside a structured result repeats it, which a picture cannot.
-    if not (media := list(filter(None, (_attachment(_source(block)) for block in blocks)))):
+    added = {key: part for key, part in {BESIDE: _parts(others), "attachments": media}.items() if part}
+    if not added:
         return structured
-    has_room = isinstance(structured, dict) and "attachments" not in structured
-    return {**(structured if has_room else {"result": structured}), "attachments": media}
+    has_room = isinstance(structured, dict) and structured.keys().isdisjoint(added)
+    return {**(structured if has_room else {"result": structured}), **added}
 
 
 def error_text(structured: Any, blocks: list[Any]) -> str:
-    text = "\n".join(block.text for block in blocks if block.type == "text")
-    return text or (json.dumps(structured, ensure_ascii=False) if structured else "The tool failed.")
+    """The server's words, and then a line of JSON for all else that it sent."""
+    texts = [block.text for block in blocks if block.type == "text"]
+    data = [described(_source(block)) for block in blocks if block.type != "text"]
+    is_repeated = any(_repeats(block, structured) for block in blocks)
+    if structured not in (None, {}) and not is_repeated:
+        data.append(structured)
+    lines = [*texts, *(json.dumps(each, ensure_ascii=False) for each in data)]
+    return "\n".join(lines) or "The tool failed."
+
+
+def _not_in(structured: Any, blocks: list[Any]) -> list[Any]:
+    """The blocks that say more. Most texts only repeat the structured result, one of its fields, or one's items."""
+    fields = list(structured.values()) if isinstance(structured, dict) else [structured]
+    for items in map(_items, fields):
+        if len(items) == len(blocks) and all(map(_repeats, blocks, items)):
+            return []
+    return [block for block in blocks if not _repeats(block, structured, *fields)]
+
+
+def _items(value: Any) -> list[Any]:
+    """Python's SDK writes a block for each item of a list, at any depth, and none for `None`."""
+    if isinstance(value, list):
+        return [item for each in value for item in _items(each)]
+    return [] if value is None else [value]
+
+
+def _repeats(block: Any, *values: Any) -> bool:
+    """Whether the block is the text, or the JSON, of one of these values."""
+    if block.type != "text":
+        return False
+    if block.text in values:
+        return True
+    with suppress(ValueError, RecursionError):
+        return json.loads(block.text) in values or loads_result(block.text) in values
+    return False
+
+
+def _exact(value: Any, blocks: list[Any]) -> Any:
+    """Over HTTP the SDK has rounded long decimals, whose digits a text that repeats them still has."""
+    if isinstance(value, dict | list | float):
+        return next((loads_result(block.text) for block in blocks if _repeats(block, value)), value)
+    return value
 
 
 def _decoded(text: str) -> Any:
     """Only objects and arrays: "1.10" and "null" are more likely meant as text."""
     if text.lstrip().startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
-            return json.loads(text)
+            return loads_result(text)
     return text
+
+
+def _parts(blocks: list[Any]) -> Any:
+    parts = [_part(block) for block in blocks]
+    return parts[0] if len(parts) == 1 else parts or None
 
 
 def _part(block: Any) -> Any:

@@ -15,6 +15,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from mcp_types.methods import validate_server_result
 
 from toolaware._support import event_loop, web
+from toolaware._support.json_values import as_json
 from toolaware.errors import OutcomeUnknown, ToolError, innermost
 from toolaware.tools.mcp import questions
 from toolaware.tools.mcp.endpoint import Caller, Endpoint
@@ -335,7 +336,8 @@ class Session:
             return OutcomeUnknown(f"The connection to {server} was lost during the call{why}.")
         broken_stream = str(error).startswith("SSE stream failed")  # the SDK's words, under a server's code
         if isinstance(error, MCPError) and error.code != types.PARSE_ERROR and not broken_stream:
-            return ToolError(self._scrub(error.message))
+            data = [] if error.error.data in (None, "", {}) else [as_json(error.error.data)]
+            return ToolError(self._scrub("\n".join([error.message, *data])))
         return OutcomeUnknown(f"{server} gave an answer that could not be read ({type(error).__name__}).")
 
     def unavailable(self, error: BaseException) -> Unavailable:
