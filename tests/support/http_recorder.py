@@ -25,7 +25,7 @@ class Recorder(BaseHTTPRequestHandler):
             self.end_headers()
             self.wfile.write(content)
 
-    do_GET = do_POST = do_DELETE = do_QUERY = do_COPY = answer
+    do_GET = do_POST = do_PATCH = do_DELETE = do_QUERY = do_COPY = answer
 
     def log_message(self, *_):
         pass

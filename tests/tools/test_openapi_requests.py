@@ -11,7 +11,7 @@ import pytest
 from tests.support.http_recorder import serving
 from toolaware.dto.people import User
 from toolaware.errors import ConfigError, ToolError
-from toolaware.tools import OpenAPITools
+from toolaware.tools import HTTPTool, OpenAPITools
 from toolaware.tools.context import ToolContext
 
 FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
@@ -371,3 +371,121 @@ async def test_a_required_idempotency_key_is_the_steps(server):
     assert await key(TEXT) == "turn:s1"
     assert await key(TEXT, headers=lambda ctx: {"idempotency-key": "own"}) == "own"
     assert UUID(await key({"format": "uuid"})) == UUID(await key({"format": "uuid"}))
+
+
+MERGE = "application/merge-patch+json"
+
+
+def ref(name):
+    return {"$ref": f"#/components/schemas/{name}"}
+
+
+def tool_for(server, body, schemas, media=(JSON,), **options):
+    content = {kind: {"schema": body} for kind in media}
+    page = {"name": "page", "in": "query", "schema": TEXT}
+    patch = {"parameters": [page], "requestBody": {"required": True, "content": content}}
+    document = {"openapi": "3.0.3", "components": {"schemas": schemas}, "paths": {"/x": {"patch": patch}}}
+    (tool,) = OpenAPITools(document, base_url=server.url, **options)
+    return tool
+
+
+async def test_null_in_a_merge_patch_is_sent_at_any_depth(server):
+    labels = {"type": "object", "additionalProperties": TEXT}
+    fields = {"id": TEXT, "due": TEXT, "size": {"enum": [1, 2]}, "parent": ref("Task"), "labels": labels}
+    schemas = {"Task": {"type": "object", "properties": fields, "required": ["id"]}}
+    tool = tool_for(server, ref("Task"), schemas, [JSON, MERGE])
+    patch = {"id": "1", "due": None, "size": None, "parent": {"id": "2", "due": None}, "labels": {"a": None}}
+    request = await sent(server, tool, {**patch, "page": None})
+    assert (request.path, request.headers["Content-Type"], json.loads(request.body)) == ("/x", MERGE, patch)
+    assert tool.problems(tool.tidy({"id": None})) and tool.problems({"id": "1", "size": 3})
+    plain = tool_for(server, ref("Task"), schemas)
+    assert json.loads((await sent(server, plain, {"id": "1", "due": None})).body) == {"id": "1"}
+
+
+async def test_a_header_makes_a_merge_patch_too(server):
+    parameters = {"properties": {"due": TEXT}}
+    (tool,) = HTTPTool(
+        "a", server.url, method="PATCH", parameters=parameters, headers={"Content-Type": MERGE}
+    )
+    assert json.loads((await sent(server, tool, {"due": None})).body) == {"due": None}
+
+
+def methods(base=(), tag=TEXT, **discriminator):
+    def subtype(parent, field):
+        return {"allOf": [ref(parent), {"properties": {field: TEXT}, "required": [field]}]}
+
+    fields = {
+        "type": "object",
+        "properties": {"kind": tag, "owner": TEXT},
+        "required": ["kind"],
+        **dict(base),
+    }
+    return {
+        "Method": {**fields, "discriminator": {"propertyName": "kind", **discriminator}},
+        "Card": subtype("Method", "holder"),
+        "Bank": subtype("Method", "branch"),
+        "Gift": subtype("Card", "note"),
+    }
+
+
+MAPPING = {"card": "Card", "visa": ref("Card")["$ref"], "bank": "Bank"}
+CHOICES = {"oneOf": [ref("Card"), ref("Bank")]}
+
+
+@pytest.mark.parametrize(
+    ("body", "schemas", "card"),
+    [
+        (CHOICES | {"discriminator": {"propertyName": "kind", "mapping": MAPPING}}, methods(), "visa"),
+        (CHOICES | {"discriminator": {"propertyName": "kind"}}, methods(), "Card"),
+        (ref("Method"), methods(mapping=MAPPING), "card"),
+        (ref("Method"), methods(), "Card"),
+        (ref("Method"), methods(CHOICES, mapping=MAPPING), "card"),
+    ],
+    ids=["oneOf", "oneOf by name", "base", "base by name", "base that lists its heirs"],
+)
+async def test_a_discriminator_picks_the_schema_that_a_body_must_fit(server, body, schemas, card):
+    tool = tool_for(server, body, schemas)
+    fits_both = {"kind": card, "holder": "Bo", "branch": "North"}
+    assert json.loads((await sent(server, tool, {"body": fits_both})).body) == fits_both
+    assert tool.problems({"body": {"kind": card, "branch": "North"}})
+    assert tool.problems({"body": {**fits_both, "kind": "cash"}})
+
+
+def test_a_base_schema_stands_for_its_heirs_heirs_and_inside_a_list_and_an_heir_only_for_itself(server):
+    tool = tool_for(server, {"properties": {"all": {"items": ref("Method")}}}, methods())
+    assert not tool.problems({"all": [{"kind": "Gift", "holder": "Bo", "note": "Hi"}, {"kind": "Method"}]})
+    assert tool.problems({"all": [{"kind": "Gift", "holder": "Bo"}]})
+    heir = tool_for(server, ref("Card"), methods())
+    assert set(heir.parameters["properties"]) == {"page", "kind", "owner", "holder"}
+
+
+@pytest.mark.parametrize(("tags", "mapping"), [(["a", "b"], {}), ([1, 2], {"1": "A", "2": "B"})])
+def test_choices_that_have_tags_of_their_own_go_by_those(server, tags, mapping):
+    schemas = {name: {"properties": {"kind": {"enum": [tag]}}} for name, tag in zip("AB", tags, strict=True)}
+    body = {"oneOf": [ref("A"), ref("B")], "discriminator": {"propertyName": "kind", "mapping": mapping}}
+    tool = tool_for(server, body, schemas)
+    assert [bool(tool.problems({"body": {"kind": tag}})) for tag in (*tags, "A")] == [False, False, True]
+
+
+async def test_where_subtypes_cannot_be_offered_the_base_schema_is_with_a_warning(server, caplog):
+    tool = tool_for(server, ref("Method"), methods(), bind=BY_USER)
+    assert json.loads((await sent(server, tool, {"kind": "Method"})).body) == {
+        "kind": "Method",
+        "owner": "ada",
+    }
+    assert "openapi_subtypes_left_out" in caplog.text
+
+
+def test_heirs_that_repeat_the_discriminator_stay_apart(server):
+    schemas = methods(mapping=MAPPING)
+    for name in ("Card", "Bank"):
+        schemas[name]["discriminator"] = schemas["Method"]["discriminator"]
+    tool = tool_for(server, ref("Method"), schemas)
+    assert not tool.problems({"body": {"kind": "visa", "holder": "Bo"}})
+    assert tool.problems({"body": {"kind": "bank", "holder": "Bo"}})
+
+
+def test_a_malformed_discriminator_costs_only_the_subtypes(server, caplog):
+    tool = tool_for(server, ref("Method"), methods(mapping=["Card"]))
+    assert not tool.problems({"kind": "card"})
+    assert "`mapping` must be an object" in caplog.text

@@ -5,8 +5,9 @@ import logging
 import os
 import re
 from collections.abc import Iterator, Mapping
+from copy import copy, deepcopy
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from toolaware._support.json_schema import Json, target
 from toolaware._support.logs import log
@@ -91,6 +92,17 @@ class OpenAPIDocument:
                 seen.add(id_)
                 yield Operation(id_, method, path, item, node)
 
+    def with_subtypes(self) -> Self:
+        """The document in which a base schema with a discriminator is the choice of its subtypes."""
+        document = copy(self)
+        components = self._root.get("components") or {}
+        try:
+            schemas = _with_subtypes(member(components, "schemas", dict, {}))
+            document._root = {**self._root, "components": {**components, "schemas": schemas}}  # noqa: SLF001
+        except (ConfigError, TypeError) as error:
+            log(logging.WARNING, "openapi_subtypes_left_out", reason=str(error))
+        return document
+
     def follow(self, node: Any, what: str) -> Json:
         """The object that `node` is or refers to."""
         seen: list[Any] = []
@@ -118,6 +130,51 @@ class OpenAPIDocument:
             return target(self._root, pointer)
         except LookupError:
             raise ConfigError(f"$ref {ref!r} points to nothing.") from None
+
+
+def _with_subtypes(given: Json) -> Json:
+    schemas = {name: schema for name, schema in given.items() if isinstance(schema, dict)}
+    bases = [name for name, schema in schemas.items() if isinstance(schema.get("discriminator"), dict)]
+    if not bases:
+        return given
+    schemas = deepcopy(schemas)
+    heirs: dict[str, list[tuple[str, Json]]] = {}
+    for name, schema in schemas.items():
+        for part in member(schema, "allOf", list, []):
+            if "$ref" in part:
+                heirs.setdefault(part["$ref"], []).append((name, part))
+    for name in bases:
+        schemas |= _as_choice(name, schemas[name], heirs)
+    return given | schemas
+
+
+def _as_choice(name: str, base: Json, heirs: Mapping[str, list[tuple[str, Json]]]) -> Json:
+    """`base` as a choice, and its own fields as a new schema. That is what the `allOf` of its `heirs` now names."""
+    ref, fields_ref = schema_ref(name), schema_ref(f"{name}.fields")
+    family = [ref]
+    for parent in family:  # which grows
+        family += [schema_ref(heir) for heir, _ in heirs.get(parent, ()) if schema_ref(heir) not in family]
+    mapping = member(base["discriminator"], "mapping", dict, {}) or {name: ref}
+    if "allOf" in base:  # an heir may repeat its parent's mapping, which names the other heirs too
+        mapping = {tag: to for tag, to in mapping.items() if schema_ref(to) in family} or {name: ref}
+    mapping = {tag: fields_ref if schema_ref(to) == ref else schema_ref(to) for tag, to in mapping.items()}
+    subtypes = [{"$ref": each} for each in dict.fromkeys([*family[1:], *mapping.values()])]
+    choices = base.get("oneOf") or base.get("anyOf")
+    if ref not in heirs and (choices or subtypes == [{"$ref": fields_ref}]):
+        return {}
+    for _, part in heirs.get(ref, ()):
+        part["$ref"] = fields_ref
+    fields = {key: value for key, value in base.items() if key not in ("oneOf", "anyOf", "discriminator")}
+    if choices:
+        return {f"{name}.fields": fields}
+    notes = {key: base[key] for key in ("description", "nullable", "readOnly") if key in base}
+    choice = {**notes, "anyOf": subtypes, "discriminator": {**base["discriminator"], "mapping": mapping}}
+    return {f"{name}.fields": fields, name: choice}
+
+
+def schema_ref(name: object) -> str:
+    """A discriminator gives a schema's name, or a reference to it."""
+    return str(name) if "/" in str(name) else f"#/components/schemas/{name}"
 
 
 def member(node: Json, key: str, kind: type[T], default: T) -> T:

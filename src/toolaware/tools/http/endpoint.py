@@ -12,8 +12,8 @@ from toolaware._support import dns, exact_json, threads, web
 from toolaware.errors import ConfigError, OutcomeUnknown, ToolError
 from toolaware.tools.context import ToolContext
 from toolaware.tools.http import styles
-from toolaware.tools.http.request import PLACEHOLDER, Template, fits_header, query_keys
-from toolaware.tools.http.schemas import with_integers
+from toolaware.tools.http.request import MERGE_PATCH, PLACEHOLDER, Template, fits_header, query_keys
+from toolaware.tools.http.schemas import with_integers, with_nulls
 from toolaware.tools.tool import Tool, ToolOptions
 
 if TYPE_CHECKING:
@@ -65,6 +65,11 @@ class Endpoint:
     def _reads(self) -> bool:
         return self.template.method in ("GET", "HEAD", "QUERY") if self.read_only is None else self.read_only
 
+    @property
+    def _is_merge_patch(self) -> bool:
+        own = {} if callable(self.headers) else {name.lower(): value for name, value in self.headers.items()}
+        return MERGE_PATCH in str(own.get("content-type") or self.template.media).lower()
+
     def tool(
         self,
         name: str,
@@ -83,6 +88,10 @@ class Endpoint:
         ]:
             raise ConfigError(f"Tool {name!r} has {both} in both its URL's query and `parameters`. Keep one.")
         bound = tuple(options.get("bind", {}))
+        if self._is_merge_patch:
+            schema = with_nulls(
+                schema, [key for key, slot in slots.items() if slot.place in ("field", "body")]
+            )
 
         async def call(*, _tool_context: ToolContext | None = None, **args: Any) -> dict[str, Any]:
             context = _tool_context or ToolContext()

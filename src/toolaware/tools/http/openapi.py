@@ -52,8 +52,9 @@ class OpenAPITools:
         self._name, self._options, self._max_bytes = name, options, max_bytes
         self._bind, self._slashes = options.get("bind", {}), slash_names(allow_slashes)
         source = OpenAPIDocument(document)
-        self._reader = OperationReader(
-            source, Schemas(source, request=True), base_url, headers or {}, self._bind
+        self._reader, self._subtype_reader = (
+            OperationReader(each, Schemas(each, request=True), base_url, headers or {}, self._bind)
+            for each in (source, source.with_subtypes())
         )
         self._responses = Schemas(source, request=False)
         self._tools: list[Tool] = []
@@ -81,7 +82,7 @@ class OpenAPITools:
 
     def _add(self, operation: Operation) -> None:
         try:
-            self._tools.append(self._tool(operation))
+            self._tools.append(self._widest_tool(operation))
         except Exception as error:  # a document can be wrong in any way, and the other operations still work
             cause = (
                 error
@@ -91,8 +92,17 @@ class OpenAPITools:
             reason = self.skipped[operation.id] = f"at {operation.place}: {cause}"
             log(logging.WARNING, "openapi_operation_skipped", operation=operation.id, reason=reason)
 
-    def _tool(self, operation: Operation) -> Tool:
-        reader, method = self._reader, operation.method.upper()
+    def _widest_tool(self, operation: Operation) -> Tool:
+        """Where a base schema's subtypes cannot be offered, as when they are too many, its own fields still can."""
+        try:
+            return self._tool(operation, self._subtype_reader)
+        except Exception as error:
+            tool = self._tool(operation, self._reader)
+            log(logging.WARNING, "openapi_subtypes_left_out", operation=operation.id, reason=str(error))
+            return tool
+
+    def _tool(self, operation: Operation, reader: OperationReader) -> Tool:
+        method = operation.method.upper()
         item, node = operation.read()
         # TRACE would echo the credentials, and CONNECT opens a tunnel.
         if method in ("TRACE", "CONNECT") or not TOKEN.fullmatch(method):
@@ -103,7 +113,9 @@ class OpenAPITools:
         body = reader.document.follow(node.get("requestBody") or {}, "requestBody")
         media, fields, others = reader.body(body)
         self._keys.update(field.slot.key for field in fields)
-        slots, schema = self._arguments(operation, [*reader.parameters(url, declared), *fields], others)
+        slots, schema = self._arguments(
+            operation, reader, [*reader.parameters(url, declared), *fields], others
+        )
         # By key, so that an owner named in both the path and the body is filled in both.
         filled = {
             argument: self._bind[slot.key] for argument, slot in slots.items() if slot.key in self._bind
@@ -131,7 +143,7 @@ class OpenAPITools:
         )
 
     def _arguments(
-        self, operation: Operation, arguments: list[Argument], others: Others | None
+        self, operation: Operation, reader: OperationReader, arguments: list[Argument], others: Others | None
     ) -> tuple[dict[str, Slot], Json]:
         """Each argument's slot by its name, and the schema of them all."""
         slots: dict[str, Slot] = {}
@@ -151,7 +163,7 @@ class OpenAPITools:
             if refused := sorted(set(others.but) - set(slots)):
                 schema["propertyNames"] = {"not": {"enum": refused}}
         # Afresh, so that the names which a model sees do not depend on the other operations.
-        schema = Schemas(self._reader.document, request=True).standalone(schema)
+        schema = Schemas(reader.document, request=True).standalone(schema)
         inner = (member(part, "properties", dict, {}) for part in islice(subschemas(schema), 1, None))
         if nested := sorted(set(self._bind).intersection(chain.from_iterable(inner))):
             self._keys.update(nested)

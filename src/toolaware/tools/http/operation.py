@@ -10,7 +10,7 @@ from toolaware.errors import ConfigError
 from toolaware.tools.http.document import OpenAPIDocument, member
 from toolaware.tools.http.endpoint import CREDENTIAL, Headers
 from toolaware.tools.http.multipart import FILE
-from toolaware.tools.http.request import PLACEHOLDER, query_keys
+from toolaware.tools.http.request import MERGE_PATCH, PLACEHOLDER, query_keys
 from toolaware.tools.http.schemas import Schemas
 from toolaware.tools.http.styles import FORM, Place, Slot
 
@@ -279,4 +279,5 @@ def _styled(place: Place, key: str, node: Json) -> Slot:
 
 def _json_media(content: Json) -> str | None:
     pattern = re.compile(r"(application/([^;]*\+)?json|(\*|application)/\*)\s*(;.*)?", re.I)
-    return min(filter(pattern.fullmatch, content), key=lambda kind: "*" in kind, default=None)
+    kinds = filter(pattern.fullmatch, content)
+    return min(kinds, key=lambda kind: ("*" in kind, MERGE_PATCH not in kind.lower()), default=None)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import httpx2
 
 CONNECT_SECONDS = 10.0
+MERGE_PATCH = "merge-patch+json"
 
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 

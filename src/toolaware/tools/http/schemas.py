@@ -2,14 +2,16 @@
 
 import json
 import re
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
 from toolaware._support.json_schema import Json, modernise_bounds, subschemas, target
-from toolaware.tools.http.document import OpenAPIDocument, member
+from toolaware.tools.http.document import OpenAPIDocument, member, schema_ref
 
 _NOTES = {"description", "title", "default", "example", "examples", "readOnly"}
+_NULL = {"type": "null"}
 
 
 class Schemas:
@@ -25,7 +27,7 @@ class Schemas:
         """A plain object's properties, required names and schema of other fields; nothing for any other schema."""
         schema = self._document.follow(schema, "a schema")
         choices = member(schema, "anyOf", list, []) + member(schema, "oneOf", list, [])
-        choices = [choice for choice in choices if choice != {"type": "null"}]
+        choices = [choice for choice in choices if choice != _NULL]
         if len(choices) > 1:
             return {}, [], {}
         others = (
@@ -70,6 +72,9 @@ class Schemas:
     def _convert(self, schema: Any, home: str | None = None) -> tuple[Any, list[str]]:
         """A plain copy, and the references in it. `home` is the reference that leads to it."""
         result, refs = deepcopy(schema), []
+        for part in list(subschemas(result)):
+            if self._request and isinstance(part.get("discriminator"), dict):
+                self._tag_choices(part)
         parts = list(subschemas(result))
         for part in parts:
             if self._request and isinstance(part.get("required"), list):
@@ -84,6 +89,29 @@ class Schemas:
         for part in parts:
             _modernise(part)
         return result, refs
+
+    def _tag_choices(self, part: Json) -> None:
+        """Say in JSON Schema what a discriminator says: one field picks the choice, though others may fit too."""
+        if choices := part.pop("anyOf" if "anyOf" in part else "oneOf", None):
+            part["anyOf"] = [self._tagged(choice, part["discriminator"]) for choice in choices]
+
+    def _tagged(self, choice: Any, discriminator: Json) -> Any:
+        ref, field = choice.get("$ref"), discriminator.get("propertyName")
+        if not (ref and field) or ref == schema_ref(discriminator.get("defaultMapping")):
+            return choice
+        own = self._document.follow(self.fields(choice)[0].get(field, {}), "a schema")
+        allowed = [own["const"]] if "const" in own else own.get("enum", [])
+        mapping = member(discriminator, "mapping", dict, {})
+        tags = [tag for tag, named in mapping.items() if schema_ref(named) == ref]
+        name = ref.rpartition("/")[2]
+        if (
+            not tags and own and name in (allowed or [name])
+        ):  # a schema that has tags of its own goes by those
+            tags = [name]
+        is_text = own.get("type", "string") == "string" and all(isinstance(each, str) for each in allowed)
+        if not tags or not is_text or own.get("readOnly"):
+            return choice
+        return {"allOf": [choice, {"properties": {field: {"enum": tags}}, "required": [field]}]}
 
     def _name(self, ref: Any) -> str:
         self._document.resolve(ref)
@@ -113,6 +141,26 @@ def shortened(schema: Json, limit: int) -> Json:
         if len(json.dumps({"type": "object", **result})) <= limit:
             break
     return result
+
+
+def with_nulls(schema: Mapping[str, Any], in_body: Collection[str]) -> Json:
+    """The arguments of a merge patch, in which null clears any field that is not required, at any depth."""
+    result: Json = json.loads(json.dumps(schema))
+    for part in list(subschemas(result)):
+        fields = part.get("properties", {})
+        for key in fields.keys() - set(part.get("required", ())):
+            if part is not result or key in in_body:
+                fields[key] = _or_null(fields[key])
+        if "additionalProperties" in part:
+            part["additionalProperties"] = _or_null(part["additionalProperties"])
+    return result
+
+
+def _or_null(part: Any) -> Any:
+    if not isinstance(part, dict) or _NULL in part.get("anyOf", ()):
+        return part
+    notes = {key: part.pop(key) for key in ("description", "default", "$defs") if key in part}
+    return {**notes, "anyOf": [part, dict(_NULL)]}
 
 
 def with_integers(value: Any, schemas: list[Any], root: Any) -> Any:
@@ -151,5 +199,6 @@ def _modernise(part: Json) -> None:
     except re.error:  # JavaScript's syntax, such as \p{L}; the server still checks it
         del part["pattern"]
     if part.pop("nullable", False) is True:
-        inner = {key: part.pop(key) for key in list(part) if key not in ("description", "default", "$defs")}
-        part["anyOf"] = [inner, {"type": "null"}]
+        nullable = _or_null(dict(part))
+        part.clear()
+        part.update(nullable)
