@@ -1,7 +1,9 @@
 """A stdio MCP server (protocol 2025-06-18) that misbehaves on request. It uses no SDK, so it starts quickly.
 
 WIRE_TOOLS names a JSON file of further tool definitions. While the file named by WIRE_DOWN exists it fails to
-start, or hangs if the file says "hang". WIRE_STARTS names a file that gets a line with each start's pid.
+start, or hangs if the file says "hang";
+once started, it leaves tools/list unanswered. WIRE_STARTS names a file that gets a line with each start's pid.
+With WIRE_TTLS, a JSON list of each page's ttlMs, it speaks 2026-07-28 and announces no change.
 WIRE_ANSWERS is a JSON object of fixed answers, by a request's method and cursor.
 """
 
@@ -26,10 +28,18 @@ TOOLS = [
     ),
 ]
 ANSWERS = json.loads(os.environ.get("WIRE_ANSWERS", "{}"))
+TTLS = json.loads(os.environ.get("WIRE_TTLS", "[]"))
 cancelled = []
 
 
 def send(**message):
+    if TTLS and "result" in message:
+        message["result"] = {
+            "resultType": "complete",
+            "ttlMs": 0,
+            "cacheScope": "public",
+            **message["result"],
+        }
     print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
 
 
@@ -56,7 +66,8 @@ def call(id, name, args, meta):
         value = {"pid": os.getpid(), "cancelled": cancelled, "env": dict(os.environ), "cwd": os.getcwd()}
     elif name == "grow":
         TOOLS.append({"name": "grown", "inputSchema": {"type": "object"}})
-        send(method="notifications/tools/list_changed")
+        if not TTLS:
+            send(method="notifications/tools/list_changed")
     elif name == "spawn":  # the child inherits this server's pipes
         value = {"pid": subprocess.Popen(["sleep", "60"]).pid}
     send(id=id, result={"content": [], "structuredContent": value})
@@ -83,13 +94,15 @@ def main():
         elif method == "initialize":
             info = {"serverInfo": {"name": "wire", "version": "1"}, "protocolVersion": "2025-06-18"}
             send(id=id, result={**info, "capabilities": {"tools": {"listChanged": True}}})
+        elif method == "server/discover" and TTLS:
+            send(id=id, result={"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}})
+        elif method == "tools/list" and down.is_file():
+            continue
         elif method == "tools/list":
             at = int(params.get("cursor", 0))
             more = at + PAGE < len(TOOLS) or "WIRE_ENDLESS" in os.environ
-            send(
-                id=id,
-                result={"tools": TOOLS[at : at + PAGE], **({"nextCursor": str(at + PAGE)} if more else {})},
-            )
+            page = {"tools": TOOLS[at : at + PAGE], **({"nextCursor": str(at + PAGE)} if more else {})}
+            send(id=id, result={**page, **({"ttlMs": TTLS[at // PAGE]} if TTLS else {})})
         elif method == "tools/call":
             call(id, params["name"], params.get("arguments", {}), params.get("_meta", {}))
         elif method == "notifications/cancelled":

@@ -4,6 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.support.mcp_servers import eventually
+from toolaware import ToolContext
 from toolaware.errors import ConfigError
 from toolaware.tools.registry import ToolRegistry
 from toolaware.tools.tool import Tool, tool
@@ -138,6 +140,29 @@ async def test_sources_are_asked_at_the_same_time():
     registry = ToolRegistry([Waiting("a"), Waiting("b")])
     await asyncio.wait_for(registry.refresh(), 30)
     assert list(registry.snapshot()) == ["a", "b"]
+
+
+async def test_a_source_that_turns_slow_holds_no_turn_and_no_other_source(monkeypatch):
+    monkeypatch.setattr("toolaware.tools.registry.PATIENCE_SECONDS", 0.05)
+    may_answer = asyncio.Event()
+
+    class Slow(Source):
+        async def list_tools(self):
+            await may_answer.wait()
+            return self.answer
+
+    slow, quick = Slow("old"), Source("first")
+    registry = ToolRegistry([slow, quick])
+    asyncio.get_running_loop().call_later(0.1, may_answer.set)
+    await registry.refresh_for(ToolContext(), 30)
+    assert set(registry.snapshot()) == {"old", "first"}
+
+    may_answer.clear()
+    slow.answer, quick.answer = [named("new")], [named("second")]
+    await asyncio.wait_for(registry.refresh_for(ToolContext(), 60), 30)
+    assert set(registry.snapshot()) == {"old", "second"}
+    may_answer.set()
+    await eventually(lambda: "new" in registry)
 
 
 async def test_search_lists_a_source_only_if_it_never_was():

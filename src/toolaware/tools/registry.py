@@ -8,6 +8,7 @@ from itertools import zip_longest
 from types import MappingProxyType
 from typing import Any, Literal, TypeAlias, TypeVar
 
+from toolaware._support import event_loop
 from toolaware._support.logs import log
 from toolaware.errors import ConfigError
 from toolaware.tools.context import ToolContext
@@ -16,6 +17,7 @@ from toolaware.tools.search import Embedder, ToolSearch
 from toolaware.tools.tool import Tool, ToolSource, tool
 
 RESERVED_PREFIX = "toolaware."
+PATIENCE_SECONDS = 1.0
 
 Registrable: TypeAlias = Tool | ToolSource | Callable[..., Any] | Iterable["Registrable"]
 Item = TypeVar("Item", bound=Registrable)
@@ -146,8 +148,11 @@ class ToolRegistry:
             await self._refresh(self._listings(), timeout)
 
     async def refresh_for(self, ctx: ToolContext, timeout: float | None = None) -> None:
-        """`refresh` at the start of this user's turn."""
-        await self.refresh(timeout)
+        """`refresh` at the start of this user's turn. A source that has been listed before holds it only briefly."""
+        if listings := self._listings():
+            new = [listing for listing in listings if listing.tools is None]
+            again = [self._refresh_briefly(each, timeout) for each in listings if each not in new]
+            await asyncio.gather(self._refresh(new, timeout), *again)
 
     async def aclose(self) -> None:
         """Close every source, also if one of them fails to."""
@@ -176,6 +181,13 @@ class ToolRegistry:
             if tools is not listing.tools:
                 for name in self._replace(listing, tools):
                     log(logging.WARNING, "tool_skipped", tool=name, reason="its name is taken or reserved")
+
+    async def _refresh_briefly(self, listing: "_Listing", timeout: float | None) -> None:
+        """A slow answer still counts, for later turns."""
+        refreshing = event_loop.detach(self._refresh([listing], timeout))
+        await asyncio.wait([refreshing], timeout=PATIENCE_SECONDS)
+        if refreshing.done():
+            refreshing.result()
 
     def _replace(self, listing: "_Listing", tools: Sequence[Tool]) -> list[str]:
         """Swap a source's tools for a new list, and return the names that it may not have."""
@@ -209,7 +221,7 @@ class _TurnRegistry(ToolRegistry):
 
     async def refresh_for(self, ctx: ToolContext, timeout: float | None = None) -> None:
         self._own = ToolRegistry(_ForUser(source, ctx) for source in self._shared.personal_sources())
-        await asyncio.gather(self._shared.refresh(timeout), self._own.refresh(timeout))
+        await asyncio.gather(self._shared.refresh_for(ctx, timeout), self._own.refresh(timeout))
         for name in filter(self._shared.__contains__, self._own.snapshot()):
             log(logging.WARNING, "tool_skipped", tool=name, reason="its name is taken or reserved")
 

@@ -3,6 +3,7 @@ import json
 import subprocess
 import sys
 import textwrap
+from contextlib import suppress
 
 import pytest
 
@@ -47,6 +48,44 @@ async def test_a_changed_list_is_fetched_again_and_unchanged_tools_keep_their_id
     after = await server.list_tools()
     assert after[:-1] == before
     assert after[-1].name == "wire.grown"
+
+
+@pytest.mark.parametrize(("ttl", "is_seen"), [(0, True), (-1, True), (20, True), (60_000, False)])
+async def test_tools_are_listed_again_when_the_shortest_ttl_of_their_pages_ends(ttl, is_seen, monkeypatch):
+    monkeypatch.setattr("toolaware.tools.mcp.server.PATIENCE_SECONDS", 30)
+    async with wire_server(env={"WIRE_TTLS": json.dumps([60_000, ttl, 60_000])}) as server:
+        await call(server, "grow")
+        await asyncio.sleep(0.03)
+        assert len(await server.list_tools()) == 10 + is_seen
+
+
+async def test_a_server_that_announces_changes_is_not_listed_for_every_turn(tmp_path, monkeypatch):
+    first = {"result": {"tools": [], "nextCursor": "4", "ttlMs": 0}}
+    env = {"WIRE_ANSWERS": json.dumps({"tools/list None": first}), "WIRE_DOWN": tmp_path / "down"}
+    monkeypatch.setattr("toolaware.tools.mcp.server.PATIENCE_SECONDS", 60)
+    async with wire_server(env=env, connect_timeout=60) as server:
+        tools = await server.list_tools()
+        (tmp_path / "down").touch()  # another listing would hang
+        assert await asyncio.wait_for(server.list_tools(), 30) is tools
+
+
+async def test_a_skipped_tool_is_logged_once_however_often_it_is_listed(tmp_path, caplog):
+    (tmp_path / "tools.json").write_text("[7]")
+    async with wire_server(env={"WIRE_TOOLS": tmp_path / "tools.json", "WIRE_TTLS": "[0, 0, 0]"}) as server:
+        assert await server.list_tools() is await server.list_tools()
+    assert caplog.text.count("mcp_tool_skipped") == 1
+
+
+@pytest.mark.parametrize("cause", ["grow", "die"])
+async def test_a_server_that_hangs_while_it_is_listed_again_holds_no_turn(tmp_path, monkeypatch, cause):
+    monkeypatch.setattr("toolaware.tools.mcp.server.PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr("toolaware.tools.mcp.stdio.STOP_SECONDS", 0.1)
+    async with wire_server(env={"WIRE_DOWN": tmp_path / "down"}, connect_timeout=60) as server:
+        tools = await server.list_tools()
+        (tmp_path / "down").write_text("hang")
+        with suppress(OutcomeUnknown):
+            await call(server, cause)
+        assert await asyncio.wait_for(server.list_tools(), 30) is tools
 
 
 def page(name, cursor=None):

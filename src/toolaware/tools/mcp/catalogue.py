@@ -20,7 +20,8 @@ RELIST_SECONDS = 300.0
 class Catalogue:
     """`read` fills `tools` from a session, and raises `Unavailable`; `on_failure` is told of that.
 
-    `known` has each tool by its definition. While the server is down, both stay as they were.
+    `known` has each tool by its definition, and `skipped` what was left out.
+    While the server is down, all stay as they were.
     """
 
     def __init__(
@@ -30,6 +31,7 @@ class Catalogue:
     ) -> None:
         self.tools: tuple[Tool, ...] = ()
         self.known: dict[str, Tool] = {}
+        self.skipped: list[tuple[str, str]] = []
         self.failure: Unavailable | None = None
         self._read, self._on_failure = read, on_failure
         self._begin(None)
@@ -59,9 +61,9 @@ class Catalogue:
         if pool is not self._pool:
             self._begin(pool)
         if self._listing is None and self._is_due():
-            # Turns wait for a first attempt. A retry or a routine check goes on without them if it is slow.
-            routine = self._failures or (self._next_listing and self.session and self.session.healthy)
-            self._wait_until = time.monotonic() + patience if routine else None
+            # Turns wait for the first attempt. Any later one goes on without them if it is slow.
+            is_first = self.session is None and not self._failures
+            self._wait_until = None if is_first else time.monotonic() + patience
             self._listing = event_loop.detach(self._list(pool, caller))
         if self._listing:
             await asyncio.wait(
@@ -82,6 +84,7 @@ class Catalogue:
                 # This comes first, so that a change meanwhile counts.
                 self._next_listing = time.monotonic() + RELIST_SECONDS
                 await self._read(self, session)
+            self._next_listing = min(self._next_listing, session.tools_fresh_until)
             self.session, self._failures, self.failure = session, 0, None
         except Unavailable as error:
             self.session, self._failures, self.failure = None, self._failures + 1, error

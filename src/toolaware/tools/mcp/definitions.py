@@ -53,8 +53,9 @@ class Definitions:
 
         known: dict[str, Tool] = {}
         tools: dict[str, Tool] = {}
-        for name in filter(self._is_wanted, malformed):
-            self._warn("mcp_tool_skipped", tool=name[:200], error="its definition breaks the MCP schema")
+        skipped = [
+            (name, "its definition breaks the MCP schema") for name in filter(self._is_wanted, malformed)
+        ]
         offered = [(definition, False) for definition in definitions if self._is_wanted(definition.name)]
         offered += [(resources.LIST, True), (resources.READ, True)] if with_resources else []
         for definition, is_resource in offered:
@@ -66,8 +67,11 @@ class Definitions:
                     definition, is_resource
                 )
             except (ConfigError, RecursionError) as error:
-                self._warn("mcp_tool_skipped", tool=definition.name[:200], error=str(error))
-        catalogue.known = known
+                skipped.append((definition.name, str(error)))
+        if skipped != catalogue.skipped:  # a server may be listed for every turn
+            for name, reason in skipped:
+                self._warn("mcp_tool_skipped", tool=name[:200], error=reason)
+        catalogue.known, catalogue.skipped = known, skipped
         if tuple(tools.values()) != catalogue.tools:
             catalogue.tools = tuple(tools.values())
             for name in self._options.get("bind", {}):

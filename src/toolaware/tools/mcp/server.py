@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
@@ -20,7 +21,7 @@ from toolaware.redaction.vault import Vault
 from toolaware.tools.asking import NeedsUser
 from toolaware.tools.context import ToolContext
 from toolaware.tools.mcp.auth import ClientCredentials, OAuth, is_private_enough
-from toolaware.tools.mcp.catalogue import Catalogue
+from toolaware.tools.mcp.catalogue import RELIST_SECONDS, Catalogue
 from toolaware.tools.mcp.definitions import Definitions
 from toolaware.tools.mcp.endpoint import Caller, Endpoint, Headers, checked_headers
 from toolaware.tools.personal import Callback
@@ -118,6 +119,7 @@ class MCPServer:
         self._auth, self._resources, self._answer_timeout = auth, resources, answer_timeout
         self._max_sessions = max_sessions
         self._shared, self._offers_sign_in = self._catalogue(), False
+        self._next_discovery = 0.0
         about = f" {auth.about}" if isinstance(auth, OAuth) and auth.about else ""
         self._sign_in_tool = Tool(
             f"{name}.sign_in",
@@ -262,8 +264,10 @@ class MCPServer:
     async def _read(self, catalogue: Catalogue, session: "Session") -> None:
         definitions, malformed = await session.list_tools()
         self._definitions.adopt(catalogue, definitions, malformed, self._resources and session.has_resources)
-        if catalogue is self._shared and self._link and self._link.sign_ins:
-            self._offers_sign_in = self._offers_sign_in or await self._link.sign_ins.is_offered()
+        sign_ins = self._link and self._link.sign_ins
+        if sign_ins and catalogue is self._shared and time.monotonic() >= self._next_discovery:
+            self._offers_sign_in = self._offers_sign_in or await sign_ins.is_offered()
+            self._next_discovery = time.monotonic() + RELIST_SECONDS
 
     def _warn(self, event: str, **fields: str) -> None:
         vault = Vault(Scanner(self._endpoint.secrets(self._list_headers), {}, ()))

@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import math
+import time
 from collections.abc import Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from contextvars import Context
@@ -46,6 +48,7 @@ class Session:
         self.retired = False
         self.was_spare = False  # it was closed only to make room for another
         self.is_modern = False  # whether it speaks protocol 2026-07-28 or later
+        self.tools_fresh_until = math.inf  # by the `ttlMs` of the last listing's pages
         self.users = 0
         self.floor: Floor | None = None  # set where the server may ask in the middle of a call
         self._endpoint, self._caller, self._on_change = endpoint, caller, on_change
@@ -228,6 +231,9 @@ class Session:
         page: dict[str, Any] = await call_next(message)
         if message.method != "tools/list" or not isinstance(page.get("tools"), list):
             return page
+        if isinstance(ttl := page.get("ttlMs"), int | float):
+            page = {**page, "ttlMs": max(int(min(ttl, 2**31)), 0)}  # else no tool on it would be valid
+            self._note_ttl(page["ttlMs"])
         kept = []
         for tool in page["tools"]:
             try:
@@ -240,6 +246,12 @@ class Session:
                 self._malformed.append(str(tool.get("name") if isinstance(tool, dict) else tool))
         return {**page, "tools": kept}
 
+    def _note_ttl(self, milliseconds: int) -> None:
+        """SDKs send 0 unless told otherwise. It need cost no listing for each turn where changes are announced."""
+        offer = self._client and self._client.server_capabilities.tools
+        if milliseconds or not (offer and offer.list_changed):
+            self.tools_fresh_until = min(self.tools_fresh_until, time.monotonic() + milliseconds / 1000)
+
     @property
     def has_resources(self) -> bool:
         return self._client is not None and self._client.server_capabilities.resources is not None
@@ -247,7 +259,7 @@ class Session:
     async def list_tools(self) -> tuple[list[types.Tool], list[str]]:
         """Every page's tools, and the names of those that break the protocol."""
         assert self._client
-        self._malformed = []
+        self._malformed, self.tools_fresh_until = [], math.inf
         try:
             async with asyncio.timeout(self._endpoint.connect_timeout):
                 return await every_page(self._client.list_tools, "tools"), self._malformed
