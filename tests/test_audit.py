@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import pytest
 
-from tests.support.turns import Clock, audit_text, codes, pipeline, scripted
+from tests.support.turns import KEY, Clock, audit_text, codes, pipeline, scripted
 from toolaware import Tool, TurnResult, UnknownTurn, User
 from toolaware.guards import Redactor
 from toolaware.store import MemoryStore
@@ -226,3 +226,76 @@ async def test_what_the_link_guard_defanged_is_still_redacted():
     recorded = (await chat.audit(turn.correlation_id))[-1].data["reply"]
     assert [part for part in ("carol", "10[.]1", "Zq81xv0P") if part in recorded] == []
     assert "Zq81xv0P" not in turn.public()["reply"]
+
+
+class Picky(MemoryStore):
+    """A store outside the process that never takes one user's audit, and nobody's while it is `down`."""
+
+    persistent = True
+    down = False
+
+    async def append_audit(self, events, summaries):
+        if self.down or any(event.user_id == "Łukasz" for event in events):
+            raise OSError("no equivalent in encoding LATIN1")
+        await super().append_audit(events, summaries)
+
+
+@pytest.fixture
+def only_reads_retry(monkeypatch):
+    monkeypatch.setattr("toolaware.audit.RETRY_SECONDS", 3600)
+
+
+@pytest.mark.usefixtures("only_reads_retry")
+@pytest.mark.parametrize("in_an_outage", [False, True])
+async def test_records_that_the_store_always_refuses_hold_up_no_other(in_an_outage):
+    async with pipeline(scripted(), store=(store := Picky())) as chat:
+        store.down = in_an_outage
+        await asyncio.gather(*(chat.run("Hi", user=user) for user in ["Łukasz"] * 12 + ["ada"] * 3))
+        await chat.audit("any")
+        store.down = False
+        await chat.run("Hi", user="ada")
+        for _ in range(2):
+            await chat.audit("any")
+        assert len(await ids(chat, user="ada")) == 4
+        turn = await chat.run("Hi", user="ada")
+        assert await store.read_audit(turn.correlation_id)  # turns wait for their own again
+
+
+@pytest.mark.usefixtures("only_reads_retry")
+async def test_a_record_is_given_up_aloud_and_only_while_the_store_takes_others(caplog):
+    async with pipeline(scripted(), store=(store := Picky())) as chat:
+        store.down = True
+        await chat.run("Hi", user="Łukasz", correlation_id="refused")
+        await chat.run("Hi", user="ada", correlation_id="late")
+        for _ in range(30):
+            await chat.audit("any")
+        assert "audit_dropped" not in caplog.text
+        store.down = False
+        for _ in range(10):
+            await chat.run("Hi", user="bob")
+            await chat.audit("any")
+        assert "event='audit_dropped' correlation_id='refused'" in caplog.text
+        assert await chat.audit("late")
+
+
+@pytest.mark.usefixtures("only_reads_retry")
+async def test_refused_records_that_fill_the_backlog_make_room(caplog, monkeypatch):
+    monkeypatch.setattr("toolaware.audit.MAX_BACKLOG", 5)
+    async with pipeline(scripted(), store=Picky()) as chat:
+        await chat.run("Hi", user="Łukasz", correlation_id="refused")
+        assert await chat.audit((await chat.run("Hi", user="ada")).correlation_id)
+        assert "event='audit_dropped' correlation_id='refused'" in caplog.text
+
+
+@pytest.mark.usefixtures("only_reads_retry")
+async def test_the_end_of_a_turn_does_not_overtake_its_start():
+    store, pay = Picky(), Tool("pay", handler=lambda: setattr(store, "down", False))
+    async with pipeline(
+        scripted(("pay", {})), [pay], {"confirm": ["pay"]}, store=store, secret_key=KEY
+    ) as chat:
+        store.down = True
+        await chat.run("Pay", user="ada", correlation_id="t")
+        await chat.resume("t", user="ada", approve=["s1"])
+        events = await chat.audit("t")
+        assert [event.seq for event in events] == list(range(1, len(events) + 1))
+        assert await ids(chat, status="completed") == ["t"]

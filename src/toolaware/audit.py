@@ -6,7 +6,9 @@ import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, field
 from itertools import groupby
+from operator import attrgetter
 from typing import Any, Literal, Protocol
 
 from toolaware._support import event_loop
@@ -16,6 +18,7 @@ from toolaware._support.lru import MB, weigh_aside
 from toolaware.dto import AuditEvent, TurnSummary
 from toolaware.errors import innermost
 from toolaware.store import Store
+from toolaware.store.erasure import Author, Erased
 
 __all__ = ["Tracer"]
 
@@ -24,6 +27,8 @@ SpanKind = Literal["turn", "phase", "model", "tool"]
 WAIT_SECONDS = 2.0  # the longest that a turn waits for its record to be written
 WRITE_SECONDS = 30.0
 RETRY_SECONDS = 1.0
+MAX_FAILURES = 10  # in a row, after which the rest of the backlog waits for the next round
+MAX_REFUSALS = 10  # of one turn's record, each after the store had taken another's
 MAX_BATCH = 2_000
 MAX_BACKLOG = 50_000
 MAX_BACKLOG_BYTES = 128 * MB
@@ -40,33 +45,40 @@ class Tracer(Protocol):
         ...
 
 
-Condition = Callable[[], Awaitable[bool]]
-_Batch = tuple[list[AuditEvent], list[TurnSummary], "Future[None]", Condition | None, int]
+@dataclass(eq=False)
+class Batch:
+    """Some of one turn's record. `only_if` is asked just before each attempt, and may raise as the store does."""
+
+    correlation_id: str
+    author: Author
+    events: list[AuditEvent]
+    summaries: list[TurnSummary]
+    only_if: Callable[[], Awaitable[bool]] | None = None
+    tried: "Future[None]" = field(default_factory=Future)
+    weight: int = 0
+    refusals: int = 0
+    failed_after: int = 0  # how many writes the store had taken when it last failed
 
 
 class AuditLog:
-    """Writes many turns' events together. While the store fails they wait in memory, up to a bound."""
+    """Writes many turns' events together. What fails waits in memory, up to a bound, and is tried turn by turn."""
 
     def __init__(self, store: Store, redact: Callable[[Any], Any]) -> None:
         self._store, self._redact = store, redact
         self._lock = threading.Lock()
-        self._backlog: list[_Batch] = []
-        self._waiting = self._bytes = 0
-        self._writer: asyncio.AbstractEventLoop | None = None  # the loop on which `_drain` is running
         self._failing = self._is_late = self._closed = False
+        self._taken = 0
+        self._start_afresh(None)
 
-    async def write(
-        self,
-        events: list[AuditEvent],
-        summaries: list[TurnSummary],
-        only_if: Condition | None = None,
-        seconds: float = WAIT_SECONDS,
-    ) -> None:
-        """Return once they are stored, after `seconds`, or at once if the store is failing. Never raises.
+    def _start_afresh(self, loop: asyncio.AbstractEventLoop | None) -> None:
+        self._loop = loop
+        self._new: list[Batch] = []
+        self._failed: dict[str, list[Batch]] = {}  # by turn, the one that has waited longest first
+        self._waiting = self._bytes = 0
+        self._is_draining = self._is_retrying = False
 
-        `only_if` is asked just before each attempt, and may raise as the store does.
-        """
-        batch: _Batch = (events, summaries, Future(), only_if, 0)
+    async def write(self, batch: Batch, seconds: float = WAIT_SECONDS) -> None:
+        """Return once it is stored, after `seconds`, or at once if the store is failing. Never raises."""
         if not self._store.persistent:
             with suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
@@ -74,100 +86,164 @@ class AuditLog:
                 return
             seconds = 0.0
         if self._failing or self._is_late:  # while the writer keeps up, no more waits than turns are running
-            batch = (*batch[:4], await weigh_aside(events, MAX_BACKLOG_BYTES))
+            batch.weight = await weigh_aside(batch.events, MAX_BACKLOG_BYTES)
         loop = event_loop.loop()
         with self._lock:
-            if self._writer not in (None, loop):  # forked: the parent writes what it had
-                self._backlog, self._waiting, self._bytes, self._writer = [], 0, 0, None
-            if self._waiting > MAX_BACKLOG or self._bytes > MAX_BACKLOG_BYTES:
-                log(logging.ERROR, "audit_dropped", correlation_id=events[0].correlation_id)
+            if self._loop is not loop:  # if forked, the parent writes what it had
+                self._start_afresh(loop)
+            while self._is_full() and self._failed:
+                self._drop(next(iter(self._failed)))
+            if self._is_full():
+                log(logging.ERROR, "audit_dropped", correlation_id=batch.correlation_id)
                 return
-            self._backlog.append(batch)
+            self._new.append(batch)
+            self._count([batch], 1)
             self._closed = False
-            self._waiting += len(events)
-            self._bytes += batch[4]
-            if self._writer is None:
-                self._writer = loop
+            if not self._is_draining:
+                self._is_draining = True
                 event_loop.exit_hooks.add(self.flush)
                 event_loop.spawn(self._drain())
         if not self._failing:
-            await asyncio.wait([asyncio.wrap_future(batch[2])], timeout=seconds)
-            self._is_late = not batch[2].done()
+            await asyncio.wait([asyncio.wrap_future(batch.tried)], timeout=seconds)
+            self._is_late = not batch.tried.done()
 
-    async def flush(self, seconds: float = WRITE_SECONDS) -> bool:
-        """Give whatever is waiting a chance to be written, and say whether it was."""
-        if not (backlog := list(self._backlog)):
-            return True
-        if self._failing:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(min(seconds, WRITE_SECONDS)):
-                    return await self._append(backlog)
-            return False
-        last = asyncio.wrap_future(backlog[-1][2])
-        await asyncio.wait([last], timeout=min(seconds, WAIT_SECONDS))
-        return last.done() and not self._failing
+    async def flush(self, seconds: float = WRITE_SECONDS) -> None:
+        """Give whatever is waiting a chance to be written."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(min(seconds, WRITE_SECONDS)):
+                for last in self._new[-1:]:
+                    await asyncio.wait([asyncio.wrap_future(last.tried)], timeout=WAIT_SECONDS)
+                await self._retry()
 
     async def close(self) -> None:
         """A write that is only slow goes on. What the store refuses from now on is not tried again."""
-        is_written = await self.flush()
-        self._closed = True
-        if self._failing:
-            self._drop(is_written)
-
-    def _drop(self, is_written: bool = False) -> None:
+        await self.flush()
         with self._lock:
-            dropped, self._backlog, self._waiting, self._bytes = self._backlog, [], 0, 0
-        for name in () if is_written else dict.fromkeys(events[0].correlation_id for events, *_ in dropped):
-            log(logging.ERROR, "audit_dropped", correlation_id=name)
+            self._closed = True
+            for name in list(self._failed):
+                self._drop(name)
+
+    def _is_full(self) -> bool:
+        return self._waiting > MAX_BACKLOG or self._bytes > MAX_BACKLOG_BYTES
+
+    def _count(self, batches: list[Batch], sign: int) -> None:
+        self._waiting += sign * sum(len(batch.events) for batch in batches)
+        self._bytes += sign * sum(batch.weight for batch in batches)
+
+    def _drop(self, name: str) -> None:
+        self._count(self._failed.pop(name, []), -1)
+        log(logging.ERROR, "audit_dropped", correlation_id=name)
 
     async def _drain(self) -> None:
         while batches := self._next():
-            self._failing = not await self._append(batches)
-            for _, _, written, *_ in list(self._backlog) if self._failing else batches:
-                if not written.done():
-                    written.set_result(None)
-            if self._failing:
-                if self._closed:
-                    self._drop()
-                await asyncio.sleep(RETRY_SECONDS)
-                continue
+            # None overtakes an earlier one of its turn, since the last summary counts.
+            due = [batch for batch in batches if batch.correlation_id not in self._failed]
+            stored = set(due if due and await self._append(due) else ())
+            if due:
+                self._failing = not stored
             with self._lock:
-                if self._backlog and self._backlog[0] is batches[0]:
-                    del self._backlog[: len(batches)]
-                    self._waiting -= sum(len(events) for events, *_ in batches)
-                    self._bytes -= sum(batch[4] for batch in batches)
+                del self._new[: len(batches)]
+                for batch in batches:
+                    if batch in stored:
+                        self._count([batch], -1)
+                    else:
+                        self._put_aside(batch)
+                    batch.tried.set_result(None)
 
-    def _next(self) -> list[_Batch]:
+    def _next(self) -> list[Batch]:
         with self._lock:
             batches, size = [], 0
-            for batch in self._backlog:
+            for batch in self._new:
                 batches.append(batch)
-                if (size := size + len(batch[0])) >= MAX_BATCH:
+                if (size := size + len(batch.events)) >= MAX_BATCH:
                     break
-            if not batches:
-                self._writer, self._failing = None, False
-                event_loop.exit_hooks.discard(self.flush)
+            self._is_draining = bool(batches)
+            self._rest()
             return batches
 
-    async def _append(self, batches: list[_Batch]) -> bool:
+    def _rest(self) -> None:
+        if not (self._new or self._failed):
+            event_loop.exit_hooks.discard(self.flush)
+
+    def _put_aside(self, batch: Batch) -> None:
+        batch.failed_after = self._taken
+        self._failed.setdefault(batch.correlation_id, []).append(batch)
+        if self._closed:
+            self._drop(batch.correlation_id)
+        elif not self._is_retrying:
+            self._is_retrying = True
+            event_loop.spawn(self._keep_retrying())
+
+    async def _keep_retrying(self) -> None:
+        while self._is_retrying:
+            await asyncio.sleep(RETRY_SECONDS)
+            await self._retry()
+            with self._lock:
+                self._is_retrying = bool(self._failed)
+                self._rest()
+
+    async def _retry(self) -> None:
+        """One turn at a time, so that a record which the store will never take holds up no other."""
+        failures = 0
+        for name in list(self._failed):
+            if failures == MAX_FAILURES:
+                return
+            if not (batches := list(self._failed.get(name, ()))):
+                continue
+            if await self._append(batches, logs=not failures):
+                failures, self._failing = 0, False
+                self._written(name, batches)
+            else:
+                failures += 1
+                self._refused(name, batches[0])
+
+    def _written(self, name: str, batches: list[Batch]) -> None:
+        with self._lock:
+            waiting = self._failed.pop(name, [])
+            self._count([batch for batch in waiting if batch in batches], -1)
+            if later := [batch for batch in waiting if batch not in batches]:
+                self._failed[name] = later
+
+    def _refused(self, name: str, first: Batch) -> None:
+        """It counts against the record only if the store has taken another meanwhile: else that may be down."""
+        with self._lock:
+            first.refusals += self._taken > first.failed_after
+            first.failed_after = self._taken
+            if name not in self._failed:
+                return
+            self._failed[name] = self._failed.pop(name)
+            if first.refusals >= MAX_REFUSALS:
+                self._drop(name)
+
+    async def _append(self, batches: list[Batch], logs: bool = True) -> bool:
         try:
             async with asyncio.timeout(WRITE_SECONDS):
-                for conditional, group in groupby(batches, lambda batch: batch[3]):
-                    if (due := list(group)) and (conditional is None or await conditional()):
-                        summaries = [summary for batch in due for summary in batch[1]]
-                        await self._store.append_audit(
-                            [event for batch in due for event in batch[0]], summaries
-                        )
+                for only_if, group in groupby(batches, attrgetter("only_if")):
+                    if only_if is None or await only_if():
+                        await self._send(list(group))
         except Exception as error:
-            fault = self._redact(describe(error))
-            log(
-                logging.ERROR,
-                "audit_store_failed",
-                correlation_id=batches[-1][0][-1].correlation_id,
-                error=fault,
-            )
+            if logs:
+                fault = self._redact(describe(error))
+                log(
+                    logging.ERROR,
+                    "audit_store_failed",
+                    correlation_id=batches[-1].correlation_id,
+                    error=fault,
+                )
             return False
         return True
+
+    async def _send(self, batches: list[Batch]) -> None:
+        """Leaves out the turns whose audit was erased while they ran."""
+        events = [event for batch in batches for event in batch.events]
+        summaries = [summary for batch in batches for summary in batch.summaries]
+        try:
+            with Author.joint([batch.author for batch in batches]).writing():
+                await self._store.append_audit(events, summaries)
+            self._taken += 1
+        except Erased:
+            for batch in batches if len(batches) > 1 else ():
+                await self._send([batch])
 
 
 def describe(error: BaseException) -> str:

@@ -87,7 +87,7 @@ async def hand_over(turns: TurnService, execution: Execution) -> None:
         await execution.write_saved_audit()
 
     await uninterrupted(queue())
-    with suppress(StoreUnavailable):
+    with lease.author.writing(), suppress(StoreUnavailable):
         await conversations.name_last_turn(turns.storage, execution.journal, correlation_id)
 
 
@@ -113,6 +113,8 @@ async def _advance(turns: TurnService, correlation_id: str, deps: Any, retriever
             with suppress(LeaseLost):
                 result = await _take_up(turns, execution)
                 break
+        if execution.lease.author.is_erased:
+            return None
         if execution.lease.record.state in LIVE and result.status != "pending":
             raise StoreUnavailable(f"The end of turn {correlation_id} could not be stored.")
     except Exception as error:

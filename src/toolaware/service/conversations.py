@@ -233,17 +233,18 @@ class Conversations:
     ) -> int:
         """Delete one conversation or all of a user's, with their paused turns and kept results; count them.
 
-        The redacted audit stays unless `audit` is true.
+        A turn that is running stores nothing afterwards. The redacted audit stays unless `audit` is true.
         """
         user_id = as_user(user).id
-        doomed = (
-            await self._all(user) if conversation_id is None else [await self.get(conversation_id, user=user)]
-        )
-        async with self._storage.use() as store:
-            await store.delete_turns(user_id=user_id, conversation_id=conversation_id)
+        one = None if conversation_id is None else await self.get(conversation_id, user=user)
+        await self._storage.mark_erased(user_id, conversation_id, audit)
+        doomed = [one] if one else await self._all(user)
         for conversation in doomed:
             async with self._storage.use() as store:
                 await store.delete_conversation(conversation.id)
+        await self._storage.mark_erased(user_id, conversation_id, audit)  # for turns that began meanwhile
+        async with self._storage.use() as store:
+            await store.delete_turns(user_id=user_id, conversation_id=conversation_id)
         if audit:
             await self._storage.audit_log.flush()
             async with self._storage.use(bounded=False) as store:

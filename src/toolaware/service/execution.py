@@ -11,7 +11,7 @@ from typing import Any
 from toolaware._support.event_loop import detach, uninterrupted
 from toolaware._support.json_values import is_small
 from toolaware._support.logs import log
-from toolaware.audit import WAIT_SECONDS
+from toolaware.audit import WAIT_SECONDS, Batch
 from toolaware.dto import ToolResult, TurnResult, TurnSummary
 from toolaware.errors import StoreUnavailable
 from toolaware.inputs import Refusal
@@ -21,6 +21,7 @@ from toolaware.service.known_replies import KnownReplies
 from toolaware.service.lease import Lease, declined
 from toolaware.service.storage import Storage
 from toolaware.store import TurnRecord
+from toolaware.store.erasure import Author
 from toolaware.turn.caches import Caches
 from toolaware.turn.effects import StepRefused
 from toolaware.turn.flow import CANCELLED, Ending, Flow
@@ -56,11 +57,13 @@ class Execution:
         self._storage, self._recent, self._replies = storage, recent, replies
         self.id_unchecked, self._id_taken = id_unchecked, False
         self.correlation_id, self.journal, self.lease = record.correlation_id, journal, Lease(storage, record)
+        self._author = self.lease.author
+        self._audit_author = Author.of(record.user_id, record.conversation_id, "audit", patience.elapsed())
         self.deps, self.retriever = deps, retriever
         self.stopping = self._ended = False
         self._is_named = record.submitted  # in its conversation, as the last turn
         self._storing = asyncio.Lock()
-        self._feed = Feed(storage, record.correlation_id, sink) if record.submitted else None
+        self._feed = Feed(storage, record.correlation_id, self._author, sink) if record.submitted else None
         self._privacy = privacy = Privacy(config.redactor, journal.vault)
         self._recorder = Recorder(
             config, self.correlation_id, journal, privacy, self._feed.add if self._feed else sink
@@ -107,7 +110,9 @@ class Execution:
         patience.begin_ending()
         self._open_feed()
         await self.parts.steps.settle(cancel=True)
-        if lease.lost or (leaves and not lease.record.cancel_requested):
+        if self._author.is_erased:
+            ending = ending if ending.error else CANCELLED
+        elif lease.lost or (leaves and not lease.record.cancel_requested):
             return await self._leave()
         result = await self.flow.end(ending)
         await self._close()
@@ -117,7 +122,7 @@ class Execution:
         shared = paused or (record.submitted and record.journal is not None)
         if not shared:
             is_light = is_small([self.journal.held, result.reply, result.extras, result.output])
-            await self._recent.keep(record, result, self.id_unchecked, is_light)
+            await self._recent.keep(record, self._author, result, self.id_unchecked, is_light)
         if record.version or lease.was_asked_for:
             await self._release(
                 state="paused" if paused else "ended",
@@ -192,8 +197,9 @@ class Execution:
     async def write_saved_audit(self, *summaries: TurnSummary) -> None:
         if events := list(self.journal.unaudited):
             only_if = self._may_be_audited if self.id_unchecked else None
+            batch = Batch(self.correlation_id, self._audit_author, events, list(summaries), only_if)
             with patience.wait(WAIT_SECONDS) as seconds:
-                await self._storage.audit_log.write(events, list(summaries), only_if, seconds)
+                await self._storage.audit_log.write(batch, seconds)
             self.journal.audited(events[-1].seq)
 
     async def _may_be_audited(self) -> bool:
@@ -216,7 +222,8 @@ class Execution:
         claims = (*self.lease.record.claims, f"{step.id}:{step.plan.tool_id}")
         try:
             if not self._is_named:
-                await conversations.name_last_turn(self._storage, self.journal, self.correlation_id)
+                with self._author.writing():
+                    await conversations.name_last_turn(self._storage, self.journal, self.correlation_id)
                 self._is_named = True
             if self.lease.record.journal is None:
                 await self._write_audit()
@@ -239,17 +246,26 @@ class Execution:
 
     async def keep_summary(self, summary: str, messages: int) -> None:
         stripped = self._privacy.vault.strip_secrets(summary)
-        await conversations.save_summary(self._storage, self.journal.inputs, stripped, messages)
+        with self._author.writing():
+            await conversations.save_summary(self._storage, self.journal.inputs, stripped, messages)
 
     async def whole_result(self, place: int, result: ToolResult) -> ToolResult | None:
         stored = await conversations.stored_results(self._storage, self.journal.inputs, place)
+        if stored and await self._storage.is_erased(self._author):  # the id may be somebody else's by now
+            return None
         return next((whole for whole in stored if whole.step_id == result.step_id), None)
 
     async def keep_exchange(self, result: TurnResult) -> bool:
         inputs = self.journal.inputs
-        if inputs.conversation_id is None:
-            await self._replies.keep(inputs, result, lambda: self._privacy.vault.strip_known(result.reply))
-        return await conversations.save_exchange(self._storage, self.journal, self._privacy, result)
+        with self._author.writing():
+            if inputs.conversation_id is None:
+                await self._replies.keep(
+                    inputs, result, lambda: self._privacy.vault.strip_known(result.reply)
+                )
+            is_saved = await conversations.save_exchange(self._storage, self.journal, self._privacy, result)
+        if self._author.is_erased:
+            self._replies.forget(inputs.user.id)
+        return is_saved
 
     async def audit_late(self) -> None:
         if self._ended and not self.lease.lost:

@@ -10,6 +10,7 @@ from toolaware._support.json_values import as_json, is_small
 from toolaware.dto import Event
 from toolaware.errors import StoreUnavailable
 from toolaware.service.storage import Storage
+from toolaware.store.erasure import Author
 from toolaware.turn.recorder import Sink
 
 BATCH_SECONDS = 0.05
@@ -18,8 +19,9 @@ BATCH_SECONDS = 0.05
 class Feed:
     """Passes each event on to `sink` at once, and to the store in batches from when it is opened."""
 
-    def __init__(self, storage: Storage, correlation_id: str, sink: Sink | None) -> None:
+    def __init__(self, storage: Storage, correlation_id: str, author: Author, sink: Sink | None) -> None:
         self._storage, self._correlation_id, self._sink = storage, correlation_id, sink
+        self._author = author
         self._events: list[Event] = []
         self._closing = asyncio.Event()
         self._sender: asyncio.Task[None] | None = None
@@ -48,7 +50,7 @@ class Feed:
                 await asyncio.wait_for(self._closing.wait(), BATCH_SECONDS)
             events, self._events = self._events, []
             item = await threads.work_if(not is_small(events), partial(self._sealed, events))
-            with suppress(StoreUnavailable):  # the result does not depend on the feed
+            with self._author.writing(), suppress(StoreUnavailable):  # the result does not depend on the feed
                 async with storage.use(correlation_id) as store:
                     await store.append_feed(correlation_id, item)
 

@@ -12,6 +12,7 @@ from toolaware.errors import StoreUnavailable
 from toolaware.service import patience
 from toolaware.service.storage import Storage
 from toolaware.store import TurnRecord
+from toolaware.store.erasure import Author, Erased
 
 BEATS_PER_LEASE = 6
 RETRY_SECONDS = 0.1
@@ -36,6 +37,7 @@ class Lease:
         self._heartbeat: asyncio.Task[None] | None = None
         self._held_until: float | None = None  # monotonic, since the host's clock may stand still
         self.record = record
+        self.author = Author.of(record.user_id, record.conversation_id, "content", patience.elapsed())
         self.lost = False
         self.was_asked_for = False  # a commit that got no answer may still land
         self.on_stop: Callable[[], object] = lambda: None  # the turn was taken over, or asked to cancel
@@ -50,11 +52,17 @@ class Lease:
                 try:
                     if await self._save(self._next(changes)):
                         break
+                except Erased:
+                    self.lost = True
                 except StoreUnavailable:
                     # A submitted turn sits out an outage for as long as it is ours, and its caller can wait.
                     if not self.record.submitted or time.monotonic() >= min(self._held_until or 0.0, give_up):
                         raise
                     await asyncio.sleep(RETRY_SECONDS)
+        if self.author.is_erased:
+            self.on_stop()
+            if not self.record.version:  # nobody else has it either
+                raise self.author.refusal()
         if self._held_until and (self.lost or self.record.cancel_requested):
             self.on_stop()
         if self.lost:
@@ -75,10 +83,12 @@ class Lease:
 
     async def _save(self, record: TurnRecord) -> bool:
         async with self._storage.use(record.correlation_id) as store:
-            saved = await store.save_turn(record)
+            with self.author.writing():
+                saved = await store.save_turn(record)
             stored = record if saved else await store.load_turn(record.correlation_id)
         # If it is still ours, a cancel request moved it on, or a commit whose answer never came.
         if stored is None or not (saved or stored.owner == self._owner):
+            await self._storage.is_erased(self.author)
             self.lost = True
         else:
             self.record, self._held_until = stored, time.monotonic() + self._settings.lease

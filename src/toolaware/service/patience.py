@@ -65,6 +65,12 @@ def from_the_call(timer: Timer) -> Timer:
     return timer
 
 
+def elapsed() -> float:
+    """The seconds since the host called."""
+    call = _own_call()
+    return call.timer.elapsed() if call else 0.0
+
+
 def restart() -> None:
     """The time so far was another process's turn, which has a timeout of its own."""
     if call := _own_call():

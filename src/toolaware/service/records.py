@@ -1,5 +1,6 @@
 """Questions to the audit."""
 
+import time
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple, TypedDict, Unpack
 
@@ -8,6 +9,7 @@ from toolaware.errors import ConfigError, UnknownTurn
 from toolaware.inputs import as_user, is_id
 from toolaware.service.storage import Storage
 from toolaware.store import TurnFilter
+from toolaware.store.erasure import Author
 from toolaware.store.ports import UsageKey
 
 MAX_PAGE = 1000
@@ -81,6 +83,7 @@ class Records:
             raise ValueError(
                 f"A rating is a whole number from -1 to 5, with {MAX_COMMENT_CHARS:,} characters at most."
             )
+        started = time.monotonic()
         events = await self.events(correlation_id)
         async with self._storage.use(correlation_id) as store:
             summary = await store.get_summary(correlation_id) if events else None
@@ -94,10 +97,12 @@ class Records:
             "phase": None,
             "data": data,
         }
+        author = Author.of(summary.user_id, summary.conversation_id, "audit", time.monotonic() - started)
         async with self._storage.use(correlation_id) as store:
-            await store.append_audit(
-                [events[-1].model_copy(update=fields)], [summary.model_copy(update={"rating": rating})]
-            )
+            with author.writing():
+                await store.append_audit(
+                    [events[-1].model_copy(update=fields)], [summary.model_copy(update={"rating": rating})]
+                )
 
     async def prune(self, older_than: timedelta) -> int:
         """Delete the audit of turns that began longer ago, and paused turns that have expired. Count the former."""

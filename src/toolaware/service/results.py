@@ -11,6 +11,7 @@ from toolaware.dto.base import as_plain, valid_text
 from toolaware.redaction.scanner import Scanner
 from toolaware.service.storage import Storage
 from toolaware.store import TurnRecord
+from toolaware.store.erasure import Author
 from toolaware.turn.journal import Journal
 from toolaware.turn.privacy import Privacy
 
@@ -26,10 +27,12 @@ class Recent:
     """
 
     def __init__(self) -> None:
-        self._records: LRU[tuple[TurnRecord, bool]] = LRU(RECENT_TURNS)
+        self._records: LRU[tuple[TurnRecord, bool, Author]] = LRU(RECENT_TURNS)
         self._results: LRU[TurnResult] = LRU(RECENT_TURNS, RECENT_BYTES)
 
-    async def keep(self, record: TurnRecord, result: TurnResult, id_unchecked: bool, is_light: bool) -> None:
+    async def keep(
+        self, record: TurnRecord, author: Author, result: TurnResult, id_unchecked: bool, is_light: bool
+    ) -> None:
         """A small turn is not weighed, which would be a tenth of its cost: it counts as an even share."""
         weight = (
             RECENT_BYTES // RECENT_TURNS
@@ -38,11 +41,15 @@ class Recent:
         )
         self._results.put((record.correlation_id, record.user_id), result, weight)
         ended = replace(record, journal=None, result=None, state="ended", status=result.status)
-        self._records.put(record.correlation_id, (ended, id_unchecked))
+        self._records.put(record.correlation_id, (ended, id_unchecked, author))
 
-    def record(self, correlation_id: str) -> tuple[TurnRecord | None, bool]:
+    async def record(self, storage: Storage, correlation_id: str) -> tuple[TurnRecord | None, bool]:
         """The turn's record, and whether its id may be another's."""
-        return self._records.get(correlation_id) or (None, False)
+        kept = self._records.get(correlation_id)
+        if kept and await storage.is_erased(kept[2]):  # by another process, or while it ran
+            self.clear()
+            return None, False
+        return kept[:2] if kept else (None, False)
 
     def result(self, record: TurnRecord) -> TurnResult | None:
         if self._records.get(record.correlation_id) is None:  # its id may since have named another turn

@@ -22,7 +22,8 @@ from toolaware.errors import NEVER_HIDDEN, ConfigError, StoreUnavailable
 from toolaware.models import CHARS_PER_TOKEN
 from toolaware.service import patience
 from toolaware.service.past import Past
-from toolaware.store import Store, TurnRecord
+from toolaware.store import Store, TurnRecord, erasure
+from toolaware.store.erasure import Author, Erased
 from toolaware.turn.journal import Journal
 from toolaware.turn.privacy import Privacy
 
@@ -50,7 +51,7 @@ class Storage:
             with patience.wait(STORE_SECONDS if bounded else math.inf) as seconds:
                 async with asyncio.timeout(seconds if seconds < math.inf else None):
                     yield self.config.store
-        except NEVER_HIDDEN:
+        except (*NEVER_HIDDEN, Erased):
             raise
         except Exception as error:
             cause = self.config.redact(describe(error))
@@ -58,6 +59,20 @@ class Storage:
             raise StoreUnavailable(
                 f"The store failed ({type(error).__name__}); the log has the cause. Try again."
             ) from None
+
+    async def mark_erased(self, user_id: str, conversation_id: str | None, audit: bool) -> None:
+        """Have the store refuse what the turns that have begun by now would add."""
+        async with self.use() as store:
+            await erasure.mark(store, user_id, conversation_id, "content", self.config.time())
+            if audit:
+                await erasure.mark(store, user_id, conversation_id, "audit", self.config.time())
+
+    async def is_erased(self, author: Author) -> bool:
+        """As far as the store can say."""
+        with suppress(StoreUnavailable):
+            async with self.use() as store:
+                author.check(await store.load_turns(author.marks))
+        return author.is_erased
 
     async def seal_journal(self, journal: Journal, correlation_id: str) -> str:
         return await threads.work_if(

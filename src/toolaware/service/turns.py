@@ -116,7 +116,9 @@ class TurnService:
         # One with a journal is asked of the store, where other processes may already have seen it end.
         unshared = held if held and held.journal is None else None
         record, unchecked = (
-            (unshared, here.id_unchecked) if here and unshared else self.recent.record(correlation_id)
+            (unshared, here.id_unchecked)
+            if here and unshared
+            else await self.recent.record(self.storage, correlation_id)
         )
         if record and unchecked and record.user_id != user.id:  # the store may know the id as this user's
             with suppress(StoreUnavailable):

@@ -5,6 +5,7 @@ import pickle
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from itertools import groupby, takewhile
 from operator import attrgetter
@@ -14,6 +15,7 @@ from toolaware._support import threads
 from toolaware._support.logs import log
 from toolaware._support.lru import MB, QUICKLY_WEIGHED, Ledger, weigh
 from toolaware.dto import AuditEvent, Conversation, StoredMessage, TurnSummary, UsageRow
+from toolaware.store.erasure import author
 from toolaware.store.ports import DIGEST_PREFIX, NO_SUMMARY, TurnFilter, TurnRecord, UsageKey
 from toolaware.store.room import Room
 
@@ -59,8 +61,14 @@ class MemoryStore:
     async def aclose(self) -> None:
         """There is nothing to let go of."""
 
-    async def append_audit(self, events: Sequence[AuditEvent], summaries: Sequence[TurnSummary]) -> None:
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
         with self._lock:
+            author.get().check(map(self._turns.get, author.get().marks))
+            yield
+
+    async def append_audit(self, events: Sequence[AuditEvent], summaries: Sequence[TurnSummary]) -> None:
+        with self._writing():
             for correlation_id, own in groupby(events, lambda event: event.correlation_id):
                 self._events.setdefault(correlation_id, []).append(batch := _pack(own))
                 self._audits.note(
@@ -139,7 +147,7 @@ class MemoryStore:
         return sorted(paused, key=lambda record: -record.expires_at)[:limit]
 
     async def save_turn(self, record: TurnRecord) -> bool:
-        with self._lock:
+        with self._writing():
             stored = self._turns.get(record.correlation_id)
             if (stored.version if stored else 0) != record.version - 1:
                 return False
@@ -172,7 +180,7 @@ class MemoryStore:
                 account.drop(correlation_id)
 
     async def append_feed(self, correlation_id: str, item: str) -> None:
-        with self._lock:
+        with self._writing():
             if record := self._turns.get(correlation_id):
                 self._feeds.setdefault(correlation_id, []).append(item)
                 self._account(record, len(item))
@@ -197,7 +205,7 @@ class MemoryStore:
                     self._forget_turn(record.correlation_id)
 
     async def add_conversation(self, conversation: Conversation) -> Conversation:
-        with self._lock:
+        with self._writing():
             if stored := self._conversations.get(conversation.id):
                 return stored
             self._make_room(
@@ -235,8 +243,9 @@ class MemoryStore:
             return self._conversations.get(conversation_id)
 
     async def update_conversation(self, conversation_id: str, changes: dict[str, Any]) -> None:
-        with self._lock:
-            if stored := self._conversations.get(conversation_id):
+        with self._writing():
+            stored = self._conversations.get(conversation_id)
+            if stored and author.get().owns(stored.user_id):
                 self._conversations[conversation_id] = changed = stored.model_copy(update=changes)
                 weight = self._spoken.weight(conversation_id) + len(changed.summary) - len(stored.summary)
                 self._spoken.note(conversation_id, changed.user_id, weight)
@@ -247,8 +256,10 @@ class MemoryStore:
         return sorted(own, key=lambda c: (c.updated_at, c.id), reverse=True)[offset : offset + limit]
 
     async def append_messages(self, conversation_id: str, messages: Sequence[StoredMessage]) -> None:
-        with self._lock:
-            if not messages or conversation_id not in self._conversations:
+        with self._writing():
+            conversation = self._conversations.get(conversation_id)
+            author.get().check_owner(conversation.user_id if conversation else None)
+            if not (messages and conversation):
                 return
             stored = self._messages.setdefault(conversation_id, {})
             new: dict[str, tuple[StoredMessage | bytes, int]] = {}
@@ -256,9 +267,9 @@ class MemoryStore:
                 if message.id not in stored and message.id not in new:
                     new[message.id] = _kept(message.model_copy(update={"seq": len(stored) + len(new) + 1}))
             more = sum(weight for _, weight in new.values())
-            self._make_room(self._conversations[conversation_id], more, messages[-1].at)
+            self._make_room(conversation, more, messages[-1].at)
             stored |= new
-            conversation = self._conversations.pop(conversation_id)  # to the back of the queue for eviction
+            del self._conversations[conversation_id]  # to the back of the queue for eviction
             self._conversations[conversation_id] = conversation.model_copy(
                 update={"updated_at": messages[-1].at}
             )

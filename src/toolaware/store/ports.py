@@ -1,4 +1,8 @@
-"""What a store must do. Every method may be called from any thread's event loop, and may raise."""
+"""What a store must do. Every method may be called from any thread's event loop, and may raise.
+
+`append_audit`, `save_turn`, `append_feed`, `add_conversation`, `update_conversation` and `append_messages` write for
+`erasure.author.get()`. They store nothing if its `check` raises, and change no conversation but its own.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -15,10 +15,11 @@ from toolaware._support import threads
 from toolaware._support.json_values import QUICK_CHARS, is_small
 from toolaware.dto import AuditEvent, PhaseUsage, TurnSummary, UsageRow
 from toolaware.dto.base import from_json
+from toolaware.store.erasure import Author, author
 from toolaware.store.ports import TurnFilter, UsageKey
 from toolaware.store.sql import tables
 from toolaware.store.sql.database import Database
-from toolaware.store.sql.tables import escape, json_text, timestamp
+from toolaware.store.sql.tables import escape, is_erased, json_text, timestamp
 
 PRUNE_BATCH = 500  # turns to a transaction, so that pruning never keeps other writers waiting long
 
@@ -35,7 +36,10 @@ class SQLAudit:
 
         upsert = insert(tables.summaries)
         resummarised = sa.select(self._unpacked(tables.summaries).subquery().c.correlation_id)
-        self._add_events = insert(tables.events).on_conflict_do_nothing()
+        allowed = self._unpacked(tables.events).where(~is_erased)
+        self._add_events = (
+            database.insert(tables.events).from_select(_event.keys(), allowed).on_conflict_do_nothing()
+        )
         self._put_summaries = upsert.on_conflict_do_update(
             index_elements=[_turn.correlation_id],
             set_={c.name: c for c in upsert.excluded if not c.primary_key},
@@ -61,10 +65,12 @@ class SQLAudit:
         # Rows go in key order, so that two overlapping batches cannot deadlock.
         ordered = sorted(events, key=attrgetter("correlation_id", "seq"))
         latest = [turn for _, turn in sorted({turn.correlation_id: turn for turn in summaries}.items())]
+        by = author.get()
 
         def append(connection: sa.Connection) -> None:
-            if ordered:
-                connection.execute(self._add_events, packed([_event_row(event) for event in ordered]))
+            rows = packed([_event_row(event) for event in ordered])
+            if not connection.execute(self._add_events, rows | values_of(by)).rowcount:
+                execute_for(by, connection, sa.select(is_erased))
             if latest:
                 turns = packed([_summary_row(turn) for turn in latest])
                 connection.execute(self._put_summaries, turns)
@@ -176,6 +182,18 @@ def _within(where: TurnFilter, user_id: Any, at: Any) -> Iterator[sa.ColumnEleme
 def _lookup(kind: str, name: str) -> str:
     """A short stand-in for a name: a model may invent one that is too long for an index."""
     return hashlib.blake2b(f"{kind}:{name}".encode(errors="surrogatepass"), digest_size=16).hexdigest()
+
+
+def values_of(by: Author) -> dict[str, Any]:
+    return {"marks": by.marks, "began": by.began}
+
+
+def execute_for(by: Author, connection: sa.Connection, statement: sa.Executable, **values: Any) -> Any:
+    """The row, if any, of a statement whose last column is `is_erased`. Raises if so, which rolls it back."""
+    row = connection.execute(statement, values | values_of(by)).one_or_none()
+    if row and row[-1]:
+        raise by.refusal()
+    return row
 
 
 def packed(rows: list[dict[str, Any]]) -> dict[str, str]:

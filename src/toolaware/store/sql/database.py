@@ -16,6 +16,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from toolaware._support.threads import Threads
 from toolaware.errors import StoreUnavailable
+from toolaware.store.erasure import author
 from toolaware.store.sql import engines
 from toolaware.store.sql.migrations import is_current, migrate
 
@@ -54,11 +55,17 @@ class Database:
 
         return await self._run(fetch, writes=False)
 
-    async def write(self, work: Callable[[sa.Connection], T], *, erases: bool = False) -> T:
-        """Run `work` in one transaction. With `erases`, a true result means that content was removed."""
+    async def write(
+        self, work: Callable[[sa.Connection], T], *, erases: bool = False, mark: str | None = None
+    ) -> T:
+        """Run `work` in one transaction. With `erases`, a true result means that content was removed.
+
+        One that leaves an erasure's `mark` waits for the open ones that it concerns, which cannot see it.
+        """
+        locks = engines.postgres_locks([mark] if mark else author.get().marks, shared=not mark)
 
         def commit() -> T:
-            with self._transaction(writes=True) as connection:
+            with self._transaction(writes=True, locks=locks) as connection:
                 result = work(connection)
                 connection.commit()
                 if self.is_sqlite and (self._wipe_due or (erases and result)):
@@ -76,7 +83,7 @@ class Database:
         connection.exec_driver_sql(f"PRAGMA busy_timeout={engines.BUSY_SECONDS * 1000}").close()
 
     @contextmanager
-    def _transaction(self, *, writes: bool) -> Iterator[sa.Connection]:
+    def _transaction(self, *, writes: bool, locks: str = "") -> Iterator[sa.Connection]:
         """What the block does not commit is rolled back."""
         with self._engine.connect() as connection:
             if self.is_sqlite:
@@ -85,12 +92,12 @@ class Database:
                 if writes:  # it fails at once, without waiting, if one that began by reading meets a writer
                     connection.exec_driver_sql("BEGIN IMMEDIATE")
             else:
-                self._begin_on_postgres(connection)
+                self._begin_on_postgres(connection, locks)
             yield connection
 
-    def _begin_on_postgres(self, connection: sa.Connection) -> None:
+    def _begin_on_postgres(self, connection: sa.Connection, locks: str) -> None:
         """This doubles as a ping: nothing has run yet, so a connection that the server has closed is replaced."""
-        begin = engines.postgres_begin(self._schema)
+        begin = engines.postgres_begin(self._schema) + locks
         try:
             connection.exec_driver_sql(begin).close()
         except sa.exc.DBAPIError as error:

@@ -2,6 +2,8 @@
 
 import os
 import sqlite3
+import zlib
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -16,6 +18,8 @@ CONNECT_SECONDS = 5
 BUSY_SECONDS = 15
 STATEMENT_SECONDS = 30
 
+_LOCK_SPACE = int.from_bytes(b"tool")
+_LOCKS = 64  # as many as the server reserves for a transaction by default
 _EXAMPLES = "Use sqlite:///path/to/file.db or postgresql://user:password@host/database."
 
 
@@ -98,3 +102,10 @@ def postgres_begin(schema: str | None) -> str:
     return "; ".join(
         ["BEGIN ISOLATION LEVEL READ COMMITTED", *limits, *([search_path(schema)] if schema else [])]
     )
+
+
+def postgres_locks(names: Iterable[str], shared: bool) -> str:
+    """To send along with `postgres_begin`: holds these names until the transaction ends."""
+    function = "pg_advisory_xact_lock_shared" if shared else "pg_advisory_xact_lock"
+    keys = sorted({zlib.crc32(name.encode()) % _LOCKS for name in names})
+    return "; SELECT " + ", ".join(f"{function}({_LOCK_SPACE}, {key})" for key in keys) if keys else ""

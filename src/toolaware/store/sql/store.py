@@ -11,11 +11,12 @@ from toolaware._support import threads
 from toolaware._support.json_values import QUICK_CHARS, is_small
 from toolaware.dto import Conversation, StoredMessage
 from toolaware.dto.base import from_json
+from toolaware.store.erasure import MARK_PREFIX, author
 from toolaware.store.ports import NO_SUMMARY, TurnRecord
 from toolaware.store.sql import tables
-from toolaware.store.sql.audit import SQLAudit, packed
+from toolaware.store.sql.audit import SQLAudit, execute_for, packed
 from toolaware.store.sql.database import Database
-from toolaware.store.sql.tables import conversations, escape, feed, journal, json_text
+from toolaware.store.sql.tables import conversations, escape, feed, is_erased, journal, json_text
 
 _stored = tables.messages.c
 _of_conversation = _stored.conversation_id == sa.bindparam("conversation")
@@ -23,7 +24,11 @@ _of_conversation = _stored.conversation_id == sa.bindparam("conversation")
 # What most turns ask is built once: to build a statement costs as much as to run it.
 _TURNS = journal.select().where(journal.c.correlation_id.in_(sa.bindparam("names", expanding=True)))
 _CONVERSATION = conversations.select().where(conversations.c.id == sa.bindparam("conversation"))
-_TOUCH = conversations.update().where(conversations.c.id == sa.bindparam("conversation"))
+_TOUCH = (
+    conversations.update()
+    .where(conversations.c.id == sa.bindparam("conversation"))
+    .returning(conversations.c.user_id, is_erased)
+)
 _MESSAGES = (
     sa.select(_stored.body)
     .where(_of_conversation, _stored.seq > sa.bindparam("after"))
@@ -55,16 +60,14 @@ class SQLStore(SQLAudit):
         self._add_conversation = (
             self._db.insert(conversations)
             .on_conflict_do_update(index_elements=["id"], set_={"user_id": conversations.c.user_id})
-            .returning(conversations)
+            .returning(conversations, is_erased)
         )
 
     async def aclose(self) -> None:
         await self._db.aclose()
 
-    async def _change(self, statement: sa.Executable, *, erases: bool = False) -> bool:
-        return await self._db.write(
-            lambda connection: connection.execute(statement).rowcount > 0, erases=erases
-        )
+    async def _delete(self, statement: sa.Delete) -> None:
+        await self._db.write(lambda connection: connection.execute(statement).rowcount, erases=True)
 
     async def load_turn(self, correlation_id: str) -> TurnRecord | None:
         return next(iter(await self.load_turns([correlation_id])), None)
@@ -82,19 +85,28 @@ class SQLStore(SQLAudit):
 
     async def save_turn(self, record: TurnRecord) -> bool:
         row = vars(record) | {"claims": json_text(record.claims)}
+        name, by = record.correlation_id, author.get()
+        statement: sa.Insert | sa.Update
         if record.version == 1:
-            return await self._change(self._db.insert(journal).values(row).on_conflict_do_nothing())
-        previous = (
-            journal.c.correlation_id == row.pop("correlation_id"),
-            journal.c.version == record.version - 1,
-        )
-        return await self._change(
-            journal.update().where(*previous).values(row), erases=record.state == "ended"
+            statement = self._db.insert(journal).values(row).on_conflict_do_nothing()
+        else:
+            previous = (
+                journal.c.correlation_id == row.pop("correlation_id"),
+                journal.c.version == record.version - 1,
+            )
+            statement = journal.update().where(*previous).values(row)
+        return await self._db.write(
+            lambda connection: execute_for(by, connection, statement.returning(is_erased)) is not None,
+            erases=record.state == "ended" and record.version > 1,
+            mark=name if name.startswith(MARK_PREFIX) else None,
         )
 
     async def append_feed(self, correlation_id: str, item: str) -> None:
+        by = author.get()
+        turn = sa.select(is_erased).where(journal.c.correlation_id == correlation_id).with_for_update()
+
         def append(connection: sa.Connection) -> None:
-            if _lock(connection, journal.c.correlation_id, correlation_id):
+            if execute_for(by, connection, turn):
                 seq = _last_seq(feed.c.correlation_id, correlation_id).scalar_subquery() + 1
                 connection.execute(feed.insert().values(correlation_id=correlation_id, seq=seq, item=item))
 
@@ -118,23 +130,26 @@ class SQLStore(SQLAudit):
             query = query.where(journal.c.user_id == user_id)
         if conversation_id is not None:
             query = query.where(journal.c.conversation_id == conversation_id)
-        await self._change(query, erases=True)
+        await self._delete(query)
 
     async def add_conversation(self, conversation: Conversation) -> Conversation:
+        by, values = author.get(), vars(conversation)
         row = await self._db.write(
-            lambda connection: connection.execute(self._add_conversation, dict(vars(conversation))).one()
+            lambda connection: execute_for(by, connection, self._add_conversation, **values)
         )
-        return Conversation.model_validate(row._asdict())
+        return Conversation.model_validate(dict(zip(conversations.c.keys(), row[:-1], strict=True)))
 
     async def get_conversation(self, conversation_id: str) -> Conversation | None:
         rows = await self._db.read(_CONVERSATION, conversation=conversation_id)
         return Conversation.model_validate(rows[0]._asdict()) if rows else None
 
     async def update_conversation(self, conversation_id: str, changes: dict[str, Any]) -> None:
+        by, own = author.get(), conversations.update().where(conversations.c.id == conversation_id)
+        if by.user_id is not None:
+            own = own.where(conversations.c.user_id == by.user_id)
         if changes:
-            await self._change(
-                conversations.update().where(conversations.c.id == conversation_id).values(changes)
-            )
+            change = own.values(changes).returning(is_erased)
+            await self._db.write(lambda connection: execute_for(by, connection, change))
 
     async def list_conversations(self, user_id: str, limit: int, offset: int) -> list[Conversation]:
         own = conversations.select().where(conversations.c.user_id == user_id)
@@ -143,11 +158,15 @@ class SQLStore(SQLAudit):
         return [Conversation.model_validate(row._asdict()) for row in rows]
 
     async def append_messages(self, conversation_id: str, messages: Sequence[StoredMessage]) -> None:
-        own = {"conversation": conversation_id}
+        own, by = {"conversation": conversation_id}, author.get()
 
         def append(connection: sa.Connection) -> None:
             # This also locks the row, so that appenders take turns.
-            if not connection.execute(_TOUCH, {**own, "updated_at": messages[-1].at}).rowcount:
+            touched = execute_for(by, connection, _TOUCH, **own, updated_at=messages[-1].at)
+            if touched is None:
+                execute_for(by, connection, sa.select(is_erased))
+            by.check_owner(touched.user_id if touched else None)
+            if touched is None:
                 return
             found = connection.execute(_KNOWN_AND_LAST, {**own, "names": [m.id for m in messages]}).all()
             seen, seq = {row.id for row in found}, max(row.seq for row in found)
@@ -187,7 +206,7 @@ class SQLStore(SQLAudit):
         own = conversations.c.id == conversation_id
 
         def drop(connection: sa.Connection) -> int:
-            _lock(connection, conversations.c.id, conversation_id)
+            connection.execute(sa.select(conversations.c.id).where(own).with_for_update()).close()
             connection.execute(
                 conversations.update().where(own, conversations.c.summary_seq > after).values(NO_SUMMARY)
             )
@@ -199,12 +218,7 @@ class SQLStore(SQLAudit):
         await self._db.write(drop, erases=True)
 
     async def delete_conversation(self, conversation_id: str) -> None:
-        await self._change(conversations.delete().where(conversations.c.id == conversation_id), erases=True)
-
-
-def _lock(connection: sa.Connection, key: sa.Column[str], value: str) -> bool:
-    """Hold a row until the transaction ends, and say whether it exists."""
-    return connection.scalar(sa.select(key).where(key == value).with_for_update()) is not None
+        await self._delete(conversations.delete().where(conversations.c.id == conversation_id))
 
 
 def _last_seq(parent: sa.Column[str], value: str) -> sa.Select[Any]:

@@ -165,6 +165,14 @@ journal = sa.Table(
     sa.Index("toolaware_journal_by_conversation", "conversation_id"),
 )
 
+# Whether an author's write must be refused. It goes into the write's own statement, and so costs no other.
+is_erased = (
+    sa.exists()
+    .where(journal.c.correlation_id.in_(sa.bindparam("marks", expanding=True)))
+    .where(journal.c.lease_until > sa.bindparam("began"))
+    .correlate(None)
+)
+
 feed = sa.Table(
     "toolaware_feed",
     metadata,
