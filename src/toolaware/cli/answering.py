@@ -1,38 +1,67 @@
-"""Asking at the terminal for what tools need: a sign-in, a visit to a page, or the fields of a form."""
+"""Answering a pause at the terminal: an approval, a sign-in, a visit to a page, or the fields of a form."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from toolaware.cli import terminal
-from toolaware.dto import FormField, PendingStep, UserRequest
+from toolaware.dto import FormField, TurnResult, UserRequest
 from toolaware.notices import Words, approves, declines
 
 Values = dict[str, Any] | None
 
 
-def answer_requests(
-    words: Words, pending: Sequence[PendingStep], finish_sign_in: Callable[[str], str]
-) -> dict[str, Values]:
-    """The `answers` of `resume`. The requests are already on the screen, and the end of input declines them.
+def answer_pause(words: Words, turn: TurnResult, finish_sign_in: Callable[[str], str]) -> dict[str, Any]:
+    """The keywords of `resume`. What the turn asks is already on the screen, and the end of input declines it.
 
     `finish_sign_in` takes the address that the browser ended at, and gives the `state` of a `SignIn`.
     """
-    answers: dict[str, Values] = {}
-    for request in {step.request.id: step.request for step in pending if step.request}.values():
-        lead = f"{terminal.short(request.source, 100)}: "
-        if request.kind == "sign_in":
-            answers[request.id] = _sign_in(words, lead, finish_sign_in)
-        elif request.kind == "link":
-            terminal.say(request.url or "")  # whole, where the reply hid a key in it
-            answers[request.id] = (
-                {} if approves(terminal.ask(f"{lead}{words.say('terminal.visited')} ") or "") else None
-            )
-        else:
-            agrees = approves(terminal.ask(f"{lead}{words.say('terminal.answer')} ") or "")
-            answers[request.id] = _fill(request) if agrees else None
-    return answers
+    if requests := {step.request.id: step.request for step in turn.pending if step.request}:
+        return {"answers": {key: _answer(words, each, finish_sign_in) for key, each in requests.items()}}
+    return _approvals(words, turn.public()["pending"])
+
+
+def _approvals(words: Words, pending: list[dict[str, Any]]) -> dict[str, Any]:
+    """The request lists the steps in this order."""
+    answer: dict[str, Any] = {"approve": [], "edit": {}, "remember": []}
+    terminal.say(words.say("terminal.commands"), "dim")
+    for number, step in enumerate(pending, 1):
+        place = f"{number}/{len(pending)} " if len(pending) > 1 else ""
+        name = terminal.short(step["title"] or step["tool_id"], 100)
+        prompt = f"{place}{name}: {words.say('terminal.approve')} "
+        changes: dict[str, Any] = {}
+        while (said := terminal.ask(prompt) or "").partition(" ")[0] == "/edit":
+            changes |= _change(words, step["args"], said.removeprefix("/edit"))
+            terminal.say(terminal.exact(step["args"] | changes, indent=2))
+        if said == "/always" or approves(said):
+            answer["approve"].append(step["id"])
+            answer["edit"] |= {step["id"]: changes} if changes else {}
+            answer["remember"] += [step["id"]] if said == "/always" else []
+    return answer
+
+
+def _change(words: Words, args: dict[str, Any], typed: str) -> dict[str, Any]:
+    """`NAME=VALUE` as an edit. An argument that is text stays text, and any other is read as JSON if it can be."""
+    name, equals, value = (part.strip() for part in typed.partition("="))
+    if not (name and equals):
+        terminal.say(words.say("terminal.edit", names=", ".join(args)), "yellow")
+        return {}
+    if not isinstance(args.get(name), str):
+        with suppress(ValueError, RecursionError):
+            return {name: json.loads(value)}
+    return {name: value}
+
+
+def _answer(words: Words, request: UserRequest, finish_sign_in: Callable[[str], str]) -> Values:
+    lead = f"{terminal.short(request.source, 100)}: "
+    if request.kind == "sign_in":
+        return _sign_in(words, lead, finish_sign_in)
+    if request.kind == "link":
+        terminal.say(request.url or "")  # whole, where the reply hid a key in it
+        return {} if approves(terminal.ask(f"{lead}{words.say('terminal.visited')} ") or "") else None
+    agrees = approves(terminal.ask(f"{lead}{words.say('terminal.answer')} ") or "")
+    return _fill(request) if agrees else None
 
 
 def _sign_in(words: Words, lead: str, finish: Callable[[str], str]) -> Values:

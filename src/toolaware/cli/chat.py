@@ -7,14 +7,13 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
 from toolaware import AuditEvent, ConfigError, Event, Message, Settings, ToolAwarePipeline, TurnResult, User
 from toolaware.cli import options, story, terminal
-from toolaware.cli.answering import answer_requests
-from toolaware.cli.approving import ask_about
+from toolaware.cli.answering import answer_pause
 from toolaware.cli.loading import opened
 from toolaware.cli.running import NO, wait
 from toolaware.errors import needs_extra
@@ -131,12 +130,8 @@ class _Conversation:
                 self._show(pipeline.stream(message, user=user, agent=self._agent, history=self._history))
             )
             said = turn.messages[:-1]
-            answer: dict[str, Any]
             while turn.pending:
-                if any(step.request for step in turn.pending):
-                    answer = {"answers": answer_requests(self.words, turn.pending, self._finish_sign_in)}
-                else:
-                    answer = ask_about(self.words, turn.public()["pending"])
+                answer = answer_pause(self.words, turn, self._finish_sign_in)
                 turn = wait(self._show(pipeline.resume_stream(self._id, user=user, **answer)))
                 if turn.error and turn.error.code in ("invalid_edit", "invalid_answer"):
                     terminal.say(turn.public()["error"]["message"], "red")
