@@ -34,7 +34,7 @@ def opened(folder, content):
 
 
 def agenda(calendar, first=date(2027, 3, 1), last=date(2027, 4, 30)):
-    return [f"{event.start:%m-%d %H:%M} {event.title}" for event in calendar.between(first, last)]
+    return [f"{event.start:%m-%d %H:%M} {event.title}" for event in calendar.agenda(first, last)[0]]
 
 
 def test_series_exceptions_and_zones_come_out_in_the_readers_time(tmp_path):
@@ -72,7 +72,7 @@ def test_a_day_holds_what_touches_it(tmp_path, day, found):
 )
 def test_other_ways_of_saving_give_the_same_events(tmp_path, saved):
     days = date(2027, 3, 1), date(2027, 4, 30)
-    assert opened(tmp_path, saved(ics())).between(*days) == opened(tmp_path, ics()).between(*days)
+    assert opened(tmp_path, saved(ics())).agenda(*days) == opened(tmp_path, ics()).agenda(*days)
 
 
 @pytest.mark.parametrize(
@@ -245,7 +245,7 @@ def test_a_fault_in_a_part_that_is_not_shown_does_no_harm(tmp_path):
 
 def test_moving_one_occurrence_leaves_the_series(tmp_path):
     calendar = opened(tmp_path, ics())
-    [first] = calendar.between(date(2027, 3, 8), date(2027, 3, 8))
+    [first], _ = calendar.agenda(date(2027, 3, 8), date(2027, 3, 8))
     assert calendar.move(first.id, time(8), date(2027, 3, 16)).end == datetime(2027, 3, 16, 8, 15)
     assert agenda(calendar, date(2027, 3, 8), date(2027, 3, 8)) == []
     assert agenda(calendar, date(2027, 3, 15), date(2027, 3, 16)) == [
@@ -258,7 +258,7 @@ def test_moving_one_occurrence_leaves_the_series(tmp_path):
 def test_the_sample_has_events_today_tomorrow_and_in_each_coming_week(tmp_path, today):
     calendar = opened(tmp_path, sample_calendar(today))
     for first, last in [(0, 0), (1, 1), (2, 8), (9, 15), (16, 21)]:
-        assert calendar.between(today + timedelta(first), today + timedelta(last))
+        assert calendar.agenda(today + timedelta(first), today + timedelta(last))[0]
 
 
 def serving(path):

@@ -40,12 +40,8 @@ class CalendarFile:
         self._seen: dict[str, Event] = {}
         self._changed: dict[str, Event | None] = {}
 
-    def between(self, first: date, last: date) -> list[Event]:
-        """What touches the days from `first` to `last`, both included, in order."""
-        return self.agenda(first, last)[0]
-
     def agenda(self, first: date, last: date) -> tuple[list[Event], list[Unreadable]]:
-        """The same, and the events that cannot be read and may fall on those days."""
+        """What touches the days from `first` to `last`, both included, in order; and what may, but cannot be read."""
         if last < first:
             raise CalendarError(f"The end, {last}, is before the start, {first}.")
         if (last - first).days >= MAX_DAYS or first.year < 1900 or last.year > 2200:

@@ -2,8 +2,10 @@
 
 import asyncio
 import hashlib
+from bisect import bisect
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import accumulate
 from typing import Any, cast
 
 from toolaware._support import threads
@@ -83,7 +85,8 @@ class SummarizingBroker:
         earlier, covered = self._known(history, keys)
         since = weights[covered:] if self._over is None else weights[covered:older]
         if self._over is None:  # half stays, so that many turns pass before the next summary
-            older = _start_of_exchange(history, min(older, len(history) - _fitting(weights, most // 2)))
+            staying = bisect(list(accumulate(reversed(weights))), most // 2)
+            older = _start_of_exchange(history, min(older, len(history) - staying))
         if older <= covered or (earlier and len(earlier) + sum(since) <= most):
             return earlier, covered
 
@@ -140,14 +143,6 @@ def _before_latest_exchange(history: Sequence[Message]) -> int:
 
 def _start_of_exchange(history: Sequence[Message], place: int) -> int:
     return next((at for at in range(place, len(history)) if history[at].role == "user"), place)
-
-
-def _fitting(sizes: Sequence[float], room: float) -> int:
-    """How many of the last fit."""
-    for count, size in enumerate(reversed(sizes)):
-        if (room := room - size) < 0:
-            return count
-    return len(sizes)
 
 
 def _prefix_keys(user_id: str, messages: Sequence[Message]) -> list[bytes]:

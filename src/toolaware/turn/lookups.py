@@ -14,6 +14,7 @@ from toolaware.turn.effects import Keeper
 from toolaware.turn.journal import Finding, Journal
 from toolaware.turn.recorder import Recorder
 from toolaware.turn.toolbox import Toolbox
+from toolaware.turn.transcript import Entry
 
 MAX_LOOKUPS = 10  # in one round
 FOUND_TOOLS = 12
@@ -71,8 +72,10 @@ async def fetch_earlier(
     lookups: Sequence[Lookup], journal: Journal, keeper: Keeper, recorder: Recorder
 ) -> None:
     """Get back the earlier results that are to be read: a stored conversation and an audit have old ones in a line."""
-    for name in dict.fromkeys(lookup.step for lookup in lookups[:MAX_LOOKUPS] if lookup.step):
-        entry = _earlier(journal, name)
+    names = dict.fromkeys(lookup.step for lookup in lookups[:MAX_LOOKUPS] if lookup.step)
+    earlier = _earlier(journal) if names else {}
+    for name in names:
+        entry = earlier.get(name)
         if entry and entry.result and entry.result.success and entry.item.step_id and entry.place is not None:
             whole = await keeper.whole_result(entry.place, entry.result) or entry.result
             journal.restore_result(entry.place, whole)
@@ -83,13 +86,14 @@ async def look_up(
     lookups: Sequence[Lookup], journal: Journal, toolbox: Toolbox, gate: PermissionGate | None
 ) -> list[Finding]:
     page = await toolbox.room() // PAGE_SHARE // max(len(lookups[:MAX_LOOKUPS]), 1)
+    earlier = _earlier(journal) if any(lookup.step for lookup in lookups) else {}
     findings = []
     for lookup in lookups[:MAX_LOOKUPS]:
         if lookup.tool_id == FIND_TOOLS:
             names = [tool.name for tool in await toolbox.search(cut(lookup.query, 2_000), FOUND_TOOLS)]
             text = f"Now offered: {', '.join(names)}" if names else "No tool matches."
             findings.append(Finding(lookup=lookup, text=text, tools=names))
-        elif (found := _result(journal, lookup.step)) is None:
+        elif (found := _result(journal, earlier, lookup.step)) is None:
             findings.append(Finding(lookup=lookup, text="There is no result of that name."))
         else:
             result, is_earlier = found
@@ -104,18 +108,18 @@ async def look_up(
     return findings
 
 
-def _result(journal: Journal, name: str) -> tuple[ToolResult, bool] | None:
+def _result(journal: Journal, earlier: dict[str, Entry], name: str) -> tuple[ToolResult, bool] | None:
     """The result of this name, and whether it is an earlier turn's."""
     if step := journal.step(name.removeprefix(transcript.handle(journal, ""))):
         return step.outcome(), False
     previous = (result for result in journal.inputs.recalled.results if f"prev.{result.step_id}" == name)
-    result = entry.result if (entry := _earlier(journal, name)) else next(previous, None)
+    result = earlier[name].result if name in earlier else next(previous, None)
     return (result, True) if result else None
 
 
-def _earlier(journal: Journal, handle: str) -> transcript.Entry | None:
-    entries = reversed(transcript.read(journal.inputs.history))
-    return next((entry for entry in entries if entry.result and entry.item.handle == handle), None)
+def _earlier(journal: Journal) -> dict[str, Entry]:
+    """The results of earlier turns, by handle."""
+    return {entry.item.handle: entry for entry in transcript.read(journal.inputs.history) if entry.result}
 
 
 def _between_words(text: str, start: int, end: int) -> tuple[int, int]:

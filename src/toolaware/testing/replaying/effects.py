@@ -17,7 +17,7 @@ from toolaware.llm.port import LLM, LLMRequest
 from toolaware.llm.reading.parsing import Unreadable
 from toolaware.testing.fake_llm import RecordedLLM
 from toolaware.testing.replaying import links
-from toolaware.testing.replaying.script import Script, attachments_of, is_redacted, never, output_of
+from toolaware.testing.replaying.script import Script, attachments_of, is_redacted, never
 from toolaware.tools.masks import HIDDEN
 from toolaware.tools.schema import Problem
 from toolaware.tools.tool import Tool
@@ -57,7 +57,7 @@ class KeepsNothing:
 
     def __init__(self, script: Script) -> None:
         self._reads = script.all("result_read")
-        self._saves = all(fault["code"] != "conversation_not_saved" for fault in script.all("fault"))
+        self._saves = not script.has_fault("conversation_not_saved")
 
     async def checkpoint(self) -> None: ...
     async def claim(self, step: Step) -> None: ...
@@ -96,11 +96,12 @@ class RecordedEffects:
             replaying.recorded_llm.prompt_set = fitted.get("prompt_set")
             sent = any("attachments" in data for data in self._script.all("model_request"))
             replaying.recorded_llm.reads_attachments = sent or not self._script.calls
-        failed = any(fault["code"] == "documents_failed" for fault in self._script.all("fault"))
-        self.fetches_documents = bool(self._script.documents[1:]) or failed
+        self.fetches_documents = bool(self._script.documents[1:]) or self._script.has_fault(
+            "documents_failed"
+        )
 
     def _fail_again(self, code: str) -> None:
-        if any(fault["code"] == code for fault in self._script.all("fault", stretch=self._journal.stretch)):
+        if self._script.has_fault(code, self._journal.stretch):
             raise RuntimeError("It failed in the recorded turn.")
 
     def _same(self, one: Any, other: Any) -> bool:
@@ -123,26 +124,24 @@ class RecordedEffects:
         return tuple(lookup["grants"]) if "grants" in lookup and has_function else await self._host.grants()
 
     async def search(self, query: str, k: int, among: Mapping[str, Tool]) -> list[Tool]:
-        offers = self._script.all("tools_offered")
-        if self._recorder.phase is None:  # between rounds, for `find_tools`
-            lookups = self._script.all("tools_found")
-            found = [
-                {"name": name}
-                for each in lookups
-                if self._same(each["query"], query)
-                for name in each["names"]
-            ]
-        elif self._recorder.phase == "broker":
-            found = output_of(self._script.events, "broker").get("tool_registry_preview", [])
-        else:
-            is_second = self._recorder.phase == "runner"  # only a cross-check searches then
-            offers = [
-                o for o in offers if (o in self._script.all("tools_offered", phase="runner")) == is_second
-            ] or offers
-            found = offers[min(len(self._journal.plans), len(offers) - 1)]["tools"] if offers else []
+        found = self._found(query)
         if self._replaying.searches or not found:
             return await self._host.search(query, k, among)
-        return [among[tool["name"]] for tool in found if tool["name"] in among][:k]
+        return [among[name] for name in found if name in among][:k]
+
+    def _found(self, query: str) -> list[str]:
+        """The names that the recorded turn's search gave at this point."""
+        script, phase = self._script, self._recorder.phase
+        if phase is None:  # between rounds, for `find_tools`
+            lookups = (each for each in script.all("tools_found") if self._same(each["query"], query))
+            return [name for each in lookups for name in each["names"]]
+        if phase == "broker":
+            return [tool["name"] for tool in script.context.get("tool_registry_preview", [])]
+        offers, seconds = script.all("tools_offered"), script.all("tools_offered", phase="runner")
+        is_second = phase == "runner"  # only a cross-check searches then
+        offers = [offer for offer in offers if (offer in seconds) == is_second] or offers
+        found = offers[min(len(self._journal.plans), len(offers) - 1)]["tools"] if offers else []
+        return [tool["name"] for tool in found]
 
     async def documents(self, context: ContextBundle, decision: RouterDecision) -> list[Document]:
         return self._script.documents[1]  # it fails again if it did

@@ -10,7 +10,7 @@ from typing import Any
 
 from toolaware import upgrades
 from toolaware._support.json_values import as_json
-from toolaware.dto import Agent, Attachment, AuditEvent, Message, ToolResult, User
+from toolaware.dto import Agent, Attachment, Message, ToolResult, User
 from toolaware.errors import ConfigError, ModelError, NotReplayable
 from toolaware.inputs import read_documents
 from toolaware.llm.port import LLMReply, ToolCall
@@ -104,6 +104,8 @@ class Script:
             self.inputs, self.has_own_history = self._inputs(), False
             fetched = self.all("turn_started", "documents_fetched")
             self.documents = [read_documents(data["documents"]) for data in fetched]
+            ends = self.all("phase_finished", phase="broker")
+            self.context: dict[str, Any] = ends[0].get("output", {}) if ends else {}  # empty if that failed
             self.calls = self._calls()
             self.steps = {data["step_id"]: data for data in self.all("tool_finished")}
             self.results = {name: ToolResult.model_validate(data) for name, data in self.steps.items()}
@@ -123,6 +125,9 @@ class Script:
             if event.kind in kinds and phase in (None, event.phase) and stretch in (None, resumes):
                 found.append(event.data)
         return found
+
+    def has_fault(self, code: str, stretch: int | None = None) -> bool:
+        return any(fault["code"] == code for fault in self.all("fault", stretch=stretch))
 
     def verdict(self, guard: str, step_id: str | None, stretch: int | None = None) -> dict[str, Any]:
         """A guard's last word on a step or the turn, in that stretch if it spoke there; else empty."""
@@ -288,12 +293,6 @@ def reading() -> Iterator[None]:
 
 def is_redacted(value: Any) -> bool:
     return bool(PLACEHOLDER.search(as_json(value)))
-
-
-def output_of(events: list[AuditEvent], phase: str) -> dict[str, Any]:
-    """The DTO that a phase gave first; empty if it failed or did not run."""
-    ends = (e.data.get("output", {}) for e in events if (e.kind, e.phase) == ("phase_finished", phase))
-    return next(ends, {})
 
 
 def never(**args: Any) -> None:

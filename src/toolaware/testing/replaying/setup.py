@@ -26,7 +26,7 @@ from toolaware.redaction.spans import PLACEHOLDER
 from toolaware.settings import Settings
 from toolaware.testing.fake_llm import RecordedLLM
 from toolaware.testing.replaying.effects import Replaying
-from toolaware.testing.replaying.script import Script, is_redacted, never, output_of, reading
+from toolaware.testing.replaying.script import Script, is_redacted, never, reading
 from toolaware.tools.context import ToolContext
 from toolaware.tools.registry import ToolRegistry
 from toolaware.tools.tool import Tool
@@ -66,7 +66,7 @@ def set_up(
             "The pipeline has not listed its sources' tools, so their recorded schemas stood in."
         )
     if (replaying.alone or unlisted) and any(data["count"] for data in script.all("tools_callable")):
-        previewed = output_of(script.events, "broker").get("tool_registry_preview", [])
+        previewed = script.context.get("tool_registry_preview", [])
         listed = dict.fromkeys(
             (name for data in script.all("tools_callable") for name in data.get("names", ())), ""
         )
@@ -145,15 +145,11 @@ class RecordedBroker:
         # In fast mode a summary is made beside the turn, for the next one.
         waited = kinds[:1] == ["phase_started"] and kinds[1:2] != ["phase_finished"]
         self._broker = SummarizingBroker(0 if waited else sys.maxsize, like.summary_chars, like.preview_tools)
-        recorded = output_of(replaying.script.events, "broker")
-        stands = (replaying.recorded_llm or not waited) and recorded.keys() >= {
-            "conversation_summary",
-            "covered",
+        stands = (replaying.recorded_llm or not waited) and not replaying.script.has_own_history
+        recorded = replaying.script.context if stands else {}
+        self._recorded = {
+            name: recorded[name] for name in recorded.keys() & {"conversation_summary", "covered"}
         }
-        stands = stands and not replaying.script.has_own_history
-        self._recorded = (
-            {name: recorded[name] for name in ("conversation_summary", "covered")} if stands else {}
-        )
 
     async def assemble(self, turn: Turn) -> ContextBundle:
         return (await self._broker.assemble(turn)).model_copy(update=self._recorded)
