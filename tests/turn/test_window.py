@@ -8,6 +8,8 @@ import pytest
 from tests.support.looping import Looping, of_kind, starts_with
 from tests.support.turns import pipeline, scripted
 from toolaware import tool
+from toolaware.turn import window
+from toolaware.turn.budget import result_text
 
 
 @tool(read_only=True)
@@ -74,3 +76,16 @@ async def test_a_summary_is_made_of_the_calls_too():
         await app.run(text, user="ada", conversation_id="c")
     results = [item for call in llm.calls if call.phase == "broker" for item in of_kind(call, "result")]
     assert [item.text for item in results] == ['"lorem MIDDLE7 ipsum "']
+
+
+async def test_a_turn_writes_each_result_out_once_however_many_requests_show_it(monkeypatch):
+    llm = Looping(
+        ("page", {"chars": 100}), "Read.", *(("page", {"chars": n}) for n in (200, 300, 400)), "Read."
+    )
+    app = pipeline(llm, [page])
+    await app.run("Read", user="ada", conversation_id="c")
+    written = []
+    monkeypatch.setattr(window, "result_text", lambda result: written.append(result) or result_text(result))
+    await app.run("Read on", user="ada", conversation_id="c")
+    assert [result.args["chars"] for result in written] == [100, 200, 300, 400]
+    assert len(of_kind(llm.calls[-1], "result")) == 4

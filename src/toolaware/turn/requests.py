@@ -119,9 +119,8 @@ class Requests:
                 known["previous"] = await template_values.fitted(previous, room // 4)
         values = known | values
         asked = [each["content"] for each in values.get("history", ()) if each["role"] == "user"][-5:]
-        for name in (
-            template.variables & self.config.date_values.keys() - values.keys() if template.name else ()
-        ):
+        wanted = template.variables - values.keys() if template.name else set()
+        for name in wanted & self.config.date_values.keys():
             work = partial(self.config.date_values[name], inputs.message, inputs.now.date(), asked)
             values[name] = await threads.work_if(not is_small([inputs.message, asked]), work)
         return values

@@ -77,6 +77,7 @@ class Window:
         self._history: list[Message] | None = None
         self._documents: list[Document] | None = None
         self._past: dict[int, _Past] = {}  # by its first message
+        self._pieces: dict[int, _Piece] = {}  # this turn's, by their place in it
         self._lead: tuple[ContextBundle | None, str] = None, ""
 
     def history(self) -> list[Message]:
@@ -121,7 +122,13 @@ class Window:
         journal, defanged = self._journal, self._privacy.defanged
         results = {step.id: defanged(step.outcome(), *CONTENT) for step in journal.steps}
         items = (*journal.transcript, *transcript.open_results(journal))
-        return [_Piece(item, results[item.step_id] if item.handle else None) for item in items]
+        pieces = []
+        for at, item in enumerate(items):
+            result, piece = results[item.step_id] if item.handle else None, self._pieces.get(at)
+            if not (piece and piece.item is item and piece.result is result):
+                piece = self._pieces[at] = _Piece(item, result)
+            pieces.append(piece)
+        return pieces
 
     def _summary(self) -> str:
         """What the broker's summary says beyond the messages that are shown anyway."""
@@ -144,9 +151,8 @@ class Window:
         returned: dict[int | None, list[Attachment]] = {
             at: m.attachments for at, m in enumerate(history) if m.role == "assistant" and m.attachments
         }
-        _name_attachments(
-            items, pieces, {**returned, None: [a for s in journal.steps for a in s.attachments]}
-        )
+        returned[None] = [each for step in journal.steps for each in step.attachments]
+        _name_attachments(items, pieces, returned)
         if self._privacy.masking:
             items = list(map(self._defanged, items, pieces))
         return Shown(lead, items[: len(past)], items[len(past) : len(past) + 2], items[len(past) + 2 :])
