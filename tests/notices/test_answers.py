@@ -20,6 +20,15 @@ YES = each(
     "sim|Sim, pode fazer|pode sim|ta bom|claro, obrigada",
     "はい|はい、お願いします|はいお願いします。|実行してください|OKです|ｵｯｹｰ|「はい」",
     "确认|確認|好的，确认|好的好的|可以，谢谢！|请继续|ok好的",
+    "Yes, that's correct|Yes, please proceed|That's right, go ahead|Yes, I confirm the details|Correct.",
+    "Great, go ahead!|Everything looks good, please proceed with that. Thank you so much!|Yes, that's fine",
+    "Yes, I'd like to proceed|Yes, the details are correct|yes, that works",
+    "Ja, das stimmt|Ja, genau|Ja, bitte fahren Sie fort|Das ist richtig, mach weiter|Ich bestätige die Angaben",
+    "Sí, es correcto|Así es, adelante|Sí, confirmo los datos|Perfecto, puede proceder",
+    "Oui, c'est correct|C'est bien ça, allez-y|Oui, je confirme les informations|Parfait, vous pouvez continuer",
+    "Sim, está correto|Isso mesmo, pode continuar|Sim, confirmo os dados",
+    "はい、間違いありません|はい、その通りです|その内容で進めてください|はい、合っています",
+    "是的，没错|信息无误，请继续|對，資料正確|我确认信息无误",
 )
 NO = each(
     "no|n|No, thanks.|nope|please don’t|Cancel|no, never mind|STOP!",
@@ -35,6 +44,13 @@ NEITHER = each(
     "já|ja ja|jajaja|sí y|y si|ok y|確認お願いします|確認ください|了解",
     # Words that are said for both answers, and refusals of a refusal.
     "that's fine|結構です|大丈夫です|いいです|好了|cancel it|don't stop|do not cancel|no cancelar|不要取消",
+    # Pleasure or understanding alone, and assent with a condition, a question or an object of its own.
+    "great|perfect, thanks|right|right?|correct?|that works|genau|perfecto|parfait|c'est bon|ótimo|很好|いいですね",
+    "yes, cancel the other one|yes, proceed with the refund|yes, book it|go ahead if that's correct|is that correct",
+    "that's not correct|that's right, but|yes, that's all|correct it|correct that|correct the details|please correct",
+    "confirm the details|please confirm the details|no, that's correct|no, great|yes, I'd like to|I'd like to",
+    "stimmt das|das stimmt nicht|ist das korrekt|no es correcto|si es correcto|si todo está bien, adelante",
+    "ce n'est pas correct|não está correto|間違いありませんか|問題あります|不正确|正确吗|请确认信息无误",
     "とうそ|yes\u200b|ye s",
 )
 
