@@ -44,10 +44,14 @@ class Run:
         self.remember = [step for step, yes in payloads.items() if yes.get("remember")]
         self.edit = {step: yes["edit"] for step, yes in payloads.items() if "edit" in yes}
         self.replaced = {step: yes["editedArgs"] for step, yes in payloads.items() if "editedArgs" in yes}
+        self._answered = set(answers)
         self._announced = {question.call for question in answers}
         calls = {c.id for m in given.messages if m.role == "assistant" for c in m.tool_calls or ()}
         self.message = self._new_message(given.messages, calls)
         self._announced |= calls
+        # What a retry has in common with it. Some clients give all their runs one id, so that is not enough.
+        said = [*(message.id for message in given.messages[-1:]), self.message or ""]
+        self.key = [self.conversation_id, given.run_id, *said]
         # A client must close its interrupts to send a message at all, so "cancelled" beside a yes is not a no.
         self.is_typed_yes = approves(self.message or "") and all(
             a.status == "cancelled" for a in answers.values()
@@ -55,6 +59,10 @@ class Run:
         self._text_id: str | None = None
         self._steps: list[str] = []
         self._started = False
+
+    def is_about(self, pending: list[dict[str, Any]]) -> bool:
+        """Whether it answers any of these steps. An answer that is sent again is about earlier ones."""
+        return any(Question.about(self.paused or "", step) in self._answered for step in pending)
 
     def edit_from(self, pending: list[dict[str, Any]]) -> None:
         """Add to `edit` what `replaced` changes in these steps. A hidden secret that is sent back is no change."""

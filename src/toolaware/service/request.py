@@ -103,9 +103,9 @@ class Request:
             output=None if (output := options.get("output")) is None else output_type(output),
         )
         name = given_id or str(uuid.uuid4())
-        self.record = TurnRecord(
-            name, user.id, _fingerprint(name, self.inputs), conversation_id=conversation_id
-        )
+        addressed = [name, conversation_id, agent and agent.id, chosen if isinstance(chosen, str) else None]
+        fingerprint = _fingerprint("\n".join(filter(None, addressed)), self.inputs)
+        self.record = TurnRecord(name, user.id, fingerprint, conversation_id=conversation_id)
 
     @classmethod
     async def read(cls, config: Config, message: str, options: TurnOptions) -> "Request":
@@ -169,11 +169,11 @@ def _is_lazy(value: object) -> TypeGuard[Iterable[Any]]:
     return isinstance(value, Iterable) and not (is_one or isinstance(value, list | tuple))
 
 
-def _fingerprint(correlation_id: str, inputs: Inputs) -> str:
+def _fingerprint(ids: str, inputs: Inputs) -> str:
     """Tells a retry from another message, and is too short to confirm a guess at what the audit redacted."""
     more = [f"{zlib.crc32(each.data):x}" for each in inputs.attachments]
     message = "".join([inputs.message, *more, inputs.output.name.partition("#")[0] if inputs.output else ""])
-    return f"{len(message):x}x{hashlib.sha256((correlation_id + message).encode()).hexdigest()[:5]}"
+    return f"{len(message):x}x{hashlib.sha256((ids + message).encode()).hexdigest()[:5]}"
 
 
 def _text(value: Any) -> Any:

@@ -1,6 +1,5 @@
 """What `useChat` sends: a new message, an earlier one again, or answers to approval requests."""
 
-import uuid
 from collections.abc import Collection, Sequence
 from typing import Any, Literal, TypeVar
 
@@ -98,10 +97,9 @@ class Said:
         # It starts the id of each turn that answers this message, so that the store can find them again.
         self._mark = front_ends.digest(conversation_id, message.id)[:20]
 
-    def correlation_id(self, attempt: int | None = None) -> str:
-        """A new id for a turn that answers it; with `attempt`, always the same one."""
-        rest = uuid.uuid4().hex if attempt is None else front_ends.digest(self.text, str(attempt))
-        return f"{self._mark}-{rest[:12]}"
+    def correlation_id(self, *names: str) -> str:
+        """The id of a turn that answers it. `names` tell that turn from the others that do."""
+        return f"{self._mark}-{front_ends.digest(*names)[:12]}"
 
     def is_stored_as(self, message: StoredMessage) -> bool:
         is_named = message.id == self._id or message.correlation_id.startswith(self._mark)

@@ -7,6 +7,8 @@ from pydantic import BaseModel, ConfigDict, Field, StrictInt, model_validator
 from toolaware import Citation, Message, ToolResult
 from toolaware.dto import InputNeeded, PendingStep, Status, TurnError
 
+MAX_KEY_CHARS = 255
+
 
 class Upload(BaseModel):
     data: str = Field(description="Base64.")
@@ -24,6 +26,12 @@ class ChatRequest(BaseModel):
     model_id: str | None = None
     attachments: list[Upload] = []
     background: bool = Field(default=False, description="Let the turn outlive this request.")
+    idempotency_key: str | None = Field(
+        default=None,
+        min_length=1,
+        max_length=MAX_KEY_CHARS,
+        description="The header `Idempotency-Key`, for a client that cannot set one, as on a WebSocket.",
+    )
 
 
 class TurnRequest(BaseModel):

@@ -1,6 +1,5 @@
 """What the host lets a request ask for, and the keywords of the turn that follow from it."""
 
-import uuid
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -43,7 +42,7 @@ class Offer:
         self,
         request: Request,
         who: User,
-        conversation_id: str | None,
+        conversation_id: str,
         files: Sequence[File],
         agent_id: str | None = None,
         model_id: str | None = None,
@@ -52,7 +51,7 @@ class Offer:
         """The keywords of the turn, once every id in the request is known to be this user's to name."""
         await self.check_agent(agent_id, who)
         model, may_be_barred = model_id, model_id is None and self.models_of is not None
-        if conversation_id is not None and (may_be_barred or not may_be_new):
+        if may_be_barred or not may_be_new:
             # With the store down the turn still answers, and it checks the owner again itself.
             with suppress(StoreUnavailable, *[UnknownConversation] * may_be_new):
                 kept = (await self.pipeline.conversations.get(conversation_id, user=who)).model
@@ -62,7 +61,7 @@ class Offer:
         uploads, words = request.scope.pop(UPLOADS, None), request.scope[WORDS]
         return {
             "user": who,
-            "conversation_id": str(uuid.uuid4()) if conversation_id is None else conversation_id,
+            "conversation_id": conversation_id,
             "agent": agent_id,
             "llm": model_id,
             "documents": self.documents,

@@ -21,8 +21,8 @@ _REFUSALS = {
     "invalid_id": 422,
     "invalid_attachment": 422,
     "attachments_unsupported": 422,
-    "duplicate_id": 409,
 }
+_REUSED = "This key or message id was used for another request. Send a new Idempotency-Key or id with each."
 _UNFIT = ("invalid_edit", "invalid_answer")
 # pydantic's own words for these hold the client's text.
 _FAULTS = {"union_tag_invalid": "Unknown kind of item", "extra_forbidden": "A field that is not allowed"}
@@ -82,6 +82,8 @@ def admitted(turn: TurnResult) -> TurnResult:
         return answer_taken(turn)
     if turn.error.code == "unknown_conversation":
         raise UnknownConversation
+    if turn.error.code == "duplicate_id":
+        raise Problem(409, "duplicate_id", _REUSED)
     if status := _REFUSALS.get(turn.error.code):
         wait = max(math.ceil(turn.error.retry_after or 0), 1) if status == 429 else None
         problem = Problem(status, turn.error.code, turn.error.message, wait)

@@ -1,7 +1,9 @@
 """The turn that a request of AG-UI or of `useChat` asks for."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable
+import uuid
+from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -17,61 +19,63 @@ from toolaware import (
     UnknownTurn,
     User,
 )
+from toolaware._support.event_loop import uninterrupted
 from toolaware.dto import StoredMessage
 from toolaware.errors import Undecryptable
 from toolaware.integrations.ag_ui import Run
 from toolaware.integrations.ai_sdk.parts import ui_messages
 from toolaware.integrations.ai_sdk.request import PROTOCOL, Answered, Said, UIRequest, last_to_keep, read
 from toolaware.integrations.ai_sdk.stream import HEADERS, LAST_LINE, Stream
-from toolaware.integrations.fastapi import answers
+from toolaware.integrations.fastapi import answers, retries
 from toolaware.integrations.fastapi.offer import Offer
 from toolaware.integrations.fastapi.streaming import ECHO, EventStream, first_events
 from toolaware.integrations.front_ends import conversation_of
 from toolaware.integrations.json_pieces import aside, is_small
 from toolaware.notices import approves
 
-_REFUSALS = 20  # of one message, after which the last one stands
 _NEAR = 20  # messages from the end, where a repeated one is looked for first
 
 
 async def ag_ui(
-    offer: Offer, request: Request, body: RunAgentInput, who: User, deps: Any, output: Any
+    offer: Offer, request: Request, body: RunAgentInput, key: str | None, who: User, deps: Any, output: Any
 ) -> Response:
     pipeline, run = offer.pipeline, Run(body, who)
-    if run.replaced:
-        run.edit_from((await answers.published(await pipeline.poll(run.paused or "", user=who)))["pending"])
     if run.message is None:
-        answer: dict[str, Any] = {"approve": run.approved, "edit": run.edit, "remember": run.remember}
-        events = pipeline.resume_stream(run.paused or "", user=who, deps=deps, answers=run.answers, **answer)
-    else:
-        keywords = await offer.options(
-            request, who, run.conversation_id, run.files, **run.choices, may_be_new=True
-        )
-        if run.paused and not run.is_typed_yes:
-            await _give_up(pipeline, run.paused, who)
-        events = pipeline.stream(run.message, deps=deps, output=output, **keywords)
-    return await _streamed(request, events, run)
+        return await _streamed(request, await _run_resumed(pipeline, run, who, deps), run)
+    keywords = await offer.options(
+        request, who, run.conversation_id, run.files, **run.choices, may_be_new=True
+    )
+    name = await retries.turn_of_key(pipeline, who, *([key] if key else run.key))
+    replaced = _Replaced(pipeline, who, run.conversation_id, None if run.is_typed_yes else run.paused)
+    if approves(run.message):  # it would approve what the client has declined
+        await replaced.end_pause()
+    events = pipeline.stream(run.message, deps=deps, output=output, correlation_id=name, **keywords)
+    events = retries.events_as_said(pipeline, who, events)
+    return await _streamed(request, replaced.by(events), run)
 
 
 async def ai_sdk(
-    offer: Offer, request: Request, body: UIRequest, who: User, deps: Any, output: Any
+    offer: Offer, request: Request, body: UIRequest, key: str | None, who: User, deps: Any, output: Any
 ) -> Response:
     pipeline, asked = offer.pipeline, read(body, who)
     if isinstance(asked, Answered):
         events, stream = await _resumed(pipeline, asked, who, deps), Stream(verdicts=asked.verdicts)
-    else:
-        keywords = await offer.options(
-            request, who, asked.conversation_id, asked.files, **asked.choices, may_be_new=True
-        )
-        gone = await _rewind(pipeline, asked, who, keywords["agent"], deps) if asked.is_repeated else None
-        is_another_try = gone is not None or (asked.is_repeated and not approves(asked.text))
-        name = asked.correlation_id() if is_another_try else await _name(pipeline, asked, who)
-        events = pipeline.stream(asked.text, deps=deps, output=output, correlation_id=name, **keywords)
-        if gone:
-            restore = partial(pipeline.conversations.restore, asked.conversation_id, gone, user=who)
-            events = _undone_if_refused(events, restore)
-        stream = Stream(name)
-    return await _streamed(request, events, stream, headers=HEADERS, last_line=LAST_LINE)
+        return await _streamed(request, events, stream, headers=HEADERS, last_line=LAST_LINE)
+    keywords = await offer.options(
+        request, who, asked.conversation_id, asked.files, **asked.choices, may_be_new=True
+    )
+    name = await retries.unrefused(pipeline, who, partial(asked.correlation_id, key or asked.text))
+    replaced = None
+    if asked.is_repeated and not (key and await _exists(pipeline, name, who)):
+        replaced = await _rewind(pipeline, asked, who, keywords["agent"], deps)
+    is_another_try = replaced is not None or (asked.is_repeated and not approves(asked.text))
+    if is_another_try and key is None:
+        name = asked.correlation_id(uuid.uuid4().hex)
+    events = pipeline.stream(asked.text, deps=deps, output=output, correlation_id=name, **keywords)
+    events = retries.events_as_said(pipeline, who, events)
+    if replaced:
+        events = replaced.by(events)
+    return await _streamed(request, events, Stream(name), headers=HEADERS, last_line=LAST_LINE)
 
 
 async def ai_sdk_messages(pipeline: ToolAwarePipeline, chat_id: str, who: User, last: int) -> Response:
@@ -99,9 +103,66 @@ async def _streamed(
     )
 
 
-async def _give_up(pipeline: ToolAwarePipeline, paused: str, who: User) -> None:
-    with suppress(UnknownTurn, Undecryptable):  # it has lapsed, and must not hold the thread for ever
-        await pipeline.cancel(paused, user=who)
+@dataclass
+class _Replaced:
+    """What a new message takes the place of: a turn that waits, and messages that were taken out of the history.
+
+    If the message is refused, the turn still waits and the messages are put back.
+    """
+
+    pipeline: ToolAwarePipeline
+    who: User
+    conversation_id: str
+    paused: str | None
+    messages: list[StoredMessage] = field(default_factory=list)
+
+    async def by(self, events: AsyncGenerator[Event]) -> AsyncGenerator[Event]:
+        """The new turn's events. What it replaces is settled before the client hears of its end."""
+        done = None
+        try:
+            async with aclosing(events):
+                async for event in events:
+                    if event.result:
+                        done = event
+                    else:
+                        yield event
+        finally:
+            await uninterrupted(self._settle(done.result if done else None))
+        if done:
+            yield done
+
+    async def _settle(self, turn: TurnResult | None) -> None:
+        if turn and turn.correlation_id == self.paused:  # the message answered it, and it went on
+            return
+        if turn is None or turn.status != "blocked":
+            with suppress(StoreUnavailable):  # it stays among the approvals until it expires
+                await self._end_pause_unnoticed()
+        elif self.messages:
+            await self.pipeline.conversations.restore(self.conversation_id, self.messages, user=self.who)
+
+    async def end_pause(self) -> None:
+        if self.paused:
+            with suppress(UnknownTurn, Undecryptable):  # it has lapsed, and must not hold the thread for ever
+                await self.pipeline.cancel(self.paused, user=self.who)
+
+    async def _end_pause_unnoticed(self) -> None:
+        """The notice of its end would stand after the new reply, in a history that has moved on."""
+        if self.paused is None:
+            return
+        await self.end_pause()
+        for last in await _stored(self.pipeline, self.conversation_id, self.who, last=1):
+            if (last.correlation_id, last.status) == (self.paused, "cancelled"):
+                await self.pipeline.conversations.rewind(
+                    self.conversation_id, user=self.who, keep=last.seq - 1
+                )
+
+
+async def _exists(pipeline: ToolAwarePipeline, correlation_id: str, who: User) -> bool:
+    try:
+        await pipeline.poll(correlation_id, user=who)
+    except UnknownTurn:
+        return False
+    return True
 
 
 async def _stored(
@@ -110,6 +171,17 @@ async def _stored(
     with suppress(UnknownConversation):
         return await pipeline.conversations.messages(conversation_id, user=who, after=after, last=last)
     return []
+
+
+async def _run_resumed(pipeline: ToolAwarePipeline, run: Run, who: User, deps: Any) -> AsyncGenerator[Event]:
+    turn = await pipeline.poll(run.paused or "", user=who)
+    if turn.pending:
+        pending = (await answers.published(turn))["pending"]
+        if not run.is_about(pending):
+            return _as_it_stands(turn)
+        run.edit_from(pending)
+    answer: dict[str, Any] = {"approve": run.approved, "edit": run.edit, "remember": run.remember}
+    return pipeline.resume_stream(turn.correlation_id, user=who, deps=deps, answers=run.answers, **answer)
 
 
 async def _resumed(
@@ -130,32 +202,10 @@ async def _as_it_stands(turn: TurnResult) -> AsyncGenerator[Event]:
     yield Event(type="done", correlation_id=turn.correlation_id, result=turn)
 
 
-async def _undone_if_refused(
-    events: AsyncGenerator[Event], undo: Callable[[], Awaitable[None]]
-) -> AsyncGenerator[Event]:
-    async with aclosing(events):
-        async for event in events:
-            if event.result and event.result.status == "blocked":
-                await undo()
-            yield event
-
-
-async def _name(pipeline: ToolAwarePipeline, said: Said, who: User) -> str:
-    """A message that is sent again must not write or approve again, so it keeps its id unless it was refused."""
-    for attempt in range(_REFUSALS):
-        name = said.correlation_id(attempt)
-        try:
-            if (await pipeline.poll(name, user=who)).status != "blocked":
-                return name
-        except (UnknownTurn, StoreUnavailable):
-            return name
-    return said.correlation_id(_REFUSALS)
-
-
 async def _rewind(
     pipeline: ToolAwarePipeline, said: Said, who: User, agent: str | None, deps: Any
-) -> list[StoredMessage] | None:
-    """Take a message out of the history, with what followed it, and return those. `None` if it is not there."""
+) -> _Replaced | None:
+    """Take a message out of the history, with what followed it. `None` if it is not there."""
     conversation = said.conversation_id
     stored = await _stored(pipeline, conversation, who, _NEAR)
     if len(stored) == _NEAR and not any(map(said.is_stored_as, stored)):
@@ -163,13 +213,16 @@ async def _rewind(
     # An earlier time that it was said is still there only because a write ran.
     if (seq := max((message.seq for message in stored if said.is_stored_as(message)), default=None)) is None:
         return None
-    if stored[-1].pending:
-        await _give_up(pipeline, stored[-1].correlation_id, who)
-        stored += await _stored(pipeline, conversation, who, after=stored[-1].seq)
     since = [message for message in stored if message.seq >= seq]
     tools = (
         await pipeline.tools_for(who, agent=agent, deps=deps) if any(m.tool_results for m in since) else []
     )
     keep = last_to_keep(since, {tool.name for tool in tools if tool.read_only})
-    await pipeline.conversations.rewind(conversation, user=who, keep=keep)
-    return [message for message in since if message.seq > keep]
+    gone = [message for message in since if message.seq > keep]
+    paused = stored[-1].correlation_id if stored[-1].pending else None
+    replaced = _Replaced(pipeline, who, conversation, paused, gone)
+    if gone:
+        await pipeline.conversations.rewind(conversation, user=who, keep=keep)
+    elif approves(said.text):  # the request stays in the history, and this would approve it
+        await replaced.end_pause()
+    return replaced

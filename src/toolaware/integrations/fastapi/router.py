@@ -14,12 +14,13 @@ from toolaware.dto import Approval
 from toolaware.dto.attachments import MAX_ATTACHMENT_BYTES
 from toolaware.errors import Undecryptable
 from toolaware.integrations.ai_sdk.request import UIRequest
-from toolaware.integrations.fastapi import answers, bodies, protocols
+from toolaware.integrations.fastapi import answers, bodies, protocols, retries
 from toolaware.integrations.fastapi.answers import json_response, turn_response
 from toolaware.integrations.fastapi.bodies import ChatRequest
 from toolaware.integrations.fastapi.edge import WORDS, BoundedRequest, route_class, signed_in
 from toolaware.integrations.fastapi.offer import Narrowing, Offer
 from toolaware.integrations.fastapi.problems import admitted, answer_taken
+from toolaware.integrations.fastapi.retries import KeyHeader
 from toolaware.integrations.fastapi.sign_in import add_sign_in
 from toolaware.integrations.fastapi.socket import Socket
 from toolaware.integrations.fastapi.streaming import EventStream, first_events, while_connected
@@ -85,33 +86,54 @@ def chat_router(
     me = Depends(identify)
     add_sign_in(router, pipeline, me, host_deps)
 
-    async def options(request: Request, body: ChatRequest, who: User) -> dict[str, Any]:
+    async def options(request: Request, body: ChatRequest, who: User, header: str | None) -> dict[str, Any]:
+        key = retries.one_key(header, body.idempotency_key)
         files = [File(each.data, each.media_type, each.name) for each in body.attachments]
-        return await offer.options(request, who, body.conversation_id, files, body.agent_id, body.model_id)
+        named = body.conversation_id
+        conversation_id = retries.new_conversation(who, key) if named is None else named
+        keywords = await offer.options(
+            request, who, conversation_id, files, body.agent_id, body.model_id, may_be_new=named is None
+        )
+        if key is not None:
+            keywords["correlation_id"] = await retries.turn_of_key(pipeline, who, key)
+        return keywords
 
     async def streamed(request: Request, events: AsyncGenerator[Event]) -> Response:
         return EventStream(await first_events(request, events), events)
 
     async def chat(
-        request: Request, body: ChatRequest, who: User = me, deps: Any = host_deps, output: Any = host_output
+        request: Request,
+        body: ChatRequest,
+        key: KeyHeader = None,
+        who: User = me,
+        deps: Any = host_deps,
+        output: Any = host_output,
     ) -> Response:
         """Run one turn, or with `background` start one."""
-        keywords = await options(request, body, who) | {"output": output}
+        keywords = await options(request, body, who, key) | {"output": output}
         if body.background:
             turn = await offer.submit(body.message, keywords)
         else:
             turn = await while_connected(request.receive, pipeline.run(body.message, deps=deps, **keywords))
-        return await turn_response(admitted(turn), 202 if turn.status == "pending" else 200)
+        return await turn_response(
+            await retries.as_said(pipeline, who, admitted(turn)), 202 if turn.status == "pending" else 200
+        )
 
     async def stream(
-        request: Request, body: ChatRequest, who: User = me, deps: Any = host_deps, output: Any = host_output
+        request: Request,
+        body: ChatRequest,
+        key: KeyHeader = None,
+        who: User = me,
+        deps: Any = host_deps,
+        output: Any = host_output,
     ) -> Response:
         """Run one turn as server-sent events, with `done` last."""
-        keywords = await options(request, body, who) | {"output": output}
+        keywords = await options(request, body, who, key) | {"output": output}
         if body.background:
             turn = await offer.submit(body.message, keywords)
             return EventStream([], pipeline.watch(turn.correlation_id, user=who))
-        return await streamed(request, pipeline.stream(body.message, deps=deps, **keywords))
+        events = pipeline.stream(body.message, deps=deps, **keywords)
+        return await streamed(request, retries.events_as_said(pipeline, who, events))
 
     def post(path: str, endpoint: Callable[..., Any], room: Room, **about: Any) -> None:
         with_files = route_class(room, notices)
@@ -213,18 +235,24 @@ def chat_router(
     async def ag_ui(
         request: Request,
         body: RunAgentInput,
+        key: KeyHeader = None,
         who: User = me,
         deps: Any = host_deps,
         output: Any = host_output,
     ) -> Response:
         """One run of the AG-UI protocol."""
-        return await protocols.ag_ui(offer, request, body, who, deps, output)
+        return await protocols.ag_ui(offer, request, body, key, who, deps, output)
 
     async def ai_sdk(
-        request: Request, body: UIRequest, who: User = me, deps: Any = host_deps, output: Any = host_output
+        request: Request,
+        body: UIRequest,
+        key: KeyHeader = None,
+        who: User = me,
+        deps: Any = host_deps,
+        output: Any = host_output,
     ) -> Response:
         """One request of the Vercel AI SDK's `useChat`, answered as a UI message stream."""
-        return await protocols.ai_sdk(offer, request, body, who, deps, output)
+        return await protocols.ai_sdk(offer, request, body, key, who, deps, output)
 
     thread = replace(room, other=room.other * THREAD_FACTOR, messages=THREAD_FACTOR)
     in_content = ("messages", EACH, "content", EACH, "source", "value")

@@ -24,7 +24,7 @@ MAX_REQUESTS = 8
 _ROUTES = {"message": "stream/", "approve": "approve/stream/", "cancel": "cancel/"}
 _EVENTS = b"text/event-stream"
 _KEPT = ("asgi", "server", "client", "root_path", "app_root_path", "query_string", "user", "auth", "session")
-_DROPPED = (b"sec-websocket-", b"upgrade", b"connection", b"content-", b"accept-encoding")
+_DROPPED = (b"sec-websocket-", b"upgrade", b"connection", b"content-", b"accept-encoding", b"idempotency-key")
 
 
 class Socket:

@@ -16,6 +16,7 @@ from toolaware.integrations.fastapi.bodies import ApproveRequest, ChatRequest, T
 from toolaware.integrations.fastapi.edge import BoundedRequest, route_class
 from toolaware.integrations.fastapi.offer import Offer
 from toolaware.integrations.fastapi.problems import Problem
+from toolaware.integrations.fastapi.retries import turn_of_key
 from toolaware.integrations.fastapi.router import MAX_BODY_BYTES
 from toolaware.integrations.fastapi.uploads import EACH, Room
 from toolaware.integrations.front_ends import File
@@ -95,6 +96,7 @@ def chats_router(pipeline: ToolAwarePipeline, operator: Callable[..., Any], user
         keywords = await offer.options(
             request, user, body.chat, files, body.agent_id, body.model_id, may_be_new=True
         )
+        keywords["correlation_id"] = await turn_of_key(pipeline, user, body.chat, body.key)
         run = Run(body.key, body.after, body.message, keywords["attachments"] or [], body.agent_id)
         return await start(body, run, pipeline.stream(body.message, **keywords))
 

@@ -118,9 +118,9 @@ class Runs:
 
     async def _is_stored(self, chat_id: str, run: Run) -> bool:
         """A turn that was blocked, or met a store that was down, is in no conversation."""
-        only_repeats = run.said is None and all(event.type == "text" for event in run.events)
-        if only_repeats and run.result and run.result.conversation_id:
-            return True  # another answer came first, and this one changed nothing
+        only_repeats = all(event.type == "text" for event in run.events)
+        if only_repeats and run.result and run.result.conversation_id and run.result.status != "blocked":
+            return True  # the same message or another answer came first, and this one changed nothing
         with suppress(StoreUnavailable, UnknownConversation):
             stored = await self._pipeline.conversations.messages(chat_id, user=self._user, after=run.after)
             return any(map(run.wrote, stored))
