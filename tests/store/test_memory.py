@@ -86,3 +86,28 @@ async def test_a_message_comes_back_whole_however_it_is_kept(rows):
     )
     await chat.run("Go", user="ada", conversation_id="c")
     assert (await chat.conversations.messages("c", user="ada"))[1].tool_results[0].result == series
+
+
+@pytest.mark.parametrize("last", ["bob", "carol"])
+async def test_a_user_with_many_conversations_pushes_out_only_their_own(last):
+    chat = talker(max_conversations=20)
+    await chat.run("Hi", user="ada", conversation_id="old")
+    for number in range(25):
+        await chat.run("Hi", user="bob", conversation_id=f"bob-{number}")
+    await chat.run("Hi", user=last, conversation_id="new")
+    assert len(await chat.conversations.messages("old", user="ada")) == 2
+    assert {c.id for c in await chat.conversations.list("bob")} - {"new"} == {
+        f"bob-{n}" for n in range(7, 25)
+    }
+
+
+@pytest.mark.parametrize("limit", ["max_conversations", "max_bytes"])
+async def test_a_user_whose_conversation_was_dropped_is_told_once(limit):
+    chat = talker(clock := Clock(), **{limit: 10 if limit == "max_conversations" else 1_000_000})
+    await chat.run("My order is 4711.", user="ada", conversation_id="old")
+    for number in range(20):
+        clock.advance(hours=2)
+        await chat.run(PAGE[:20_000], user=f"user-{number}", conversation_id=f"c{number}")
+    told, after = [await chat.run("Which order?", user="ada", conversation_id="old") for _ in range(2)]
+    assert (told.status, "could not read our earlier messages" in told.reply) == ("degraded", True)
+    assert (after.status, len(await chat.conversations.messages("old", user="ada"))) == ("completed", 4)

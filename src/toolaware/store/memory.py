@@ -3,7 +3,7 @@
 import logging
 import pickle
 import threading
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
@@ -15,11 +15,13 @@ from toolaware._support import threads
 from toolaware._support.logs import log
 from toolaware._support.lru import MB, QUICKLY_WEIGHED, Ledger, weigh
 from toolaware.dto import AuditEvent, Conversation, StoredMessage, TurnSummary, UsageRow
+from toolaware.errors import StoreUnavailable
 from toolaware.store.erasure import author
 from toolaware.store.ports import DIGEST_PREFIX, NO_SUMMARY, TurnFilter, TurnRecord, UsageKey
 from toolaware.store.room import Room
 
 MAX_DIGESTS = 100_000
+MAX_UNTOLD = 100_000  # dropped conversations whose owners have not come back to them
 IDLE = timedelta(hours=1)  # a conversation that has been silent for so long may make room for another
 
 _RECORD_BYTES = 400  # beside its texts
@@ -36,7 +38,7 @@ class MemoryStore:
 
     A turn that has not ended stays until it expires, as do the latest `MAX_DIGESTS` digests of replies.
     Each of these has a share of `max_bytes`. Where live turns or conversations in use have filled theirs, more
-    is refused with `StoreUnavailable`.
+    is refused with `StoreUnavailable`. So is the first attempt to go on with a conversation that was dropped.
     """
 
     persistent = False
@@ -56,6 +58,7 @@ class MemoryStore:
         self._turns: dict[str, TurnRecord] = {}
         self._feeds: dict[str, list[str]] = {}
         self._conversations: dict[str, Conversation] = {}
+        self._untold: dict[int, None] = {}  # hashes, so that an erased user leaves no id behind
         self._messages: dict[str, dict[str, tuple[StoredMessage | bytes, int]]] = {}  # with their weights
 
     async def aclose(self) -> None:
@@ -208,13 +211,26 @@ class MemoryStore:
         with self._writing():
             if stored := self._conversations.get(conversation.id):
                 return stored
+            if (key := hash((conversation.id, conversation.user_id))) in self._untold:
+                del self._untold[key]
+                raise StoreUnavailable(
+                    "The memory store was full, and dropped this conversation. It starts afresh. "
+                    "Use a SQL store, or give MemoryStore a greater max_conversations or max_bytes."
+                )
             self._make_room(
                 conversation, _CONVERSATION_BYTES + len(conversation.summary), conversation.updated_at
             )
             self._conversations[conversation.id] = conversation
             if len(self._conversations) > self._max_conversations:
-                self._evict(next(iter(self._conversations)), "max_conversations")
+                self._evict(self._least_missed(), "max_conversations")
             return conversation
+
+    def _least_missed(self) -> Conversation:
+        """The longest silent of whoever holds most, if that is over a tenth of all. Else that of anybody."""
+        conversations = self._conversations.values()
+        [(user_id, count)] = Counter(map(attrgetter("user_id"), conversations)).most_common(1)
+        has_many = count * 10 > self._max_conversations
+        return next(old for old in conversations if old.user_id == user_id or not has_many)
 
     def _make_room(self, conversation: Conversation, more: int, now: datetime) -> None:
         """Let it grow, or raise."""
@@ -230,13 +246,16 @@ class MemoryStore:
             spare = own if room.has_much(user_id, more) else idle
             if room.fits(user_id, more, without=[old.id for old in spare]):
                 for old in takewhile(lambda _: not room.fits(user_id, more), spare):
-                    self._evict(old.id, "max_bytes")
+                    self._evict(old, "max_bytes")
         room.demand(user_id, more)
         room.note(conversation.id, user_id, room.weight(conversation.id) + more)
 
-    def _evict(self, conversation_id: str, limit: str) -> None:
-        log(logging.WARNING, "conversation_dropped", conversation_id=conversation_id, limit=limit)
-        self._forget_conversation(conversation_id)
+    def _evict(self, old: Conversation, limit: str) -> None:
+        log(logging.WARNING, "conversation_dropped", conversation_id=old.id, limit=limit)
+        self._forget_conversation(old.id)
+        self._untold[hash((old.id, old.user_id))] = None
+        if len(self._untold) > MAX_UNTOLD:
+            del self._untold[next(iter(self._untold))]
 
     async def get_conversation(self, conversation_id: str) -> Conversation | None:
         with self._lock:
