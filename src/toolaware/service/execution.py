@@ -6,6 +6,7 @@ import math
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from toolaware._support.event_loop import detach, uninterrupted
@@ -63,6 +64,7 @@ class Execution:
         self.stopping = self._ended = False
         self._is_named = record.submitted  # in its conversation, as the last turn
         self._storing = asyncio.Lock()
+        self._unsaved: TurnResult | None = None  # what its conversation lacks
         self._feed = Feed(storage, record.correlation_id, self._author, sink) if record.submitted else None
         self._privacy = privacy = Privacy(config.redactor, journal.vault)
         self._recorder = Recorder(
@@ -135,16 +137,34 @@ class Execution:
         return result
 
     async def _release(self, **changes: Any) -> None:
-        """If the caller cannot wait, this goes on without it: else the turn would seem to be running."""
+        """If the caller cannot wait, this goes on without it: else a write that is done would seem not to be."""
 
         async def release() -> None:
-            with patience.untimed(), suppress(StoreUnavailable):
-                await self.lease.release(**changes)
+            is_done = False
+            with patience.untimed():
+                try:
+                    is_done = await self._store_end(changes)
+                finally:
+                    if self.lease.record.version and not is_done:
+                        self._storage.owe(self.lease.record, partial(self._store_end, changes))
 
         with patience.wait() as seconds:
             await asyncio.wait([task := detach(release())], timeout=seconds if seconds < math.inf else None)
         if task.done():
             task.result()
+
+    async def _store_end(self, changes: dict[str, Any]) -> bool:
+        """Says whether that is done, or somebody else's to do."""
+        try:
+            if self._unsaved and self.lease.record.version:
+                await self.lease.commit()  # only the turn's owner may add its reply
+                await self.keep_exchange(self._unsaved)
+            await self.lease.release(**changes)
+        except StoreUnavailable:
+            return self.lease.lost
+        finally:
+            self.lease.let_go()
+        return True
 
     async def _leave(self) -> TurnResult:
         """The turn goes on elsewhere, so nothing is ended here."""
@@ -265,6 +285,7 @@ class Execution:
             is_saved = await conversations.save_exchange(self._storage, self.journal, self._privacy, result)
         if self._author.is_erased:
             self._replies.forget(inputs.user.id)
+        self._unsaved = None if is_saved else result
         return is_saved
 
     async def audit_late(self) -> None:

@@ -3,7 +3,8 @@
 import asyncio
 import logging
 import math
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
 from functools import cached_property
 from typing import Any, TypeVar
@@ -11,11 +12,11 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from toolaware import upgrades
-from toolaware._support import threads
+from toolaware._support import event_loop, threads
 from toolaware._support.json_values import QUICK_CHARS, is_small
 from toolaware._support.logs import log
 from toolaware._support.sealing import Sealer
-from toolaware.audit import AuditLog, describe
+from toolaware.audit import WAIT_SECONDS, AuditLog, describe
 from toolaware.config import Config
 from toolaware.dto.base import SecretFilter, from_json, json_text
 from toolaware.errors import NEVER_HIDDEN, ConfigError, StoreUnavailable
@@ -31,6 +32,7 @@ M = TypeVar("M", bound=BaseModel)
 
 STORE_SECONDS = 10.0
 SWEEP_SECONDS = 60.0
+RETRY_SECONDS = 0.5
 
 
 class Storage:
@@ -38,6 +40,7 @@ class Storage:
         self.config = config
         self.audit_log = AuditLog(config.store, config.redact)
         self.past = Past(config.settings.context_tokens * CHARS_PER_TOKEN)
+        self.owed: dict[str, Future[None]] = {}  # the turns that ended here, and not yet in the store
         self._next_sweep = 0.0
 
     @cached_property
@@ -109,7 +112,27 @@ class Storage:
                 async with self.use() as store:
                     await store.delete_turns(expired_by=now)
 
+    def owe(self, record: TurnRecord, store_end: Callable[[], Awaitable[bool]]) -> None:
+        """Try until it says that it is done, or the record expires. That may outlast the caller's loop."""
+        name = record.correlation_id
+
+        async def keep_trying() -> None:
+            threads.inline_jobs.set(None)
+            while self.config.time() < record.expires_at:
+                await asyncio.sleep(RETRY_SECONDS)
+                if await store_end():
+                    return
+            log(logging.ERROR, "turn_end_dropped", correlation_id=name)
+
+        self.owed[name] = trying = event_loop.spawn(keep_trying())
+        trying.add_done_callback(lambda _: self.owed.pop(name, None))
+
     async def aclose(self) -> None:
+        if owed := dict(self.owed):
+            await asyncio.wait(map(asyncio.wrap_future, owed.values()), timeout=RETRY_SECONDS + WAIT_SECONDS)
+        for name, trying in owed.items():
+            if trying.cancel():
+                log(logging.ERROR, "turn_end_dropped", correlation_id=name)
         await self.audit_log.close()
         with suppress(StoreUnavailable):
             async with self.use() as store:

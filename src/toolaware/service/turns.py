@@ -142,9 +142,11 @@ class TurnService:
 
     def is_unheld(self, record: TurnRecord) -> bool:
         """Whether it should be running, and no process has been heard from for a whole lease."""
+        if record.correlation_id in self.storage.owed:
+            return False
         return record.state in LIVE and record.lease_until <= self.config.time()
 
     def is_abandoned(self, record: TurnRecord) -> bool:
         """Whether it has been unheld for too long to hope that the engine finds it a worker."""
         patience = self.engine.patience if record.submitted else 0.0
-        return record.state in LIVE and record.lease_until + patience <= self.config.time()
+        return self.is_unheld(record) and record.lease_until + patience <= self.config.time()
