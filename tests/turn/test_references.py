@@ -131,3 +131,34 @@ async def test_no_write_is_repeated_unasked():
     turn = await pipeline(llm, [send], {"trust": ["*"]}).run("Go")
     assert (turn.status, sent) == ("needs_approval", ["ada"])
     assert [step.reason for step in turn.pending] == ["It repeats step s1."]
+
+
+OWN = {"id": "a" * 120, "title": "Report", "pages": 9, "markdown": "The start of it", "truncated": True}
+NESTED = {"docs": [{"data": {"html": "<p>The"}, "isTruncated": True}, {"data": {"html": "Whole"}}]}
+
+
+@pytest.mark.parametrize(
+    ("result", "path", "is_whole"),
+    [
+        (OWN, "markdown", False),
+        (OWN | {"truncated": False}, "markdown", True),
+        *((OWN, path, True) for path in ("id", "title", "pages")),
+        ({"text": "Hi", "tags": ["longer than that"], "text_truncated": True}, "text", False),
+        ({"users": [{"bio": "x"}], "truncated": True}, "users[*].bio", False),
+        ({"users": [{"bio": "x"}], "truncated": True}, "users[0].bio", True),
+        ({"rows": [{"bio": "x…"}], "truncated": True}, "rows[0].bio", False),
+        (NESTED, "docs[0].data.html", False),
+        (NESTED, "docs[*].data", False),
+        (NESTED, "docs[1].data.html", True),
+        (NESTED, "docs[0]", True),
+    ],
+)
+async def test_a_write_does_not_take_what_any_tool_says_it_truncated(result, path, is_whole):
+    saved = []
+    tools = [
+        Tool("read", handler=lambda: result, read_only=True),
+        Tool("save", handler=lambda v: saved.append(v)),
+    ]
+    llm = scripted(("read", {}), ("save", {"v": f"{{{{s1.{path}}}}}"}))
+    turn = await pipeline(llm, tools, {"trust": ["*"]}).run("Go")
+    assert (codes(turn)[1], len(saved)) == ((None, 1) if is_whole else ("invalid_args", 0))

@@ -22,6 +22,7 @@ from toolaware.turn.references import (
     fill,
     references,
     strays,
+    takes_a_cut_part,
 )
 from toolaware.turn.request_text import in_words
 from toolaware.turn.toolbox import Toolbox
@@ -29,8 +30,6 @@ from toolaware.turn.transcript import calls_of
 
 DENIED = "This tool does not exist, or may not be used here."
 MAX_STEPS_PAST_LIMIT = 200  # they cannot run, and are kept only to be reported
-
-_MAY_BE_CUT = ("content", "body", "stdout", "stderr", "rows", "entries", "matches")
 
 
 class Plans:
@@ -187,18 +186,12 @@ def _refuse_truncated(args: Any, results: Mapping[str, ToolResult]) -> None:
     found = [r for r in references(args, results) if r.path]  # a whole result carries its flag
     for reference in found:
         source = results[reference.source]
-        if not (isinstance(result := source.result, dict) and result.get("truncated") is True):
-            continue
-        rest = source.tool_id, source.args | {"offset": result.get("next_offset")}
+        offset = source.result.get("next_offset") if isinstance(source.result, dict) else None
+        rest = source.tool_id, source.args | {"offset": offset}
         others = (results[r.source] for r in found if r.path == reference.path and r != reference)
         if any((other.tool_id, other.args) == rest for other in others):  # the next page goes with it
             continue
-        # It depends on the cut if it would give something else, had the tool returned more.
-        longer = {
-            k: v * 2 if k in _MAY_BE_CUT and isinstance(v, str | list) else v for k, v in result.items()
-        }
-        value, then = map(compile_path(reference), (result, longer))
-        if value != then or str(value).endswith("…"):
+        if takes_a_cut_part(reference, source.result):
             raise BadReference(
                 f"{reference} is not whole: the tool truncated its result. Ask it for less, or read on from "
                 "next_offset if it gives one and refer to every part"

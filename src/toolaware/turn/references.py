@@ -6,8 +6,10 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from toolaware._support.json_values import CUT_NOTE, MAX_DEPTH, TOO_DEEP, as_json
+from toolaware._support.spelling import plain_name
 
 MAX_ARGUMENT_CHARS = 200_000
+LONG_TEXT_CHARS = 100
 
 _START = r"\{\{\s{0,9}((?:prev\.)?s\d{1,6})"
 _REFERENCE = re.compile(_START + r"((?:\s{0,9}[.\[|][^{}]{0,500})?)\s{0,9}\}\}")
@@ -20,6 +22,11 @@ _SELECTING = frozenset(
         *("comparator", "literal", "and_expression", "or_expression", "not_expression"),
     )
 )
+# Beside `truncated`, the first kind of field is taken to be whole, and the second to be cut however short it is.
+_LABEL = re.compile(
+    r"(?:^|[_-]|(?=[A-Z]))(?i:id|uuid|name|path|ur[il]|link|location|next|cursor|columns|headers)$"
+)
+_BODY = re.compile(r"content|body|text", re.IGNORECASE)
 
 
 class Unfilled(Exception):
@@ -130,3 +137,38 @@ def fill(args: dict[str, Any], results: Mapping[str, Any]) -> dict[str, Any]:
     if TOO_DEEP in as_json(filled):
         raise BadReference(f"the arguments are nested deeper than {MAX_DEPTH}")
     return filled
+
+
+def takes_a_cut_part(reference: Reference, result: Any) -> bool:
+    """Whether it would give something else, had the tool not `truncated` its result, and leaves that flag behind."""
+    if (longer := _longer(result)) == result:
+        return False
+    value, then = map(compile_path(reference), (result, longer))
+    return _longer(value) != then or str(value).endswith("…")
+
+
+def _longer(value: Any, is_cut: bool = False) -> Any:
+    """`value` with more of whatever may have been cut. A flag speaks for the object that it stands in."""
+    if isinstance(value, list):
+        items = [_longer(item) for item in value]
+        return items * 2 if is_cut else items
+    if not isinstance(value, dict):
+        return value * 2 if is_cut and isinstance(value, str) else value
+    is_cut |= any(item is True and plain_name(key).endswith("truncated") for key, item in value.items())
+    suspects = _suspects(value) if is_cut else ()
+    return {key: _longer(item, key in suspects) for key, item in value.items()}
+
+
+def _suspects(fields: dict[str, Any]) -> list[str]:
+    """A flag does not say what was cut. It is no label, and no short text beside something larger."""
+    sizes = {
+        key: len(as_json(item))
+        for key, item in fields.items()
+        if isinstance(item, str | list | dict) and not _LABEL.search(key)
+    }
+    least = min(max(sizes.values(), default=0), LONG_TEXT_CHARS)
+    return [
+        key
+        for key, size in sizes.items()
+        if size >= least or _BODY.fullmatch(key) or not isinstance(fields[key], str)
+    ]
