@@ -26,7 +26,7 @@ def loads(text: str, repair: bool = False) -> Any:
     """
     for token in _TOKEN.finditer(text) if ":\\" in text else ():
         if _DRIVE_PATH.match(token[0], 1):
-            raise _single_backslash(token[0][1:])
+            raise single_backslash(token[0][1:])
     try:
         return _decode(text)
     except json.JSONDecodeError:
@@ -71,12 +71,12 @@ def _repaired(token: re.Match[str]) -> str:
         is_spacing = sign in "nrt" and not has_raw_lines and not _REST_OF_A_NAME.match(body, escape.end())
         if is_spacing or len(sign) > 1:
             return str(json.loads(f'"{escape[0]}"'))
-        raise _single_backslash(body[max(escape.start() - 10, 0) :])
+        raise single_backslash(body[max(escape.start() - 10, 0) :])
 
     return json.dumps(_ESCAPE.sub(unescaped, body))
 
 
-def _single_backslash(near: str) -> ValueError:
+def single_backslash(near: str) -> ValueError:
     return ValueError(
         f"the backslash in `{near[:30]}` is unclear. Write strict JSON, "
         r"with \\ for each backslash that is meant, or \u000a for a line break and \u0009 for a tab"

@@ -14,7 +14,16 @@ from toolaware.dto import Item, ToolPlan
 from toolaware.errors import ModelError
 from toolaware.llm.names import registry_names
 from toolaware.llm.port import LLM, LLMReply, LLMRequest
-from toolaware.llm.reading.parsing import Call, Prose, Unreadable, as_plan, read_calls, read_dto
+from toolaware.llm.reading.parsing import (
+    Call,
+    Prose,
+    Unreadable,
+    as_plan,
+    read_calls,
+    read_dto,
+    refuse_lost_backslashes,
+    tool_name,
+)
 from toolaware.llm.reading.thinking import is_known
 from toolaware.turn import output as typed_answers
 from toolaware.turn.journal import Proposal
@@ -105,6 +114,7 @@ class Asking:
                 return plan
             try:
                 calls = self._restored_calls(read_calls(reply, names))
+                refuse_lost_backslashes(calls, reply, self._typed())
                 plan, problems = await self._plans.review(as_plan(calls, reply, names))
                 items = written + self._items(calls) if calls else []
                 journal.propose(Proposal(plan=plan.model_copy(deep=True), items=items, loops=loops))
@@ -136,6 +146,10 @@ class Asking:
         if request.may_reply and prose.held:
             await self._reply.stream(prose.held)
         return reply, False
+
+    def _typed(self) -> str:
+        inputs = self._journal.inputs
+        return "\n".join([*(m.content for m in inputs.history if m.role == "user"), inputs.message])
 
     def _may_be_done(self, request: LLMRequest) -> bool:
         """False where a Router has just said that tools are needed."""
@@ -170,7 +184,7 @@ class Asking:
 
 def _unreadable_calls(reply: LLMReply, names: dict[str, str]) -> list[Call]:
     """Providers take only an object as a call's arguments, so these stand in the transcript with none."""
-    return [Call(names.get(call.name, call.name) or "unnamed", {}, id=call.id) for call in reply.tool_calls]
+    return [Call(tool_name(call.name, names) or "unnamed", {}, id=call.id) for call in reply.tool_calls]
 
 
 def _rejected(written: list[Item], calls: list[Item], problems: list[str]) -> list[Item]:

@@ -136,3 +136,54 @@ def test_our_own_dtos_take_a_null_for_a_default_but_not_for_what_is_required():
     assert read_dto('{"needs_tools": true, "needs": null}', RouterDecision).needs == []
     with pytest.raises(Unreadable, match="needs_tools"):
         read_dto('{"needs_tools": null}', RouterDecision)
+
+
+async def after_typing(message, *replies):
+    calls, llm = [], scripted(selector=list(replies))
+    await pipeline(llm, [Tool("save", handler=lambda **args: calls.append(args))]).run(message)
+    return calls
+
+
+@pytest.mark.parametrize("form", [native, written, lambda text: native(json.loads(text))])
+@pytest.mark.parametrize(
+    ("key", "typed"),
+    [
+        *(("path", typed) for typed in (r"docs\new.txt", r"src\tests", r"cv\résumé", r"a\b", r"x\new\table")),
+        ("login", r"CORP\tom"),
+        *(("content", typed) for typed in (r"docs\notes.md", r"\frac{1}{2}", r"\times", r"\bword\b")),
+    ],
+)
+async def test_a_backslash_that_the_user_typed_is_not_lost_in_valid_json(key, typed, form):
+    copied, escaped = f'{{"{key}": ["{typed}"]}}', json.dumps({key: [typed]})
+    assert await after_typing(f"Save '{typed}', please.", form(copied), form(escaped)) == [{key: [typed]}]
+
+
+@pytest.mark.parametrize(
+    ("message", "arguments"),
+    [
+        (r"Save two lines as docs\new.txt", r'{"path": "docs\\new.txt", "content": "old\nnew"}'),
+        (r"Save one\ntwo", r'{"content": "one\ntwo"}'),
+        (r"Save Dear Bo,\nThanks", r'{"v": "Dear Bo,\nThanks"}'),
+        (r"Save one\ntwo", r'{"v": "one\u000atwo"}'),
+    ],
+)
+async def test_a_line_break_that_is_meant_is_written_at_once(message, arguments):
+    assert await after_typing(message, native(arguments), native("{}")) == [json.loads(arguments)]
+
+
+@pytest.mark.parametrize(
+    ("name", "runs"),
+    [
+        ("shop_stock<|channel|>commentary", True),
+        ("shop.stock<|channel|>commentary json", True),
+        ("functions.shop_stock <|constrain|>json<|message|>", True),
+        ("assistant<|channel|>commentary to=functions.shop_stock", True),
+        ("<|tool_call_begin|>shop_stock<|end|>\n", True),
+        ("other<|channel|>shop_stock", False),
+        ("shop_<|end|>stock", False),
+    ],
+)
+async def test_a_control_token_is_no_part_of_a_tools_name(name, runs):
+    ran, llm = [], scripted(selector=LLMReply(tool_calls=(ToolCall(name, "{}"),)))
+    await pipeline(llm, [Tool("shop.stock", handler=lambda: ran.append(1))]).run("Go")
+    assert ran == [1] * runs

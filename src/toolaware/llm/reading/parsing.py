@@ -29,6 +29,15 @@ _NO_REPLY = ("NONE", "NO_TOOL")
 _JSON_START = re.compile(r"""\{\s*["'}]|\[\s*[{\]]""")
 _NO_LETTER = re.compile(r"\\+[nrt]|[\W_]")
 _NO_TOOL = re.compile(r'\bNO_TOOL\b|"no_tool": ?true')
+_TEMPLATE_IN_NAME = re.compile(
+    rf"(?:^assistant)?<\|(?:start|channel|constrain)\|> ?\w*(?: json\b)?|{markup.TOKEN}|\bto=|\[ARGS\]|\[TOOL_CALLS\]"
+)
+_CONTROLS = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
+_TYPED_ESCAPE = re.compile(r"\\([bf]|[nrt](?=[^\WA-Z]|[.-]\w))([\w.-]{0,20}\w|)")
+_PATH_OR_COMMAND = re.compile(r"^\W*\\|\\[^nrt]|\.[A-Za-z]\w{0,4}\W{0,3}$")
+_PROSE = re.compile(
+    r"(?:content|text|body|message|description)$", re.IGNORECASE
+)  # "one\ntwo" is two lines there
 
 
 class Unreadable(Exception):
@@ -187,7 +196,45 @@ def read_calls(reply: LLMReply, names: Mapping[str, str]) -> list[Call]:
     """Native calls, calls written as text, or those of a plan's own JSON. `names` maps wire names back."""
     native = [Call(call.name, call.arguments, id=call.id) for call in reply.tool_calls]
     calls = native or _written_calls(after_reasoning(reply.text))
-    return [call._replace(name=names.get(call.name, call.name), arguments=_arguments(call)) for call in calls]
+    return [call._replace(name=tool_name(call.name, names), arguments=_arguments(call)) for call in calls]
+
+
+def tool_name(written: str, names: Mapping[str, str]) -> str:
+    """The registry's name for one that a model wrote, less what its server left in it of the chat template."""
+    if written in names or written in names.values():
+        return names.get(written, written)
+    bare = _TEMPLATE_IN_NAME.sub(" ", written).strip()
+    unprefixed = bare.removeprefix("functions.")
+    if unprefixed in names or unprefixed in names.values():
+        bare = unprefixed
+    return names.get(bare, bare) or written
+
+
+def refuse_lost_backslashes(calls: Sequence[Call], reply: LLMReply, typed: str) -> None:
+    """The user's `docs\\new.txt`, copied into JSON unescaped, is valid but has a line break. Raises `Unreadable`."""
+    raw = [reply.text, *(call.arguments for call in reply.tool_calls if isinstance(call.arguments, str))]
+    if "\\" not in typed or any("\\u000" in text for text in raw):  # that is how a model says it means one
+        return
+    texts = [pair for call in calls for pair in _texts(call.arguments, "")]
+    for word in dict.fromkeys(word for word in typed.split() if "\\" in word):
+        is_plainly_meant = _PATH_OR_COMMAND.search(word)
+        suspects = [text for key, text in texts if is_plainly_meant or not _PROSE.search(key)]
+        for escape in _TYPED_ESCAPE.finditer(word):
+            before = word[max(escape.start() - 3, 0) : escape.start()].rpartition("\\")[2].lstrip("\"'`(")
+            misread = before + _CONTROLS[escape[1]] + escape[2]
+            if misread not in typed and any(misread in text for text in suspects):
+                raise Unreadable(str(exact_json.single_backslash(word)))
+
+
+def _texts(value: Any, key: str) -> Iterator[tuple[str, str]]:
+    """Each text in `value`, after the name that it stands under."""
+    if isinstance(value, str):
+        yield key, value
+    for name, item in value.items() if isinstance(value, dict) else ():
+        yield "", name
+        yield from _texts(item, name)
+    for item in value if isinstance(value, list) else ():
+        yield from _texts(item, key)
 
 
 def as_plan(calls: Sequence[Call], reply: LLMReply, names: Mapping[str, str]) -> ToolPlan:
