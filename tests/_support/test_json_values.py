@@ -37,12 +37,14 @@ def nested(depth):
     return value
 
 
-async def returned(make, is_async=False, **keywords):
+async def returned(make, is_async=False, read_only=False, **keywords):
     async def handler():
         return make()
 
     chat = pipeline(
-        scripted(("t", {})), [Tool("t", handler=handler if is_async else lambda: make())], **keywords
+        scripted(("t", {})),
+        [Tool("t", handler=handler if is_async else lambda: make(), read_only=read_only)],
+        **keywords,
     )
     turn = await chat.run("Go")
     assert turn.status == "completed"
@@ -82,7 +84,7 @@ async def test_an_odd_result_is_stored_in_a_database(tmp_path):
     "make", [lambda: nested(5000), lambda: "word " * 1_000_000, lambda: itertools.repeat("x" * 99)]
 )
 async def test_a_result_past_a_limit_is_cut_with_the_cut_stated(make):
-    text = json.dumps(await returned(make))
+    text = json.dumps(await returned(make, read_only=True))
     assert "[cut: " in text
     assert len(text) < 1_010_000
 

@@ -2,6 +2,7 @@ import collections
 import decimal
 import fractions
 import ipaddress
+import itertools
 import json
 import pathlib
 import sqlite3
@@ -9,7 +10,8 @@ import subprocess
 import sys
 import types
 import uuid
-from contextlib import closing
+from concurrent.futures import Future
+from contextlib import closing, contextmanager
 
 import attrs
 import httpx2
@@ -17,6 +19,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pydantic
+import pydantic.alias_generators
 import pytest
 import sqlalchemy as sa
 from sqlalchemy import orm
@@ -308,3 +311,148 @@ def test_django_keeps_what_was_loaded(tmp_path):
         [{"name": "Ada"}],
         "Sold out",
     ]
+
+
+async def send():
+    return "sent"
+
+
+async def sending():
+    yield "sending"
+
+
+class Later:
+    def __await__(self):
+        yield
+
+
+@contextmanager
+def transaction():
+    yield
+
+
+UNDONE = {
+    "async generator": sending,
+    "coroutine in a dict": lambda: {"sent": [send()]},
+    "awaitable in a list": lambda: [Later()],
+    "future": Future,
+    "context manager": transaction,
+    "function": lambda: send,
+    "statement": lambda: sa.update(Author).values(name="Bo"),
+}
+
+
+@pytest.mark.parametrize("make", UNDONE.values(), ids=UNDONE)
+@pytest.mark.parametrize(("read_only", "code"), [(True, "tool_error"), (False, "outcome_unknown")])
+async def test_work_that_is_returned_undone_is_no_success(make, read_only, code):
+    step = await step_of(make, read_only)
+    assert step.error_code == code
+    assert "Await or run it inside the tool" in step.error
+
+
+async def test_a_write_is_run_to_its_end_where_its_result_is_cut():
+    sent = []
+    step = await step_of(lambda: (sent.append(n) or " " * 250_000 for n in range(9)), read_only=False)
+    assert (step.result[-1], sent) == ("[cut: more items follow]", list(range(9)))
+
+
+async def test_a_write_that_yields_for_ever_has_not_finished():
+    step = await step_of(lambda: itertools.repeat(" " * 250_000), read_only=False)
+    assert step.error_code == "outcome_unknown"
+
+
+async def test_a_coroutine_that_an_async_tool_returns_is_run():
+    async def forgetful():
+        return send()
+
+    assert (await step_of(forgetful, read_only=False)).result == "sent"
+
+
+Pay = collections.namedtuple("Pay", "name salary")
+ANN = {"name": "Ann", "salary": "[hidden]"}
+
+
+class Employee:
+    def __init__(self):
+        self.name, self.salary = "Ann", 5123
+
+    def __str__(self):
+        return f"{self.name} earns {self.salary}"
+
+
+class Slotted:
+    __slots__ = ("name", "salary")
+    __init__ = Employee.__init__
+
+    def __iter__(self):
+        return iter((self.name, self.salary))
+
+
+class Team:
+    def __init__(self):
+        self.people = [Employee()]
+
+    def __str__(self):
+        return str(self.people[0])
+
+
+class Struct:
+    __struct_fields__ = ("name", "salary")
+    name, salary = "Ann", 5123
+
+
+class Payroll(pydantic.BaseModel):
+    typed: list[Pay] = pydantic.Field(serialization_alias="rows")
+    untyped: dict
+
+
+class Camel(pydantic.BaseModel, alias_generator=pydantic.alias_generators.to_camel):
+    base_pay: int = 5123
+
+
+def first_version():
+    from pydantic import v1
+
+    return v1.create_model("Old", name="Ann", salary=5123)()
+
+
+def cursor():
+    return sqlite3.connect(":memory:").execute("select 'Ann' as name, 5123 as salary")
+
+
+def message():
+    from google.protobuf.descriptor_pb2 import EnumValueDescriptorProto
+
+    return EnumValueDescriptorProto(name="Ann", number=5123)
+
+
+NAMED = {
+    "with a text form": (Employee, ANN),
+    "inside one with a text form": (Team, {"people": [ANN]}),
+    "that can be iterated": (Slotted, ANN),
+    "struct": (Struct, ANN),
+    "named tuples in a model": (
+        lambda: Payroll(typed=[Pay("Ann", 5123)], untyped={"a": Pay("Ann", 5123)}),
+        {"rows": [ANN], "untyped": {"a": ANN}},
+    ),
+    "alias": (Camel, {"basePay": "[hidden]"}),
+    "pydantic 1": (first_version, ANN),
+    "cursor": (cursor, [ANN]),
+    "items": ({"name": "Ann", "salary": 5123}.items, ANN),
+    "protobuf": (message, {"name": "Ann", "number": "[hidden]"}),
+    "pandas column": (lambda: pd.Series({"Ann": 5123}, name="salary"), {"salary": "[hidden]"}),
+    "polars column": (lambda: pl.Series("salary", [5123]), {"salary": "[hidden]"}),
+    "index": (lambda: pd.MultiIndex.from_tuples([("Ann", 5123)], names=Pay._fields), [ANN]),
+    "no masked field": (lambda: [Money(), uuid.UUID(int=1)], ["3 EUR", str(uuid.UUID(int=1))]),
+}
+
+
+@pytest.mark.parametrize(("make", "expected"), NAMED.values(), ids=NAMED)
+async def test_named_fields_keep_their_names_for_the_masks(make, expected):
+    step = await step_of(make, masks={name: ["hr"] for name in ("salary", "base_pay", "number", "int")})
+    assert (step.error, step.result) == (None, expected)
+
+
+async def test_a_named_tuple_that_is_written_in_c_keeps_all_its_fields(tmp_path):
+    result = (await step_of(tmp_path.stat)).result
+    assert (result["st_size"], result["st_mtime"]) == (tmp_path.stat().st_size, tmp_path.stat().st_mtime)

@@ -9,7 +9,7 @@ from datetime import date, time, timedelta
 from enum import Enum
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, RootModel
 from pydantic_core import PydanticSerializationError, to_json
 
 from toolaware._support.yielding import giving_way
@@ -70,7 +70,7 @@ class Walk:
             self.left -= len(value)
             return value
         if isinstance(value, Enum):
-            return self.plain(value.value, depth)
+            return self.plain(self._member(value), depth)
         if isinstance(value, str):
             text = valid_text(cut(str(value), max(self.left, 100)))
             self.left -= len(text)
@@ -98,7 +98,7 @@ class Walk:
             return f"[{len(value):,} bytes of binary data]"
         if isinstance(value, BaseModel):
             try:
-                return self.plain(value.model_dump(by_alias=True), depth - 1)
+                return self.plain(_with_names(value.model_dump(by_alias=True), value), depth - 1)
             except ValueError:  # a cycle
                 return self._pairs(((k, v) for k, v in value if not _excluded(value, k)), depth)
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -129,11 +129,35 @@ class Walk:
             fields[name] = self.plain(item, depth)
         return fields
 
+    def _member(self, member: Enum) -> Any:
+        return member.value
+
     def _text(self, value: object) -> str:
         try:
             return str(value)
         except Exception:
             return f"<{type(value).__name__}>"
+
+
+def _with_names(dumped: Any, source: Any) -> Any:
+    """What pydantic made of `source`, with the names that it took from each named tuple."""
+    if not isinstance(dumped, _CONTAINERS):
+        return dumped
+    if isinstance(source, RootModel):
+        return _with_names(dumped, source.root)
+    if isinstance(dumped, dict):
+        fields = source if isinstance(source, Mapping) else _by_alias(source)
+        return {key: _with_names(item, fields.get(key)) for key, item in dumped.items()}
+    if not isinstance(source, list | tuple) or len(dumped) != len(source):  # a serializer has changed it
+        return dumped
+    items = list(map(_with_names, dumped, source))
+    return dict(zip(source._fields, items, strict=True)) if hasattr(source, "_fields") else items
+
+
+def _by_alias(source: Any) -> dict[str, Any]:
+    declared = getattr(type(source), "__pydantic_fields__", {})
+    values = {**getattr(source, "__dict__", {}), **(getattr(source, "__pydantic_extra__", None) or {})}
+    return {getattr(declared.get(name), "serialization_alias", None) or name: v for name, v in values.items()}
 
 
 def _excluded(model: BaseModel, name: str) -> bool:

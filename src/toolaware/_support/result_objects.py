@@ -1,18 +1,22 @@
 """The data inside other libraries' objects. Each is known by its class, and none of them is imported here."""
 
+import inspect
 import math
 import sys
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, ItemsView, Iterable, Iterator, Mapping
 from dataclasses import is_dataclass
 from functools import lru_cache
+from importlib import import_module
 from itertools import islice
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
 from toolaware._support.json_values import MAX_RESULT_CHARS
+from toolaware._support.spelling import plain_name
 
 MAX_ITEMS = MAX_RESULT_CHARS // 4 + 1  # more than fit a result, so the walk still comes to state its cut
+MAX_LOOK = 4  # levels of an object in which a masked field is looked for
 
 Pairs = Iterable[tuple[Any, Any]]
 
@@ -32,10 +36,20 @@ class Unusable(Exception):
         super().__init__(why)
 
 
-def unpack(value: Any, parents: Container[int]) -> Any:
+class NotRun(Exception):
+    """The object stands for work that is still to be done. The message ends a sentence about it."""
+
+    def __init__(self, why: str = "was not run to its end. Await or run it inside the tool.") -> None:
+        super().__init__(why)
+
+
+def unpack(value: Any, parents: Container[int], masked: Collection[str]) -> Any:
     """The data in `value`, one level deep, or else `value`. `parents` has the ids of the objects around it."""
     kind = value.__class__  # a lazy proxy, such as Django's `request.user`, gives that of its object
     names = _names(kind)
+    is_series = "pandas.Series" in names or "polars.Series" in names
+    if is_series and plain_name(str(value.name)) in masked:
+        return Fields([(value.name, _series(value) if "pandas.Series" in names else value.to_list())])
     if reader := next((_READERS[name] for name in names if name in _READERS), None):
         return reader(value)
     if "django.Model" in names:
@@ -49,10 +63,67 @@ def unpack(value: Any, parents: Container[int]) -> Any:
         return _entity(columns, ((name, state.dict[name]) for name in loaded), parents)
     if hasattr(kind, "__attrs_attrs__"):
         return Fields((field.name, getattr(value, field.name)) for field in kind.__attrs_attrs__)
-    is_known = isinstance(value, Mapping | BaseModel) or is_dataclass(value)
-    if not is_known and hasattr(kind, "keys") and hasattr(kind, "__getitem__"):  # as `dict()` reads it
+    if isinstance(value, Mapping | BaseModel) or is_dataclass(value):
+        return value
+    if "pydantic.BaseModel" in names:  # of its first version
+        return value.dict(by_alias=True)
+    if hasattr(kind, "keys") and hasattr(kind, "__getitem__"):  # as `dict()` reads it
         return Fields((key, value[key]) for key in value.keys())  # noqa: SIM118
+    return value if hasattr(value, "_asdict") else _by_convention(value, masked)
+
+
+def _by_convention(value: Any, masked: Collection[str]) -> Any:
+    """The fields of an object of any other class, if it declares them or a mask needs them."""
+    kind = type(value)
+    if isinstance(value, ItemsView):
+        return Fields(value)
+    if hasattr(kind, "fetchone") and (columns := _columns(value, "description")):  # a database cursor
+        return (_record(columns, row) for row in value)
+    if hasattr(kind, "cursor_description"):  # a row of pyodbc's
+        return Fields(zip(_columns(value, "cursor_description"), value, strict=True))
+    if fields := _declared(value):
+        return Fields((name, getattr(value, name)) for name in fields)
+    if not masked or kind.__module__.partition(".")[0] in sys.stdlib_module_names:
+        return value
+    # Its text or its items would show a masked field with no name. A collection's items keep their own names.
+    if _holds(value, masked, 1 if isinstance(value, Iterable) else MAX_LOOK):
+        public = [(name, item) for name, item in _attributes(value) if not name.startswith("_")]
+        return Fields(public) if public else _refuse(value)
     return value
+
+
+def _declared(value: Any) -> Collection[str]:
+    kind = type(value)
+    if not isinstance(value, tuple):
+        return getattr(kind, "__struct_fields__", ())  # msgspec
+    if hasattr(kind, "n_fields"):  # a named tuple that is written in C, such as `os.stat_result`
+        return [name for name, member in vars(kind).items() if inspect.ismemberdescriptor(member)]
+    return getattr(value, "_fields", ())
+
+
+def _columns(value: Any, attribute: str) -> list[str]:
+    return [column[0] for column in getattr(value, attribute, None) or ()]
+
+
+def _record(columns: list[str], row: Any) -> Any:
+    """A row factory may have made something else of the row already."""
+    is_bare = type(row) in (tuple, list) or hasattr(row, "cursor_description")
+    return Fields(zip(columns, row, strict=True)) if is_bare else row
+
+
+def _attributes(value: Any) -> list[tuple[str, Any]]:
+    slots = (name for base in type(value).__mro__ for name in vars(base).get("__slots__", ()))
+    in_slots = {name: getattr(value, name) for name in slots if hasattr(value, name)}
+    return list({**in_slots, **getattr(value, "__dict__", {})}.items())
+
+
+def _holds(value: Any, masked: Collection[str], levels: int) -> bool:
+    if not levels:
+        return False
+    if type(value) in (list, tuple, set):
+        return any(_holds(item, masked, levels - 1) for item in value)
+    fields = value.items() if isinstance(value, dict) else _attributes(value)
+    return any(plain_name(str(name)) in masked or _holds(item, masked, levels - 1) for name, item in fields)
 
 
 @lru_cache(maxsize=512)
@@ -166,13 +237,28 @@ def _refuse(value: Any) -> None:
     raise Unusable
 
 
+def _not_run(value: Any) -> None:
+    if inspect.iscoroutine(value):
+        value.close()  # or Python would warn of it once more
+    raise NotRun
+
+
+def _protobuf(message: Any) -> Any:
+    as_json = import_module("google.protobuf.json_format").MessageToDict
+    return as_json(message, preserving_proto_field_name=True)
+
+
 _READERS: dict[str, Callable[[Any], Any]] = {
     "pandas.DataFrame": _frame,
     "pandas.Series": _series,
+    "pandas.MultiIndex": lambda index: _frame(index.to_frame(index=False)),
     "pandas.NAType": lambda missing: None,
     "pandas.NaTType": lambda missing: None,
     "polars.DataFrame": lambda frame: frame.iter_rows(named=True),
     "polars.LazyFrame": lambda frame: frame.head(MAX_ITEMS).collect().iter_rows(named=True),
+    "pyarrow.Table": lambda table: table.slice(0, MAX_ITEMS).to_pylist(),
+    "pyarrow.RecordBatch": lambda batch: batch.slice(0, MAX_ITEMS).to_pylist(),
+    "google.Message": _protobuf,
     "numpy.ndarray": _array,
     "numpy.generic": _scalar,
     "sqlalchemy.Result": _sql_result,
@@ -191,4 +277,15 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "lxml._Element": _refuse,
     "requests.Response": _refuse,
     "xml.Element": _refuse,
+    # These are work that nobody has done yet, or not all of.
+    "builtins.coroutine": _not_run,
+    "_asyncio.Future": _not_run,
+    "concurrent.Future": _not_run,
+    "contextlib._GeneratorContextManagerBase": _not_run,
+    "sqlalchemy.UpdateBase": _not_run,
+    "sqlalchemy.SelectBase": _not_run,
+    "sqlalchemy.TextClause": _not_run,
+    "celery.Signature": _not_run,
+    "dask.Delayed": _not_run,
+    "googleapiclient.HttpRequest": _not_run,
 }

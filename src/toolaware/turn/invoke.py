@@ -18,6 +18,7 @@ from toolaware.errors import OutcomeUnknown, ScriptError, ToolError
 from toolaware.redaction.vault import Vault
 from toolaware.tools.asking import NeedsUser
 from toolaware.tools.context import ToolContext
+from toolaware.tools.masks import masked_names
 from toolaware.tools.tool import Tool
 from toolaware.turn.caches import Caches
 from toolaware.turn.effects import Keeper, Outcome, Timer
@@ -150,7 +151,7 @@ class Invocation:
             return keywords
 
         def read(value: Any) -> Result:
-            return read_result(value, wrote=not tool.read_only)
+            return read_result(value, wrote=not tool.read_only, masked=masked_names(tool.masks))
 
         def call_and_read() -> Any:
             # A lazy result, such as a query set, is read on the thread that made it.
@@ -167,6 +168,8 @@ class Invocation:
             else:
                 started = tool.handler(**fill())
             value = await started
+            while inspect.iscoroutine(value) or asyncio.isfuture(value):  # returned with no `await`
+                value = await value
         except (SystemExit, asyncio.CancelledError) as error:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
