@@ -252,3 +252,23 @@ def test_any_value_comes_back_whole_however_much_of_it_was_made_text():
         read = reader.tidy({"v": sent})
         assert (json.dumps(read), json.dumps(sent)) == (json.dumps({"v": value}), before)
         assert reader.tidy(read) == read
+
+
+@pytest.mark.parametrize(
+    ("schema", "sent", "read"),
+    [
+        (TEXT, 12345678901234567890, "12345678901234567890"),
+        ({"anyOf": [TEXT, NULL]}, -7, "-7"),
+        ({"type": ["string", "null"], "pattern": "^[0-9]+$"}, 7, "7"),
+        ({"anyOf": [many(record(id=TEXT)), NULL]}, [{"id": 7}], [{"id": "7"}]),
+        ({"enum": ["1", "2"]}, 2, "2"),
+        ({"anyOf": [TEXT, INT]}, 7, 7),
+        *((TEXT, value, None) for value in (1.5, 1.0, True)),
+        ({"anyOf": [TEXT, INT | {"minimum": 10}]}, 7, None),
+        ({"enum": ["1", "2"]}, 3, None),
+        (DAY, 20270104, None),
+    ],
+)
+async def test_a_whole_number_is_its_digits_where_only_text_is_taken(schema, sent, read):
+    step, _ = await step_with(schema, sent)
+    assert step.result == (read and {"v": read})

@@ -200,7 +200,7 @@ DRAFT_4 = {"properties": {"n": {"minimum": 0, "exclusiveMinimum": True}}}
         ({"properties": {"a": {"pattern": "^(a+)+$"}}}, {"a": "aa"}, {"a": "a" * 100 + "!"}),
         ({}, {"a": [[1]]}, {"a": json.loads("[" * 40 + "]" * 40)}),
         ({"$schema": "http://json-schema.org/draft-04/schema#", **DRAFT_4}, {"n": 0.5}, {"n": 0}),
-        ({"properties": {"p": {"items": [{"type": "string"}]}}}, {"p": ["a"]}, {"p": [1]}),
+        ({"properties": {"p": {"items": [{"type": "string"}]}}}, {"p": ["a"]}, {"p": [True]}),
     ],
 )
 async def test_a_schema_validates_by_its_own_draft(schema, good, bad):

@@ -1,16 +1,49 @@
-"""The text in `Annotated[str, "Family name"]` as a schema's description. Pydantic leaves it out."""
+"""What pydantic leaves out of a schema: the text in `Annotated[str, "Family name"]`, and an enum's names."""
 
+import json
 from contextlib import suppress
+from enum import Enum
 from types import NoneType, UnionType
 from typing import Annotated, Any, NotRequired, Required, Union, get_args, get_origin, get_type_hints
 
 from pydantic import AliasChoices
-from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, JsonSchemaValue
 from pydantic_core import core_schema
+
+from toolaware.dto.enums import is_numbered, labelled, legend
+
+_LEGEND = "$legend"  # until the end, since pydantic writes over a description
 
 
 class WithDescriptions(GenerateJsonSchema):
     """Describes the fields of models, dataclasses, typed dicts and named tuples, unless a `Field` has."""
+
+    def generate(
+        self, schema: core_schema.CoreSchema, mode: JsonSchemaMode = "validation"
+    ) -> JsonSchemaValue:
+        _join_legends(made := super().generate(schema, mode))
+        return made
+
+    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
+        """A default that JSON cannot hold is not shown. It still applies."""
+        try:
+            for form in (default := schema.get("default"), self.encode_default(default)):
+                json.dumps(form, allow_nan=False, skipkeys=True, default=lambda _: None)
+        except Exception:  # a default can be any object, and fail in any way
+            return self.generate_inner(schema["schema"])
+        return super().default_schema(schema)
+
+    def enum_schema(self, schema: core_schema.EnumSchema) -> JsonSchemaValue:
+        return self._with_names(schema["members"], super().enum_schema(schema))
+
+    def literal_schema(self, schema: core_schema.LiteralSchema) -> JsonSchemaValue:
+        members = [each for each in schema["expected"] if isinstance(each, Enum)]
+        return self._with_names(members, super().literal_schema(schema))
+
+    def _with_names(self, members: list[Enum], made: JsonSchemaValue) -> JsonSchemaValue:
+        if self.mode == "serialization" and any(map(is_numbered, members)):
+            return {"type": "string", "enum": list(map(labelled, members))}
+        return {**made, _LEGEND: names} if (names := legend(members)) else made
 
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
         made = super().model_schema(schema)
@@ -41,6 +74,15 @@ def text_of(hint: Any) -> str | None:
     notes = get_args(hint)[1:] if get_origin(hint) is Annotated else ()
     texts = (getattr(note, "documentation", note) for note in reversed(notes))
     return next((text.strip() for text in texts if isinstance(text, str) and text.strip()), None)
+
+
+def _join_legends(part: Any) -> None:
+    if isinstance(part, dict):
+        if names := part.pop(_LEGEND, None):
+            part["description"] = f"{part.get('description', '')} {names}".lstrip()
+        part = list(part.values())
+    for inner in part if isinstance(part, list) else ():
+        _join_legends(inner)
 
 
 def _with_fields_of(kind: type | None, made: JsonSchemaValue) -> JsonSchemaValue:

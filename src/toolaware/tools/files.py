@@ -16,6 +16,7 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from toolaware.errors import ConfigError, ToolError
+from toolaware.tools.binding import for_paths
 from toolaware.tools.tool import Tool, tool
 from toolaware.tools.wording import SourceOptions, Wording
 
@@ -107,7 +108,7 @@ class FileSystemTool:
             raise ConfigError("FileSystemTool: max_bytes and max_chars must be 1 or more.")
         self._root = existing_folder(root, "root")
         self._max_bytes, self._max_chars = max_bytes, max_chars
-        bind = {"folder": lambda _: WHOLE_ROOT, **options.get("bind", {})}
+        bind = {"folder": lambda _: WHOLE_ROOT, **for_paths(options.get("bind", {}))}
         if unknown := sorted(set(bind) - {"folder", "path"}):
             raise ConfigError(f"bind names {unknown}, but FileSystemTool binds only 'folder' and 'path'.")
         options["bind"] = bind

@@ -5,8 +5,8 @@ import logging
 import threading
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from itertools import zip_longest
-from types import MappingProxyType
-from typing import Any, Literal, TypeAlias, TypeVar
+from types import MappingProxyType, MethodType
+from typing import Any, Literal, TypeAlias, TypeVar, cast
 
 from toolaware._support import event_loop
 from toolaware._support.logs import log
@@ -301,6 +301,8 @@ class _Listing:
 def _flatten(item: object) -> Iterator[Tool | ToolSource]:
     if isinstance(item, Tool):
         yield _checked(item)
+    elif isinstance(item, MethodType) and isinstance(item.__func__, Tool):  # `@classmethod` since Python 3.13
+        yield _checked(item.__func__.__get__(item.__self__, cast(type, item.__self__)))
     elif isinstance(item, type):
         raise ConfigError(
             f"{item.__name__} is a class. Register an instance of it, or that instance's tools."
@@ -324,7 +326,8 @@ def _checked(new: Tool) -> Tool:
         raise ConfigError(f"Names that start with {RESERVED_PREFIX!r} are reserved. Rename {new.name!r}.")
     if new.is_method and not hasattr(new.handler, "__self__"):
         raise ConfigError(
-            f"Tool {new.name!r} is a method with no `self`. Take it from an instance, not from the class."
+            f"Tool {new.name!r} is a method with no `self` or `cls`. Take it from an instance, "
+            "or mark it @classmethod and take it from its class."
         )
     return new
 

@@ -1,9 +1,11 @@
 """A tool's JSON Schema: checked once, then used to judge arguments."""
 
 import json
+import math
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from datetime import date, datetime
+from fractions import Fraction
 from functools import cached_property, lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -50,14 +52,16 @@ class Problem(NamedTuple):
 class ArgumentSchema:
     """`shown` is the schema that a model gets: always an object with properties, less the hidden ones."""
 
-    def __init__(self, tool: str, schema: Mapping[str, Any] | None, hidden: Collection[str] = ()) -> None:
+    def __init__(
+        self, tool: str, schema: Mapping[str, Any] | None, max_bytes: int | None = MAX_SCHEMA_BYTES
+    ) -> None:
         self._tool = tool
         try:
-            text = json.dumps({} if schema is None else schema, allow_nan=False)
+            text = _as_text({} if schema is None else schema)
         except (TypeError, ValueError, RecursionError) as error:
             raise self._malformed(f"it is not JSON ({error})") from None
-        if len(text) > MAX_SCHEMA_BYTES:
-            raise self._malformed(f"it has {len(text):,} bytes, and the limit is {MAX_SCHEMA_BYTES:,}")
+        if max_bytes and len(text) > max_bytes:
+            raise self._malformed(f"it has {len(text):,} bytes, and the limit is {max_bytes:,}")
         shown = json.loads(text)
         if not isinstance(shown, dict) or shown.setdefault("type", "object") != "object":
             raise self._malformed('its top level must be {"type": "object", ...}')
@@ -67,10 +71,12 @@ class ArgumentSchema:
         shown.setdefault("properties", {})
         self.shown: dict[str, Any] = shown
         self._check()
-        for name in hidden:
-            shown["properties"].pop(name, None)
-            if name in shown.get("required", ()):
-                shown["required"].remove(name)
+
+    def hide(self, names: Collection[str]) -> None:
+        for name in names:
+            self.shown["properties"].pop(name, None)
+            if name in self.shown.get("required", ()):
+                self.shown["required"].remove(name)
 
     def _malformed(self, cause: str) -> ConfigError:
         return ConfigError(
@@ -125,7 +131,7 @@ class ArgumentSchema:
         formats.checks("date-time")(_begins_with_a_date)
         # A validator that meets `$schema` again, through a reference to the top, would fall back to the plain draft.
         schema = {keyword: value for keyword, value in self.shown.items() if keyword != "$schema"}
-        return _with_patterns(self._draft)(schema, registry=Registry(), format_checker=formats)
+        return _with_own_keywords(self._draft)(schema, registry=Registry(), format_checker=formats)
 
     def tidy(self, args: dict[str, Any]) -> dict[str, Any]:
         """Drop nulls that stand for "not given", and undo JSON encoded once too often or too seldom."""
@@ -160,6 +166,28 @@ class ArgumentSchema:
         except (RecursionError, re.error):
             found.append(Problem("the tool's schema cannot be applied to these arguments"))
         return found
+
+
+def _as_text(schema: Any) -> str:
+    """A default that JSON cannot hold is not shown. Its argument stays optional, and the handler fills it."""
+    try:
+        return json.dumps(schema, allow_nan=False)
+    except (TypeError, ValueError):
+        copy = json.loads(json.dumps(schema, default=lambda _: math.nan))
+        for part in islice(subschemas(copy), 1, None):
+            if not _is_json(part.get("default")):
+                del part["default"]
+        if not _is_json(copy):
+            raise
+        return json.dumps(copy)
+
+
+def _is_json(value: Any) -> bool:
+    try:
+        json.dumps(value, allow_nan=False)
+    except ValueError:
+        return False
+    return True
 
 
 def _begins_with_a_date(value: object) -> bool:
@@ -221,10 +249,11 @@ def _patterns() -> "FormatChecker":
 
 
 @lru_cache
-def _with_patterns(draft: "type[Validator]") -> "type[Validator]":
+def _with_own_keywords(draft: "type[Validator]") -> "type[Validator]":
     from jsonschema.validators import extend
 
-    extended: type[Validator] = extend(draft, {"pattern": _check_pattern})  # type: ignore[no-untyped-call]
+    keywords = {"pattern": _check_pattern, "multipleOf": _check_multiple}
+    extended: type[Validator] = extend(draft, keywords)  # type: ignore[no-untyped-call]
     return extended
 
 
@@ -233,6 +262,16 @@ def _check_pattern(validator: "Validator", pattern: str, value: Any, schema: Any
 
     if isinstance(value, str) and not _matcher(pattern)(value):
         yield ValidationError(f"{value!r} does not match {pattern!r}")
+
+
+def _check_multiple(validator: "Validator", step: float, value: Any, schema: Any) -> Iterator[Exception]:
+    """By the digits as they were written. In binary, 19.99 is no multiple of 0.01."""
+    from jsonschema import ValidationError
+
+    if not validator.is_type(value, "number"):
+        return
+    if not _is_json(value) or Fraction(str(value)) % Fraction(str(step)):
+        yield ValidationError(f"{value!r} is not a multiple of {step}")
 
 
 def _plainly_valid(part: dict[str, Any]) -> bool:

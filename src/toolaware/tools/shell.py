@@ -14,6 +14,7 @@ from subprocess import DEVNULL
 from typing import Any, Unpack, cast
 
 from toolaware.errors import ConfigError, ToolError
+from toolaware.tools.binding import bound_among, for_paths
 from toolaware.tools.files import WHOLE_ROOT, existing_folder, owned_folder
 from toolaware.tools.tool import Tool, ToolOptions
 
@@ -79,14 +80,16 @@ class ShellTool:
         self._allowed = [self._entry(entry) for entry in allow]
         self._menu = ", ".join(json.dumps(words, ensure_ascii=False) for _, words in self._allowed)
         fillable = {name for _, words in self._allowed for name in _PLACEHOLDER.findall(" ".join(words[1:]))}
-        if unknown := sorted(set(options.get("bind", {})) - {"folder", *fillable}):
+        bind = options.get("bind", {})
+        if unknown := sorted(set(bind) - {"folder", *fillable}):
             raise ConfigError(
                 f"bind names {unknown}, but ShellTool binds only 'folder' and a {{name}} in `allow`."
             )
         description += (
             f" There is no shell: no pipes, globs or variables. It must start with one of {self._menu}."
         )
-        if fillable & set(options.get("bind", {})):
+        options["bind"] = for_paths({**bind, **bound_among(bind, fillable)})
+        if fillable & set(bind):
             description += " Copy a command that has {braces} exactly as it stands."
         options.setdefault("output_schema", _OUTPUT)
         self._tool = Tool(name, description, _PARAMETERS, self._run, read_only, **options)

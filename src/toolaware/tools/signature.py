@@ -2,9 +2,10 @@
 
 import inspect
 import json
-from collections.abc import Callable, Collection, Mapping
+import re
+from collections.abc import Callable, Collection, Hashable, Mapping
 from copy import deepcopy
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Annotated, Any, get_args, get_type_hints
 
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
@@ -13,26 +14,32 @@ from pydantic.fields import FieldInfo
 from toolaware._support.json_schema import location, without_titles
 from toolaware.dto.descriptions import WithDescriptions, text_of
 from toolaware.errors import ConfigError
+from toolaware.tools.binding import Fill, bound_among
+from toolaware.tools.closed_schema import Closed
 from toolaware.tools.context import ToolContext
-from toolaware.tools.schema import Problem
+from toolaware.tools.docstring import read_docstring
+from toolaware.tools.schema import ArgumentSchema, Problem
+
+_A_CLASS = re.compile(r"\W*(?:typing\.)?[Tt]ype\b")
 
 
 class Signature:
-    def __init__(self, function: Callable[..., Any], bound: Collection[str]) -> None:
-        from docstring_parser import parse
-
+    def __init__(
+        self, function: Callable[..., Any], bind: Mapping[str, Fill], of_class: bool = False
+    ) -> None:
         target = _target(function)
         self.name: str = getattr(target, "__name__", type(function).__name__).replace(
             "__call__", type(function).__name__
         )
-        doc = parse(inspect.getdoc(target) or "")
-        self.description = (doc.description or "").strip()
         parameters = dict(inspect.signature(function).parameters)
-        self.is_method = next(iter(parameters), None) == "self"
-        self._check_bound(bound, parameters)
+        self.description, described = read_docstring(inspect.getdoc(target) or "", parameters)
+        first = next(iter(parameters), "")
+        self.takes_class = of_class or (first == "cls" and _may_be_a_class(parameters[first]))
+        self.is_method = self.takes_class or first == "self"
+        self._check_bound(bind, parameters)
+        self.bind = {**bind, **bound_among(bind, parameters)}
         fixed = function.keywords if isinstance(function, partial) else ()
-        hidden = {"self", *bound, *fixed, *context_parameters(function)}
-        described = {parameter.arg_name: parameter.description for parameter in doc.params}
+        hidden = {first if self.is_method else "self", *self.bind, *fixed, *context_parameters(function)}
         fields: dict[str, Any] = {}
         try:
             for name, parameter in parameters.items():
@@ -68,6 +75,8 @@ class Signature:
             hint = Annotated[hint, Field(description=description)]
         if isinstance(parameter.default, FieldInfo):
             return Annotated[hint, parameter.default], Field(alias=parameter.name)
+        if not _suits_pydantic(parameter.default):
+            return hint, Field(default_factory=lambda: parameter.default, alias=parameter.name)
         default = ... if parameter.default is parameter.empty else parameter.default
         return hint, Field(default, alias=parameter.name)
 
@@ -77,7 +86,9 @@ class Signature:
         return {**(model.model_extra or {}), **typed}
 
     def problems(self, args: Mapping[str, Any]) -> list[Problem]:
-        """What the types refuse although the schema allows it, such as a model's own validators."""
+        """What the schema allows and the types refuse or would drop: a model's validators, a misnamed key."""
+        if self._closed and (unread := self._closed.problems(args)):
+            return unread
         try:
             self.convert(args)
         except ValidationError as error:
@@ -85,6 +96,28 @@ class Signature:
         except Exception as error:
             return [Problem(f"checking the arguments raised {type(error).__name__}")]
         return []
+
+    @cached_property
+    def _closed(self) -> ArgumentSchema | None:
+        if "$defs" not in self.parameters:
+            return None
+        schema = without_titles(self._model.model_json_schema(schema_generator=Closed))
+        return ArgumentSchema(self.name, schema, max_bytes=None)
+
+
+def _suits_pydantic(default: Any) -> bool:
+    """It takes `...` for no default, and copies one that can change for each call."""
+    if isinstance(default, Hashable):
+        return default is not ...
+    try:
+        deepcopy(default)
+    except Exception:
+        return False
+    return True
+
+
+def _may_be_a_class(parameter: inspect.Parameter) -> bool:
+    return parameter.annotation in (parameter.empty, type) or bool(_A_CLASS.match(str(parameter.annotation)))
 
 
 def context_parameters(function: Callable[..., Any]) -> tuple[str, ...]:

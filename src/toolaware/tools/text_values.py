@@ -1,4 +1,4 @@
-"""Reading a value that came as text, such as "50" for an integer, where the schema refuses the text.
+"""Reading a value that came as text, such as "50" for an integer, where the schema refuses the text; and back.
 
 The validator's own errors say where that is, so every keyword and draft that it knows is followed.
 """
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from toolaware._support import exact_json
 from toolaware._support.json_values import normalise
+from toolaware.dto.enums import unlabelled
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError
@@ -59,9 +60,13 @@ def _changes(validator: "Validator", error: "ValidationError") -> Iterator[tuple
     """What would mend this error, by its path from the refused value."""
     value, rule = error.instance, error.validator_value
     if isinstance(value, str):
-        for reading in _readings(validator, error, value):
-            yield (), reading
-            return
+        for fault in _leaves(error):
+            for reading in _readings(validator, fault, unlabelled(value)):
+                yield (), reading
+                return
+    elif type(value) is int:
+        if _wants_digits(error):
+            yield (), str(value)
     elif error.validator in ("anyOf", "oneOf") and isinstance(value, dict | list) and isinstance(rule, list):
         branches = [validator.evolve(schema=branch) for branch in rule]
         fitting = [new for branch in branches if branch.is_valid(new := _read(branch, value))]
@@ -78,10 +83,28 @@ def _changes(validator: "Validator", error: "ValidationError") -> Iterator[tuple
                 yield (key,), new
 
 
-def _readings(validator: "Validator", error: "ValidationError", text: str) -> Iterator[Any]:
-    """The values that `text` spells, and that the broken rule or one of its alternatives takes."""
+def _wants_digits(error: "ValidationError") -> bool:
+    """Whether a whole number is refused only for not being text. One that is out of range stays refused."""
+    faults = list(_leaves(error))
+    if any(fault.validator not in ("type", "enum", "const") for fault in faults):
+        return False
+    for fault in faults:
+        rule = fault.validator_value
+        wanted = "string" if fault.validator == "type" else str(error.instance)
+        if wanted in (rule if isinstance(rule, list) else [rule]):
+            return True
+    return False
+
+
+def _leaves(error: "ValidationError") -> Iterator["ValidationError"]:
     for alternative in error.context or ():
-        yield from _readings(validator, alternative, text)
+        yield from _leaves(alternative)
+    if not error.context:
+        yield error
+
+
+def _readings(validator: "Validator", error: "ValidationError", text: str) -> Iterator[Any]:
+    """The values that `text` spells, and that the broken rule takes."""
     keyword, rule = str(error.validator), error.validator_value
     if (keyword, rule) == ("format", "date") and (midnight := _MIDNIGHT.fullmatch(text)):
         yield midnight[1]

@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypedDict, Unpack, overload, runtime_checkable
 
 from toolaware._support.threads import Threads
 from toolaware.errors import ConfigError
+from toolaware.tools.binding import bound_among
 from toolaware.tools.context import ToolContext
 from toolaware.tools.schema import ArgumentSchema, Problem
 from toolaware.tools.signature import Signature, context_parameters
@@ -95,7 +96,9 @@ class Tool:
         for name, fill in self.bind.items():
             if not callable(fill):
                 raise ConfigError(f"Tool {self.name!r}: bind[{name!r}] must be a function of the context.")
-        schema = ArgumentSchema(self.name, self.parameters, hidden=self.bind)
+        schema = ArgumentSchema(self.name, self.parameters)
+        object.__setattr__(self, "bind", {**self.bind, **bound_among(self.bind, schema.shown["properties"])})
+        schema.hide(self.bind)
         object.__setattr__(self, "_schema", schema)
         object.__setattr__(self, "parameters", schema.shown)
         object.__setattr__(self, "description", self.description or "")
@@ -105,6 +108,10 @@ class Tool:
         return self.handler(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> "Tool":
+        if self._signature and self._signature.takes_class:
+            instance = owner
+        if isinstance(instance, type) and not self.is_method:
+            raise ConfigError(f"Tool {self.name!r} is a class method. Name its first parameter `cls`.")
         if instance is None or not self.is_method:
             return self
         return replace(self, handler=self.handler.__get__(instance, owner))
@@ -149,7 +156,7 @@ class Tool:
 
     def tidy(self, args: Mapping[str, Any]) -> dict[str, Any]:
         """A model's arguments less those that code fills, with harmless slips of encoding undone."""
-        hidden = (*self.bind, *self._context_parameters)
+        hidden = (*bound_among(self.bind, args), *self._context_parameters)
         return self._schema.tidy({name: value for name, value in args.items() if name not in hidden})
 
     def problems(self, args: Mapping[str, Any]) -> list[Problem]:
@@ -200,8 +207,11 @@ def tool(
     def build(function: Callable[..., Any]) -> Tool:
         if options.get("cache_for") and not read_only:
             raise ConfigError("cache_for is for reads: a cached write would not run. Add read_only=True.")
-        signature = Signature(function, bound=options.get("bind", {}))
-        keywords: ToolOptions = {"output_schema": signature.output_schema, **options}
+        of_class = isinstance(function, classmethod)
+        if isinstance(function, classmethod | staticmethod):
+            function = function.__func__
+        signature = Signature(function, options.get("bind", {}), of_class)
+        keywords: ToolOptions = {"output_schema": signature.output_schema, **options, "bind": signature.bind}
         return Tool(
             name if isinstance(name, str) else signature.name,
             signature.description if description is None else description,
@@ -212,4 +222,4 @@ def tool(
             **keywords,
         )
 
-    return build(name) if callable(name) else build
+    return build if name is None or isinstance(name, str) else build(name)

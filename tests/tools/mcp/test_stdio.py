@@ -164,6 +164,21 @@ async def test_options_reach_each_tool_and_bind_only_those_with_the_argument(cap
     assert "no tool has an argument 'misspelt'" in caplog.text
 
 
+async def test_bind_fills_another_spelling_and_skips_a_tool_that_nests_the_name(tmp_path, caplog):
+    own = {"type": "object", "properties": {"ownerId": {}}}
+    nested = {"type": "object", "properties": {"filter": own}}
+    listed = [{"name": "own", "inputSchema": own}, {"name": "nested", "inputSchema": nested}]
+    (tmp_path / "tools.json").write_text(json.dumps(listed))
+    async with wire_server(
+        env={"WIRE_TOOLS": tmp_path / "tools.json"}, bind={"owner_id": lambda ctx: "ada"}
+    ) as server:
+        tools = await tools_of(server)
+    assert tools["own"].keywords(tools["own"].tidy({"ownerId": "bob"}), ToolContext())["ownerId"] == "ada"
+    assert "nested" not in tools
+    assert "inside a nested value" in caplog.text
+    assert "mcp_bind_unused" not in caplog.text
+
+
 async def test_bad_tools_are_skipped_with_a_warning_and_the_rest_work(tmp_path, caplog):
     bad = [
         {"name": "echo", "inputSchema": {"type": "object"}},

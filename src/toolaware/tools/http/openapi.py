@@ -6,12 +6,13 @@ import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from itertools import chain, islice
+from itertools import islice
 from typing import Any, Unpack
 
-from toolaware._support.json_schema import Json, subschemas
+from toolaware._support.json_schema import Json
 from toolaware._support.logs import log
 from toolaware.errors import ConfigError
+from toolaware.tools.binding import bound_among, bound_below
 from toolaware.tools.http.document import OpenAPIDocument, Operation, member
 from toolaware.tools.http.endpoint import MAX_RESPONSE_BYTES, Endpoint, Headers, origin_of
 from toolaware.tools.http.operation import TOKEN, Argument, OperationReader, Others
@@ -117,9 +118,8 @@ class OpenAPITools:
             operation, reader, [*reader.parameters(url, declared), *fields], others
         )
         # By key, so that an owner named in both the path and the body is filled in both.
-        filled = {
-            argument: self._bind[slot.key] for argument, slot in slots.items() if slot.key in self._bind
-        }
+        fills = bound_among(self._bind, (slot.key for slot in slots.values()))
+        filled = {argument: fills[slot.key] for argument, slot in slots.items() if slot.key in fills}
         template = Template(
             method,
             url,
@@ -164,8 +164,7 @@ class OpenAPITools:
                 schema["propertyNames"] = {"not": {"enum": refused}}
         # Afresh, so that the names which a model sees do not depend on the other operations.
         schema = Schemas(reader.document, request=True).standalone(schema)
-        inner = (member(part, "properties", dict, {}) for part in islice(subschemas(schema), 1, None))
-        if nested := sorted(set(self._bind).intersection(chain.from_iterable(inner))):
+        if nested := bound_below(self._bind, schema):
             self._keys.update(nested)
             raise ConfigError(f"bind cannot fill {nested} inside a nested value, so a model could choose it.")
         if len(json.dumps(schema)) > MAX_SCHEMA_BYTES:

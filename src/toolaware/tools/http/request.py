@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, quote, urlsplit
 
+from toolaware._support.spelling import plain_name
 from toolaware.errors import ConfigError, ToolError
 from toolaware.tools.http import multipart, styles
 from toolaware.tools.http.styles import Slot
@@ -41,9 +42,7 @@ def _refuse_bound(slot: Slot, value: Any, fixed: Mapping[str, Any]) -> None:
     """A schema that leaves the keys open must not let a model choose what the application binds."""
     value = styles.decoded(slot, value)
     for key, item in value.items() if isinstance(value, dict) else ():
-        name = (
-            key.lower().partition("[")[0] if key.lower() not in fixed else key.lower()
-        )  # a form's `owner[]`
+        name = plain_name(key if plain_name(key) in fixed else key.partition("[")[0])  # a form's `owner[]`
         if name in fixed and styles.text(item) != styles.text(fixed[name]):
             raise ToolError(
                 f"The key {key!r} is another parameter's name, which the application sets. Leave it out."
@@ -75,7 +74,7 @@ class Template:
         import httpx2
 
         given = [(slot, args[name]) for name, slot in self.slots.items() if name in args]
-        fixed = {self.slots[name].key.lower(): args[name] for name in self.bound}
+        fixed = {plain_name(self.slots[name].key): args[name] for name in self.bound}
         for name, slot in self.slots.items():
             if fixed and name not in self.bound:
                 _refuse_bound(slot, args.get(name), fixed)

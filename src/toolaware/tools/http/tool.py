@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Unpack
 
 from toolaware.errors import ConfigError
+from toolaware.tools.binding import bound_among
 from toolaware.tools.http.endpoint import MAX_RESPONSE_BYTES, Endpoint, Headers
 from toolaware.tools.http.request import PLACEHOLDER, Template, slash_names
 from toolaware.tools.http.styles import Slot
@@ -46,6 +47,7 @@ class HTTPTool:
         schema = {**schema, "properties": properties, "required": required, "additionalProperties": False}
         if unknown := sorted(set(options.get("bind", {})) - set(properties)):
             raise ConfigError(f"bind names {unknown}, but {name!r} has none such in its URL or `parameters`.")
+        options["bind"] = bound_among(options.get("bind", {}), properties)
         slashes = slash_names(allow_slashes)
         if unknown := sorted(slashes - set(in_url)):
             raise ConfigError(f"allow_slashes names {unknown}, but {name!r} has none such in its URL.")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from toolaware.dto.people import names
 from toolaware.errors import ConfigError, OutcomeUnknown, ToolError
+from toolaware.tools.binding import bound_among, bound_below
 from toolaware.tools.context import ToolContext
 from toolaware.tools.masks import mask
 from toolaware.tools.mcp import results
@@ -75,7 +76,7 @@ class Definitions:
         if tuple(tools.values()) != catalogue.tools:
             catalogue.tools = tuple(tools.values())
             for name in self._options.get("bind", {}):
-                if not any(name in tool.bind for tool in catalogue.tools):
+                if not any(bound_among(tool.bind, [name]) for tool in catalogue.tools):
                     self._warn("mcp_bind_unused", error=f"no tool has an argument {name!r}")
             for key in self._wording.unused(tool.name for tool in catalogue.tools):
                 self._warn("mcp_wording_unused", error=f"title or preview names {key!r}, which fits no tool")
@@ -117,12 +118,10 @@ class Definitions:
         title = definition.title or (definition.annotations.title if definition.annotations else None)
         options.update(self._wording.options(self._options, definition.name, title))
         options["masks"] = masks
-        arguments = definition.input_schema.get("properties")
-        options["bind"] = {
-            name: fill
-            for name, fill in options.get("bind", {}).items()
-            if isinstance(arguments, dict) and name in arguments
-        }
+        arguments, bind = definition.input_schema.get("properties"), options.get("bind", {})
+        if nested := bound_below(bind, definition.input_schema):
+            raise ConfigError(f"bind cannot fill {nested} inside a nested value, so a model could choose it")
+        options["bind"] = bound_among(bind, arguments if isinstance(arguments, dict) else ())
         return Tool(
             f"{self._name}.{definition.name}",
             definition.description or definition.title or "",

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Unpack
 
 from toolaware.errors import ConfigError, ToolError
+from toolaware.tools.binding import bound_among
 from toolaware.tools.sql.database import Database
 from toolaware.tools.tool import Tool, ToolOptions
 from toolaware.tools.wording import SourceOptions, Wording
@@ -109,9 +110,10 @@ class SQLTool:
         properties = declared["properties"] | undeclared
         schema = {**declared, "properties": properties, "required": required, "additionalProperties": False}
         defaults = {
-            key: part.get("default") if isinstance(part, dict) else None for key, part in properties.items()
+            key: part.get("default") if isinstance(part, dict) else None
+            for key, part in {**properties, **(given.get("properties") or {})}.items()
         }
-        bind = {key: fill for key, fill in options.get("bind", {}).items() if key in keys}
+        bind = bound_among(options.get("bind", {}), keys)
         reads = query.read_only
         if reads is None:
             reads = self._dialect in _GUARDED and bool(_SELECT.match(query.sql))
