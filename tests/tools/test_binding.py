@@ -15,7 +15,7 @@ async def run(tools, name, args, user="ada", **inputs):
 
 
 @pytest.mark.parametrize("spelling", ["userId", "UserID", "user-id", "USER_ID", "X-User-Id"])
-async def test_another_spelling_is_bound_in_a_schema_and_dropped_where_keys_are_open(spelling):
+async def test_another_spelling_is_bound_in_a_schema_and_refused_where_keys_are_open(spelling):
     options = {"handler": lambda **args: args, "bind": BIND}
     named = Tool(
         "t", parameters={"properties": {spelling: {}, "user": {}}, "required": [spelling]}, **options
@@ -24,7 +24,7 @@ async def test_another_spelling_is_bound_in_a_schema_and_dropped_where_keys_are_
     results = [
         (await run([t], "t", {spelling: "bob"})).trace.steps[0].result for t in (named, Tool("t", **options))
     ]
-    assert results == [{"user_id": "ada", spelling: "ada"}, {"user_id": "ada"}]
+    assert results == [{"user_id": "ada", spelling: "ada"}, None]
 
 
 async def test_a_function_gets_both_spellings_and_an_exact_name_wins():

@@ -353,10 +353,9 @@ async def test_further_fields_of_a_stated_type_are_sent(server, media, body):
     operation = form(media, {"name": TEXT, "role": {"readOnly": True}}, additionalProperties=TEXT)
     tool = only_tool(server, operation, "/{owner}", bind=BY_USER)
     assert (await sent(server, tool, {"name": "a", "color": "b", "owner": "bob"})).body == body
-    assert all(map(tool.problems, [{"color": [1]}, {"role": "admin"}]))
-    for key in ("Owner", "owner[]"):
-        with pytest.raises(ToolError, match="the application sets"):
-            await sent(server, tool, {key: "bob"})
+    assert all(map(tool.problems, [{"color": [1]}, {"role": "admin"}, {"Owner": "bob"}]))
+    with pytest.raises(ToolError, match="the application sets"):
+        await sent(server, tool, {"owner[]": "bob"})
 
 
 async def test_a_required_idempotency_key_is_the_steps(server):

@@ -33,7 +33,7 @@ def calls(*texts):
     ("first", "code"),
     [
         ([calls("look bad")], "tool_error"),
-        ([[("look", {"id": 5})]] * 2, "invalid_args"),
+        ([[("look", {"id": 5.5})]] * 2, "invalid_args"),
         ([calls("search a", "look {{s1.missing}}")], "dependency_failed"),
     ],
 )

@@ -156,11 +156,13 @@ class Tool:
 
     def tidy(self, args: Mapping[str, Any]) -> dict[str, Any]:
         """A model's arguments less those that code fills, with harmless slips of encoding undone."""
-        hidden = (*bound_among(self.bind, args), *self._context_parameters)
+        hidden = (*self.bind, *self._context_parameters)
         return self._schema.tidy({name: value for name, value in args.items() if name not in hidden})
 
     def problems(self, args: Mapping[str, Any]) -> list[Problem]:
         """What is wrong with these arguments; nothing if they are valid."""
+        if respelt := [name for name in bound_among(self.bind, args) if name not in self.bind]:
+            return [Problem(f"{name}: the application sets this. Leave it out") for name in respelt]
         return self._schema.problems(args) or self.signature_problems(args)
 
     def signature_problems(self, args: Mapping[str, Any]) -> list[Problem]:
