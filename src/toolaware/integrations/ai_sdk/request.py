@@ -7,7 +7,6 @@ from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError
 from pydantic.alias_generators import to_camel
 
 from toolaware import User
-from toolaware._support.json_schema import location
 from toolaware.dto import StoredMessage
 from toolaware.integrations import front_ends
 from toolaware.integrations.front_ends import File, InvalidRun, Question
@@ -165,4 +164,6 @@ def _as(model: type[M], value: Any, name: str) -> M:
         return model.model_validate(value)
     except ValidationError as error:
         fault = error.errors()[0]
-        raise InvalidRun(f"{name} is not valid. {location(fault['loc'])}: {fault['msg']}.") from None
+        raise InvalidRun(
+            f"{name} is not valid. {'.'.join(map(str, fault['loc']))}: {fault['msg']}."
+        ) from None
