@@ -65,6 +65,19 @@ async def test_the_schema_allows_each_good_call_and_no_malformed_one():
     assert allows.is_valid(NO_CALLS) and not allows.is_valid(plan(("rooms.cancel", {})))
 
 
+async def test_a_null_that_stands_for_not_given_clears_nothing():
+    notes = []
+
+    @tool
+    def change(title: str | None, note: str | None = "as it was"):
+        notes.append((title, note))
+
+    with Wire([plan(("change", {"title": None, "note": None})), NO_CALLS, "Done."]) as wire:
+        llm = wire.llm("compatible", tool_calling="schema")
+        await ToolAwarePipeline(llm=llm, tools=[change], permissions=PermissionGate(allow=["*"])).run("Go")
+    assert notes == [(None, "as it was")]
+
+
 async def test_a_null_for_a_required_argument_becomes_a_question():
     with Wire([plan(("rooms.book", {"day": None, "size": "double"}))]) as wire:
         pipeline, booked = hotel(wire.llm("compatible", tool_calling="schema"))

@@ -84,7 +84,7 @@ async def answer(
     [reply] = [item async for item in generate(_planning(request)) if isinstance(item, LLMReply)]
     need, calls = _read(reply.text) if reply.finish == "stop" else (None, ())
     if calls or reply.finish != "stop":
-        yield replace(reply, text="", tool_calls=calls)
+        yield replace(reply, text="", tool_calls=tuple(_as_given(call, request) for call in calls))
     elif not request.may_reply:
         yield replace(reply, text='{"no_tool": true}' if need == _NO_TOOL else "[]")
     else:
@@ -199,6 +199,16 @@ def _read(text: str) -> tuple[Any, tuple[ToolCall, ...]]:
         )
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return None, (ToolCall(MALFORMED, text),)
+
+
+def _as_given(call: ToolCall, request: LLMRequest) -> ToolCall:
+    """The model was told that null means "not given", so an optional one must not clear a field."""
+    tool = next((tool for tool in request.tools if tool.name == call.name), None)
+    if tool is None or not isinstance(call.arguments, dict):
+        return call
+    required = tool.parameters.get("required", ())
+    given = {name: value for name, value in call.arguments.items() if value is not None or name in required}
+    return replace(call, arguments=given)
 
 
 def _with_usage_of(first: LLMReply, second: LLMReply) -> LLMReply:
