@@ -11,6 +11,25 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ssl import SSLContext
 
+_WORD = re.compile(r'[^\s"<>]+')
+_OF_A_SIGN_IN = re.compile(r"\b(client_id|code|code_challenge\w*)=")
+_STATE = re.compile(r"(?<=[?&]state=)[\w.~%-]+")
+
+
+def without_states(value: Any) -> Any:
+    """`value` less the `state` of each sign-in address. With it, a reader could make a link that ends the sign-in."""
+
+    def hidden(word: re.Match[str]) -> str:
+        return _STATE.sub("hidden", word[0]) if _OF_A_SIGN_IN.search(word[0]) else word[0]
+
+    if isinstance(value, str):
+        return _WORD.sub(hidden, value) if "state=" in value else value
+    if isinstance(value, dict):
+        return {key: without_states(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(without_states, value))
+    return value
+
 
 def retry_after(headers: Mapping[str, Any]) -> float | None:
     """The seconds that a response asks its client to wait: as a number, an HTTP date or `Retry-After-Ms`."""

@@ -13,6 +13,7 @@ from pydantic import ConfigDict, TypeAdapter
 
 from toolaware._support.json_values import SMALL_CHARS, as_json, cut, is_small, normalise
 from toolaware._support.logs import enabled, log
+from toolaware._support.web import without_states
 from toolaware.audit import SpanKind, describe
 from toolaware.config import Config
 from toolaware.dto import AuditEvent, Document, Event, ToolResult, TurnResult
@@ -233,7 +234,9 @@ class Recorder:
         finally:
             with self._tracing(), span:
                 content = {key: facts.pop(key) for key in ("input", "output") if key in facts}
-                shared.update(facts, **(self._privacy.vault.redact(content) if tracer.content else {}))
+                shared.update(
+                    facts, **(without_states(self._privacy.vault.redact(content)) if tracer.content else {})
+                )
 
     @contextmanager
     def _tracing(self) -> Iterator[None]:
@@ -246,7 +249,7 @@ class Recorder:
     def _redact(self, values: list[Any]) -> Any:
         texts, self._left_out = self._left_out, []
         self._privacy.vault.learn(texts)
-        return self._privacy.vault.redact(values)
+        return without_states(self._privacy.vault.redact(values))
 
     async def take(self) -> list[AuditEvent]:
         """The events since the last call. They are redacted together, so a secret met late leaves early ones too."""

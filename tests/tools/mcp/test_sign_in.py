@@ -12,6 +12,9 @@ import pytest
 from fastapi import FastAPI, Request
 from mcp.client.oauth import issuer_hash
 from mcp.shared.auth import OAuthClientInformationFull
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from tests.support.mcp_account_server import CALLBACK, MACHINE, browse, notes_server
 from tests.support.mcp_servers import eventually
@@ -19,6 +22,7 @@ from tests.support.stores import FlakyStore
 from tests.support.turns import KEY, assert_replays, audit_text, codes, pipeline, plan, prompt, scripted
 from toolaware import ConfigError, StoreUnavailable
 from toolaware.integrations.fastapi import chat_router
+from toolaware.integrations.otel import OpenTelemetryTracer
 from toolaware.store import MemoryStore
 from toolaware.tools import ClientCredentials, MCPServer, OAuth, load_mcp_json
 
@@ -167,6 +171,22 @@ async def test_the_routers_callback(notes, forwarded):
                 assert (await send("ada", callback)).text.startswith("You are signed in.")
         polled = await send("ada", f"http://localhost/api/chat/poll/{paused['conversation_id']}/")
     assert (polled.json()["reply"], notes.done) == ("Done.", [("ada", "hi")])
+
+
+@pytest.mark.parametrize("redact", [True, False])
+async def test_a_live_state_stands_in_no_audit_or_span_of_this_turn_or_a_later_one(notes, redact):
+    exporter, provider = InMemorySpanExporter(), TracerProvider()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    async with chat(notes, redact=redact, tracer=OpenTelemetryTracer(provider, content=True)) as app:
+        paused = await ask(app, "ada", SAVE, conversation_id="c")
+        own = await ask(app, "ada", SAVE, history=paused.messages)
+        later = await ask(app, "ada", SAVE, conversation_id="c")
+        audits = [await audit_text(app, turn) for turn in (paused, own, later)]
+        spans = [span.to_json() for span in exporter.get_finished_spans()]
+        state = link(paused).rpartition("state=")[2]
+        assert state in paused.reply and not [text for text in audits + spans if state in text]
+        assert "state=hidden" in audits[0] and "state=hidden" in "".join(spans)
+        assert (await app.finish_sign_in(await browse(link(paused), "ada"), user="ada")).state == "signed_in"
 
 
 async def test_nothing_but_the_callback_signs_in(notes):
