@@ -207,6 +207,7 @@ async def test_results_become_plain_values(server):
     blob = {"type": "resource", "resource": {"uri": "notes://2", "blob": "aGk="}}
     cases = [
         ({"content": [text('{\n"a": 2}')], "structuredContent": {"a": 2}}, {"a": 2}),
+        ({"content": [text('{"a": 2}')], "structuredContent": {"a": 2, "b": 0}}, {"a": 2, "b": 0}),
         ({"content": [text("Hi")], "structuredContent": {"content": "Hi"}}, {"content": "Hi"}),
         ({"content": [text("x"), text("2")], "structuredContent": {"a": [["x"], 2]}}, {"a": [["x"], 2]}),
         ({"content": [text("Due")], "structuredContent": {"a": 2}}, {"a": 2, "other_content": "Due"}),

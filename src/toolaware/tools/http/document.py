@@ -167,8 +167,12 @@ def _as_choice(name: str, base: Json, heirs: Mapping[str, list[tuple[str, Json]]
     fields = {key: value for key, value in base.items() if key not in ("oneOf", "anyOf", "discriminator")}
     if choices:
         return {f"{name}.fields": fields}
-    notes = {key: base[key] for key in ("description", "nullable", "readOnly") if key in base}
-    choice = {**notes, "anyOf": subtypes, "discriminator": {**base["discriminator"], "mapping": mapping}}
+    notes: Json = {key: base[key] for key in ("description", "nullable", "readOnly") if key in base}
+    choice: Json = {
+        **notes,
+        "anyOf": subtypes,
+        "discriminator": {**base["discriminator"], "mapping": mapping},
+    }
     return {f"{name}.fields": fields, name: choice}
 
 

@@ -77,14 +77,26 @@ def _repeats(block: Any, *values: Any) -> bool:
     if block.text in values:
         return True
     with suppress(ValueError, RecursionError):
-        return json.loads(block.text) in values or loads_result(block.text) in values
+        readings = json.loads(block.text), loads_result(block.text)
+        return any(_holds(value, reading) for value in values for reading in readings)
     return False
+
+
+def _holds(value: Any, part: Any) -> bool:
+    """Python's SDK fills in a model's defaults, which the text then lacks."""
+    if isinstance(value, dict) and isinstance(part, dict):
+        return all(key in value and _holds(value[key], item) for key, item in part.items())
+    if isinstance(value, list) and isinstance(part, list):
+        return len(value) == len(part) and all(map(_holds, value, part))
+    return bool(value == part)
 
 
 def _exact(value: Any, blocks: list[Any]) -> Any:
     """Over HTTP the SDK has rounded long decimals, whose digits a text that repeats them still has."""
-    if isinstance(value, dict | list | float):
-        return next((loads_result(block.text) for block in blocks if _repeats(block, value)), value)
+    for block in blocks:
+        with suppress(ValueError, RecursionError):
+            if block.type == "text" and json.loads(block.text) == value:
+                return loads_result(block.text)
     return value
 
 
