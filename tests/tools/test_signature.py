@@ -182,6 +182,11 @@ def test_the_model_is_told_what_an_enums_values_stand_for(hint, told):
     assert told in json.dumps(taking(hint, []).parameters)
 
 
+async def test_a_numbered_enum_can_be_a_dicts_keys():
+    got, _ = await given(dict[Priority, int], {"2": 5})
+    assert repr(got) == repr([{Priority.SOMEDAY: 5}])
+
+
 def test_values_that_spell_their_names_need_no_legend():
     assert "description" not in json.dumps(taking(Plain, []).parameters)
 

@@ -40,6 +40,14 @@ class WithDescriptions(GenerateJsonSchema):
         members = [each for each in schema["expected"] if isinstance(each, Enum)]
         return self._with_names(members, super().literal_schema(schema))
 
+    def dict_schema(self, schema: core_schema.DictSchema) -> JsonSchemaValue:
+        """A key is text in JSON, so none would fit an enum of numbers."""
+        made = super().dict_schema(schema)
+        keys = self.resolve_ref_schema(made.get("propertyNames", {}))
+        if keys.get("type") == "integer" and "enum" in keys:
+            made["propertyNames"] = {**keys, "type": "string", "enum": list(map(str, keys["enum"]))}
+        return made
+
     def _with_names(self, members: list[Enum], made: JsonSchemaValue) -> JsonSchemaValue:
         if self.mode == "serialization" and any(map(is_numbered, members)):
             return {"type": "string", "enum": list(map(labelled, members))}
