@@ -41,7 +41,10 @@ class Tracer(Protocol):
     """Whether `facts` should hold redacted `input` and `output` too."""
 
     def span(self, kind: SpanKind, name: str, facts: dict[str, Any]) -> AbstractContextManager[object]:
-        """Be the current span for the block. The turn adds to `facts` until the block ends."""
+        """Be the current span for the block. The turn adds to `facts` until the block ends.
+
+        Just before the turn's own span ends, the secrets that were met meanwhile leave the `facts` of the others.
+        """
         ...
 
 
@@ -54,6 +57,7 @@ class Batch:
     events: list[AuditEvent]
     summaries: list[TurnSummary]
     only_if: Callable[[], Awaitable[bool]] | None = None
+    amended: list[AuditEvent] = field(default_factory=list)  # earlier ones, less a secret that was met since
     tried: "Future[None]" = field(default_factory=Future)
     weight: int = 0
     refusals: int = 0
@@ -240,6 +244,8 @@ class AuditLog:
         try:
             with Author.joint([batch.author for batch in batches]).writing():
                 await self._store.append_audit(events, summaries)
+            if amended := {(e.correlation_id, e.seq): e for batch in batches for e in batch.amended}:
+                await self._store.amend_audit(list(amended.values()))
             self._taken += 1
         except Erased:
             for batch in batches if len(batches) > 1 else ():

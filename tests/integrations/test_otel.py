@@ -12,7 +12,7 @@ from opentelemetry.trace import SpanKind, StatusCode
 
 from tests.support.turns import pipeline, scripted
 from tests.support.wire import Wire
-from toolaware import ConfigError, Settings, Tool, ToolAwarePipeline, tool
+from toolaware import ConfigError, Settings, Tool, ToolAwarePipeline, ToolContext, tool
 from toolaware.integrations.otel import OpenTelemetryTracer
 from toolaware.llm import LLMReply
 
@@ -310,3 +310,15 @@ def test_a_wrong_argument_or_a_missing_extra_names_the_remedy(monkeypatch):
     monkeypatch.setitem(sys.modules, "opentelemetry", None)
     with pytest.raises(ConfigError, match=r"toolaware\[otel\]"):
         OpenTelemetryTracer()
+
+
+async def test_a_value_that_is_hidden_late_leaves_the_earlier_spans_which_keep_their_times(traces):
+    def set_alarm(code: str, ctx: ToolContext):
+        ctx.hide(code)
+
+    app = traces.pipeline(scripted(("set_alarm", {"code": "Zq7-rivet-4410"})), [set_alarm], content=True)
+    await app.run("Set it to Zq7-rivet-4410")
+    first, [call] = traces.named("chat scripted")[0], traces.named("execute_tool set_alarm")
+    assert "Set it to [SECRET_1]" in first.attributes["gen_ai.input.messages"]
+    assert "rivet" not in traces.text()
+    assert first.end_time <= call.start_time

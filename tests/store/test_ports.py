@@ -355,3 +355,15 @@ async def test_later_messages_are_dropped_with_a_summary_that_covers_any(store, 
     assert [(m.seq, m.id) for m in await store.read_messages("c")] == list(enumerate([*"ab"[:after], "c"], 1))
     assert (await store.get_conversation("c")).summary == kept_summary
     assert len(await store.read_messages("other")) == 3
+
+
+async def test_only_the_same_users_stored_event_is_amended(store):
+    old = [
+        AuditEvent(correlation_id=ODD, seq=n, at=START, kind="k", user_id=ODD, data={"n": n})
+        for n in (1, 2, 3)
+    ]
+    await store.append_audit(old, [])
+    changes = [{}, {"seq": 2, "user_id": "bob"}, {"seq": 4}, {"correlation_id": "gone"}]
+    await store.amend_audit([old[0].model_copy(update={"data": {"new": ODD}, **each}) for each in changes])
+    assert [event.data for event in await store.read_audit(ODD)] == [{"new": ODD}, {"n": 2}, {"n": 3}]
+    assert await store.read_audit("gone") == []

@@ -1,21 +1,24 @@
 """OpenTelemetry spans for a turn, by the GenAI semantic conventions."""
 
 import os
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from toolaware._support.json_values import as_json, cut, normalise
 from toolaware.errors import ConfigError, needs_extra
 
 if TYPE_CHECKING:
-    from opentelemetry.trace import TracerProvider
+    from opentelemetry.trace import Span, TracerProvider
 
 __all__ = ["OpenTelemetryTracer"]
 
 MAX_CONTENT_CHARS = 64_000  # a collector drops a whole batch that is too large
 MIN_TEXT_CHARS = 200  # sooner than cut each text further, older messages are left out
 
+_TURN = "toolaware.turn"  # in the context: its span, and what ends those that wait for it
 # For each kind of span: its operation, and the attribute that holds its name.
 _KINDS = {
     "turn": ("invoke_agent", "gen_ai.agent.id"),
@@ -48,7 +51,7 @@ class OpenTelemetryTracer:
     """Pass it as `ToolAwarePipeline(tracer=...)`. With no `tracer_provider`, it uses the global one.
 
     Spans hold messages, arguments and results only with `content`, and then redacted. They never hold an
-    exception's text.
+    exception's text. With `content`, they are exported when their turn ends or pauses, with their own times.
     """
 
     def __init__(self, tracer_provider: "TracerProvider | None" = None, content: bool = False) -> None:
@@ -77,18 +80,32 @@ class OpenTelemetryTracer:
             kind=trace.SpanKind.CLIENT if kind == "model" else trace.SpanKind.INTERNAL,
             attributes=_attributes(kind, name, facts),
         )
-        context.attach(trace.set_span_in_context(span))
+        turn: Any = (span, []) if kind == "turn" else context.get_value(_TURN)
+        context.attach(context.set_value(_TURN, turn, trace.set_span_in_context(span)))
         try:
             yield
         finally:
             # Not `detach`: a model's stream that a phase abandons is closed in another task, where that fails.
             context.attach(outer)
-            if span.is_recording():
-                span.set_attributes(_attributes(kind, name, facts) | _content(kind, facts, self._limit))
-                if facts.get("error_code") and (kind != "turn" or facts.get("status", "failed") == "failed"):
-                    span.set_attribute("error.type", facts["error_code"])
-                    span.set_status(trace.StatusCode.ERROR)
-            span.end()
+            end = partial(self._end, span, kind, name, facts, time.time_ns())
+            if kind == "turn":
+                with ExitStack() as ends:  # each is called, even if another raises
+                    for each in reversed([*turn[1], end]):
+                        ends.callback(each)
+            elif self.content and turn and turn[0].is_recording():  # a secret in it may yet become known
+                turn[1].append(end)
+            else:
+                end()
+
+    def _end(self, span: "Span", kind: str, name: str, facts: dict[str, Any], at: int) -> None:
+        from opentelemetry import trace
+
+        if span.is_recording():
+            span.set_attributes(_attributes(kind, name, facts) | _content(kind, facts, self._limit))
+            if facts.get("error_code") and (kind != "turn" or facts.get("status", "failed") == "failed"):
+                span.set_attribute("error.type", facts["error_code"])
+                span.set_status(trace.StatusCode.ERROR)
+        span.end(at)
 
 
 def _attributes(kind: str, name: str, facts: dict[str, Any]) -> dict[str, Any]:

@@ -78,10 +78,10 @@ class Vault:
         if text.strip():
             self._learned.add(text)
             self._known.add(text)
-            # Prompts that are yet to be audited may hold it with its personal data already masked.
+            # Prompts and earlier audit events may hold it with its personal data already masked.
             with self._lock:
-                masked = sorted(self._restorable.items(), key=lambda pair: -len(pair[1]))
-            for placeholder, value in masked:
+                masked = sorted(self._placeholders.items(), key=lambda pair: -len(pair[0]))
+            for value, placeholder in masked:
                 text = text.replace(value, placeholder)
             if PLACEHOLDER.sub("", text).strip():
                 self._learned.add(text)
@@ -118,6 +118,9 @@ class Vault:
     def has_learned(self) -> bool:
         """Whether a text that was stripped earlier may hold a secret that has become known since."""
         return bool(self._learned.secrets or self.handles)
+
+    def count_learned(self) -> int:
+        return len(self._learned.secrets)
 
     def is_secret_kind(self, placeholder: str) -> bool:
         match = PLACEHOLDER.fullmatch(placeholder)

@@ -64,6 +64,7 @@ class Execution:
         self.stopping = self._ended = False
         self._is_named = record.submitted  # in its conversation, as the last turn
         self._storing = asyncio.Lock()
+        self._summary: TurnSummary | None = None
         self._unsaved: TurnResult | None = None  # what its conversation lacks
         self._feed = Feed(storage, record.correlation_id, self._author, sink) if record.submitted else None
         self._privacy = privacy = Privacy(config.redactor, journal.vault)
@@ -118,8 +119,8 @@ class Execution:
             return await self._leave()
         result = await self.flow.end(ending)
         await self._close()
-        summary = await results.summary_of(self._storage.config, self.journal, self._privacy, result)
-        await self._write_audit(summary)
+        self._summary = await results.summary_of(self._storage.config, self.journal, self._privacy, result)
+        await self._write_audit(self._summary)
         record, paused = lease.record, result.status == "needs_approval"
         shared = paused or (record.submitted and record.journal is not None)
         if not shared:
@@ -217,7 +218,8 @@ class Execution:
     async def write_saved_audit(self, *summaries: TurnSummary) -> None:
         if events := list(self.journal.unaudited):
             only_if = self._may_be_audited if self.id_unchecked else None
-            batch = Batch(self.correlation_id, self._audit_author, events, list(summaries), only_if)
+            amended = self._recorder.take_amended()
+            batch = Batch(self.correlation_id, self._audit_author, events, list(summaries), only_if, amended)
             with patience.wait(WAIT_SECONDS) as seconds:
                 await self._storage.audit_log.write(batch, seconds)
             self.journal.audited(events[-1].seq)
@@ -290,4 +292,6 @@ class Execution:
 
     async def audit_late(self) -> None:
         if self._ended and not self.lease.lost:
-            await self._write_audit()
+            old = self._summary
+            new = old and self._privacy.stripped(old, "message")
+            await self._write_audit(*([new] if new and new is not old else []))

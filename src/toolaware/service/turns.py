@@ -10,7 +10,7 @@ from typing import Any
 from toolaware._support.event_loop import uninterrupted
 from toolaware._support.lru import LRU
 from toolaware.config import Config
-from toolaware.dto import PlanStep, TurnResult, User
+from toolaware.dto import AuditEvent, PlanStep, TurnResult, User
 from toolaware.engines import Engine
 from toolaware.errors import StoreUnavailable, UnknownTurn
 from toolaware.inputs import is_id
@@ -57,6 +57,7 @@ class TurnService:
         user = replace(user, locale=user.locale or inputs.user.locale) if user else inputs.user
         await with_digests(journal.attachments)
         journal.reopen(user, agent, model or inputs.model)
+        events: list[AuditEvent] = []
         if self.config.settings.audit and not (record.state == "queued" and record.version == 1):
             with patience.wait() as seconds:
                 await storage.audit_log.flush(seconds)
@@ -65,6 +66,7 @@ class TurnService:
                     events = await store.read_audit(record.correlation_id)
                 journal.audited(max((event.seq for event in events), default=0))
         execution = self._execution(record, journal, **given)
+        execution.parts.recorder.follow([*events, *journal.unaudited])
         execution.parts.steps.withdraw(declined(record))
         return execution
 

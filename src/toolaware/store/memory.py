@@ -85,6 +85,21 @@ class MemoryStore:
             for correlation_id in self._audits.excess(spare=events[-1].correlation_id if events else None):
                 self._forget_audit(correlation_id)
 
+    async def amend_audit(self, events: Sequence[AuditEvent]) -> None:
+        name_of = attrgetter("correlation_id", "seq", "user_id")
+        data = {name_of(event): event.data for event in events}
+        with self._lock:
+            for correlation_id in self._events.keys() & {event.correlation_id for event in events}:
+                stored = _unpack(self._events[correlation_id])
+                amended = (
+                    old.model_copy(update={"data": data.get(name_of(old), old.data)}) for old in stored
+                )
+                self._repack(correlation_id, amended)
+
+    def _repack(self, correlation_id: str, events: Iterable[AuditEvent]) -> None:
+        self._events[correlation_id] = [batch := _pack(events)]
+        self._audits.note(correlation_id, _SUMMARY_BYTES + len(batch))
+
     def _forget_audit(self, correlation_id: str) -> None:
         del self._events[correlation_id]
         self._audits.drop(correlation_id)
@@ -133,9 +148,7 @@ class MemoryStore:
             if where.tool is where.status is where.conversation_id is None:
                 for correlation_id in self._events.keys() - self._summaries.keys():
                     events = _unpack(self._events[correlation_id])
-                    batch = _pack(e for e in events if not _within(where, e.user_id, e.at))
-                    self._events[correlation_id] = [batch]
-                    self._audits.note(correlation_id, _SUMMARY_BYTES + len(batch))
+                    self._repack(correlation_id, (e for e in events if not _within(where, e.user_id, e.at)))
             return len(turns)
 
     async def load_turn(self, correlation_id: str) -> TurnRecord | None:

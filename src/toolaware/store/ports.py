@@ -34,6 +34,9 @@ class AuditStore(Protocol):
     async def append_audit(self, events: Sequence[AuditEvent], summaries: Sequence[TurnSummary]) -> None:
         """Add events, skipping any `(correlation_id, seq)` that is there. A summary replaces its turn's last."""
 
+    async def amend_audit(self, events: Sequence[AuditEvent]) -> None:
+        """Give their `data` to the stored events with the same `correlation_id`, `seq` and `user_id`. Add none."""
+
     async def read_audit(self, correlation_id: str) -> list[AuditEvent]:
         """A turn's events by `seq`."""
 

@@ -35,6 +35,9 @@ class _NoVault:
     def has_learned(self) -> bool:
         return False
 
+    def count_learned(self) -> int:
+        return 0
+
     def is_secret_kind(self, placeholder: str) -> bool:
         return False
 

@@ -31,6 +31,7 @@ MAX_AUDITED_CHARS = 64_000
 
 _EVENTS = TypeAdapter(list[AuditEvent], config=ConfigDict(defer_build=True))
 _LOG_LEVELS = {"fault": logging.WARNING, "turn_started": logging.INFO, "turn_finished": logging.INFO}
+_CONTENT = ("input", "output")  # of a span
 _LOGGED = ("status", "code", "error", "guard", "verdict", "step_id", "tool_id", "error_code", "elapsed_ms")
 # Fields that only this library's code fills. Redaction would cost time there, and could only spoil them.
 _OWN = {"guard", "verdict", "status", "finish", "mode", "now", "fingerprint", "usage", "count", "registered"}
@@ -57,6 +58,12 @@ class Recorder:
         self._pending: list[tuple[int, datetime, str, str | None, dict[str, Any]]] = []
         self._size = 0  # roughly how much text waits to be redacted
         self._left_out: list[str] = []  # texts that the audit lacks, and whose secrets it must still know
+        self._taken: list[AuditEvent] = []
+        self._learned = 0  # how many secrets were known when those were last redacted
+        self._amended: dict[int, AuditEvent] = {}
+        self._spans: list[
+            tuple[dict[str, Any], int]
+        ] = []  # the facts of those that have ended, with that count
         self.correlation_id = correlation_id
         self.streams = sink is not None
         self.phase: str | None = None
@@ -233,10 +240,19 @@ class Recorder:
             raise
         finally:
             with self._tracing(), span:
-                content = {key: facts.pop(key) for key in ("input", "output") if key in facts}
-                shared.update(
-                    facts, **(without_states(self._privacy.vault.redact(content)) if tracer.content else {})
-                )
+                content = {key: facts.pop(key) for key in _CONTENT if key in facts}
+                shared.update(facts)
+                if tracer.content:
+                    self._spans.append((shared, self._privacy.vault.count_learned()))
+                    shared.update(without_states(self._privacy.vault.redact(content)))
+                if kind == "turn":
+                    self._amend_spans()
+
+    def _amend_spans(self) -> None:
+        vault = self._privacy.vault
+        for facts, learned in self._spans:
+            if learned < vault.count_learned():
+                facts.update(vault.strip_secrets({key: facts[key] for key in _CONTENT if key in facts}))
 
     @contextmanager
     def _tracing(self) -> Iterator[None]:
@@ -255,6 +271,7 @@ class Recorder:
         """The events since the last call. They are redacted together, so a secret met late leaves early ones too."""
         ids = {"correlation_id": self.correlation_id, "user_id": self._journal.inputs.user.id}
         events: list[AuditEvent] = []
+        learned = self._privacy.vault.count_learned()
         while pending := self._pending[len(events) :]:  # more may come while a large batch is redacted
             places = [(data, key) for *_, data in pending for key in data if data[key] and key not in _OWN]
             values, size, self._size = [data[key] for data, key in places], self._size, 0
@@ -267,5 +284,26 @@ class Recorder:
                     for seq, at, kind, phase, data in pending
                 ]
             )
+            if self._taken and self._learned < self._privacy.vault.count_learned():
+                await self._privacy.scrub(self._amend, not is_small(self._taken))
+            self._learned = learned
         self._pending = []
+        self._taken += events
         return events
+
+    def follow(self, events: Sequence[AuditEvent]) -> None:
+        """These were taken from an earlier execution of the turn."""
+        self._taken += events
+
+    def take_amended(self) -> list[AuditEvent]:
+        """The events that were taken earlier, and have since lost a secret that was not known then."""
+        amended, self._amended = self._amended, {}
+        return list(amended.values())
+
+    def _amend(self) -> None:
+        """In place, since the journal and the audit's backlog may hold the same events."""
+        for event in self._taken:
+            content = {key: value for key, value in event.data.items() if key not in _OWN}
+            if (stripped := self._privacy.vault.strip_secrets(content)) != content:
+                event.data.update(stripped)
+                self._amended[event.seq] = event

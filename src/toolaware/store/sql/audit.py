@@ -79,6 +79,15 @@ class SQLAudit:
 
         await self._db.write(append)
 
+    async def amend_audit(self, events: Sequence[AuditEvent]) -> None:
+        new = self._unpacked(tables.events).subquery()
+        same = (_event[name] == new.c[name] for name in ("correlation_id", "seq", "user_id"))
+        amend = tables.events.update().where(*same).values(data=new.c.data)
+        await self._db.write(
+            lambda connection: connection.execute(amend, packed(list(map(_event_row, events)))).rowcount,
+            erases=True,
+        )
+
     async def read_audit(self, correlation_id: str) -> list[AuditEvent]:
         query = tables.events.select().where(_event.correlation_id == correlation_id).order_by(_event.seq)
         rows = await self._db.read(query)
