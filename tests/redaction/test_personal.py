@@ -98,3 +98,38 @@ def test_neighbours_decide_what_a_number_is(value, expected):
 )
 def test_dates_ids_versions_and_prices_stay(value):
     assert Redactor().redact(value) == value
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "git clone git@github.com:acme/app.git",
+        "ssh -T git@gitlab.example.com",
+        "ssh://deploy@host.example.com:2222/srv/app",
+        "org-12@github.com:app.git",
+        "scp a.txt deploy@web.example.com:/var/www",
+        "root@web.example.com:~# ls",
+        "ssh -i key.pem -p 22 ubuntu@web.example.com",
+        "restart getty@tty1.service, then backup@home.daily.timer.",
+        "install widget@1.2.3-beta.rc and @acme/ui@2.0.0-next.canary",
+        "example.com/mod@v1.4.0.zip and logo@2x.webp",
+    ],
+)
+def test_accounts_on_hosts_units_and_versions_are_no_addresses(text):
+    assert Redactor().redact(text) == text
+
+
+@pytest.mark.parametrize(
+    ("frame", "address"),
+    [
+        ("§: hello", "ada@example.com"),
+        ("§:hello", "ada@example.com"),
+        ("§:12/03/2027", "ada@example.com"),
+        ("ssh-keygen -C §", "ada@example.com"),
+        ("https://example.com/users/§/orders", "ada@example.com"),
+        *(("§", each) for each in ("ada@163.com", "ada@1.2.example.com", "digit@example.com")),
+        *(("§", each) for each in ("ada@customer.service.example.com", "ada@acme.services")),
+    ],
+)
+def test_an_address_that_resembles_those_goes(frame, address):
+    assert Redactor().redact(frame.replace("§", address)) == frame.replace("§", "[EMAIL_1]")

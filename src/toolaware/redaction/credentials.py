@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from toolaware.redaction.spans import GUESSED, Span
 
 _VENDORS = re.compile(
-    r"""(?:(?<![A-Za-z0-9])|(?<=%[0-9A-F]{2}))(?:
+    r"""(?:(?<![A-Za-z0-9])|(?<=%[0-9A-F]{2})|(?<=bot)(?=[0-9]))(?:
       sk-(?:ant|proj|svcacct|admin|or)-[\w-]{12,} | sk-(?=[\w-]{0,40}[A-Z0-9])[\w-]{20,} | sk-[a-z]{20,}
     | [sr]k_(?:live|test)_\w{10,} | whsec_[\w+/=]{16,}                       # Stripe
     | gh[pousr]_\w{20,} | github_pat_\w{20,} | gl(?:pat|rt|dt|ptt)-[\w-]{16,}  # GitHub, GitLab
@@ -19,7 +19,7 @@ _VENDORS = re.compile(
     | (?:hf|gsk|npm|r8|lin_api|ntn|sbp|pul|figd|shp(?:at|ss|ca|pa)|do[opr]_v1)_[A-Za-z0-9]{28,}[\w-]*
     | (?:xai|pplx|tvly|key)-[A-Za-z0-9]{30,} | (?:pypi-Ag|nvapi-|ATATT3|hv[sb]\.|sq0(?:atp|csp)-)[\w=-]{20,}
     | SG\.[\w-]{16,64}\.[\w-]{16,} | (?:SK|dapi)[0-9a-f]{32}\b               # SendGrid, Twilio, Databricks
-    | AGE-SECRET-KEY-1\w{20,} | [0-9]{8,10}:AA[\w-]{30,}                     # age, Telegram
+    | AGE-SECRET-KEY-1\w{20,} | [0-9]{6,12}(?::|%3[Aa])AA[\w-]{30,}           # age, Telegram
     | eyJ[\w-]{8,}(?:\.[\w-]*+){2}(?:\.[\w-]+)* | (?P<not_jwt>eyJ[\w-]*)
     )""",
     re.VERBOSE | re.ASCII,
@@ -27,7 +27,11 @@ _VENDORS = re.compile(
 _LONG_WORD = re.compile(b"a" * 16 + b"+")  # a literal start is what makes `re` quick
 _PLAIN_ID = re.compile(r"[0-9a-fTZ:.+-]+")
 _WORDS = bytes(97 if chr(c).isalnum() or chr(c) in "_-.:+/=%" else 32 for c in range(128)).ljust(256)
-_WEBHOOK = re.compile(r"(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/([\w/-]{20,})")
+_WEBHOOK = re.compile(
+    r"/(?:hooks\.slack\.com/(?:services|workflows|triggers)|api/(?:v[0-9]+/)?webhooks(?=/[0-9]{17})"
+    r"|(?:\w{1,9}\.)?discord(?:app)?\.com/api/webhooks|IncomingWebhook|hooks/catch|bot/v2/hook|with/key"
+    r"|[\w-]{1,40}\.infura\.io/v3|[\w-]{1,40}\.g\.alchemy\.com/v2)/([\w/-]{14,})"
+)
 # A key that was cut off has no last line, so it ends with the last thing that looks like its body.
 _PRIVATE_KEY = re.compile(
     r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----"

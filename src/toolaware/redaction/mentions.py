@@ -6,21 +6,33 @@ Every pattern starts at a literal and is bounded or never backtracks, which keep
 import json
 import re
 import string
-from collections.abc import Container, Iterator
+from collections.abc import Container
 
 from toolaware.redaction import languages, names
 from toolaware.redaction.credentials import is_ordinary
 from toolaware.redaction.languages import CJK, CJK_PUNCTUATION
-from toolaware.redaction.spans import occurrences, unescaped
-
-Places = Iterator[tuple[int, int]]
+from toolaware.redaction.spans import Places, occurrences, unescaped
 
 # These run on lower-case text. The words only find candidates; `names.kind_of` decides.
 _KEYWORDS = ["pass", "pwd", "secret", "auth", "cookie", "credential", "token", "key", "jwt", "otp", "cvv"]
 _KEYWORDS += ["cvc", "sig", "bearer", "basic"]
 _SIGN = r"""\\{0,3}["']?\]?(?:\*\*)?[ \t]{0,8}(?:=>|:=|:(?!:)(?:\*\*(?= ))?|={1,2})[ \t]{0,40}"""
+_BLOCK = r"(?:[|>][+-]?\n\s{1,40})?"  # YAML's, whose text begins on the next line
+# A name and its value in two fields, attributes or tags; and a name that a command sets.
+_NAME = rf"(?:name|key)(?:{_SIGN}|>)\\{{0,3}}[\"']?(?P<name>[\w./:-]{{3,100}}+)"
+_THEN = r"""\\{0,3}["']?(?:</\w{1,20}>)?[\s,]{0,80}+\\{0,3}["'<]?"""
+_VALUE = rf"value(?:{_SIGN}{_BLOCK}|>)(?P<value>)"
+_TYPE = rf"""(?:type{_SIGN}\\?["']?\w{{1,20}}{_THEN})?"""
+_ANY_VALUE = r"""(?:\\?"[^"\n]{0,256}+|'[^'\n]{0,256}+|[^\s,"']{1,256}+)"""
+_SET = r"(?P<name>(?=[a-z/:-]{0,60}[_.])[\w./:-]{3,100}+) (?!(?:to|in|as|is|and|or|for|from|on|with)\b)(?P<value>)"
+_PAIRS = (  # each after the word that it waits for
+    ("value", re.compile(rf"{_NAME}{_THEN}{_TYPE}(?:parameter)?{_VALUE}")),
+    ("value", re.compile(rf"{_VALUE}{_ANY_VALUE}{_THEN}{_NAME}(?!{_THEN}value)")),
+    ("env ", re.compile(rf"(?m)^(?:set)?env {_SET}")),
+    (" set ", re.compile(rf"config(?:ure)? set {_SET}")),
+)
 _MENTION = re.compile(
-    rf"[a-z0-9_]{{3,26}}+(?=(?P<link>{_SIGN}|>(?=[^<]{{1,200}}</)|"
+    rf"[a-z0-9_]{{3,26}}+(?=(?P<link>{_SIGN}{_BLOCK}|>(?=[^<]{{1,200}}</)|"
     r"(?: (?:for|of|on) [^\n,:=]{1,80}?)? (?:is|was|to):? +(?:now )?| )[^\s])"
 )
 
@@ -112,6 +124,8 @@ def find_mentioned(text: str, lower: str, allowed: Container[str]) -> Places:
             for start, done in _english(text, lower, mention, allowed):
                 if not _NO_VALUE.fullmatch(text, start, done):
                     yield start, done
+    if keywords:
+        yield from (place for place in _paired(text, lower, allowed) if not _NO_VALUE.fullmatch(text, *place))
     starts = occurrences(_STEMS, lower) + [at for at in keywords if lower.startswith(_AT_KEYWORD, at)]
     if keywords and "passe" in lower:
         starts += occurrences(_WITH_PASSE, lower)
@@ -130,6 +144,21 @@ def find_mentioned(text: str, lower: str, allowed: Container[str]) -> Places:
             for start, done in _foreign(text, lower, mention, allowed):
                 if not _NO_VALUE.fullmatch(text, start, done):
                     yield start, done
+
+
+def _paired(text: str, lower: str, allowed: Container[str]) -> Places:
+    """The secret values whose name is itself a value: `name: DB_PASSWORD`, and then `value: ...`."""
+    for pair in (pair for word, pattern in _PAIRS if word in lower for pair in pattern.finditer(lower)):
+        name, start = re.split("[/:]", pair["name"])[-1], pair.start("value")
+        if not (kind := names.kind_of(name)) or _is_allowed(name, "", allowed):
+            continue
+        if _QUOTED.match(text, start):
+            yield from _quoted(text, start, kind)
+        elif bare := _BARE.match(text, start):
+            value = _trimmed(bare["value"])
+            start, end = bare.start("value"), bare.start("value") + len(value)
+            if names.is_credential(value, kind) and not _is_code(text, start, end, ""):
+                yield start, end
 
 
 def _name_at(lower: str, mention: re.Match[str], word: str) -> tuple[str, str]:

@@ -12,9 +12,19 @@ from toolaware.redaction.spans import Span, occurrences, unescaped
 # Scripts written without spaces are left out, or an address would take its whole sentence with it.
 _LETTERS = r"A-Za-z\u00c0-\u00d6\u00d8-\u00f6\u00f8-\u0dff\u1e00-\u1eff"
 _AT = re.compile(
-    rf"(?:@|%40)(?![23]x\.(?:png|jpe?g))(?:[{_LETTERS}0-9-]{{1,63}}+\.){{1,8}}[{_LETTERS}]{{2,24}}"
+    rf"(?:@|%40)(?![1-4]x\.(?:png|jpe?g|webp|gif|svg|avif))(?:[{_LETTERS}0-9-]{{1,63}}+\.){{1,8}}[{_LETTERS}]{{2,24}}"
 )
 _MAILBOX_BACKWARDS = re.compile(rf"(?:[0-9a-f]{{4}}u\\|[{_LETTERS}0-9_.+%-]|'(?=[{_LETTERS}]))++|\w+")
+# What has an address's shape and is none, by what follows the mailbox: a unit, a version, a remote path.
+_OTHER_ENDING = re.compile(
+    r"@[\w.-]{1,600}?\.(?:service|socket|timer|target|(?:auto)?mount|slice|scope|swap|path|device)(?![\w-]|\.\w)"
+    r"|@v?[0-9]+\.[0-9x](?![\w.-]{0,600}\.(?:com|net|org|edu|gov)\b)"
+    r"|@[\w.-]{1,600}+:(?:~|(?![0-9]+/[0-9])[\w.-]{0,100}+(?:/|(?<=\.git)))"
+)
+# And by what leads up to it: an account on a host.
+_OTHER_LEAD = re.compile(
+    r"(?:(?:ssh|git|sftp|rsync|svn)://|\b(?:ssh|sftp|mosh|ssh-copy-id)(?: -\w{1,9}(?: [^\s-]\S{0,80})?){0,6} )\Z"
+)
 
 # These two run on the text's shape, where every letter is "a" and every digit "0", and skip most of it.
 _SHAPE = bytes(97 if chr(c).isalpha() else 48 if chr(c).isdigit() else c for c in range(256))
@@ -112,8 +122,16 @@ def _emails(text: str, plain: str) -> Iterator[Span]:
         if domain and (mailbox := _MAILBOX_BACKWARDS.match(text[max(0, at - 128) : at][::-1])):
             start = at - len(mailbox[0].rstrip(".'"))
             start += plain[start] == "\n"  # the letter of an escaped line break
-            if start < at:
+            if start < at and not _is_no_address(text, start, at):
                 yield Span(start, domain.end(), "EMAIL")
+
+
+def _is_no_address(text: str, start: int, at: int) -> bool:
+    if text[at] != "@":
+        return False
+    if text[start:at] == "git":
+        return True
+    return bool(_OTHER_ENDING.match(text, at) or _OTHER_LEAD.search(text, max(0, start - 200), start))
 
 
 def _ipv6(lower: str, start: int, end: int) -> Iterator[Span]:

@@ -12,6 +12,7 @@ from toolaware.redaction.credentials import find_credentials
 from toolaware.redaction.known import KnownSecrets
 from toolaware.redaction.mentions import find_mentioned
 from toolaware.redaction.personal import find_personal
+from toolaware.redaction.places import find_placed
 from toolaware.redaction.spans import GUESSED, PLACEHOLDER, Span, kind_name, merged, without
 
 Detector = Callable[[str], Iterable[Span | tuple[int, int, str]]]
@@ -108,7 +109,7 @@ class Scanner:
             lower = plain.lower()
             if known is None:
                 secrets += find_credentials(text, plain)
-                for start, end in find_mentioned(text, lower, self._allowed):
+                for start, end in (*find_mentioned(text, lower, self._allowed), *find_placed(plain, lower)):
                     secrets.append(Span(start, end, "SECRET", GUESSED))
             if with_personal:
                 personal = tuple(giving_way(find_personal(text, plain, lower)))

@@ -1,7 +1,7 @@
 """Places in a text, and the placeholders that stand in for them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from toolaware._support.json_values import as_json
@@ -9,6 +9,8 @@ from toolaware._support.json_values import as_json
 PLACEHOLDER = re.compile(r"\[([A-Z][A-Z0-9_]{0,39})_[0-9]{1,7}(?:_[a-z]{8})?\]")
 _ESCAPE = re.compile(r"\\{1,4}u([0-9a-f]{4})")
 GUESSED = 0.8  # the score of a secret that only a name or a cue points to
+
+Places = Iterator[tuple[int, int]]
 
 
 class Span(NamedTuple):
