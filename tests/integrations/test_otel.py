@@ -11,10 +11,10 @@ from opentelemetry.semconv._incubating.attributes import gen_ai_attributes as co
 from opentelemetry.trace import SpanKind, StatusCode
 
 from tests.support.turns import pipeline, scripted
-from tests.support.wire import Wire
+from tests.support.wire import Answer, Wire
 from toolaware import ConfigError, Settings, Tool, ToolAwarePipeline, ToolContext, tool
 from toolaware.integrations.otel import OpenTelemetryTracer
-from toolaware.llm import LLMReply
+from toolaware.llm import FallbackLLM, LLMReply
 
 SECRET = "sk-" + "ant-" + "Zq8Lm2Xv9Rt4Wn6Yb1Kc"
 EMAIL = "ada@example.com"
@@ -153,6 +153,19 @@ async def test_a_hosted_models_span_has_its_provider_and_usage(traces):
     assert span.attributes["gen_ai.response.finish_reasons"] == ("stop",)
     assert [span.attributes[f"gen_ai.usage.{side}_tokens"] for side in ("input", "output")] == [100, 20]
     assert span.attributes["toolaware.cost_usd"] == pytest.approx(0.0002)
+
+
+async def test_after_a_fallback_the_span_has_the_provider_and_model_that_answered(traces):
+    usage = {"input_tokens": 5, "output_tokens": 2, "cache_creation_input_tokens": 5000}
+    body = {"model": "spare-2027", "content": [{"type": "text", "text": "Hello."}], "usage": usage}
+    with Wire([Answer(status=500), Answer(raw=body), Answer(status=500)]) as wire:
+        for spare in (wire.llm("anthropic", "spare"), scripted(model="own")):
+            llm = FallbackLLM(wire.llm("openai"), spare)
+            await traces.pipeline(llm, enabled=False).run("Hi")
+    hosted, own = (span.attributes for span in traces.named("chat scripted-model"))
+    assert (hosted["gen_ai.provider.name"], hosted["gen_ai.response.model"]) == ("anthropic", "spare-2027")
+    assert hosted["gen_ai.usage.cache_creation.input_tokens"] == 5000
+    assert (own.get("gen_ai.provider.name"), own["gen_ai.response.model"]) == (None, "own")
 
 
 async def test_cached_and_reasoning_tokens_are_there_only_if_reported(traces):

@@ -279,7 +279,7 @@ async def test_a_refused_optional_parameter_is_left_out_from_then_on():
         llm = wire.llm("compatible")
         for _ in range(2):
             await ask(llm, schema=Summary.model_json_schema(), stream=True, max_tokens=50)
-    assert len(wire.requests) == 5 and wire.requests[-1].body["max_completion_tokens"] == 50
+    assert len(wire.requests) == 5 and wire.requests[-1].body["max_completion_tokens"] == 25_050
 
 
 async def test_a_claude_without_structured_output_is_told_the_shape():
@@ -293,7 +293,7 @@ async def test_openai_stores_nothing_and_leaves_room_for_reasoning():
     with Wire("Hi") as wire:
         await ask(wire.llm("openai"), tools=(spec("a"),), max_tokens=5)
     body = wire.requests[0].body
-    assert (body["store"], body["tools"][0]["strict"], body["max_output_tokens"]) == (False, False, 5 + 8192)
+    assert (body["store"], body["tools"][0]["strict"], body["max_output_tokens"]) == (False, False, 25_005)
 
 
 async def test_anthropic_cache_points_end_the_tools_and_the_system_prompt():

@@ -51,6 +51,10 @@ class Answer:
     raw: object = None  # sent as it is: a body, a stream's list of events, or bytes
     delay: float = 0.0
 
+    def __post_init__(self):
+        if self.status == 500 and self.error is OVERLOADED:  # which a turn would wait out
+            self.error = {"type": "server_error", "message": "Internal error"}
+
 
 @dataclass
 class Request:

@@ -39,6 +39,25 @@ async def test_a_limit_that_lifts_after_half_a_minute_costs_only_the_wait(waits,
     await assert_replays(chat, turn)
 
 
+@pytest.mark.parametrize("api", ["openai", "anthropic", "compatible"])
+@pytest.mark.parametrize(
+    "busy",
+    [
+        Answer(status=503, error={"message": "Bitte später noch einmal."}),
+        Answer(status=503, raw=b"Server busy"),
+        Answer(status=498, error={"message": "Flex tier"}),
+        Answer(status=500, error={"type": "api_error", "message": "Overloaded"}),
+        Answer(status=502, raw=b"Later", headers={"retry-after": "1"}),
+        Answer(fault="error", error={"message": "The model is experiencing high demand."}),
+        Answer(fault="error", error={"code": 503, "message": "Later"}),
+    ],
+)
+async def test_an_overload_is_waited_out_however_it_is_worded(waits, api, busy):
+    with Wire(lambda request: busy if sum(waits) < 10 else "Hello.") as wire:
+        turn = [event async for event in pipeline(wire.llm(api)).stream("Hi")][-1].result
+    assert (turn.status, turn.reply) == ("completed", "Hello.")
+
+
 @pytest.mark.parametrize("mode", ["fast", "full"])
 async def test_one_that_never_lifts_gets_few_requests_over_the_whole_turn(waits, mode):
     with Wire(Answer(status=429)) as wire:
@@ -62,6 +81,7 @@ async def test_retry_after_is_the_least_wait_and_is_not_waited_for_past_the_dead
         (Answer(status=401), "model_auth", 1),
         (Answer(status=429, error={"code": "insufficient_quota"}), "model_rate_limited", 1),
         (Answer(status=500), "model_unavailable", 3),
+        (Answer(status=503, raw=b"no healthy upstream"), "model_unavailable", 3),
     ],
 )
 async def test_what_waiting_would_not_cure_fails_soon(waits, answer, code, requests):

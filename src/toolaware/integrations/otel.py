@@ -30,7 +30,7 @@ _KINDS = {
 _FACTS = {
     "conversation_id": "gen_ai.conversation.id",
     "provider": "gen_ai.provider.name",
-    "model": "gen_ai.response.model",
+    "response_model": "gen_ai.response.model",
     "input_tokens": "gen_ai.usage.input_tokens",
     "output_tokens": "gen_ai.usage.output_tokens",
     "step_id": "gen_ai.tool.call.id",
@@ -43,6 +43,7 @@ _FACTS = {
 # These are 0 where the provider does not report them.
 _PARTS_OF_USAGE = {
     "cached_tokens": "gen_ai.usage.cache_read.input_tokens",
+    "cache_write_tokens": "gen_ai.usage.cache_creation.input_tokens",
     "reasoning_tokens": "gen_ai.usage.reasoning.output_tokens",
 }
 

@@ -1,10 +1,9 @@
 """Anthropic's Messages API, at Anthropic or on Amazon Bedrock."""
 
 import json
-from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
-from typing import Any, ClassVar
+from typing import Any
 
 from toolaware._support import event_loop
 from toolaware._support.json_schema import Json
@@ -36,7 +35,7 @@ class AnthropicLLM(HostedLLM):
     _sdk_name = "anthropic"
     _path = "/v1/messages"
     _plain_keys = _gapless = True
-    _optional: ClassVar[Mapping[str, str]] = {"output_config": r"output.(config|format)|structured output"}
+    _format = "output_config"
 
     def _configure(self) -> None:
         kinds = " ".join(base.__name__ for base in type(self._client).__mro__)
@@ -56,9 +55,9 @@ class AnthropicLLM(HostedLLM):
     def _tool(self, name: str, description: str, schema: Json) -> Json:
         return {"name": name, "description": description, "input_schema": schema}
 
-    def _body(self, request: LLMRequest, dialogue: Dialogue, refused: frozenset[str]) -> Json:
+    def _body(self, request: LLMRequest, dialogue: Dialogue, refused: frozenset[str], limit: int) -> Json:
         messages, points = _messages(dialogue.steps)
-        body: Json = {"model": self.model, "max_tokens": self._limit(request), "messages": messages}
+        body: Json = {"model": self.model, "max_tokens": limit, "messages": messages}
         system = request.system
         if dialogue.tools:
             body["tools"] = [dict(tool) for tool in dialogue.tools]

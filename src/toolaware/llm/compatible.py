@@ -51,15 +51,14 @@ class OpenAICompatibleLLM(HostedLLM):
     """
 
     provider = "openai_compatible"
-    thinking_tokens = 0  # servers such as vLLM refuse a limit that does not fit the model's context
     _sdk_name = "openai"
     _path = "/chat/completions"
     _options = OPTIONS
     _optional: ClassVar[Mapping[str, str]] = {
         "max_tokens": "max_completion_tokens",  # the older name goes first: many servers ignore the newer
         "stream_options": "stream_options|include_usage",
-        "response_format": "response_format|json_schema",
     }
+    _format = "response_format"
     _limits: ClassVar[tuple[str, ...]] = ("max_tokens", "max_completion_tokens")
     _part = staticmethod(attachments.for_chat)
     _call_id = r"[!-~]{1,40}"
@@ -93,9 +92,9 @@ class OpenAICompatibleLLM(HostedLLM):
             "function": {"name": name, "description": description, "parameters": schema},
         }
 
-    def _body(self, request: LLMRequest, dialogue: Dialogue, refused: frozenset[str]) -> Json:
+    def _body(self, request: LLMRequest, dialogue: Dialogue, refused: frozenset[str], limit: int) -> Json:
         newer = "max_tokens" in refused or "max_completion_tokens" in self._params
-        body: Json = {"model": self.model, self._limits[newer]: self._limit(request)}
+        body: Json = {"model": self.model, self._limits[newer]: limit}
         system = request.system
         if dialogue.tools:
             body["tools"] = dialogue.tools
@@ -218,7 +217,6 @@ class GeminiLLM(OpenAICompatibleLLM):
     """`gemini:ID`, at Google's Chat Completions endpoint."""
 
     provider = "gcp.gemini"
-    thinking_tokens = HostedLLM.thinking_tokens
     _plain_keys = True
     _part = staticmethod(attachments.for_gemini)
 

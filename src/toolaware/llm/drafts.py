@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from toolaware._support.json_schema import Json
-from toolaware.llm.failures import bad_output
+from toolaware.llm.failures import bad_output, is_filtered
 from toolaware.llm.port import LLMRequest
 
 MALFORMED = "malformed_call"  # the name of a call that cannot be read
 
-_FILTERED = ("content_filter", "content_policy_violation")
 _FUNCTION = re.compile(r"\s*<function=([\w.-]++)>?\s*")  # Llama's own form, which Groq passes on
 
 
@@ -32,17 +31,28 @@ class Draft:
     calls: list[DraftCall] = field(default_factory=list)
     finish: Literal["stop", "length", "refusal"] = "stop"
     usage: Json = field(default_factory=dict)
+    model: str | None = None  # as the answer names it
     complete: bool = False
     rejected: str | None = None  # what is known of a call that the provider would not pass on
     asides: dict[Any, str] = field(default_factory=dict)  # text that is not the answer, by its position
     blocks: list[Json] = field(default_factory=list)  # the answer in the API's own parts
     thoughts: Json = field(default_factory=dict)  # or the fields of its message that hold reasoning
 
+    @property
+    def has_reasoned(self) -> bool:
+        return bool(self.thoughts) or any(part["type"] in ("thinking", "reasoning") for part in self.blocks)
+
+    def take_model(self, event: Json) -> None:
+        """Note the model that a body or an event names."""
+        for part in (event, event.get("response"), event.get("message")):
+            if isinstance(part, dict) and isinstance(part.get("model"), str):
+                self.model = part["model"] or self.model
+
     def take_error(self, error: Json, request: LLMRequest) -> bool:
         """Take in an error that is the model's answer or a filter's verdict. False for any other."""
         written = error.get("failed_generation")
         written = written if isinstance(written, str) else ""
-        if error.get("code") in _FILTERED:
+        if is_filtered(error):
             self.finish, self.calls = "refusal", []
         elif error.get("code") == "json_validate_failed" and request.schema is not None:
             self.text = [written]

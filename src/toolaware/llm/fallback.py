@@ -9,7 +9,7 @@ from dataclasses import replace
 from toolaware._support.logs import log
 from toolaware.errors import NEVER_HIDDEN, ConfigError, ModelError
 from toolaware.llm.failures import attachments_unsupported, unavailable
-from toolaware.llm.port import LLM, LLMReply, LLMRequest
+from toolaware.llm.port import LLM, LLMReply, LLMRequest, Signed, author_of
 from toolaware.llm.specs import resolve
 
 
@@ -26,7 +26,8 @@ class FallbackLLM:
         self.llms = tuple(map(resolve, (first, *others)))
         self.timeout = timeout
         self.model = _name(self.llms[0])
-        self.provider: str | None = getattr(self.llms[0], "provider", None)
+        providers = {getattr(llm, "provider", None) for llm in self.llms}
+        self.provider: str | None = providers.pop() if len(providers) == 1 else None
         self.prompt_set: str | None = getattr(self.llms[0], "prompt_set", None)
         self.reads_attachments = any(map(_reads_attachments, self.llms))
         self.waits_when_busy = all(getattr(llm, "waits_when_busy", True) for llm in self.llms)
@@ -87,7 +88,11 @@ def _reads_attachments(llm: LLM) -> bool:
 
 
 def _signed(piece: str | LLMReply, llm: LLM) -> str | LLMReply:
-    return replace(piece, model=_name(llm)) if isinstance(piece, LLMReply) and not piece.model else piece
+    if isinstance(piece, LLMReply):
+        return replace(piece, model=piece.model or _name(llm), author=author_of(piece, llm))
+    signed = Signed(piece)
+    signed.author = author_of(piece, llm)
+    return signed
 
 
 def _as_model_error(error: Exception, llm: LLM) -> ModelError:

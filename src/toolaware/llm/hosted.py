@@ -4,11 +4,14 @@ Calls go through the SDK client's public `post` as plain JSON. Authentication, p
 stay the SDK's, while its walk over typed parameters and its building of response models are skipped.
 """
 
+import asyncio
 import inspect
 import json
+import logging
 import os
 import re
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing, suppress
 from dataclasses import replace
@@ -18,6 +21,7 @@ from zlib import crc32
 
 from toolaware._support import dns, event_loop, web
 from toolaware._support.json_schema import Json
+from toolaware._support.logs import log
 from toolaware.errors import ConfigError, ModelError
 from toolaware.llm import failures, options, prices, schema_calls
 from toolaware.llm.clients import LoopClients
@@ -28,16 +32,27 @@ from toolaware.llm.port import LLMReply, LLMRequest
 from toolaware.llm.prices import Tokens
 from toolaware.llm.providers import provider_of
 
+LAST_EVENTS_SECONDS = 3.0  # for what may follow a whole answer, such as its usage
+DENSE_CHARS_PER_TOKEN = 3
+
+_ROOM = "room for reasoning"
 _NEED_TOOLS = ("tool_choice", "parallel_tool_calls", "max_tool_calls")  # refused in a request with none
 _ABOUT_REASONING = re.compile(r"signature|thinking|encrypted.content|reasoning", re.I)
+_ABOUT_FORMAT = re.compile(
+    r"schema|grammar|structured.output|(response|text|output)[\W_]{1,4}(format|config)", re.I
+)
+_ABOUT_ONE_SCHEMA = re.compile(r"\bschema|grammar|\benum|keyword", re.I)
+_NO_SUCH_FIELD = re.compile(r"support|unavailable|unknown|unrecog|not (permitted|allowed)", re.I)
 
 
 class HostedLLM(ABC):
     provider: str
     """The provider's name in OpenTelemetry's conventions for generative AI."""
-    thinking_tokens = 8192
+    thinking_tokens = 25_000
     """Added to a request's `max_tokens`, because hidden reasoning is counted against the same limit."""
     reads_attachments = True
+    parses_reasoning = False
+    """Whether the server has sent reasoning apart from the answer's text."""
 
     _sdk_name: ClassVar[str]
     _path: ClassVar[str]
@@ -47,7 +62,8 @@ class HostedLLM(ABC):
     _call_id = r"[A-Za-z0-9_-]{1,64}"
     _options: ClassVar[Json] = {"max_retries": 0}
     # Parameters that a call can do without, each with the words by which a server refuses it.
-    _optional: ClassVar[Mapping[str, str]]
+    _optional: ClassVar[Mapping[str, str]] = {}
+    _format: ClassVar[str] = ""  # the parameter that holds the answer's schema, which is optional too
     # The names of the output limit, where a call without one may use all that is left of the context.
     _limits: ClassVar[tuple[str, ...]] = ()
 
@@ -87,6 +103,8 @@ class HostedLLM(ABC):
         self._base_url, self._api_key, self._client = base_url or None, api_key, client
         self._clients = LoopClients(name, closes=client is None)
         self._refused: frozenset[str] = frozenset()
+        self._refused_schemas: deque[Mapping[str, Any] | None] = deque(maxlen=256)
+        self._servers_limit: int | None = None
         self._sdk: Any = None
         self._llama_cpp = LlamaCpp()
         self._configure()
@@ -168,6 +186,8 @@ class HostedLLM(ABC):
             tokens.cache_read,
             self._reasoning_tokens(draft.usage),
             dialogue.bind(self._reasoning(draft)),
+            tokens.cache_write,
+            draft.model,
         )
 
     async def _read_stream(
@@ -179,15 +199,18 @@ class HostedLLM(ABC):
                 await self._read_body(body, draft)
                 return
             async with aclosing(self._events(answer)) as events:
-                async for event in events:
+                while (event := await _next_event(events, draft)) is not None:
+                    draft.take_model(event)
                     if piece := self._read_event(event, draft):
+                        self.parses_reasoning |= draft.has_reasoned
                         draft.text.append(piece)
                         yield piece
 
     async def _read_body(self, body: Json, draft: Draft) -> None:
         if body.get("error"):
-            raise failures.Reported(body)
+            raise failures.Reported(body["error"])
         await event_loop.pace()
+        draft.take_model(body)
         self._read_whole(body, draft)
 
     def _open(self) -> Any:
@@ -224,17 +247,26 @@ class HostedLLM(ABC):
         return Dialect(maker, self._call_id, self._plain_keys, self._gapless, self._tool, self._replay)
 
     def _limit(self, request: LLMRequest) -> int:
-        return self._max_tokens or request.max_tokens + self.thinking_tokens
+        """The output limit. Room for reasoning goes only as far as the server is known to allow."""
+        if self._max_tokens:
+            return self._max_tokens
+        limit = request.max_tokens + self.thinking_tokens
+        if window := self._servers_window or self._window:
+            limit = min(limit, window - len(request.text) // DENSE_CHARS_PER_TOKEN)
+        return max(min(limit, self._servers_limit or limit), request.max_tokens)
 
     async def _send(self, client: Any, request: LLMRequest, dialogue: Dialogue) -> Any:
-        """Post the request. An optional parameter that the server refuses is left out from then on.
+        """Post the request. What the server refuses, and a call can do without, is left out from then on.
 
         An output limit that does not fit the context is left out of this call: the server's own is lower.
         So is reasoning that the server does not accept.
         """
-        refused, unlimited = self._refused, False
+        refused, limit, unlimited = self._refused, self._limit(request), False
+        if request.schema in self._refused_schemas:
+            refused |= {self._format}
+        complaints: dict[str, str] = {}  # believed only once a call without their subject has passed
         while True:
-            body = options.merged(self._body(request, dialogue, refused), self._extras(refused))
+            body = options.merged(self._body(request, dialogue, refused, limit), self._extras(refused))
             for name in () if dialogue.tools else _NEED_TOOLS:
                 body.pop(name, None)
             for name in self._limits:
@@ -242,44 +274,75 @@ class HostedLLM(ABC):
                 if unlimited or too_high:
                     body.pop(name, None)
             try:
-                answer = await self._post(client, body, request.stream)
+                answer = await self._post(client, body, request.stream, self._options_for(client, request))
             except self._sdk.APIStatusError as error:
-                if error.status_code not in (400, 422) or "failed_generation" in failures.fields(error):
+                if "failed_generation" in failures.fields(error):
                     raise
-                if window := failures.window_in(str(error)):
+                said, is_invalid = str(failures.account(error)), error.status_code in (400, 422)
+                if is_invalid and (window := failures.window_in(said)):
                     self._servers_window, unlimited = window, True
                     if not body.keys() & self._limits:
                         raise
-                    continue
-                if named := self._objections(str(error), body) - refused:
+                elif is_invalid and (named := self._objections(said, body) - refused):
                     refused |= named
-                elif not (_ABOUT_REASONING.search(str(error)) and dialogue.drop_reasoning()):
+                    complaints |= dict.fromkeys(named, said)
+                elif self._has_room(request, limit) and failures.refuses_limit(said, error.status_code):
+                    limit, complaints[_ROOM] = _lowered(limit, request.max_tokens, said), said
+                elif not (is_invalid and _ABOUT_REASONING.search(said) and dialogue.drop_reasoning()):
                     raise
             else:
-                self._refused |= refused
+                for name, said in complaints.items():
+                    self._remember(name, said, request, limit)
                 return answer
+
+    def _has_room(self, request: LLMRequest, limit: int) -> bool:
+        """Whether the limit holds room for reasoning, which the developer did not ask for."""
+        return not self._max_tokens and limit > request.max_tokens
+
+    def _remember(self, name: str, said: str, request: LLMRequest, limit: int) -> None:
+        """Spare later calls this refusal, but take from them nothing that only this one could not have."""
+        if name == _ROOM:
+            if failures.is_too_long(said):
+                return
+            self._servers_limit, name = limit, f"an output limit above {limit}"
+        elif name == self._format and _is_about_one_schema(said):
+            self._refused_schemas.append(request.schema)
+            name = f"a schema of the {request.phase}"
+        else:
+            self._refused |= {name}
+        log(logging.WARNING, "parameter_refused", model=self.model, parameter=name)
 
     def _objections(self, message: str, body: Json) -> set[str]:
         """What a server's refusal names that the next body can do without."""
-        return {name for name, words in self._optional.items() if name in body and re.search(words, message)}
+        named = {name for name, words in self._optional.items() if re.search(words, message)}
+        if _ABOUT_FORMAT.search(message):
+            named.add(self._format)
+        return named & body.keys()
+
+    def _options_for(self, client: Any, request: LLMRequest) -> Json:
+        """The HTTP client times the silence, so that a ping which the SDK swallows counts as a sign of life."""
+        if not (request.stream and request.idle_timeout):
+            return self._options
+        connect, read = (getattr(client.timeout, step, client.timeout) for step in ("connect", "read"))
+        seconds = min(request.idle_timeout, read or request.idle_timeout)
+        return self._options | {"timeout": self._sdk.Timeout(seconds, connect=connect)}
 
     def _extras(self, refused: frozenset[str]) -> Json:
         """What the developer adds to each body."""
         return self._params
 
-    async def _post(self, client: Any, body: Json, stream: bool) -> Any:
+    async def _post(self, client: Any, body: Json, stream: bool, options: Json) -> Any:
         if not stream:
-            return await self._post_json(client, body, cast_to=object)
+            return await self._post_json(client, body, options, cast_to=object)
         how = {"cast_to": object, "stream": True, "stream_cls": self._sdk.AsyncStream[object]}
-        return await self._post_json(client, {**body, "stream": True}, **how)
+        return await self._post_json(client, {**body, "stream": True}, options, **how)
 
-    async def _post_json(self, client: Any, body: Json, **how: Any) -> Any:
-        how = {"options": self._options, **how}
+    async def _post_json(self, client: Any, body: Json, options: Json, **how: Any) -> Any:
         try:
-            return await client.post(self._path, body=body, **how)
+            return await client.post(self._path, body=body, options=options, **how)
         except UnicodeEncodeError:  # a lone surrogate, which UTF-8 cannot carry; nothing was sent
             body = json.loads(json.dumps(body, ensure_ascii=False).encode(errors="replace"))
-            return await client.post(self._path, body=body, **how)
+            return await client.post(self._path, body=body, options=options, **how)
 
     async def _events(self, answer: Any) -> AsyncGenerator[Json, None]:
         async with answer:
@@ -317,7 +380,7 @@ class HostedLLM(ABC):
     def _tool(self, name: str, description: str, schema: Json) -> Json: ...
 
     @abstractmethod
-    def _body(self, request: LLMRequest, dialogue: Dialogue, refused: frozenset[str]) -> Json: ...
+    def _body(self, request: LLMRequest, dialogue: Dialogue, refused: frozenset[str], limit: int) -> Json: ...
 
     @abstractmethod
     def _read_whole(self, answer: Json, draft: Draft) -> None: ...
@@ -339,6 +402,26 @@ class HostedLLM(ABC):
     @abstractmethod
     def _replay(self, data: Any, step: Step) -> Any:
         """That, as it is sent with `step`, or `None`. A host may have kept it, so it can have any shape."""
+
+
+def _lowered(limit: int, least: int, said: str) -> int:
+    """The output limit to try next: the highest lower one that a refusal names, or else half."""
+    named = (number for number in map(int, re.findall(r"\b\d{4,6}\b", said)) if least <= number < limit)
+    return max(named, default=max(limit // 2, least))
+
+
+def _is_about_one_schema(said: str) -> bool:
+    return bool(_ABOUT_ONE_SCHEMA.search(said) or not _NO_SUCH_FIELD.search(said))
+
+
+async def _next_event(events: AsyncIterator[Json], draft: Draft) -> Json | None:
+    """`None` at the end, or if a server keeps the stream open after a whole answer."""
+    if not draft.complete:
+        return await anext(events, None)
+    with suppress(TimeoutError):
+        async with asyncio.timeout(LAST_EVENTS_SECONDS):
+            return await anext(events, None)
+    return None
 
 
 async def _plain_json(response: Any) -> Any:

@@ -18,7 +18,6 @@ from toolaware.llm.dialogue import Dialogue, Step, uses_tools
 from toolaware.llm.drafts import Draft, DraftCall, count
 from toolaware.llm.failures import attachments_unsupported, reported, tools_unsupported
 from toolaware.llm.flat_schemas import flat_schema
-from toolaware.llm.hosted import HostedLLM
 from toolaware.llm.options import checked_tokens, merged
 from toolaware.llm.port import LLMRequest
 from toolaware.llm.prices import Tokens
@@ -35,7 +34,6 @@ class OllamaLLM(OpenAICompatibleLLM):
     """`ollama:ID`, at `OLLAMA_HOST` as Ollama's own tools read it. Calls are free."""
 
     provider = _seller = "ollama"
-    thinking_tokens = HostedLLM.thinking_tokens
     _path = "/api/chat"
     _optional: ClassVar[Mapping[str, str]] = {}
     _limits = ()
@@ -85,12 +83,14 @@ class OllamaLLM(OpenAICompatibleLLM):
         if own := re.search(r"(?m)^num_ctx +([1-9]\d*)", card.get("parameters") or ""):
             self._usual_window = int(own[1])
 
-    async def _post(self, client: Any, body: Json, stream: bool) -> Any:
+    async def _post(self, client: Any, body: Json, stream: bool, options: Json) -> Any:
         http = sys.modules[
             type(client.base_url).__module__.partition(".")[0]
         ]  # httpx or httpx2, as the SDK has
         body = {**body, "stream": stream}
-        return await self._post_json(client, body, cast_to=http.Response if stream else object, stream=stream)
+        return await self._post_json(
+            client, body, options, cast_to=http.Response if stream else object, stream=stream
+        )
 
     async def _events(self, answer: Any) -> AsyncGenerator[Json, None]:
         # `aiter_lines` would also break at U+2028 and U+0085, which may stand bare in a JSON string.
@@ -108,10 +108,10 @@ class OllamaLLM(OpenAICompatibleLLM):
             description = f"{description}\n{rules}"
         return super()._tool(name, description, flat)
 
-    def _body(self, request: LLMRequest, dialogue: Dialogue, refused: frozenset[str]) -> Json:
+    def _body(self, request: LLMRequest, dialogue: Dialogue, refused: frozenset[str], limit: int) -> Json:
         body: Json = {
             "model": self.model,
-            "options": {"num_ctx": self.context_window, "num_predict": self._limit(request)},
+            "options": {"num_ctx": self.context_window, "num_predict": limit},
             "truncate": False,
             "shift": False,
         }
@@ -147,7 +147,7 @@ class OllamaLLM(OpenAICompatibleLLM):
 
     def _read_event(self, event: Json, draft: Draft) -> str | None:
         if event.get("error"):  # once the answer has begun, only the model's runner can fail
-            raise reported(event, 500)
+            raise reported(event["error"], 500)
         message = event.get("message") or {}
         for call in message.get("tool_calls") or ():
             function = call["function"]

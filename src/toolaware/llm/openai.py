@@ -35,7 +35,8 @@ class OpenAILLM(HostedLLM):
     _sdk_name = "openai"
     _path = "/responses"
     _options = OPTIONS
-    _optional: ClassVar[Mapping[str, str]] = {"text": r"text\.format", "reasoning_effort": "reasoning.effort"}
+    _optional: ClassVar[Mapping[str, str]] = {"reasoning_effort": "reasoning.effort"}
+    _format = "text"
     _limits = ("max_output_tokens",)
     _call_id = r"[!-~]{1,64}"
 
@@ -54,12 +55,12 @@ class OpenAILLM(HostedLLM):
         function = {"name": name, "description": description, "parameters": schema}
         return {"type": "function", **function, "strict": False}  # this API's default is strict
 
-    def _body(self, request: LLMRequest, dialogue: Dialogue, refused: frozenset[str]) -> Json:
+    def _body(self, request: LLMRequest, dialogue: Dialogue, refused: frozenset[str], limit: int) -> Json:
         marks = self._version >= _BREAKPOINTS and _BREAKPOINT not in refused
         body: Json = {
             "model": self.model,
             "input": self._input(dialogue.steps, marks),
-            "max_output_tokens": self._limit(request),
+            "max_output_tokens": limit,
             "store": False,
         }
         system = request.system

@@ -42,7 +42,8 @@ class LLMRequest:
     `attachments`, the index of the user's message that it goes with; where it is empty, that is the last one.
     So that no planner need parse the prompt, it is also given `user_message` by itself, and in `called` the
     tools that have given this turn a result. `rounds` is this turn's own part of the transcript, however a
-    template has laid out the rest.
+    template has laid out the rest. A stream whose server sends nothing for `idle_timeout` seconds should fail
+    with a retryable error.
     """
 
     phase: str
@@ -58,6 +59,7 @@ class LLMRequest:
     user_message: str = ""
     called: tuple[str, ...] = ()
     rounds: tuple[Item, ...] = ()
+    idle_timeout: float | None = field(default=None, compare=False)
 
     @property
     def transcript(self) -> tuple[Item, ...]:
@@ -118,7 +120,8 @@ class LLMReply:
 
     `cached_tokens` is the part of `input_tokens` that was read from the provider's cache, and
     `reasoning_tokens` the part of `output_tokens` that was hidden reasoning. Each is 0 if not reported.
-    `reasoning` comes back in the transcript of later requests.
+    `reasoning` comes back in the transcript of later requests. The last three are for spans: the input that was
+    written to the cache, the model as the provider's answer names it, and which of several models answered.
     """
 
     text: str = ""
@@ -131,6 +134,15 @@ class LLMReply:
     cached_tokens: int = 0
     reasoning_tokens: int = 0
     reasoning: Reasoning | None = field(default=None, repr=False)
+    cache_write_tokens: int = 0
+    response_model: str | None = field(default=None, compare=False)
+    author: "LLM | None" = field(default=None, repr=False, compare=False)
+
+
+class Signed(str):
+    """A piece of text that says which of several models wrote it."""
+
+    author: "LLM"
 
 
 class LLM(Protocol):
@@ -147,6 +159,10 @@ class LLM(Protocol):
     def generate(self, request: LLMRequest) -> AsyncIterator[str | LLMReply]:
         """Yield any pieces of text as they come, then exactly one `LLMReply`. Raise `ModelError`; never retry."""
         ...
+
+
+def author_of(item: str | LLMReply, asked: LLM) -> LLM:
+    return getattr(item, "author", None) or asked
 
 
 def label(llm: LLM) -> str:

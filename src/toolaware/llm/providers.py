@@ -10,6 +10,11 @@ _BY_HOST = {
     (".services.ai.azure.com",): "azure.ai.inference",
     ("aiplatform.googleapis.com", ".rep.googleapis.com"): "gcp.vertex_ai",
     ("generativelanguage.googleapis.com",): "gcp.gemini",
+    ("api.groq.com",): "groq",
+    ("api.deepseek.com",): "deepseek",
+    (".mistral.ai",): "mistral_ai",
+    ("api.x.ai",): "x_ai",
+    ("api.perplexity.ai",): "perplexity",
 }
 
 

@@ -218,6 +218,7 @@ def _with_usage_of(first: LLMReply, second: LLMReply) -> LLMReply:
         input_tokens=first.input_tokens + second.input_tokens,
         output_tokens=first.output_tokens + second.output_tokens,
         cached_tokens=first.cached_tokens + second.cached_tokens,
+        cache_write_tokens=first.cache_write_tokens + second.cache_write_tokens,
         reasoning_tokens=first.reasoning_tokens + second.reasoning_tokens,
         cost_usd=None if unknown else (first.cost_usd or 0) + (second.cost_usd or 0),
     )

@@ -41,19 +41,19 @@ class VertexLLM(GeminiLLM):
         self._credentials = account.credentials
         return self._new_client(self._sdk.AsyncOpenAI, base_url=url, **only_key("no-key"))
 
-    async def _post_json(self, client: Any, body: Json, **how: Any) -> Any:
+    async def _post_json(self, client: Any, body: Json, options: Json, **how: Any) -> Any:
         credentials = self._credentials
         if not credentials.valid:
             await threads.wait_on("Google's credentials", _refresh, credentials)
         headers: dict[str, str] = {}
         credentials.apply(headers)
         client.api_key = credentials.token  # so that it is taken out of errors
-        options = self._options | {"headers": {name.title(): value for name, value in headers.items()}}
-        return await super()._post_json(client, body, options=options, **how)
+        options = options | {"headers": {name.title(): value for name, value in headers.items()}}
+        return await super()._post_json(client, body, options, **how)
 
-    def _body(self, request: LLMRequest, dialogue: Dialogue, refused: frozenset[str]) -> Json:
+    def _body(self, request: LLMRequest, dialogue: Dialogue, refused: frozenset[str], limit: int) -> Json:
         model = self.model if "/" in self.model else f"google/{self.model}"
-        return super()._body(request, dialogue, refused) | {"model": model}
+        return super()._body(request, dialogue, refused, limit) | {"model": model}
 
 
 class _Account(NamedTuple):

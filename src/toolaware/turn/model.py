@@ -14,7 +14,7 @@ from toolaware.config import Config
 from toolaware.dto import Item, PhaseUsage
 from toolaware.dto.base import valid_text
 from toolaware.errors import NEVER_HIDDEN, Filtered, ModelError, code_of
-from toolaware.llm.port import LLM, LLMReply, LLMRequest, label
+from toolaware.llm.port import LLM, LLMReply, LLMRequest, author_of, label
 from toolaware.llm.reading.thinking import Thinking
 from toolaware.models import CHARS_PER_TOKEN, price
 from toolaware.redaction.spans import quoting_placeholders
@@ -24,6 +24,8 @@ from toolaware.turn.journal import Journal
 from toolaware.turn.privacy import Privacy
 from toolaware.turn.recorder import Recorder
 from toolaware.turn.retries import Patience
+
+IDLE_SHARE = 1 / 3  # of the turn's timeout, for which a stream may be silent
 
 Enough = Callable[[], bool] | None
 
@@ -58,6 +60,10 @@ class ModelCalls:
             generate = self._with_what_it_reads if request.attachments else self._generate
             async with aclosing(generate(request, llm, enough)) as items:
                 async for item in items:
+                    if (
+                        not streamed
+                    ):  # only now is it known who answers, and whether its server parses reasoning
+                        thinking = Thinking(request, author_of(item, llm))
                     if isinstance(item, LLMReply):
                         reply = item
                         continue
@@ -70,7 +76,8 @@ class ModelCalls:
             if said := thinking.broken_off():
                 yield privacy.restore(held + said)
             raise
-        if rest := held + ("" if streamed else thinking.feed(reply.text)) + thinking.finish():
+        held += "" if streamed else thinking.feed(reply.text)
+        if rest := held + thinking.finish(is_cut=reply.finish == "length"):
             yield privacy.restore(rest)
         if reply.finish == "length":
             raise ModelError("The model reached its token limit.", code="output_cut")
@@ -113,10 +120,13 @@ class ModelCalls:
         started, pieces, is_stopped = time.monotonic(), [], False
         with recorder.span("model", name, provider=getattr(llm, "provider", None), input=prompt) as facts:
             items, item = await self._begin(request, llm)
+            llm = author_of(item, llm)
+            facts["provider"] = getattr(llm, "provider", None)
             try:
                 while isinstance(item, str):
                     pieces.append(item)
-                    yield valid_text(item)
+                    text = valid_text(item)
+                    yield item if text == item else text
                     is_stopped = bool(enough and enough())
                     item = _estimate(request, "".join(pieces)) if is_stopped else await _next(items)
             except (Exception, asyncio.CancelledError, GeneratorExit) as error:
@@ -131,6 +141,8 @@ class ModelCalls:
             output: dict[str, Any] = {"text": reply.text, "tool_calls": calls}
             usage = self._count(request.phase, llm, reply, is_stopped)
             facts.update(usage, finish=reply.finish, output=output)
+            facts["response_model"] = reply.response_model or usage["model"]
+            facts["cache_write_tokens"] = reply.cache_write_tokens
         elapsed = (time.monotonic() - started) * 1000
         recorder.record(
             "model_response", request.phase, finish=reply.finish, elapsed_ms=elapsed, **usage, **output
@@ -141,20 +153,28 @@ class ModelCalls:
         self, request: LLMRequest, llm: LLM
     ) -> tuple[AsyncIterator[str | LLMReply], str | LLMReply]:
         """Start the call, and retry until its first piece comes: after that, someone may have read it."""
+        timer = self.effects.timer
+        idle = timer.timeout * IDLE_SHARE
 
         async def attempt() -> tuple[AsyncIterator[str | LLMReply], str | LLMReply]:
-            items = llm.generate(request)
+            nonlocal idle
+            started = timer.elapsed()
+            items = llm.generate(replace(request, idle_timeout=idle) if request.stream else request)
             try:
                 return items, await _next(items)
             except NEVER_HIDDEN:
                 raise
             except (Exception, asyncio.CancelledError) as error:
                 self._record_error(request, error)
+                if (
+                    timer.elapsed() - started >= idle
+                ):  # it may be thinking, so the next attempt is not cut short
+                    idle = timer.timeout
                 if isinstance(error, asyncio.CancelledError):
                     self._count(request.phase, llm, _estimate(request, ""), estimated=True)
                 raise
 
-        return await self.patience.retrying(attempt, is_retryable, request.phase, llm, self.effects.timer)
+        return await self.patience.retrying(attempt, is_retryable, request.phase, llm, timer)
 
     def _record_error(self, request: LLMRequest, error: BaseException, **more: Any) -> None:
         """A call that the turn's deadline or its caller cut short has the code `stopped`."""

@@ -1,13 +1,13 @@
 """When a failed model call or read is made again."""
 
 import random
-import re
 from asyncio import sleep
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple, TypeVar
 
 from toolaware._support import web
 from toolaware.errors import ModelError
+from toolaware.llm.failures import OVERLOADED
 from toolaware.llm.port import LLM
 from toolaware.turn.effects import Timer
 
@@ -20,8 +20,6 @@ ANSWER_SHARE = 1 / 12  # of the turn's timeout, left for the last attempt to be 
 
 # The turn goes on without these, so they do not spend its time on waiting.
 _OPTIONAL_PHASES = ("broker", "cross_check", "summarizer")
-# Anthropic's status, the same inside a stream, and Gemini's words.
-_OVERLOADED = re.compile(r"\bHTTP 529\b|\bHTTP 200\b.{0,200}overloaded|model is overloaded", re.IGNORECASE)
 
 
 async def retrying(
@@ -119,7 +117,11 @@ def _is_busy(error: Exception) -> bool:
     """Whether the provider asks for less traffic. One that is down or unreachable is not waited for."""
     if not (isinstance(error, ModelError) and error.retryable):
         return False
-    return error.code == "model_rate_limited" or bool(_OVERLOADED.search(str(error)))
+    if error.code == "model_rate_limited":
+        return True
+    if error.code == "bad_output":  # its message quotes the model
+        return False
+    return bool(error.retry_after or OVERLOADED.search(str(error)))
 
 
 def retry_after(error: BaseException | None) -> float | None:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import pytest
 
 from tests.support.turns import NEEDS_TOOLS, SUMMARY, assert_replays, codes, pipeline, scripted
-from tests.support.wire import Wire
+from tests.support.wire import Answer, Wire
 from toolaware import tool
-from toolaware.llm import LLMReply, ModelError
+from toolaware.llm import FallbackLLM, LLMReply, ModelError
 
 
 @dataclass
@@ -82,6 +82,50 @@ async def test_a_stream_is_held_from_the_first_if_the_model_says_so_or_its_name_
     declared.starts_in_reasoning = True
     for llm in (declared, Model([UNOPENED[0]], model="Qwen3-4B-Thinking-2507")):
         assert (await streamed(llm))[0].reply == "Hello."
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["Qwen/Qwen3.5-32B", "qwen3.6:27b", "zai-org/GLM-4.7-Flash", "MiniMax-M2", "nemotron-3-nano", "r1-1776"],
+)
+async def test_the_first_stream_of_a_family_that_starts_in_reasoning_shows_none(name):
+    assert (await streamed(Model([UNOPENED[0]], model=name)))[0].reply == "Hello."
+
+
+@pytest.mark.parametrize(
+    "name", ["gpt-6-luna", "qwen2.5-7b", "qwen-72b", "Qwen3-8B", "glm-4-9b", "grok-4-fast-non-reasoning"]
+)
+async def test_the_first_stream_of_any_other_is_not_held(name):
+    assert len((await streamed(Model(["One two three four."], model=name)))[1]) > 2
+
+
+@pytest.mark.parametrize("api", ["compatible", "anthropic", "openai"])
+async def test_nor_is_it_where_the_server_has_set_the_reasoning_apart(api):
+    with Wire(Answer("One two three four five six seven.", thinking="Count.")) as wire:
+        assert len((await streamed(wire.llm(api, "qwen3.5-32b")))[1]) > 2
+
+
+async def test_of_several_models_it_is_the_one_that_answers_that_counts():
+    first = Model(["One two three four."])  # its second call fails
+    llm = FallbackLLM(first, FallbackLLM(Model([UNOPENED[0]], model="qwq-32b")))
+    assert len((await streamed(llm))[1]) > 2
+    assert (await streamed(llm))[0].reply == "Hello."
+
+
+@pytest.mark.parametrize("answer", ["Hello.", "Use `x` here.", "So:\n```py\nx\n```\nDone."])
+@pytest.mark.parametrize(
+    "thought", ["That`s 40.</think>", "Try\n```py\n40\n</think>\n\n", "~~~ 40\n</think>"]
+)
+async def test_code_that_reasoning_leaves_open_does_not_hide_its_end(thought, answer):
+    assert (await pipeline(Model([thought + answer])).run("Hi")).reply == answer
+    assert (await streamed(Model([thought + answer], model="qwq")))[0].reply == answer
+
+
+async def test_reasoning_that_reaches_the_token_limit_is_not_shown():
+    with Wire(Answer("The floor price is 40, so", finish="length")) as wire:
+        turn, _ = await streamed(wire.llm("compatible", "qwq-32b"))
+    assert "40" not in turn.reply
+    assert turn.status == "failed"
 
 
 async def test_an_unknown_models_first_stream_shows_its_reasoning_but_no_later_one():
@@ -293,8 +337,7 @@ async def test_a_call_that_was_only_thought_of_never_runs_whatever_markdown_is_l
     text = f"Maybe\n{CALL % 'gin'}\n{stray}</think>\n{CALL % 'tea'}"
     assert await items_asked_for("full", text) == ["tea"]
     assert await items_asked_for("fast", text, starts_in_reasoning=True) == ["tea"]
-    # Of a model that may be replying, and is not known to reason, this is an answer with a tag in its code.
-    assert (await pipeline(Model([text], size=50), [stock]).run("Tea?")).trace.steps == []
+    assert await items_asked_for("fast", text) == ["tea"]
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,12 @@ _UNFINISHED = re.compile(
 _NESTING = re.compile(r"""`+|~~~+|\\[\\"']|[\n{}"']""")
 _GOES_ON = re.compile(r"[.,;:!?)]|[ ][a-z(]")
 _QUOTES = dict(zip("\"'*(\u201c\u2018\u00ab\u300c", "\"'*)\u201d\u2019\u00bb\u300d", strict=True))
-_NAMED_A_REASONER = re.compile(r"deepseek-r1|qwq|thinking", re.IGNORECASE)
+# Families whose chat template may open the reasoning itself.
+_NAMED_A_REASONER = re.compile(
+    r"(?<!no)(?<!no-)(?<!non-)(think|reason)|\br1\b|qwq|minimax-?m|nemotron-?(3|nano)|exaone-?deep|step-?3"
+    r"|qwen-?(3[._p-][5-9]|[4-9])(?![\d.]*b)|glm-?(4[._p][7-9]|[5-9]|z1)(?![\d.]*b)",
+    re.IGNORECASE,
+)
 
 _replies_to_hold: dict[int, int] = {}  # by the id of a living model
 
@@ -67,6 +72,17 @@ class _Place:
         if self._unread:
             self._catch_up()
         return bool(self._code or self._quote)
+
+    def drop_stray_code(self, rest: str, is_whole: bool) -> bool:
+        """Leave the code that is open here, unless `rest` closes it. False if only more text can tell."""
+        if not (self.is_literal and self._code):
+            return True
+        if len(self._code) < 3:  # it ends with its line
+            rest, line_break, _ = rest.partition("\n")
+            is_whole = is_whole or bool(line_break)
+        if is_whole and rest.count(self._code) % 2 == 0:
+            self._code = ""
+        return is_whole
 
     def advance(self, more: str) -> None:
         self._unread.append(more)
@@ -118,8 +134,10 @@ class Thinking:
         self._scan(is_whole=False)
         return "" if self._holds else self._release()
 
-    def finish(self) -> str:
+    def finish(self, is_cut: bool = False) -> str:
         self._scan(is_whole=True)
+        if is_cut:
+            return self.broken_off()
         # A schema keeps a model from reasoning, so such an answer says nothing of its habits.
         if self._llm and self._request and not self._request.schema:
             was_plain = self._expected and self._may_be_reasoning
@@ -166,6 +184,10 @@ class Thinking:
     def _mark(self, text: str, start: int, is_whole: bool) -> int | None:
         """Deal with what begins here, and say where to go on; or `None`, to wait for more text."""
         place, end = self._place, start + 1
+        if self._may_be_reasoning and "</think>".startswith(text[start : start + 8]):
+            is_seen = is_whole or text.startswith("</think>", start)
+            if not (is_seen and place.drop_stray_code(text[start:], is_whole)):
+                return None
         if (place.tail and text.startswith(_JSON_LISTS, start)) or place.is_literal:
             pass
         elif not is_whole and _UNFINISHED.match(text, start):
@@ -294,11 +316,16 @@ class Thinking:
 
 def is_known(llm: LLM) -> bool:
     """Whether its streamed text can be told from reasoning that has no opening tag."""
+    llm = getattr(llm, "llms", [llm])[0]  # of several, the one that answers as a rule
     return id(llm) in _replies_to_hold or getattr(llm, "starts_in_reasoning", None) is not None
 
 
 def _to_hold(llm: LLM) -> int:
-    return _replies_to_hold.get(id(llm), 1 if _NAMED_A_REASONER.search(label(llm)) else 0)
+    if id(llm) in _replies_to_hold:
+        return _replies_to_hold[id(llm)]
+    if getattr(llm, "parses_reasoning", False):
+        return 0
+    return 1 if _NAMED_A_REASONER.search(label(llm)) else 0
 
 
 def _hold(llm: LLM, replies: int) -> None:
