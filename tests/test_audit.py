@@ -299,3 +299,12 @@ async def test_the_end_of_a_turn_does_not_overtake_its_start():
         events = await chat.audit("t")
         assert [event.seq for event in events] == list(range(1, len(events) + 1))
         assert await ids(chat, status="completed") == ["t"]
+
+
+@pytest.mark.usefixtures("only_reads_retry")
+async def test_closing_reaches_a_record_behind_any_number_of_refused_ones():
+    async with pipeline(scripted(), store=(store := Picky())) as chat:
+        store.down = True
+        turns = [await chat.run("Hi", user=user) for user in ["Łukasz"] * 12 + ["ada"]]
+        store.down = False
+    assert await store.read_audit(turns[-1].correlation_id)

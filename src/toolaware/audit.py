@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+import math
 import threading
+import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, suppress
@@ -111,17 +113,17 @@ class AuditLog:
             await asyncio.wait([asyncio.wrap_future(batch.tried)], timeout=seconds)
             self._is_late = not batch.tried.done()
 
-    async def flush(self, seconds: float = WRITE_SECONDS) -> None:
+    async def flush(self, seconds: float = WRITE_SECONDS, max_failures: float = MAX_FAILURES) -> None:
         """Give whatever is waiting a chance to be written."""
         with suppress(TimeoutError):
             async with asyncio.timeout(min(seconds, WRITE_SECONDS)):
                 for last in self._new[-1:]:
                     await asyncio.wait([asyncio.wrap_future(last.tried)], timeout=WAIT_SECONDS)
-                await self._retry()
+                await self._retry(max_failures)
 
     async def close(self) -> None:
         """A write that is only slow goes on. What the store refuses from now on is not tried again."""
-        await self.flush()
+        await self.flush(max_failures=math.inf)
         with self._lock:
             self._closed = True
             for name in list(self._failed):
@@ -181,21 +183,21 @@ class AuditLog:
     async def _keep_retrying(self) -> None:
         while self._is_retrying:
             await asyncio.sleep(RETRY_SECONDS)
-            await self._retry()
+            await self._retry(MAX_FAILURES)
             with self._lock:
                 self._is_retrying = bool(self._failed)
                 self._rest()
 
-    async def _retry(self) -> None:
+    async def _retry(self, max_failures: float) -> None:
         """One turn at a time, so that a record which the store will never take holds up no other."""
-        failures = 0
+        failures, since = 0, time.monotonic()
         for name in list(self._failed):
-            if failures == MAX_FAILURES:
+            if failures >= max_failures or time.monotonic() - since > WAIT_SECONDS:
                 return
             if not (batches := list(self._failed.get(name, ()))):
                 continue
             if await self._append(batches, logs=not failures):
-                failures, self._failing = 0, False
+                failures, since, self._failing = 0, time.monotonic(), False
                 self._written(name, batches)
             else:
                 failures += 1
