@@ -22,7 +22,7 @@ class Site:
 
     def __init__(self, store):
         self.held, self.go, self.booked = threading.Event(), threading.Event(), []
-        self._shared = {"store": store, "secret_key": KEY, "clock": Clock()}
+        self._shared = {"store": store, "secret_key": KEY, "clock": Clock(), "lease": 600}
         self.workers = [pipeline(scripted(), **self._shared)]
         self.other = self.workers[0]
 
