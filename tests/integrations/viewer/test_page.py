@@ -100,9 +100,9 @@ async def test_a_whole_visit_by_keyboard_alone(visit):
         await tab_to(page, button(page, "Chat"))
         await keys.press("Enter")
         await keys.type("Mail Bob\n")
-        await expect(page.get_by_role("group", name="Approval of mail.send (s1)")).to_be_focused()
+        await expect(page.get_by_role("status")).to_contain_text("needs approval")
         await keys.press("Enter")
-        await tab_to(page, button(page, "Approve"))
+        await tab_to(page, button(page, "Approve"), "Shift+Tab")
         assert sent == []
         await keys.press("Enter")
         await expect(page.get_by_role("status")).to_have_text("It is sent. (completed)")

@@ -22,6 +22,7 @@ from toolaware.integrations.fastapi.uploads import EACH, Room
 from toolaware.integrations.front_ends import File
 from toolaware.integrations.viewer.runs import Run, Runs
 from toolaware.integrations.viewer.state import Seen, States
+from toolaware.notices import approves
 
 _Id = Annotated[str, Field(min_length=1, max_length=1000)]
 
@@ -35,7 +36,9 @@ class _Sent(BaseModel):
 
 
 class _Message(_Sent, ChatRequest):
-    pass
+    """`on_cards` is what the user has edited or declined on a request's cards. A typed yes approves only that."""
+
+    on_cards: ApproveRequest | None = None
 
 
 class _Answer(_Sent, ApproveRequest):
@@ -92,6 +95,11 @@ def chats_router(pipeline: ToolAwarePipeline, operator: Callable[..., Any], user
 
     @router.post("/message/")
     async def message(request: Request, body: _Message) -> Response:
+        if body.on_cards and approves(body.message) and not body.attachments:
+            resumed = pipeline.resume_stream(
+                body.on_cards.correlation_id, user=user, **body.on_cards.answer()
+            )
+            return await start(body, Run(body.key, body.after), resumed)
         files = [File(each.data, each.media_type, each.name) for each in body.attachments]
         keywords = await offer.options(
             request, user, body.chat, files, body.agent_id, body.model_id, may_be_new=True

@@ -1,5 +1,5 @@
 // Requests, the token, and what to say when a request fails.
-import { $, announce, fill, h } from "./dom.js";
+import { $, announce, fill, h, whenReachable } from "./dom.js";
 
 export const needsToken = document.body.dataset.mode !== "host";
 export const kept = {
@@ -74,5 +74,6 @@ export async function load(place, path, render) {
     };
     const notice = h("div.problem", { role: "alert" }, h("p", error.message), h("button", { onclick: again }, "Try again"));
     if (latest.get(place) === mine) fill(place, notice);
+    whenReachable(error, () => notice.isConnected && load(place, path, render));
   }
 }

@@ -2,29 +2,33 @@
 import { parse } from "./api.js";
 import { block, fill, fold, h, json, spelt, trying } from "./dom.js";
 
-/** `answer(fields)` is called once each step is approved or declined. Without it, the cards have no controls. */
+/** `answer(fields)` is called once each step is approved or declined. Without it, the cards have no controls.
+ *  `begun()` gives the fields that a typed yes stands for, if the user has changed anything on the cards. */
 export function approvals(pending, answer) {
   const chosen = new Map(), problem = h("div");
+
+  function fields() {
+    const approved = cards.filter((each) => chosen.get(each) !== false);
+    return {
+      approve: approved.map((each) => each.step.id),
+      edit: Object.fromEntries(approved.map((each) => [each.step.id, each.changes()]).filter(([, args]) => Object.keys(args).length)),
+      remember: approved.filter((each) => each.remember?.checked).map((each) => each.step.id),
+    };
+  }
 
   async function choose(card, isApproved) {
     chosen.set(card, isApproved);
     const next = cards.find((each) => !chosen.has(each));
     if (next) return next.element.focus();
-    await trying(problem, cards.map((each) => each.element), () => {
-      const approved = cards.filter((each) => chosen.get(each));
-      return answer({
-        approve: approved.map((each) => each.step.id),
-        edit: Object.fromEntries(approved.map((each) => [each.step.id, each.changes()]).filter(([, args]) => Object.keys(args).length)),
-        remember: approved.filter((each) => each.remember?.checked).map((each) => each.step.id),
-      });
-    });
+    await trying(problem, cards.map((each) => each.element), () => answer(fields()));
     // If the cards are still here, the server has taken no answer.
     chosen.clear();
     for (const each of cards) each.press(null);
   }
 
   const cards = pending.map((step) => new Card(step, answer && choose, pending.length > 1));
-  return [cards.map((card) => card.element), problem];
+  const isBegun = () => chosen.size > 0 || cards.some((card) => card.isChanged());
+  return { elements: [cards.map((card) => card.element), problem], begun: () => isBegun() && fields() };
 }
 
 class Card {
@@ -33,8 +37,14 @@ class Card {
   constructor(step, choose, isOneOfMany) {
     const args = () => block("Arguments", step.args);
     const details = h("div.cards", step.preview ? [h("pre", spelt(step.preview)), fold("details.card", "Arguments", args)] : args());
-    const choice = (name, label, isApproved) =>
-      h(name, { "aria-pressed": false, onclick: ({ target }) => (this.press(target), choose(this, isApproved)) }, label);
+    const choice = (name, label, isApproved) => {
+      const onclick = ({ target, detail }) => {
+        if (detail > 1) return;  // a double click's second half, under which the next card may have moved
+        this.press(target);
+        choose(this, isApproved);
+      };
+      return h(name, { "aria-pressed": false, onclick }, label);
+    };
     const edit = ({ target }) => {
       target.remove();
       this.#fields = editable.map(([name, value]) => field(name, value));
@@ -60,6 +70,7 @@ class Card {
     for (const button of this.element.querySelectorAll("[aria-pressed]")) button.ariaPressed = button === pressed;
   }
 
+  isChanged = () => this.remember?.checked || this.#fields.some((each) => each.isChanged());
   changes = () => Object.fromEntries(this.#fields.filter((each) => each.isChanged()).map((each) => [each.name, each.read()]));
 }
 

@@ -4,7 +4,8 @@ import { showChats } from "./chats.js";
 import { composeIn, offerChoices, showComposer } from "./composer.js";
 import { Conversation } from "./conversation.js";
 import { $, announce, fill, h, trying, words } from "./dom.js";
-import { showLog, toEnd } from "./log.js";
+import { showLog } from "./log.js";
+import { keepingEnd, toEnd } from "./scrolling.js";
 
 const message = $("#composer textarea"), toChats = $("#to-chats");
 let chat, onTurn, lastEnd, listed, isListWanted = false;
@@ -48,7 +49,9 @@ async function answer(fields) {
   if (from === chat && !document.activeElement.closest(".ask")) message.focus();
 }
 
-function show() {
+const show = () => keepingEnd(draw);
+
+function draw() {
   const last = showLog(chat, answer), isAnswered = (each) => each.chat === chat.id && chat.running?.correlation_id;
   const waiting = chat.approvals.filter((each) => each.state === "waiting" && !isAnswered(each));
   showComposer();
@@ -78,6 +81,4 @@ function noteEnd(last) {
   if (isRunning && before !== null) announce("Working");
   if (!end || before === undefined || end === before) return;
   onTurn(correlation_id).then(() => announce(`${last.part.text.textContent} (${words(status ?? "failed")})`));
-  // To the card and not its button, so that a second Enter approves nothing.
-  if (document.activeElement === message && !message.value) last.part.element.querySelector(".ask:has(.choices)")?.focus();
 }

@@ -2,11 +2,14 @@
 import { get, kept, newId, request } from "./api.js";
 import { $, fill, trying } from "./dom.js";
 import { Picked, encoded } from "./files.js";
-import { toEnd } from "./log.js";
+import { begunAnswer } from "./log.js";
+import { toEnd } from "./scrolling.js";
 
 const form = $("#composer"), { message, agent_id, model_id, send, stop } = form.elements;
 const picked = new Picked(form, $("#picked")), problem = $("#unsent");
 let chat, sent = null, isSending = false, stopping = null, choices;
+// While a message is on its way, what is typed after its end is the start of the next one.
+let isTypingOn = false;
 
 export const offerChoices = () => (choices ??= Promise.all([offer(agent_id, "agents"), offer(model_id, "models")])
   .then(() => choose(), () => (choices = null)));
@@ -31,6 +34,7 @@ export function composeIn(conversation, isNew) {
   chat = conversation;
   message.value = kept.get(`${chat.id} draft`) ?? "";
   sent = JSON.parse(kept.get(`${chat.id} sent`));
+  isTypingOn = false;
   picked.set([]);
   fill(problem);
 }
@@ -39,8 +43,8 @@ export function composeIn(conversation, isNew) {
 export function showComposer() {
   const { running, received, isKnown, messages } = chat;
   if (sent && sent.key === received) {
-    if (message.value.startsWith(sent.text)) write(message.value.slice(sent.text.length));
-    picked.set([]);
+    if (isTypingOn || message.value === sent.text) write(message.value.slice(sent.text.length));
+    picked.set(picked.files.filter((file) => !sent.names.split("/").includes(file.name)));
     noteSent(null);
     fill(problem);
     toEnd();
@@ -54,11 +58,14 @@ export function showComposer() {
   const busy = running?.tool_results.filter((step) => step.isRunning).map((step) => step.tool_id).join(", ");
   const remembered = messages.findLast((each) => each.remembered)?.remembered.join(", ");
   const note = isStopping ? `Stopping…${busy && ` Waiting for ${busy}: a write that has begun is not cut off.`}`
-    : isSending ? "Sending…" : remembered ? `No longer asked about in this chat: ${remembered}` : "";
+    : isSending ? "Sending…"
+    : sent?.text === message.value && !problem.hasChildNodes() ? "This message has not been sent."
+    : remembered ? `No longer asked about in this chat: ${remembered}` : "";
   if ($("#note").textContent !== note) $("#note").textContent = note;
 }
 
 const write = (text) => kept.set(`${chat.id} draft`, (message.value = text));
+const reworded = (lead, { message, code }) => Object.assign(new Error(`${lead} ${message}`), { code });
 const noteSent = (value) => kept.set(`${chat.id} sent`, JSON.stringify((sent = value)));
 
 async function say(event) {
@@ -67,20 +74,21 @@ async function say(event) {
   if (send.disabled || !(text.trim() || files.length)) return;
   // The same message under the same key is taken once, even if it had arrived and only the answer was lost.
   const names = files.map((file) => file.name).join("/");
-  if (sent?.text !== text || sent.names !== names) noteSent({ text, names, key: newId() });
-  const { key } = sent, ids = { agent_id: agent_id.value || null, model_id: model_id.value || null };
-  isSending = true;
+  const ids = { agent_id: agent_id.value || null, model_id: model_id.value || null }, picks = JSON.stringify(ids);
+  if (sent?.text !== text || sent.names !== names || sent.picks !== picks) noteSent({ text, names, picks, key: newId() });
+  const { key } = sent;
+  isSending = isTypingOn = true;
   problem.dataset.about = "message";
   message.focus();
   showComposer();
   await trying(problem, [], async () => {
     const attachments = await Promise.all(files.map(encoded));
-    await to.send("message", { message: text, attachments, ...ids }, key).catch((error) => {
+    await to.send("message", { message: text, attachments, on_cards: begunAnswer(to), ...ids }, key).catch((error) => {
       const lead = error.code === "unreachable" ? "The server has not confirmed this message." : "Not sent.";
-      if (to.received !== key) throw new Error(`${lead} ${error.message}`);
+      if (to.received !== key) throw reworded(lead, error);
     });
   });
-  isSending = false;
+  isSending = isTypingOn = false;
   showComposer();
 }
 
@@ -91,14 +99,20 @@ stop.onclick = async () => {
   message.focus();
   showComposer();
   await trying(problem, [], () => request("chats/stop/", { chat: chat.id, correlation_id }).catch((error) => {
-    throw new Error(`Not stopped, so the turn may still be running. ${error.message}`);
+    throw reworded("Not stopped, so the turn may still be running.", error);
   }));
   await chat.sync();
   stopping = null;
   showComposer();
 };
 form.onsubmit = say;
-message.oninput = () => kept.set(`${chat.id} draft`, message.value);
+message.onbeforeinput = () => {
+  isTypingOn &&= message.selectionStart >= sent?.text.length;
+};
+message.oninput = () => {
+  isTypingOn &&= message.value.startsWith(sent?.text);
+  kept.set(`${chat.id} draft`, message.value);
+};
 message.onkeydown = (event) => {
   if (event.key === "Enter" && !event.shiftKey && !event.isComposing) say(event);
 };

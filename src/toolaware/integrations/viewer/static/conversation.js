@@ -28,7 +28,9 @@ export class Conversation {
   sync = () => (this.#asking = this.#asking.then(async () => {
     clearTimeout(this.#timer);
     if (!this.changed) return;
+    const wasUnreachable = this.problem?.code === "unreachable";
     await this.#ask().catch((error) => (this.problem = error));
+    if (wasUnreachable && this.problem?.code !== "unreachable") dispatchEvent(new Event("reachable"));
     if (this.problem?.code !== "unauthenticated") {
       const delay = this.running && !this.problem ? RUNNING_MS : IDLE_MS;
       this.#timer = setTimeout(() => document.hidden || this.sync(), delay);

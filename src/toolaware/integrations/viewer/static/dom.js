@@ -40,6 +40,9 @@ export const spelt = (text) => text.replace(UNSEEN, spell).replace(/[\0-\x08\v-\
 export const block = (title, value) =>
   h("div.block", h("span.caption", title), h("pre", typeof value === "string" ? value : json(value)));
 
+/** If `error` is that the server could not be reached, call `then` once it can be again. */
+export const whenReachable = (error, then) => error.code === "unreachable" && addEventListener("reachable", then, { once: true });
+
 /** Run `action` with `controls` disabled. If it fails, say why in `place`. */
 export async function trying(place, controls, action) {
   const focused = document.activeElement;
@@ -48,7 +51,9 @@ export async function trying(place, controls, action) {
   try {
     await action();
   } catch (error) {
-    fill(place, h("p.problem", { role: "alert" }, error.message)).scrollIntoView({ block: "nearest" });
+    const notice = h("p.problem", { role: "alert" }, error.message);
+    fill(place, notice).scrollIntoView({ block: "nearest" });
+    whenReachable(error, () => notice.remove());
   }
   controls.forEach((control) => (control.disabled = false));
   if (document.activeElement === document.body) focused.focus();

@@ -1,5 +1,6 @@
 // Attachments: those of a message, and those that are about to be sent.
 import { fill, h } from "./dom.js";
+import { keepingEnd } from "./scrolling.js";
 
 const THUMBNAIL = 640;  // pixels
 
@@ -15,7 +16,8 @@ export const attached = (files = []) => files.length > 0 && h("ul.files", files.
     URL.revokeObjectURL(href);
   };
   const item = h("li", h("button.quiet", { onclick: save, title: "Save" }, label));
-  if (media_type.startsWith("image/")) picture(blob, label).then((canvas) => item.prepend(canvas), () => item.append(" (it cannot be shown)"));
+  const place = (canvas) => keepingEnd(() => item.prepend(canvas));
+  if (media_type.startsWith("image/")) picture(blob, label).then(place, () => item.append(" (it cannot be shown)"));
   return item;
 }));
 

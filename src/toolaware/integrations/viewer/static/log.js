@@ -8,7 +8,6 @@ let parts = new Map();
 
 /** Returns the last reply, and its message. `answer(fields)` sends the user's answer to a turn that waits. */
 export function showLog(conversation, answer) {
-  const height = log.scrollHeight, atEnd = height - log.scrollTop - log.clientHeight < 40;
   const shown = new Map(), latest = new Map();
   let said = 0, last;
   for (const message of inOrder(conversation)) {
@@ -27,11 +26,15 @@ export function showLog(conversation, answer) {
   const elements = [...shown.values()].map(({ part }) => part.element);
   [...log.children].filter((child) => !elements.includes(child)).forEach((child) => child.remove());
   elements.forEach((element, at) => log.children[at] === element || log.insertBefore(element, log.children[at] ?? null));
-  if (atEnd && log.scrollHeight !== height) toEnd();
   return last;
 }
 
-export const toEnd = () => (log.scrollTop = log.scrollHeight);
+/** What the user has chosen on the cards of the conversation's last request, and not yet sent. */
+export function begunAnswer({ messages }) {
+  const { correlation_id } = messages.at(-1) ?? {};
+  const fields = [...parts.values()].findLast(({ message }) => message.correlation_id === correlation_id)?.part.begun?.();
+  return fields ? { correlation_id, ...fields } : null;
+}
 
 function inOrder({ id, messages, unsaved, running, approvals }) {
   const place = (message) => message.seq ?? message.after + 0.5;

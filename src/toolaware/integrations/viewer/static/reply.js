@@ -5,6 +5,7 @@ import { attached } from "./files.js";
 import { markdown } from "./markdown.js";
 import { requests } from "./request.js";
 
+const READING_MS = 1000;
 const DOING = {
   broker: "Reading the conversation", router: "Deciding", selector: "Planning", runner: "Running tools",
   summarizer: "Reading the results", composer: "Writing",
@@ -28,6 +29,9 @@ export class Reply {
   #drawn = new Map();
   #isRaw = false;
   #shown;
+  #wasAnswered = false;
+  /** What the user has chosen on its approval cards, if it has any. */
+  begun = null;
 
   constructor(answer) {
     this.answer = answer;
@@ -49,6 +53,7 @@ export class Reply {
     this.#draw(this.text, [content, source, links, this.#isRaw], () =>
       (this.#isRaw || source === undefined ? content && h("p.raw", content) : markdown(source, links)));
     this.#draw(this.extras, [message.id, status, message.failure], () => extras(message));
+    if (!wait) this.begun = null;
     this.#draw(this.asks, wait, () => wait && this.#asks(message, wait));
     this.#draw(this.foot, [status, isRunning, message.phase, wait?.state, Boolean(source)], () => this.#foot(message, wait));
   }
@@ -77,8 +82,14 @@ export class Reply {
 
   #asks(message, wait) {
     const isOpen = wait.state === "waiting", pending = isOpen ? wait.pending : message.pending;
-    const answer = isOpen && ((fields) => this.answer({ correlation_id: message.correlation_id, ...fields }));
-    return [(pending[0]?.request ? requests : approvals)(pending, answer), !isOpen && h("p.muted", NOT_WAITING[wait.state])];
+    const answer = (fields) => {
+      this.#wasAnswered = true;
+      return this.answer({ correlation_id: message.correlation_id, ...fields });
+    };
+    const { elements, begun } = (pending[0]?.request ? requests : approvals)(pending, isOpen && answer);
+    this.begun = begun;
+    if (this.#wasAnswered) holdBack(elements.flat());
+    return [elements, !isOpen && h("p.muted", NOT_WAITING[wait.state])];
   }
 
   #foot({ correlation_id, isRunning, phase, status, after, markdown: source }, wait) {
@@ -94,6 +105,13 @@ export class Reply {
       after !== undefined && h("span", "Not stored in a conversation"),
     ];
   }
+}
+
+/** A turn's next request appears where the last one was, so a second click on that one must not answer it. */
+function holdBack(cards) {
+  const buttons = cards.flatMap((card) => [...card.querySelectorAll(".choices > button")]);
+  buttons.forEach((button) => (button.disabled = true));
+  setTimeout(() => buttons.forEach((button) => (button.disabled = false)), READING_MS);
 }
 
 const extras = ({ attachments, inputs_needed = [], citations = [], failure }) => [

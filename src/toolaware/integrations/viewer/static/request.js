@@ -4,8 +4,9 @@ import { h, spelt, trying } from "./dom.js";
 const ASKS = { sign_in: "asks you to sign in", link: "asks you to open a page", form: "has a question" };
 
 /** `answer(fields)` sends the answer to one request. Without it, the cards have no controls. */
-export const requests = (pending, answer) =>
-  [...new Map(pending.map(({ request }) => [request.id, request])).values()].map((request) => card(request, answer));
+export const requests = (pending, answer) => ({
+  elements: [...new Map(pending.map(({ request }) => [request.id, request])).values()].map((request) => card(request, answer)),
+});
 
 function card({ id, kind, source, message, url, form, fields = [] }, answer) {
   const problem = h("div"), inputs = answer ? fields.map((each) => input(each, form.properties[each.name])) : [];
