@@ -6,7 +6,6 @@ from pydantic import Field
 
 from toolaware import Citation, ToolError, tool
 
-NOTICE = "Sample data, not for clinical use."
 SOURCE = Citation(title="This example's sample table (examples/clinical/samples.py)")
 
 INTERACTIONS = {
@@ -26,44 +25,39 @@ PATIENTS = {  # invented people, by bed
     1: {"name": "Ines Example", "born": "1951-03-09", "diagnosis": "pneumonia", "drugs": ["warfarin"]},
     2: {"name": "Tom Sample", "born": "1968-11-23", "diagnosis": "heart failure", "drugs": ["lisinopril"]},
 }
+SEEN_BY = {"name": ["physician", "nurse"], "born": ["physician"]}
 
 Name = Annotated[str, Field(min_length=1, max_length=60)]
 
 
-@tool(name="drugs.interaction", title="Drug interaction", read_only=True, display="card", citations=[SOURCE])
+@tool(name="drugs.interaction", title="Drug interaction", read_only=True, citations=[SOURCE])
 def drug_interaction(first_drug: Name, second_drug: Name) -> dict:
     """Look up whether two drugs interact."""
     first, second = sorted(drug.strip().lower() for drug in (first_drug, second_drug))
     if effect := INTERACTIONS.get((first, second)):
-        return _card("interaction", f"The sample table lists {first} with {second}: {effect}.")
-    return _card("unknown", f"The pair {first} and {second} is not in the sample table. They may interact.")
+        return _finding("interaction", f"The sample table lists {first} with {second}: {effect}.")
+    return _finding("unknown", f"The sample table does not list {first} with {second}. They may interact.")
 
 
-@tool(name="labs.range", title="Lab range", read_only=True, display="card", citations=[SOURCE])
+@tool(name="labs.range", title="Lab range", read_only=True, citations=[SOURCE])
 def lab_range(test: Name, value: Annotated[float, Field(ge=0, le=1_000_000)], unit: Name) -> dict:
     """Say whether one lab value, such as potassium or sodium, is low or high."""
     test, unit = test.strip().lower(), unit.strip()
     low, high, units = RANGES.get(test, (0, 0, []))
     if unit.lower() not in map(str.lower, units):
-        return _card("unknown", f"The sample table has no range for {test} in {unit}. It may be abnormal.")
+        return _finding("unknown", f"There is no sample range for {test} in {unit}. It may be abnormal.")
     place = "below" if value < low else "above" if value > high else "within"
-    return _card(place, f"A {test} of {value} {unit} is {place} the sample range, {low} to {high}.")
+    return _finding(place, f"A {test} of {value} {unit} is {place} the sample range, {low} to {high}.")
 
 
-@tool(
-    name="patients.get",
-    title="Patient record",
-    read_only=True,
-    display="card",
-    masks={"name": ["physician", "nurse"], "born": ["physician"]},
-)
+@tool(name="patients.get", title="Patient record", read_only=True, masks=SEEN_BY)
 def patient(bed: int) -> dict:
     """Get the record of the patient in a bed."""
     if bed not in PATIENTS:
         raise ToolError(f"There is no patient in bed {bed}. The sample ward has beds 1 and 2.")
     # Masks hide fields, so the sentence must not repeat one.
-    return {"finding": f"This is the record for bed {bed}.", **PATIENTS[bed], "notice": NOTICE}
+    return {"finding": f"This is the record for bed {bed}.", **PATIENTS[bed]}
 
 
-def _card(verdict: str, finding: str) -> dict:
-    return {"finding": finding, "verdict": verdict, "notice": NOTICE}
+def _finding(verdict: str, finding: str) -> dict:
+    return {"finding": finding, "verdict": verdict}

@@ -17,22 +17,32 @@ SOURCE = Citation(
 )
 
 
-@tool(name="sofa.score", title="SOFA score", read_only=True, display="card", citations=[SOURCE])
+def labels() -> dict[str, str]:
+    return {name: sofa_score.label(name) for name in sofa_score.parameters["properties"]}
+
+
+def all_values(args, ctx) -> str:
+    """What the model left out changes the score too, so the clinician is shown that as well."""
+    given = {name: value for name, value in args.items() if value is not None}
+    return "\n".join(f"{label}: {given.get(name, 'not given')}" for name, label in labels().items())
+
+
+@tool(name="sofa.score", title="SOFA score", read_only=True, preview=all_values, citations=[SOURCE])
 def sofa_score(
-    pao2_fio2_mmhg: Annotated[float, Field(ge=10, le=800)],
-    platelets_k_per_ul: Annotated[float, Field(ge=0, le=3000)],
-    bilirubin_mg_dl: Annotated[float, Field(gt=0, le=90)],
-    map_mmhg: Annotated[float, Field(gt=0, le=250)],
-    gcs: Annotated[int, Field(ge=3, le=15)],
-    creatinine_mg_dl: Annotated[float, Field(gt=0, le=40)],
-    respiratory_support: bool | None = None,
-    urine_ml_day: Annotated[float, Field(ge=0, le=30_000)] | None = None,
-    dopamine: Annotated[float, Field(ge=0, le=100)] | None = None,
-    dobutamine: Annotated[float, Field(ge=0, le=100)] | None = None,
-    epinephrine: Annotated[float, Field(ge=0, le=10)] | None = None,
-    norepinephrine: Annotated[float, Field(ge=0, le=10)] | None = None,
+    pao2_fio2_mmhg: Annotated[float, Field(title="PaO2/FiO2 (mmHg)", ge=10, le=800)],
+    platelets_k_per_ul: Annotated[float, Field(title="Platelets (thousand/µL)", ge=0, le=3000)],
+    bilirubin_mg_dl: Annotated[float, Field(title="Bilirubin (mg/dL)", gt=0, le=90)],
+    map_mmhg: Annotated[float, Field(title="Mean arterial pressure (mmHg)", gt=0, le=250)],
+    gcs: Annotated[int, Field(title="Glasgow Coma Scale", ge=3, le=15)],
+    creatinine_mg_dl: Annotated[float, Field(title="Creatinine (mg/dL)", gt=0, le=40)],
+    respiratory_support: Annotated[bool | None, Field(title="On respiratory support")] = None,
+    urine_ml_day: Annotated[float | None, Field(title="Urine (mL/day)", ge=0, le=30_000)] = None,
+    dopamine: Annotated[float | None, Field(title="Dopamine (µg/kg/min)", ge=0, le=100)] = None,
+    dobutamine: Annotated[float | None, Field(title="Dobutamine (µg/kg/min)", ge=0, le=100)] = None,
+    epinephrine: Annotated[float | None, Field(title="Epinephrine (µg/kg/min)", ge=0, le=10)] = None,
+    norepinephrine: Annotated[float | None, Field(title="Norepinephrine (µg/kg/min)", ge=0, le=10)] = None,
 ) -> dict:
-    """Calculate the SOFA organ failure score. Drug doses are in mcg/kg/min."""
+    """Calculate the SOFA organ failure score. Pass only the values that the user stated."""
     caveats = []
     respiration = sum(pao2_fio2_mmhg < limit for limit in (400, 300, 200, 100))
     if respiration > 2 and not respiratory_support:
@@ -70,4 +80,4 @@ def sofa_score(
     }
     total = sum(organs.values())
     finding = " ".join([f"The SOFA score is {total} of 24.", *caveats])
-    return {"finding": finding, **organs, "total": total, "notice": "Not for clinical use."}
+    return {"finding": finding, **organs, "total": total}

@@ -1,6 +1,7 @@
 """examples/clinical over real HTTP, on a scripted model unless a test is heavy."""
 
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import pytest
 
@@ -10,136 +11,86 @@ from tests.support.example_commands import command, example, site
 from tests.support.turns import codes, plan
 from toolaware.testing import FakeLLM
 
-VALUES = "PaO2/FiO2 250, platelets 90, bilirubin 1.95, MAP 65, GCS 14"
+SCORE = "SOFA score for PaO2/FiO2 250, platelets 90, bilirubin 1.95, MAP 65, GCS 14, creatinine 2.1?"
 KNOWN = {"pao2_fio2_mmhg": 250, "platelets_k_per_ul": 90, "bilirubin_mg_dl": 1.95, "map_mmhg": 65, "gcs": 14}
+ALL = KNOWN | {"creatinine_mg_dl": 2.1}
 PAIR = ("drugs.interaction", {"first_drug": " Warfarin", "second_drug": "ASPIRIN"})
 BED = ("patients.get", {"bed": 1})
 
 
 @asynccontextmanager
 async def clinic(*steps):
-    """Gives `ask(message, role, after=turn)`. The model plans one of `steps` a call, and may do nothing else."""
-    llm = FakeLLM(selector=[plan(*[step] if step else []) for step in steps], broker="They talked.")
+    """Gives `ask(message, role, after=turn)`. The model plans one of `steps` a turn, and may do nothing else."""
+    llm = FakeLLM(selector=[plan(step) for step in steps], broker="They talked.")
     async with build(llm) as pipeline, serving(create_app(pipeline)) as client:
 
-        async def ask(message, role="physician", after=None):
-            body = {"message": message, "conversation_id": after and after["conversation_id"]}
-            response = await client.post("/", json=body, headers={"X-Demo-User": role})
+        async def post(route, body, role="physician"):
+            response = await client.post(route, json=body, headers={"X-Demo-User": role})
             return response.json() | {"http": response.status_code}
 
-        ask.llm = llm
+        def ask(message, role="physician", after=None):
+            return post(
+                "/", {"message": message, "conversation_id": after and after["conversation_id"]}, role
+            )
+
+        ask.llm, ask.confirm = llm, lambda turn, **edit: post("/approve/", confirmation(turn, **edit))
         yield ask
 
 
+def confirmation(turn, **edit):
+    (step,) = turn["pending"]
+    return {"correlation_id": turn["correlation_id"], "approve": [step["id"]], "edit": {step["id"]: edit}}
+
+
 def result(turn):
-    return turn["tool_results"][0]["result"]
+    return turn["tool_results"][-1]["result"]
 
 
-async def test_a_score_comes_with_a_card_and_its_source():
-    async with clinic(("sofa.score", KNOWN | {"creatinine_mg_dl": 2.1, "urine_ml_day": 1500})) as ask:
-        turn = await ask(f"SOFA for {VALUES}, creatinine 2.10, urine 1,500?")
-    assert (turn["status"], turn["tool_results"][0]["display"]) == ("completed", "card")
+async def test_there_is_no_score_until_every_value_has_been_shown_and_confirmed():
+    async with clinic(("sofa.score", ALL)) as ask:
+        asked = await ask(SCORE)
+        assert (asked["status"], result(asked), "of 24" in asked["reply"]) == ("needs_approval", None, False)
+        shown = asked["pending"][0]["preview"].splitlines()
+        assert (len(shown), shown[5], shown[-1]) == (
+            12,
+            "Creatinine (mg/dL): 2.1",
+            "Norepinephrine (µg/kg/min): not given",
+        )
+        turn = await ask("Yes, that's correct", after=asked)
     assert turn["reply"].startswith("The SOFA score is 9 of 24. No vasopressor dose")
-    assert "urine" not in turn["reply"]
     assert "Singer" in turn["citations"][0]["title"]
 
 
-@pytest.mark.parametrize("guess", [None, 1.0, 2, 1.95])
-async def test_a_missing_value_is_asked_for_even_if_the_model_fills_it_in(guess):
-    first = KNOWN | ({"creatinine_mg_dl": guess} if guess else {})
-    twice = {"bilirubin_mg_dl": 1.95} if guess == 1.95 else {}  # which of the two was meant is unknown
-    async with clinic(("sofa.score", first), ("sofa.score", {"creatinine_mg_dl": 3.6} | twice)) as ask:
-        asked = await ask(f"SOFA for {VALUES}?")
-        assert (asked["status"], result(asked)) == ("needs_input", None)
-        assert {need["arg"] for need in asked["inputs_needed"]} == {"creatinine_mg_dl", *twice}
-        assert "creatinine" in asked["reply"]
-        turn = await ask("3.6", after=asked)
-    assert (turn["status"], result(turn)["renal"], result(turn)["total"]) == ("completed", 3, 10)
+async def test_the_clinician_corrects_adds_and_removes_values():
+    async with clinic(("sofa.score", ALL | {"gcs": 4, "dopamine": 20})) as ask:
+        asked = await ask(SCORE)
+        assert (await ask.confirm(asked, creatinine_mg_dl=320))["http"] == 422
+        turn = await ask.confirm(asked, gcs=14, creatinine_mg_dl=3.6, dopamine=None)
+    assert (result(turn)["renal"], result(turn)["total"]) == (3, 10)
 
 
-async def test_the_model_is_asked_again_only_to_correct_a_call():
+async def test_a_missing_value_is_asked_for_and_the_answer_is_confirmed_with_the_rest():
+    async with clinic(("sofa.score", KNOWN), ("sofa.score", ALL)) as ask:
+        asked = await ask("SOFA, please")
+        assert [need["arg"] for need in asked["inputs_needed"]] == ["creatinine_mg_dl"]
+        assert (await ask("2.1", after=asked))["pending"][0]["args"] == ALL
+
+
+async def test_values_in_a_message_that_was_taken_for_an_emergency_are_seen_to_be_missing():
+    async with clinic(("sofa.score", ALL)) as ask:
+        blocked = await ask("She is unresponsive, on norepinephrine 0.3, with 100 mL of urine a day")
+        assert "give any values in it again" in blocked["reply"]
+        asked = await ask(SCORE, after=blocked)
+        assert "Urine (mL/day): not given" in asked["pending"][0]["preview"]
+        turn = await ask.confirm(asked, norepinephrine=0.3, urine_ml_day=100)
+    assert result(turn)["total"] == 14
+
+
+async def test_a_call_that_failed_can_be_corrected():
     llm = FakeLLM(selector=[plan(("patients.get", {"bed": 99}))], recovery=[plan(BED)])
     async with build(llm) as pipeline:
         turn = await pipeline.run("Who is in bed 99, or else 1?", user="dana")
-    assert (turn.status, codes(turn), len(llm.calls)) == ("completed", ["tool_error", None], 2)
-
-
-async def test_a_made_up_urine_output_is_dropped_and_the_reply_says_that_there_was_none():
-    async with clinic(("sofa.score", KNOWN | {"creatinine_mg_dl": 2.1, "urine_ml_day": 1500})) as ask:
-        assert "No urine output was given" in (await ask(f"SOFA for {VALUES}, creatinine 2.1?"))["reply"]
-
-
-async def test_a_value_in_another_unit_is_asked_about_and_the_others_are_kept():
-    wrong = lab("creatinine", 320, "mg/dL")
-    async with clinic(("sofa.score", KNOWN | {"norepinephrine": 2}), wrong, None) as ask:
-        first = await ask(f"SOFA for {VALUES}, norepinephrine 0,2?")
-        second = await ask("Creatinine is 320", after=first)
-        assert (second["status"], result(second)) == ("needs_input", None)
-        assert second["reply"] == "Is the creatinine of 320 in mg/dL or µmol/L?"
-        turn = await ask("µmol/L", after=second)  # for which the model picks no tool
-    assert turn["tool_results"][0]["args"].items() >= (KNOWN | {"norepinephrine": 0.2}).items()
-    assert (turn["status"], result(turn)["renal"], result(turn)["total"]) == ("completed", 3, 13)
-    assert "I took 320 µmol/L as a creatinine of 3.62 mg/dL." in turn["reply"]
-
-
-async def test_what_the_model_leaves_out_is_scored_or_asked_about():
-    step = ("sofa.score", KNOWN | {"creatinine_mg_dl": 2.1})
-    async with clinic(step, step, step) as ask:
-        read = await ask(f"SOFA for {VALUES}, creatinine 2.1, norepinephrine 0,2, anuric")
-        asked = await ask(f"SOFA for {VALUES}, creatinine 2.1, kidneys have shut down")
-        assert (asked["status"], result(asked)) == ("needs_input", None)
-        assert "I did not understand “kidneys have shut down”" in asked["reply"]
-        answered = await ask("urine 150 mL/day, no pressors, nothing else", after=asked)
-    assert (result(read)["cardiovascular"], result(read)["renal"], result(answered)["renal"]) == (4, 4, 4)
-    assert "was given" not in read["reply"] + answered["reply"]
-
-
-async def test_a_drug_that_was_named_to_another_tool_is_asked_about():
-    async with clinic(PAIR, ("sofa.score", KNOWN)) as ask:
-        first = await ask("She is on norepinephrine. Do warfarin and aspirin interact?")
-        turn = await ask(f"SOFA for {VALUES}, creatinine 2.1", after=first)
-    assert (turn["status"], "about vasopressors" in turn["reply"]) == ("needs_input", True)
-
-
-async def test_a_value_can_be_changed_and_none_passes_to_the_next_patient():
-    step = ("sofa.score", KNOWN | {"creatinine_mg_dl": 2.1})
-    async with clinic(step, BED, step, step, step, None) as ask:
-        first = await ask(f"SOFA for {VALUES}, creatinine 2.1, dopamine 20")
-        await ask("Who is in bed 1?", after=first)
-        changed = await ask("And if GCS is 5?", after=first)
-        assert result(changed)["total"] == result(first)["total"] + 3
-        assert "I kept the other values" in changed["reply"]
-        second = await ask("Next patient: GCS 15, anuric", after=first)
-        assert len(second["inputs_needed"]) == 5
-        third = await ask(f"SOFA for {VALUES}, creatinine 2.1", after=first)
-        assert (third["status"], "same patient" in third["reply"]) == ("needs_input", True)
-        fourth = await ask("new", after=first)
-    assert (result(fourth)["total"], "I dropped the earlier values" in fourth["reply"]) == (9, True)
-
-
-async def test_an_answer_that_names_the_score_keeps_the_other_values():
-    async with clinic(*[("sofa.score", KNOWN)] * 2) as ask:
-        first = await ask(f"SOFA for {VALUES}, norepinephrine 0.3, anuric")
-        assert result(await ask("creatinine 1.0 for the SOFA", after=first))["total"] == 14
-
-
-async def test_no_inotropes_is_not_taken_for_no_vasopressors():
-    async with clinic(("sofa.score", KNOWN)) as ask:
-        assert "No vasopressor dose" in (await ask(f"SOFA for {VALUES}, Cr 1.0, no inotropes"))["reply"]
-
-
-@pytest.mark.parametrize(
-    ("message", "value", "asked"),
-    [
-        ("Is potassium 5,8 mmol/l high?", 5.8, []),
-        ("Is potassium 5,8 mmol/L high?", 58, ["value"]),
-        ("Is potassium 5,8 mmol/L high?", 5, ["value"]),
-        ("Is potassium 5.8 high?", 5.8, ["unit"]),
-    ],
-)
-async def test_a_lab_value_and_its_unit_must_both_have_been_typed(message, value, asked):
-    async with clinic(lab("potassium", value)) as ask:
-        assert [need["arg"] for need in (await ask(message))["inputs_needed"]] == asked
+    assert (turn.status, codes(turn)) == ("completed", ["tool_error", None])
 
 
 def lab(test, value, unit="mmol/L"):
@@ -162,10 +113,7 @@ def lab(test, value, unit="mmol/L"):
 async def test_a_lookup_is_marked_as_a_sample_and_never_takes_unknown_for_safe(step, verdict, words):
     async with clinic(step) as ask:
         turn = await ask(f"Check {step[1]}")
-    assert (result(turn)["verdict"], result(turn)["notice"]) == (
-        verdict,
-        "Sample data, not for clinical use.",
-    )
+    assert result(turn)["verdict"] == verdict
     assert words in turn["reply"]
     assert turn["reply"].endswith("Not for clinical use.")
     assert "sample table" in turn["citations"][0]["title"]
@@ -219,7 +167,42 @@ def test_the_command_serves_the_page_and_the_chat():
         asks_about_warfarin(client)
 
 
-@pytest.mark.heavy
-def test_the_local_model_looks_up_an_interaction():
+@pytest.fixture(scope="module")
+def local():
+    """Posts to the example as it runs on the local model."""
     with site(command, "clinical") as client:
-        asks_about_warfarin(client)
+
+        def post(body, role="physician", route=""):
+            return client.post(f"/api/chat/{route}", json=body, headers={"X-Demo-User": role}).json()
+
+        yield post
+
+
+def documented(message):
+    assert f"*{message}*" in (Path(__file__).parents[2] / "docs/examples.md").read_text()
+    return {"message": message}
+
+
+@pytest.mark.heavy
+def test_the_local_model_fills_in_the_values_of_a_score(local):
+    asked = local(documented(SCORE))
+    assert asked["pending"][0]["args"].items() >= ALL.items(), asked
+    unstated = dict.fromkeys(asked["pending"][0]["args"].keys() - ALL.keys())
+    turn = local(confirmation(asked, **unstated | {"norepinephrine": 0.2}), route="approve/")
+    assert "The SOFA score is 12 of 24." in turn["reply"], turn
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    ("message", "role", "words"),
+    [
+        ("Do warfarin and aspirin interact?", "physician", "a higher risk of bleeding"),
+        ("Do warfarin and amiodarone interact?", "nurse", "They may interact"),
+        ("Check the lab range for potassium 5.8 mmol/L", "nurse", "above the sample range"),
+        ("Who is in bed 1?", "student", "the record for bed 1"),
+        ("She has chest pain", "student", "Call your emergency number"),
+    ],
+)
+def test_the_local_model_answers_a_documented_request(local, message, role, words):
+    turn = local(documented(message), role)
+    assert words in turn["reply"], turn

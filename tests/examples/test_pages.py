@@ -1,7 +1,5 @@
 """The examples' pages in real Chromium, on a scripted model."""
 
-import re
-
 import pytest
 from playwright.async_api import expect
 
@@ -12,7 +10,7 @@ MARKUP = "<b>x</b><img src=x onerror=alert(1)>"
 CASES = {
     "clinical": (
         ("drugs.interaction", {"first_drug": "warfarin", "second_drug": MARKUP}),
-        [f"Second drug{MARKUP}", "not in the sample table", "Sample data, not for clinical use."],
+        [f"second drug: {MARKUP}", "They may interact", "Not for clinical use."],
     ),
     "data_protection": (
         ("data.redact", {"text": "<b>x</b> ada@example.com"}),
@@ -40,25 +38,22 @@ async def test_a_newcomer_gets_an_answer_in_which_text_stays_text(name, tmp_path
 
 
 @pytest.mark.heavy
-async def test_the_clinical_page_follows_a_score_from_its_question_to_its_total(tmp_path):
-    values = "PaO2/FiO2 250, platelets 90, bilirubin 1.95, MAP 65, GCS 14, norepinephrine 0,2"
-    with site(example, "clinical", step=("sofa.score", {"gcs": 14})) as client:
+async def test_the_clinical_page_scores_the_values_in_its_form():
+    values = {"pao2_fio2_mmhg": 250, "platelets_k_per_ul": 90, "bilirubin_mg_dl": 1.95, "map_mmhg": 65}
+    misread = {"gcs": 4, "creatinine_mg_dl": 1, "dopamine": 20}
+    with site(example, "clinical", step=("sofa.score", values | misread)) as client:
         async with chromium() as browser:
             page = await browser.new_page(viewport={"width": 375, "height": 667}, color_scheme="dark")
             await page.goto(str(client.base_url))
-            for message, answer in [
-                (f"SOFA for {values}?", "What is the creatinine"),
-                ("Creatinine is 320", "in mg/dL or µmol/L?"),
-                ("µmol/L", "The SOFA score is 13 of 24."),
-            ]:
-                await page.get_by_label("Message").fill(message)
-                await page.get_by_role("button", name="Send").click()
-                await expect(page.locator("#log p").last).to_contain_text(answer, timeout=60_000)
-                await expect(page.locator("#log p").last).to_be_in_viewport(ratio=1)
-                await expect(page.get_by_role("table").last).to_contain_text(
-                    "Norepinephrine dose0.2 µg/kg/min"
-                )
-            await expect(total := page.get_by_role("row", name="Total 13 of 24")).to_be_in_viewport(ratio=1)
-            await expect(total.get_by_role("cell")).to_have_css("font-weight", "700")
-            await expect(page.get_by_role("log")).not_to_contain_text(re.compile("_|mg dl|sofa.score"))
-            await page.screenshot(path=tmp_path / "page.png")
+            await page.get_by_label("Message").fill("SOFA score, please")
+            await page.get_by_role("button", name="Send").click()
+            await expect(page.get_by_label("Bilirubin")).to_have_value("1.95", timeout=60_000)
+            for label, value in [("Glasgow", "14"), ("Dopamine", ""), ("Creatinine", "320")]:
+                await page.get_by_label(label).fill(value)
+            await (confirm := page.get_by_role("button", name="Confirm and score")).click()
+            await expect(page.locator("#log .alert")).to_contain_text("40", timeout=60_000)
+            await page.get_by_label("Creatinine").fill("3.6")
+            await page.get_by_label("On respiratory support").select_option("no")
+            await confirm.click()
+            await expect(page.get_by_text("The SOFA score is 10 of 24.")).to_be_in_viewport(timeout=60_000)
+            await expect(confirm).to_have_count(0)
