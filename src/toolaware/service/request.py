@@ -103,7 +103,8 @@ class Request:
             output=None if (output := options.get("output")) is None else output_type(output),
         )
         name = given_id or str(uuid.uuid4())
-        addressed = [name, conversation_id, agent and agent.id, chosen if isinstance(chosen, str) else None]
+        model_id = chosen if isinstance(chosen, str) else None
+        addressed = [name, conversation_id, agent.id if agent else None, model_id]
         fingerprint = _fingerprint("\n".join(filter(None, addressed)), self.inputs)
         self.record = TurnRecord(name, user.id, fingerprint, conversation_id=conversation_id)
 
