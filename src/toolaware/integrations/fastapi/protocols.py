@@ -1,5 +1,6 @@
 """The turn that a request of AG-UI or of `useChat` asks for."""
 
+import asyncio
 import uuid
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
@@ -19,7 +20,6 @@ from toolaware import (
     UnknownTurn,
     User,
 )
-from toolaware._support.event_loop import uninterrupted
 from toolaware.dto import StoredMessage
 from toolaware.errors import Undecryptable
 from toolaware.integrations.ag_ui import Run
@@ -127,7 +127,7 @@ class _Replaced:
                     else:
                         yield event
         finally:
-            await uninterrupted(self._settle(done.result if done else None))
+            await asyncio.shield(self._settle(done.result if done else None))
         if done:
             yield done
 
