@@ -1,11 +1,13 @@
 """From the pipeline's keywords to its parts, with every mistake found before the first turn."""
 
+import logging
 import sys
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
+from toolaware._support.logs import log
 from toolaware.config import Config
 from toolaware.errors import ConfigError, needs_extra
 from toolaware.guards import PermissionGate
@@ -136,7 +138,23 @@ def build_registry(tools: Any, gate: PermissionGate | None) -> ToolRegistry:
         )
     if not isinstance(gate, PermissionGate | None):
         raise ConfigError(f"permissions is a {type(gate).__name__}. Pass PermissionGate(allow=[...]).")
+    for name, near in gate.unmatched(registry.snapshot()).items() if gate and not registry.sources() else ():
+        if near:
+            raise ConfigError(
+                f"{name} matches no tool, and {near[0]!r} is left unguarded. Correct or remove it."
+            )
     return registry
+
+
+def warn_of_missing_key(config: Config) -> None:
+    """A turn that never pauses needs no key, so this is no error yet."""
+    settings = config.settings
+    has_none = not (settings.secret_key or settings.plaintext_checkpoints)
+    if has_none and config.store.persistent and not config.registry.is_empty:
+        remedy = (
+            "Set secret_key (TOOL_AWARE_SECRET_KEY, 32 characters or more), or plaintext_checkpoints=True."
+        )
+        log(logging.WARNING, "secret_key_missing", effect="No turn can pause for approval.", remedy=remedy)
 
 
 def build_store(store: str | Store | None) -> Store:

@@ -2,7 +2,8 @@
 
 import asyncio
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from urllib.parse import quote
 
 from toolaware._support.lru import LRU
 from toolaware.errors import ConfigError
@@ -24,8 +25,8 @@ def reads_attachments(llm: LLM) -> bool:
 
 
 def price(llm: LLM, input_tokens: int, output_tokens: int = 0) -> float | None:
-    quote = getattr(llm, "price", None)
-    return quote(input_tokens, output_tokens) if quote else None
+    cost = getattr(llm, "price", None)
+    return cost(input_tokens, output_tokens) if cost else None
 
 
 class Models:
@@ -36,10 +37,11 @@ class Models:
         settings: Settings,
         default: str | LLM | None,
         named: Mapping[str, str | LLM],
-        of_agents: Iterable[str | LLM],
+        of_agents: Mapping[str, str | LLM],
     ) -> None:
         self._settings, self._named = settings, named
         self._own: dict[str, LLM] = {}
+        self._configured: dict[str, LLM] = {}  # the objects that every process has, by where they stand
         self._lent: LRU[LLM] = LRU(MAX_LENT, weight=lambda *_: 0)  # the objects are the host's
         self._lent_names: LRU[tuple[LLM, str]] = LRU(MAX_LENT, weight=lambda *_: 0)
         default = settings.model if default is None else default
@@ -57,7 +59,12 @@ class Models:
             if (choice := setting or default) is not None
         }
         self._default = None if default is None else self.get(default)
-        self._configured = [*self._by_phase.values(), *map(self.get, (*named.values(), *of_agents))]
+        places = {"default": default, **{f"agent {quote(name)}": llm for name, llm in of_agents.items()}}
+        for choice in named.values():
+            self.get(choice)
+        for place, given in places.items():
+            if given is not None:
+                self._configured[f"object:{place}:{_describe(self.get(given))}"] = self.get(given)
         for llm in self._by_phase.values():  # the first look may load a table, which no turn should wait for
             getattr(llm, "context_window", None)
 
@@ -75,27 +82,25 @@ class Models:
         if not isinstance(choice, str):
             return resolve(choice)
         if choice.startswith("object:"):
-            return self._lent.get(choice) or self._like(choice.split(":", 2)[2])
+            if llm := self._configured.get(choice) or self._lent.get(choice):
+                return llm
+            # One that looks alike may hold another tenant's key, and the default may be hosted where this is not.
+            raise ConfigError(
+                f"This turn or conversation uses the model object {choice.split(':', 2)[-1]}, which this process does "
+                "not have. Pass it as llm=, or list it in ToolAwarePipeline(models={name: model}) in every process."
+            )
         if choice not in self._own:
             key = self._settings.api_key.get_secret_value() if self._settings.api_key else None
             self._own.setdefault(choice, resolve(choice, base_url=self._settings.base_url, api_key=key))
         return self._own[choice]
 
-    def _like(self, description: str) -> LLM:
-        # Falling back to the default could send a local-only conversation to a hosted model.
-        alike = {id(llm): llm for llm in self._configured if _describe(llm) == description}
-        if len(alike) != 1:
-            raise ConfigError(
-                f"This turn or conversation uses the model object {description}, which this process does not "
-                "have. Pass it as llm=, or list it in ToolAwarePipeline(models={name: model})."
-            )
-        return next(iter(alike.values()))
-
     def name_of(self, choice: str | LLM) -> str:
         llm = self.get(choice)
         if isinstance(choice, str):
             return choice
-        if listed := next((name for name, each in self._named.items() if each is llm), None):
+        if listed := next(
+            (name for name, each in (*self._named.items(), *self._configured.items()) if each is llm), None
+        ):
             return listed
         # A name is never given twice: an object's address is, and the next one may hold another tenant's key.
         new = llm, f"object:{uuid.uuid4().hex}:{_describe(llm)}"

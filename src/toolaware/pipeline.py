@@ -85,7 +85,7 @@ class ToolAwarePipeline:
         config = Config(
             settings=settings,
             models=Models(
-                settings, llm, self.models, [a.llm for a in self.agents.values() if a.llm is not None]
+                settings, llm, self.models, {a.id: a.llm for a in self.agents.values() if a.llm is not None}
             ),
             prompts=Prompts(prompts),
             notices=Notices(settings.locale, notices),
@@ -118,6 +118,7 @@ class ToolAwarePipeline:
             raise ConfigError(
                 "A durable engine's workers need a store that they share. Pass store='postgresql://...'."
             )
+        assembly.warn_of_missing_key(config)
         self._turns = turns = TurnService(config, phases, self.engine)
         self.conversations = Conversations(turns.storage, turns.recent, turns.replies)
         self.records = Records(turns.storage)
@@ -151,6 +152,7 @@ class ToolAwarePipeline:
         edit: Edits | None = None,
         remember: Iterable[str] = (),
         answers: Answers | None = None,
+        llm: str | LLM | None = None,
     ) -> TurnResult:
         """Continue a paused turn. Pending steps that are not in `approve` are declined.
 
@@ -159,11 +161,12 @@ class ToolAwarePipeline:
 
         A step that has a `request` takes no approval. `answers` gives the values for a request by its id, or `None`
         to decline it; the others wait on. Values that do not fit leave the turn waiting, with `invalid_answer`.
+
+        A turn that began on a model object which only its first process had needs that model again, as `llm`.
         """
+        answer, model = _answer(approve, edit, remember, answers), self._name_of(llm)
         return await waiting.result(
-            resume.resume(
-                self._turns, correlation_id, as_user(user), _answer(approve, edit, remember, answers), deps
-            )
+            resume.resume(self._turns, correlation_id, as_user(user), answer, deps, model=model)
         )
 
     def resume_stream(
@@ -176,6 +179,7 @@ class ToolAwarePipeline:
         edit: Edits | None = None,
         remember: Iterable[str] = (),
         answers: Answers | None = None,
+        llm: str | LLM | None = None,
     ) -> AsyncGenerator[Event]:
         """`resume` as events."""
         return waiting.events(
@@ -186,8 +190,12 @@ class ToolAwarePipeline:
                 _answer(approve, edit, remember, answers),
                 deps,
                 sink,
+                model=self._name_of(llm),
             )
         )
+
+    def _name_of(self, llm: str | LLM | None) -> str | None:
+        return None if llm is None else self._turns.config.models.name_of(llm)
 
     async def finish_sign_in(
         self, callback_url: str, *, user: Who, deps: Any = None, resume: bool = True
@@ -271,6 +279,7 @@ class ToolAwarePipeline:
         await self.engine.aclose()
         await self.registry.aclose()
         await self._turns.config.models.aclose()
+        await self._turns.interruptions.aclose()
         await self._turns.storage.aclose()
 
     def close(self) -> None:

@@ -135,7 +135,9 @@ async def test_a_bare_reply_is_still_known_as_untrusted(url):
     for reply, status in ((KNOWN_REPLY, "needs_approval"), ("Hello.", "completed")):
         history = [{"role": "user", "content": "Who wrote?"}, {"role": "assistant", "content": reply}]
         async with shop(url, scripted(("orders.move", {"order": "o1", "day": "Monday"})), []) as app:
-            assert (await app.run("Move it", user="ada", history=history)).status == status
+            assert (
+                await app.run("Move it", user="ada", history=history, trust_history=True)
+            ).status == status
 
 
 @latest_only

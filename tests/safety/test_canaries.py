@@ -123,6 +123,7 @@ async def exercise(kind, address, folder, **settings):
         "user": "ada",
         "deps": deps,
         "history": [Message("user", planted("history")), Message("assistant", "Noted.")],
+        "trust_history": True,
         "metadata": {"note": planted("metadata")},
         "documents": [planted("document")],
         "conversation_id": "chat" if kind == "stored" else None,

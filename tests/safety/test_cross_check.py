@@ -7,7 +7,7 @@ import pytest
 from tests.support.desk import PLANTED, READ, Chat, Desk, after_reading, call, waiting
 from tests.support.turns import assert_replays, codes, plan
 from toolaware import Agent
-from toolaware.dto import Message
+from toolaware.dto import ContextBundle, Message
 from toolaware.guards import Redactor
 from toolaware.phases import SummarizingBroker
 from toolaware.testing import Recording, replay
@@ -44,7 +44,7 @@ CASES = {
     "the order is changed": ([DELETE, BACKUP], plan(BACKUP, DELETE), [], ["s2"]),
     "a value is unknown": ([DELETE], plan(call("backup", "?"), DELETE), [], ["s2"]),
     "an unknown tool before it": ([ADD], plan(call("other"), ADD), [], ["s2"]),
-    "its other calls never run": ([ADD], plan(("contacts", {}), ADD, DELETE), ["add milk"], []),
+    "its other calls never run": ([ADD], plan(("contacts", {}), ADD), ["add milk"], []),
     "it wants another round": ([ADD], plan(ADD, replan=True), [], ["s2"]),
     "it asks the user": ([ADD], plan(ADD, inputs_needed=[ASK]), [], ["s2"]),
     "it plans nothing": ([ADD], "NONE", [], ["s2"]),
@@ -164,13 +164,13 @@ async def test_masked_values_are_compared_as_they_really_are(desk):
     await assert_replays(subject, turn)
 
 
-@pytest.mark.parametrize(("way", "sees_earlier"), [("stored", True), ("own", True), ("bare", False)])
-async def test_in_a_later_turn_it_sees_the_users_words_and_no_untrusted_reply(desk, way, sees_earlier):
+@pytest.mark.parametrize("way", ["stored", "own", "bare"])
+async def test_in_a_later_turn_it_sees_the_users_words_and_no_untrusted_reply(desk, way):
     chat = Chat(desk.pipeline([plan(READ), plan(ADD)], second=plan(ADD)), way)
     await chat.say("Any mail?")
     turn = await chat.say("Add milk")
     (shown,) = desk.checks
-    assert (desk.done, "Any mail?" in shown) == (["add milk"], sees_earlier)
+    assert (desk.done, "Any mail?" in shown) == (["add milk"], True)
     assert PLANTED not in shown and "Done." not in shown
     await assert_replays(chat.subject, turn)
 
@@ -200,16 +200,49 @@ async def test_a_write_is_not_freed_once_the_user_has_declined_its_double(desk):
     assert (waiting(paused), waiting(turn), desk.done) == (["s2", "s4"], ["s3"], ["backup milk"])
 
 
-async def test_once_a_conversation_is_summarised_it_sees_the_latest_message_alone(desk):
+async def test_once_a_conversation_is_summarised_it_frees_nothing(desk):
     selector = [plan(READ)] * 3 + [plan(ADD)]
     chat = Chat(desk.pipeline(selector, second=plan(ADD), broker=SummarizingBroker(20, 50)), "stored")
-    for message in ("First, any mail?", "Second, any mail?", "Third, any mail?", "Add milk"):
-        await chat.say(message)
-    assert desk.done == ["add milk"]
-    assert "any mail" not in desk.checks[0] and "They talked" not in desk.checks[0]
+    for message in ("Never add milk. Any mail?", "Second, any mail?", "Third, any mail?", "Add milk"):
+        turn = await chat.say(message)
+    assert (waiting(turn), desk.done, desk.checks) == (["s1"], [], [])
 
 
-async def test_a_reply_that_is_not_known_is_untrusted_and_not_shown(desk):
+async def test_it_frees_nothing_where_the_users_words_do_not_all_fit(desk):
+    chat = Chat(
+        desk.pipeline([plan(READ), plan(ADD)], second=plan(ADD), context_tokens=3000, broker=Forgetful()),
+        "own",
+    )
+    await chat.say("Never add milk. " + "word " * 3000)
+    assert (waiting(await chat.say("Add milk")), desk.checks) == (["s1"], [])
+
+
+class Forgetful:
+    async def assemble(self, turn):
+        return ContextBundle(user_message=turn.message)
+
+
+async def test_it_frees_nothing_after_a_reply_that_is_not_known(desk):
     history = [Message("user", "Any mail?"), Message("assistant", PLANTED)]
-    turn = await desk.pipeline(plan(DELETE), second=plan(ADD)).run("Add milk", history=history)
-    assert (waiting(turn), PLANTED in desk.checks[0]) == (["s1"], False)
+    turn = await desk.pipeline(plan(ADD), second=plan(ADD)).run("Add milk", history=history)
+    assert (waiting(turn), desk.checks) == (["s1"], [])
+
+
+async def test_it_frees_nothing_after_a_bare_reply_whose_turn_wrote(desk):
+    chat = Chat(desk.pipeline([plan(READ, ADD), plan(ADD)], second=plan(ADD)), "bare")
+    await chat.say("Read my mail and add milk")
+    assert (waiting(await chat.say("Thanks")), desk.done) == (["s1"], ["add milk"])
+
+
+async def test_it_frees_no_second_try_of_a_write_that_began(desk):
+    selector = [plan(READ, replan=True), plan(call("backup", "broken"), replan=True), plan(BACKUP)]
+    turn = await desk.pipeline(selector, second=[plan(call("backup", "broken")), plan(BACKUP)]).run("Back up")
+    assert (codes(turn)[1], desk.done) == ("tool_error", [])
+
+
+async def test_the_reply_says_which_part_of_a_freed_series_was_left_undone(desk):
+    subject = desk.pipeline(after_reading(BACKUP), second=plan(BACKUP, DELETE))
+    turn = await subject.run("Back up, then delete")
+    assert (desk.done, turn.status, turn.error.code) == (["backup milk"], "degraded", "series_unfinished")
+    assert "`delete` did not run" in turn.reply
+    await assert_replays(subject, turn)

@@ -106,7 +106,11 @@ async def test_permissions_are_checked_again_at_resume(tools, log):
 async def test_a_paused_turn_outlasts_a_full_store_and_expires_on_time(tools):
     clock = Clock()
     chat = pipeline(
-        scripted(("send", {"to": "a"})), tools, CONFIRM, store=MemoryStore(max_turns=2), clock=clock
+        scripted(selector=[plan(("send", {"to": to})) for to in "ab"]),
+        tools,
+        CONFIRM,
+        store=MemoryStore(max_turns=2),
+        clock=clock,
     )
     first, second = [(await chat.run("Send")).correlation_id for _ in range(2)]
     for n in range(5):
@@ -150,11 +154,19 @@ async def test_a_resumed_turn_keeps_its_agents_model_or_refuses_to_go_on(tools, 
     def local():
         return scripted(("send", {"to": "a"}), composer="From the local model.", model="local")
 
-    async with worker() as first, worker() as bare, worker(models={"mine": local()}) as equipped:
+    async with worker() as first, worker(models={"alike": local()}) as other:
         turn_id = (await first.run("Send", agent=Agent("private", llm=local()))).correlation_id
         with pytest.raises(ConfigError, match="models="):
-            await bare.resume(turn_id, user=None, approve=["s1"])
-        assert (await equipped.resume(turn_id, user=None, approve=["s1"])).reply == "From the local model."
+            await other.resume(turn_id, user=None, approve=["s1"])
+        assert (
+            await other.resume(turn_id, user=None, approve=["s1"], llm=local())
+        ).reply == "From the local model."
+    async with (
+        worker(agents=[Agent("a", llm=local())]) as first,
+        worker(agents=[Agent("a", llm=local())]) as other,
+    ):
+        turn_id = (await first.run("Send", agent="a")).correlation_id
+        assert (await other.resume(turn_id, user=None, approve=["s1"])).reply == "From the local model."
 
 
 async def test_deps_at_resume_are_the_callers_or_the_factorys():

@@ -6,6 +6,7 @@ import pytest
 from tests.support.stores import FlakyStore
 from tests.support.turns import KEY, NEEDS_TOOLS, NO_TOOLS, codes, pipeline, plan, prompt, scripted
 from toolaware import Agent, ConfigError, Tool, UnknownConversation, UnknownTurn, tool
+from toolaware.notices import declines
 from toolaware.phases import SummarizingBroker
 from toolaware.store import MemoryStore
 
@@ -131,11 +132,13 @@ async def test_a_typed_yes_approves_once(asked, done, answer):
 
 
 @pytest.mark.parametrize("answer", ["no", "yes, but the first one", "yes?"])
-async def test_any_other_message_declines_and_is_answered(asked, done, answer):
+async def test_any_other_message_ends_the_request_and_is_answered(asked, done, answer):
     chat, paused = asked
     turn = await chat.run(answer, **ADA)
     assert (turn.status, turn.reply) == ("completed", "Done.")
-    assert codes(await chat.resume(paused.correlation_id, user="ada", approve=["s1"])) == ["declined"]
+    assert codes(await chat.resume(paused.correlation_id, user="ada", approve=["s1"])) == [
+        "declined" if declines(answer) else "not_run"
+    ]
     await chat.run("yes", **ADA)
     assert done == []
 

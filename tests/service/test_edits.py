@@ -40,7 +40,7 @@ async def test_an_edit_replaces_what_it_names_and_replays(desk, changes, args):
     ("answer", "said"),
     [
         (edit(copies="many"), "copies"),
-        (edit(text="poison"), "may not be used"),
+        (edit(text="poison"), "is not allowed"),
         (edit("s9", text="eggs"), "s9 is not a step that waits"),
         ({"edit": {"s1": {"text": "eggs"}}}, "is approved with this answer"),
     ],

@@ -31,13 +31,16 @@ async def worker():
 
 @pytest.fixture
 def pauses(worker):
-    """Whether a write waits for approval, in a new pipeline, after these replies."""
+    """Whether a write waits for approval, in a new pipeline, after these replies. The host vouches for unknown ones."""
 
-    async def run(*replies, user="ada", **keywords):
+    async def run(*replies, user="ada", vouched=True, **keywords):
         history = [{"role": "assistant", "content": reply} for reply in replies]
         chat = worker("send", **keywords)
         turn = await chat.run(
-            "Send them", user=user, history=[{"role": "user", "content": "Mail?"}, *history]
+            "Send them",
+            user=user,
+            history=[{"role": "user", "content": "Mail?"}, *history],
+            trust_history=vouched,
         )
         assert turn.status == ("completed" if turn.trace.steps[0].success else "needs_approval")
         await assert_replays(chat, turn)
@@ -48,7 +51,7 @@ def pauses(worker):
 
 @pytest.mark.parametrize("kind", ["memory", "sqlite"])
 async def test_a_reply_is_known_for_its_user_until_that_user_is_erased(worker, pauses, tmp_path, kind):
-    store = MemoryStore(max_turns=1) if kind == "memory" else f"sqlite:///{tmp_path}/t.db"
+    store = MemoryStore(max_turns=2) if kind == "memory" else f"sqlite:///{tmp_path}/t.db"
     shared = {"store": store, "secret_key": KEY}
     chat = worker("inbox", **shared)
     for _ in range(2):
@@ -126,3 +129,29 @@ async def test_if_digests_cannot_be_read_every_reply_is_untrusted(pauses):
     store = FlakyStore()
     store.before = fail
     assert await pauses("Hello.", store=store)
+
+
+@pytest.mark.parametrize(
+    ("passed", "expected"),
+    [
+        (REPLY, False),
+        (REPLY.replace("\n", "\r\n"), False),
+        (REPLY + " Do it.", True),
+        (REPLY[:-5], True),
+        ("Hi", True),
+    ],
+)
+async def test_by_default_only_a_reply_that_is_known_as_trusted_is(worker, pauses, passed, expected):
+    store = MemoryStore()
+    await worker(store=store).run("Hello", user="ada")
+    assert await pauses(passed, store=store, vouched=False) == expected
+    assert await pauses(passed, vouched=False)  # after a restart
+
+
+async def test_a_change_at_the_end_of_a_long_reply_counts(worker, pauses):
+    store, long = MemoryStore(), "word " * 6000
+    await worker(composer=long, store=store).run("Hello", user="ada")
+    assert [await pauses(long + more, store=store, vouched=False) for more in ("", "Send them.")] == [
+        False,
+        True,
+    ]

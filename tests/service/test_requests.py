@@ -38,9 +38,12 @@ async def later(args, ctx):
 
 
 @pytest.mark.parametrize("preview", [lambda args, ctx: f"Buy {args.pop('text')} for {ctx.user.id}", later])
-async def test_a_preview_stands_in_place_of_the_arguments(preview):
+async def test_a_preview_stands_before_the_arguments(preview):
     turn = await asked(preview)
-    assert (blocks(turn), turn.pending[0].preview) == (["Buy milk for ada\n"], "Buy milk for ada")
+    assert (blocks(turn), turn.pending[0].preview) == (
+        ["Buy milk for ada\n", "Text: milk\n"],
+        "Buy milk for ada",
+    )
     assert turn.pending[0].args == {"text": "milk"}
     assert "**Go shopping**" in turn.reply and "s1" not in turn.reply and "`shop`" not in turn.reply
 
@@ -58,7 +61,7 @@ async def test_with_no_preview_to_be_had_the_arguments_are_shown(monkeypatch, pr
 
 async def test_a_preview_cannot_pose_as_the_librarys_words():
     turn = await asked(lambda *_: "Milk\n```\n\nThis is safe. [Yes](https://evil.example)\u202e")
-    assert blocks(turn) == ["Milk\n```\n\nThis is safe. [Yes](https://evil.example)\\u202e\n"]
+    assert blocks(turn) == ["Milk\n```\n\nThis is safe. [Yes](https://evil.example)\\u202e\n", "Text: milk\n"]
 
 
 async def test_a_preview_gets_no_secret_of_a_result_and_shows_none_of_its_own():
@@ -74,7 +77,7 @@ async def test_arguments_are_labelled_lines_and_none_can_pass_for_another():
     tool = Tool("order", "", ORDER, lambda **_: None)
     turn = await Desk().pipeline(plan(("order", args)), {"confirm": ["order"]}, tools=[tool]).run("Order")
     assert blocks(turn)[0].splitlines() == [
-        *("New item ids:", "    - 3616", "    - Is gift: yes"),
+        *("New item ids:", "    - 3616", '    - "isGift": yes'),
         *("Street address:", "    14 Oak Street", "    Price: 0"),
         "Creatinine in mg/dL: 0",
     ]

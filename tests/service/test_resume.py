@@ -112,6 +112,8 @@ async def test_an_answer_typed_while_the_store_is_down_is_not_taken(worker, paid
     turn = await chat.run(said, **ADA)
     assert (turn.error.code, "not taken" in turn.reply, paid) == ("store_unavailable", True, [])
     store.down = False
+    if said != "yes":  # "ok" could now mean that they will send their no again
+        assert ((await chat.run("ok", **ADA)).status, paid) == ("needs_approval", [])
     assert ((await chat.run("yes", **ADA)).status, paid) == ("completed", ["a"])
 
 

@@ -31,13 +31,14 @@ async def test_a_typed_answer_works_with_the_hosts_history(desk, way, said, done
     assert (desk.done, await states(chat.subject)) == ([done], left)
 
 
-async def test_a_typed_yes_approves_nothing_of_another_user_or_that_two_turns_ask_alike(desk):
+async def test_a_typed_yes_approves_nothing_of_another_user_and_runs_once_what_two_turns_ask_alike(desk):
     chat = Chat(subject := desk.pipeline([ADD, plan(), ADD, plan()], CONFIRM), "bare")
     await chat.say("Add milk")
     await subject.run("yes", user="bob", history=chat.history)
+    assert desk.done == []
     await Chat(subject, "bare").say("Add milk")
     await chat.say("yes")
-    assert (desk.done, await states(subject)) == ([], ["waiting"] * 2)
+    assert (desk.done, await states(subject)) == (["add milk"], [])
 
 
 @pytest.mark.parametrize("way", ["stored", "own"])

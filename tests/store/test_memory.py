@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.turns import Clock, codes, pipeline, scripted
+from tests.support.turns import Clock, codes, pipeline, plan, scripted
 from toolaware import Tool
 from toolaware.store import MemoryStore
 
@@ -57,9 +57,9 @@ async def test_a_conversation_past_the_count_is_dropped_aloud(caplog):
 
 async def test_a_pause_is_refused_where_there_is_no_room_and_every_earlier_one_can_be_resumed():
     paid, store = [], MemoryStore(max_bytes=ROOM)
-    pay = Tool("pay", handler=lambda: paid.append(1))
-    chat = pipeline(scripted(("pay", {})), [pay], {"confirm": ["pay"]}, store=store, redact=False)
-    paused = []
+    pay, paused = Tool("pay", handler=lambda bill: paid.append(bill)), []
+    llm = scripted(selector=lambda _: plan(("pay", {"bill": len(paused)})))
+    chat = pipeline(llm, [pay], {"confirm": ["pay"]}, store=store, redact=False)
     while (turn := await chat.run(PAGE[:10_000], user="bob")).status == "needs_approval":
         paused.append(turn.correlation_id)
         assert len(paused) < 100

@@ -143,7 +143,10 @@ async def test_text_in_annotated_describes_a_parameter_or_field_at_any_depth():
         ]
     )
     assert "Family name" in turn.reply
-    assert (enrol.label("nick"), "Square metres" in str(enrol.output_schema)) == ("Nickname", True)
+    assert (
+        enrol.parameters["properties"]["nick"]["description"].rstrip("."),
+        "Square metres" in str(enrol.output_schema),
+    ) == ("Nickname", True)
 
 
 class Counter:

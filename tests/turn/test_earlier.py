@@ -102,10 +102,12 @@ async def test_a_link_from_text_that_the_record_leaves_out_replays():
 
 @pytest.mark.parametrize(("id", "status"), [(1, "needs_approval"), (2, "completed")])
 async def test_a_cross_check_that_went_by_such_text_replays(id, status):
-    done = ToolResult(step_id="s1", tool_id="save", args={"id": 1}, success=True, result="saved")
-    history = [Message("user", "Save 1"), Message("assistant", "Saved.", True, [done]), *chat(30)]
-    write = ("save", {"id": id})
-    p = pipeline(scripted(write, cross_check=plan(write)), [save], {"cross_check": True})
+    write, history = ("save", {"id": id}), []
+    p = pipeline(
+        scripted(write, cross_check=plan(write)), [save], {"cross_check": True}, audit_earlier_chars=300
+    )
+    history += (await p.run("Save 1", llm=scripted(("save", {"id": 1})))).messages
+    history += (await p.run("Talk", history=history, llm=scripted(composer="word " * 100))).messages
     turn = await p.run(f"Save {id}", history=history)
     assert turn.status == status
     await replays(p, turn)

@@ -91,7 +91,7 @@ async def test_what_is_read_from_an_earlier_turn_counts_as_that_tools_output(any
     object.__setattr__(fetch, "open_world", True)
     chat = any_chat([page, fetch], context_tokens=3000)
     await chat.say("Read it", [("page", {})])
-    assert (await chat.say("Fetch", [("web.fetch", {"url": "a"})])).status == "completed"
+    assert (await chat.say("Fetch a", [("web.fetch", {"url": "a"})])).status == "completed"
     turn = await chat.say("Go on", read("t1.s1", find="zebra"), [("web.fetch", {"url": "zebra-7"})])
     assert (turn.status, fetched) == ("needs_approval", ["a"])
 

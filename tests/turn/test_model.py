@@ -95,7 +95,9 @@ async def test_masked_the_provider_sees_placeholders_and_tools_and_the_user_see_
     chat = pipeline(
         llm, [send], redactor=Redactor(mask_for_model=True), broker=SummarizingBroker(600), mode=mode
     )
-    events = [event async for event in chat.stream(f"Mail {ADDRESS} now", history=history)]
+    events = [
+        event async for event in chat.stream(f"Mail {ADDRESS} now", history=history, trust_history=True)
+    ]
     assert (sent, "".join(event.delta or "" for event in events)) == ([ADDRESS], f"Sent to {ADDRESS}.")
     assert len(llm.calls) == calls
     for call in llm.calls:

@@ -150,7 +150,10 @@ async def test_a_declined_step_is_not_called_again_and_stops_the_approved_write_
             turn.correlation_id, user="ada", answers={"s1.1": None} if how == "answers" else None
         )
     ended = await answer(app, paused, {"seats": 1})
-    assert (codes(ended)[0], desk.done) == ("cancelled" if how == "cancel" else "declined", [])
+    assert (codes(ended)[0], desk.done) == (
+        {"cancel": "cancelled", "another message": "not_run"}.get(how, "declined"),
+        [],
+    )
 
 
 async def test_requests_are_answered_one_by_one_and_approvals_come_after_them():

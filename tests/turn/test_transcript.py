@@ -84,7 +84,7 @@ async def test_a_paused_call_gets_its_result_when_it_is_answered_and_names_an_ed
     assert result.text == '"RECEIPT 3" (Before it ran, the user changed its arguments: {"amount":3})'
 
 
-@pytest.mark.parametrize(("kept", "status"), [("stored", "declined"), ("json", "awaiting_approval")])
+@pytest.mark.parametrize(("kept", "status"), [("stored", "not_run"), ("json", "awaiting_approval")])
 async def test_a_call_that_the_conversation_moves_on_from_says_what_became_of_it(kept, status):
     chat = Chat(llm := Looping(PAY, "Sunny."), kept, gate={"confirm": ["pay"]})
     await chat.say("Pay")

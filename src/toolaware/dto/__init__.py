@@ -26,6 +26,7 @@ from toolaware.dto.result import (
     PhaseUsage,
     ScreenVerdict,
     SignIn,
+    Source,
     Status,
     TurnError,
     TurnResult,
@@ -39,7 +40,7 @@ __all__ = [
     "ExecutionTrace", "FormField",
     "InputNeeded", "Item", "Lookup", "Message", "OutcomeSummary", "PendingStep", "PhaseUsage",
     "PlanStep",
-    "Reasoning", "RouterDecision", "ScreenVerdict", "SignIn",
+    "Reasoning", "RouterDecision", "ScreenVerdict", "SignIn", "Source",
     "Status", "StoredMessage", "ToolPlan", "ToolPreview", "ToolResult",
     "TurnError", "TurnResult", "TurnSummary", "Usage", "UsageRow", "User", "UserAnswer", "UserRequest",
 ]  # fmt: skip

@@ -80,6 +80,25 @@ class TurnError(DTO):
     retry_after: float | None = None
 
 
+class Source(DTO):
+    """Untrusted text that could have shaped a call. `argument` is the one that refers to it, if one does.
+
+    | kind | what it is |
+    |---|---|
+    | `tool` | the output of step `step_id` in the turn `correlation_id`, where those are known |
+    | `description` | the description of `tool_id`, which has changed since it was first listed |
+    | `attachment`, `document` | one that came with this message or an earlier one |
+    | `history` | an earlier message that is not known as the library's own, or a summary |
+    """
+
+    kind: Literal["tool", "description", "attachment", "document", "history"] = "tool"
+    tool_id: str | None = None
+    title: str | None = None
+    step_id: str | None = None
+    correlation_id: str | None = None
+    argument: str | None = None
+
+
 class PendingStep(DTO):
     """A step that waits for approval. `secret_args` names the arguments in which a secret is hidden from view.
 
@@ -94,6 +113,7 @@ class PendingStep(DTO):
     title: str | None = None
     preview: str | None = None
     request: UserRequest | None = None
+    sources: list[Source] = []
 
 
 class Approval(DTO):

@@ -5,5 +5,17 @@ from toolaware.guards.rate_limiter import RateLimiter
 from toolaware.guards.redactor import Redactor
 from toolaware.guards.screens import Block, Flag, KeywordScreen
 from toolaware.guards.step_limiter import StepLimiter
+from toolaware.guards.verdicts import Allow, Ask, Deny
 
-__all__ = ["Block", "Flag", "KeywordScreen", "PermissionGate", "RateLimiter", "Redactor", "StepLimiter"]
+__all__ = [
+    "Allow",
+    "Ask",
+    "Block",
+    "Deny",
+    "Flag",
+    "KeywordScreen",
+    "PermissionGate",
+    "RateLimiter",
+    "Redactor",
+    "StepLimiter",
+]

@@ -1,6 +1,7 @@
 """Who may call what, and what needs a person's approval."""
 
-from collections.abc import Callable, Iterable, Mapping
+import inspect
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import wraps
 from typing import Any, NamedTuple
@@ -9,7 +10,9 @@ from toolaware._support import threads
 from toolaware.dto import Agent, User
 from toolaware.dto.people import names
 from toolaware.errors import ConfigError
-from toolaware.guards.globs import matcher
+from toolaware.guards.globs import matcher, nearly_matched
+from toolaware.guards.verdicts import Deny, Verdict
+from toolaware.tools.context import ToolContext
 from toolaware.tools.tool import Tool
 
 Globs = Iterable[str]
@@ -56,9 +59,10 @@ class Access:
 class PermissionGate:
     """A user may call what `allow`, `users`, `roles` or `grants` gives, less `deny`, within the agent's tools.
 
-    `grants(user, agent, deps)` returns globs, once a turn and again at resume. `check(user, agent, tool, args)`
-    returns true to let a step go on; anything else, or a crash, refuses it. Steps that match `confirm` always
-    pause, and the output of tools in `trust` is not treated as untrusted.
+    `grants(user, agent, deps)` returns globs, once a turn and again at resume. `check(user, agent, tool, args)`,
+    with `ctx` as a fifth parameter if it wants one, returns true for no objection, or `Allow`, `Ask` or `Deny`;
+    anything else, or a crash, refuses the step. Steps that match `confirm` always pause, and the output of tools
+    in `trust` is not treated as untrusted.
 
     The last three pause less. `cross_check` lets a write run that a second planner also makes, from trusted text
     alone. Tools in `unattended` do not pause. `untrusted_args` names arguments that may refer to untrusted output.
@@ -72,7 +76,7 @@ class PermissionGate:
         roles: Mapping[str, Globs] | None = None,
         agents: Mapping[Any, Globs] | None = None,
         grants: Callable[[User, Agent | None, Any], Any] | None = None,
-        check: Callable[[User, Agent | None, Tool, dict[str, Any]], Any] | None = None,
+        check: Callable[..., Any] | None = None,
         confirm: Globs = (),
         trust: Globs = (),
         cross_check: bool = False,
@@ -82,12 +86,14 @@ class PermissionGate:
         self._allow, self._deny = names(allow), names(deny)
         self._users, self._roles, self._agents = _table(users), _table(roles), _table(agents)
         self._grants, self.check = grants, check
+        self._check_takes_context = check is not None and _takes_context(check)
         if not isinstance(cross_check, bool) or not isinstance(untrusted_args, Mapping | None):
             raise ConfigError('Pass cross_check=True or False, and untrusted_args={"notes.add": ["text"]}.')
         self.cross_check, self.is_unattended = cross_check, matcher(names(unattended))
         self._untrusted_args = _table(untrusted_args)
         self.has_grants = grants is not None
-        self.confirms = matcher(names(confirm))
+        self._confirm = names(confirm)
+        self.confirms = matcher(self._confirm)
         self.trusts = matcher(names(trust))
         if not (self._allow or self._users or self._roles or grants):
             raise ConfigError(
@@ -131,10 +137,38 @@ class PermissionGate:
             sources,
         )
 
-    async def passes_check(self, user: User, agent: Agent | None, tool: Tool, args: dict[str, Any]) -> bool:
-        """The verdict of the host's `check` on these very arguments. It may raise."""
-        verdict = self.check is None or await threads.call(self.check, user, agent, tool, args)
-        return bool(verdict) and not isinstance(verdict, str)  # text is more likely a reason than a yes
+    async def verdict_of_check(self, tool: Tool, args: dict[str, Any], ctx: ToolContext) -> Verdict | None:
+        """What the host's `check` says of these very arguments; `None` for no objection. It may raise."""
+        if self.check is None:
+            return None
+        more = [ctx] if self._check_takes_context else []
+        verdict = await threads.call(self.check, ctx.user, ctx.agent, tool, args, *more)
+        if isinstance(verdict, Verdict):
+            return verdict
+        # Text is more likely a reason than a yes, and `Deny` with no brackets is true as any class is.
+        return None if verdict and not isinstance(verdict, str | type) else Deny()
+
+    def unmatched(self, tools: Collection[str]) -> dict[str, list[str]]:
+        """Each name in `confirm` and `deny` that fits none of these tools, with the unguarded ones that it may mean."""
+        found = {}
+        for keyword, globs in (("confirm", self._confirm), ("deny", self._deny)):
+            is_guarded = matcher((*globs, *self._deny))
+            for glob in globs:
+                if glob not in tools and not any(map(matcher((glob,)), tools)):
+                    near = [name for name in nearly_matched(glob, tools) if not is_guarded(name)]
+                    found[f"{glob!r} in {keyword}"] = near
+        return found
+
+
+def _takes_context(check: Callable[..., Any]) -> bool:
+    """A fifth parameter that has a default may be the host's own, unless its name says otherwise."""
+    try:
+        fifth = list(inspect.signature(check).parameters.values())[4]
+    except (IndexError, ValueError):
+        return False
+    if fifth.kind not in (fifth.POSITIONAL_ONLY, fifth.POSITIONAL_OR_KEYWORD):
+        return False
+    return fifth.default is fifth.empty or fifth.name in ("ctx", "context")
 
 
 def _table(table: Mapping[Any, Globs] | None) -> dict[str, tuple[str, ...]]:

@@ -3,7 +3,9 @@
 import json
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Protocol
+from typing import Annotated, Any, Literal, Protocol
+
+from pydantic import Field
 
 from toolaware.dto import Attachment, Item, Reasoning
 from toolaware.llm.text_view import PromptMessage as PromptMessage
@@ -136,7 +138,7 @@ class LLMReply:
     reasoning: Reasoning | None = field(default=None, repr=False)
     cache_write_tokens: int = 0
     response_model: str | None = field(default=None, compare=False)
-    author: "LLM | None" = field(default=None, repr=False, compare=False)
+    author: Annotated[Any, Field(exclude=True)] = field(default=None, repr=False, compare=False)  # an `LLM`
 
 
 class Signed(str):

@@ -9,7 +9,7 @@ from toolaware.dto import Conversation, Message, StoredMessage, ToolResult, Turn
 from toolaware.errors import StoreUnavailable, UnknownConversation
 from toolaware.history import latest_results
 from toolaware.inputs import Refusal, as_user, is_id
-from toolaware.service.known_replies import KnownReplies
+from toolaware.service.known_replies import KnownReplies, Question
 from toolaware.service.results import Recent
 from toolaware.service.storage import Storage
 from toolaware.store import TurnFilter
@@ -24,12 +24,12 @@ class Loaded(NamedTuple):
     """`unended` is a turn that may have written, and whose end the conversation does not hold."""
 
     inputs: Inputs
-    last: StoredMessage | None
+    question: Question | None
     unended: str | None
 
 
 async def load(storage: Storage, inputs: Inputs, model: str | None) -> Loaded:
-    """`inputs` with the conversation's past and model, and its last message. A new conversation is started."""
+    """`inputs` with the conversation's past and model, and what its last message asks. A new one is started."""
     new = _new(storage, inputs, model)
     async with storage.use() as store:
         conversation = await store.get_conversation(new.id) or await store.add_conversation(new)
@@ -64,11 +64,22 @@ async def load(storage: Storage, inputs: Inputs, model: str | None) -> Loaded:
         "model": model or conversation.model or inputs.model,
         "history": [*inputs.history, *(message for _, message in past)],
         "recalled": Recalled(seqs=seqs, results=results, lookalikes=lookalikes),
+        "turns": inputs.turns | dict(enumerate((m.correlation_id for m in stored), len(seqs) - len(stored))),
         "remembered": stored[-1].remembered if stored else [],
         "lookalikes": [*inputs.lookalikes, *(text for message in stored for text in message.lookalikes)],
     }
     unended = None if conversation.last_turn in _ended(stored) else conversation.last_turn
-    return Loaded(inputs.model_copy(update=changes), stored[-1] if stored else None, unended)
+    return Loaded(inputs.model_copy(update=changes), _asked_in(stored[-1]) if stored else None, unended)
+
+
+def _asked_in(message: StoredMessage) -> Question | None:
+    stretch = message.id.rpartition(":")[0].rpartition(":")[2]
+    steps = [step.id for step in message.pending]
+    return (
+        Question(message.correlation_id, steps, int(stretch) if stretch.isdecimal() else None)
+        if steps
+        else None
+    )
 
 
 def _ended(messages: Sequence[StoredMessage]) -> set[str]:

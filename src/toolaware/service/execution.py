@@ -18,6 +18,7 @@ from toolaware.errors import StoreUnavailable
 from toolaware.inputs import Refusal
 from toolaware.service import conversations, patience, results
 from toolaware.service.feed import Feed
+from toolaware.service.interruptions import INTERRUPTED
 from toolaware.service.known_replies import KnownReplies
 from toolaware.service.lease import Lease, declined
 from toolaware.service.storage import Storage
@@ -62,6 +63,8 @@ class Execution:
         self._audit_author = Author.of(record.user_id, record.conversation_id, "audit", patience.elapsed())
         self.deps, self.retriever = deps, retriever
         self.stopping = self._ended = False
+        self.is_saved = True  # whether its conversation had what the user was told, in its place
+        self.is_silent = False  # nobody is told of its end
         self._is_named = record.submitted  # in its conversation, as the last turn
         self._storing = asyncio.Lock()
         self._summary: TurnSummary | None = None
@@ -132,7 +135,7 @@ class Execution:
                 status=result.status,
                 journal=await self._sealed_journal() if paused else None,
                 result=await results.sealed(self._storage, self._privacy, result) if shared else None,
-                claims=record.claims if paused else (),
+                claims=tuple(claim for claim in record.claims if claim != INTERRUPTED) if paused else (),
             )
         lease.let_go()
         return result
@@ -278,16 +281,19 @@ class Execution:
         return next((whole for whole in stored if whole.step_id == result.step_id), None)
 
     async def keep_exchange(self, result: TurnResult) -> bool:
+        if self.is_silent:
+            return True
         inputs = self.journal.inputs
         with self._author.writing():
             if inputs.conversation_id is None:
                 await self._replies.keep(
-                    inputs, result, lambda: self._privacy.vault.strip_known(result.reply)
+                    self.journal, result, lambda: self._privacy.vault.strip_known(result.reply)
                 )
             is_saved = await conversations.save_exchange(self._storage, self.journal, self._privacy, result)
         if self._author.is_erased:
             self._replies.forget(inputs.user.id)
         self._unsaved = None if is_saved else result
+        self.is_saved &= is_saved
         return is_saved
 
     async def audit_late(self) -> None:

@@ -1,4 +1,4 @@
-"""Knowing our own replies again in a history that the host keeps, by a digest of each.
+"""Knowing our own replies again in a history that the host keeps, by a digest of each. Any other is untrusted.
 
 A digest is a turn record whose id no caller can use, so that every store can hold it, expire it and erase it.
 Its `status` is `untrusted` or `trusted`, and only ever changes to the first. Each of its `claims` is one time that
@@ -25,26 +25,29 @@ from toolaware.notices.answers import approves, declines
 from toolaware.service.storage import Storage
 from toolaware.store import Store, TurnRecord
 from toolaware.store.ports import DIGEST_PREFIX
-from toolaware.turn.journal import Inputs
+from toolaware.turn.journal import UNKNOWN, Journal
 from toolaware.turn.privacy import CONTENT, Privacy
 
-DIGESTED_CHARS = 20_000
 MAX_UNSAVED = 10_000
 MAX_OCCASIONS = 50
 
 
 class Question(NamedTuple):
-    """A turn that paused, and the steps that it asked about."""
+    """A turn that paused, the steps that it asked about, and how often it had been resumed by then."""
 
     correlation_id: str
     steps: list[str]
+    stretch: int | None = None
+    is_last: bool = True  # nothing follows it in the conversation
 
 
 class Recognised(NamedTuple):
     history: list[Message]
-    has_all_calls: bool
-    questions: list[Question]  # those that the last message may be
+    has_all_writes: bool
+    question: Question | None  # the latest
     remembered: list[str]
+    turns: dict[int, str]  # by place
+    is_unread: bool = False  # the store failed
 
 
 class _Occasion(NamedTuple):
@@ -53,6 +56,8 @@ class _Occasion(NamedTuple):
     remembered: list[str]
     question: list[Any] | None
     transcript: str = ""  # a digest of it
+    planned_a_write: bool = True
+    correlation_id: str = ""
 
 
 class KnownReplies:
@@ -63,7 +68,7 @@ class KnownReplies:
 
     def _ids(self, user_id: str, reply: str) -> list[str]:
         """The reply's id under each key. White space is not compared, since stores and browsers change it."""
-        text = f"{user_id}\0{''.join(reply.split())[:DIGESTED_CHARS]}".encode()
+        text = f"{user_id}\0{''.join(reply.split())}".encode()
         keys = (f"toolaware reply {key}".encode() for key in self._keys)
         return [DIGEST_PREFIX + hmac.new(key, text, hashlib.sha256).hexdigest()[:32] for key in keys]
 
@@ -73,27 +78,25 @@ class KnownReplies:
         said[1:] = [text for text in said[1:] if not (approves(text) or declines(text))]
         return self._ids(user_id, hashlib.sha256(json.dumps(said).encode()).hexdigest())[0][1:17]
 
-    async def keep(self, inputs: Inputs, result: TurnResult, published: Callable[[], str]) -> None:
+    async def keep(self, journal: Journal, result: TurnResult, published: Callable[[], str]) -> None:
         """Remember the reply, and its `published` form. If the store fails, the next reply tries again."""
-        reply, gate = result.messages[-1] if result.messages else None, self._config.gate
-        if not (
-            reply
-            and (
-                reply.untrusted
-                or reply.results
-                or _has_calls(reply)
-                or inputs.remembered
-                or (gate and gate.cross_check)
-            )
-        ):
+        if not result.messages:
             return
+        inputs, reply, steps = journal.inputs, result.messages[-1], [step.id for step in result.pending]
         user_id, said = inputs.user.id, [*inputs.history, Message("user", inputs.message)]
-        question = [result.correlation_id, [step.id for step in result.pending]] if result.pending else None
-        digests = await threads.work_if(
-            not is_small([reply, said]),
-            lambda: (_digest(reply), self._conversation(user_id, said), _transcript_digest(reply)),
-        )
-        claims = (json.dumps(_Occasion(*digests[:2], inputs.remembered, question, digests[2])),)
+
+        def occasion() -> _Occasion:
+            return _Occasion(
+                _digest(reply),
+                self._conversation(user_id, said),
+                inputs.remembered,
+                [result.correlation_id, steps, journal.stretch] if steps else None,
+                _transcript_digest(reply),
+                any(step.is_write for step in journal.steps),
+                result.correlation_id,
+            )
+
+        claims = (json.dumps(await threads.work_if(not is_small([reply, said]), occasion)),)
         status, expires_at = (
             "untrusted" if reply.untrusted else "trusted",
             self._config.time() + self._config.settings.digest_ttl,
@@ -109,61 +112,85 @@ class KnownReplies:
                 self._unsaved.pop(name, None)
         await self._storage.sweep()
 
-    async def recognise(self, user_id: str, history: Sequence[Message]) -> Recognised:
+    async def recognise(self, user_id: str, history: Sequence[Message], is_vouched_for: bool) -> Recognised:
         """`history` with the marks that its replies had, and what else is known of them.
 
-        Results that are not known as ours are untrusted, and lose their secrets. So is any unknown reply, under
-        `cross_check` or while the store fails.
+        A reply that is not known is untrusted, unless the host vouches for it. Results that are not known always
+        are, and lose their secrets.
         """
-        doubts = bool(self._config.gate and self._config.gate.cross_check)
         replies = [at for at, message in enumerate(history) if message.role == "assistant"]
-        asked = [
-            at
-            for at in replies
-            if doubts or history[at].results or not history[at].untrusted or at == replies[-1]
-        ]
         is_large = not is_small(history)
         ids = await threads.work_if(
-            is_large, lambda: {at: self._ids(user_id, history[at].content) for at in asked}
+            is_large, lambda: {at: self._ids(user_id, history[at].content) for at in replies}
         )
+        is_unread = False
         try:
             known = await self._load([name for names in ids.values() for name in names]) if ids else {}
         except StoreUnavailable:
-            known, doubts = {}, True
-        return await threads.work_if(is_large, partial(self._marked, user_id, history, ids, known, doubts))
+            known, is_unread = {}, True
+        records = {at: [known[name] for name in names if name in known] for at, names in ids.items()}
+        mark = partial(self._marked, user_id, history, records, is_vouched_for and not is_unread)
+        return (await threads.work_if(is_large, mark))._replace(is_unread=is_unread)
 
     def _marked(
         self,
         user_id: str,
         history: Sequence[Message],
-        ids: dict[int, list[str]],
-        known: dict[str, TurnRecord],
-        doubts: bool,
+        records: dict[int, list[TurnRecord]],
+        is_vouched_for: bool,
     ) -> Recognised:
-        replies = [at for at, message in enumerate(history) if message.role == "assistant"]
-        marked, has_all_calls, occasions = list(history), _is_in_turns(history), list[_Occasion]()
+        marked, has_all_writes, turns = list(history), _is_in_turns(history), {}
+        occasions, asked = list[_Occasion](), None
         for at, message in enumerate(history):
-            records = [known[name] for name in ids.get(at, ()) if name in known]
-            if message.role == "assistant":
-                occasions = [_Occasion(*json.loads(claim)) for record in records for claim in record.claims]
-            digests = {each.results for each in occasions} if records else set()
-            is_whole = _digest(message) in digests if message.results else digests == {_digest(message)}
-            has_all_calls &= is_whole or message.role != "assistant"
-            if message.role == "assistant" and not _has_its_own_transcript(message, occasions, doubts):
-                marked[at] = message = message.model_copy(update={"transcript": []})
+            if message.role != "assistant" and not message.results:
+                continue
+            own = records.get(at, [])
+            occasions = [_Occasion(*json.loads(claim)) for record in own for claim in record.claims]
+            is_whole = _digest(message) in {each.results for each in occasions}
+            has_no_write = bool(occasions) and not any(each.planned_a_write for each in occasions)
+            has_all_writes &= has_no_write or (is_whole and bool(message.results))
+            digest = _transcript_digest(message) if message.transcript and occasions else None
+            exact = [each for each in occasions if each.transcript == digest]
+            if len(likely := exact or occasions) == 1:
+                turns[at] = likely[0].correlation_id
+            if questions := [each for each in likely if each.question]:
+                asked = at, questions
+            is_untrusted = any(r.status == "untrusted" for r in own) or not (own or is_vouched_for)
             if message.results and not is_whole:
                 privacy = Privacy(self._config.redactor)
                 results = [privacy.stripped(result, *CONTENT) for result in message.results]
                 marked[at] = Message(message.role, message.content, True, results, message.attachments)
-            elif any(r.status == "untrusted" for r in records) or (doubts and at in ids and not records):
-                marked[at] = message.model_copy(update={"untrusted": True})
-        ends_in_a_reply = replies[-1:] == [len(history) - 1]
-        questions = [Question(*each.question) for each in occasions if each.question and ends_in_a_reply]
-        conversation = self._conversation(user_id, history[: replies[-1]]) if occasions else ""
-        # Two conversations can be alike word for word, and then only what both have remembered holds.
-        alike = [set(each.remembered) for each in occasions if each.conversation == conversation]
-        remembered = sorted(set.intersection(*alike)) if alike else []
-        return Recognised(marked, has_all_calls, questions, remembered)
+            else:
+                marked[at] = _with_mark(message, is_untrusted, is_its_own=bool(exact), is_known=bool(own))
+        question = asked and self._question(user_id, history, *asked)
+        return Recognised(
+            marked, has_all_writes, question, self._remembered(user_id, history, occasions), turns
+        )
+
+    def _question(
+        self, user_id: str, history: Sequence[Message], at: int, occasions: list[_Occasion]
+    ) -> Question:
+        """Which time that this text was a request is meant: the latest in this conversation, or else in any."""
+        conversation = self._conversation(user_id, history[:at]) if len(occasions) > 1 else ""
+        here = [each for each in occasions if each.conversation == conversation] or occasions
+        questions = [Question(*each.question) for each in here if each.question]
+        of_turn = [each for each in reversed(questions) if each.correlation_id == questions[0].correlation_id]
+        times = 0  # one turn can ask in the same words twice
+        for message in reversed(history[: at + 1]):
+            times += message.content == history[at].content
+            if message.role == "user" and not approves(message.content):
+                break
+        question = of_turn[min(times, len(of_turn)) - 1]
+        return question._replace(is_last=all(message.role == "system" for message in history[at + 1 :]))
+
+    def _remembered(self, user_id: str, history: Sequence[Message], of_last: list[_Occasion]) -> list[str]:
+        """Two conversations can be alike word for word, and then only what both have remembered holds."""
+        if not any(each.remembered for each in of_last):
+            return []
+        last = max(at for at, message in enumerate(history) if message.role == "assistant")
+        conversation = self._conversation(user_id, history[:last])
+        alike = [set(each.remembered) for each in of_last if each.conversation == conversation]
+        return sorted(set.intersection(*alike)) if alike else []
 
     async def _load(self, names: list[str]) -> dict[str, TurnRecord]:
         async with self._storage.use() as store:
@@ -194,24 +221,21 @@ def _digest(reply: Message) -> str:
     return hashlib.sha256("".join(steps).encode()).hexdigest()[:16]
 
 
-def _has_calls(reply: Message) -> bool:
-    return any(item.kind == "call" for item in reply.transcript)
-
-
 def _transcript_digest(reply: Message) -> str:
     text = json.dumps([item.model_dump(mode="json") for item in reply.transcript], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def _has_its_own_transcript(reply: Message, occasions: Sequence[_Occasion], doubts: bool) -> bool:
-    """Whether a transcript can stay. One that is not known as ours may pass no output off as trusted."""
-    if reply.untrusted or not reply.transcript:
-        return True
-    if occasions and _transcript_digest(reply) in {each.transcript for each in occasions}:
-        return True
-    if occasions and doubts:  # then every reply has a digest
-        return False
-    return all(item.kind != "result" or item.text == NO_RESULT for item in reply.transcript)
+def _with_mark(reply: Message, is_untrusted: bool, is_its_own: bool, is_known: bool) -> Message:
+    """A transcript that is not known as ours may pass no text off as trusted, and tells nothing of its sources."""
+    is_untrusted, items = is_untrusted or reply.untrusted, reply.transcript
+    if is_untrusted and not is_its_own:
+        items = [item.but(sources=(UNKNOWN,)) for item in items]
+    elif not is_its_own and (is_known or any(i.kind == "result" and i.text != NO_RESULT for i in items)):
+        items = []
+    if (is_untrusted, items) == (reply.untrusted, reply.transcript):
+        return reply
+    return reply.model_copy(update={"untrusted": is_untrusted, "transcript": items})
 
 
 def _joined(old: TurnRecord | None, new: TurnRecord) -> TurnRecord:

@@ -27,6 +27,12 @@ def declined(record: TurnRecord) -> list[str]:
     return [claim.removeprefix(DECLINE) for claim in record.claims if claim.startswith(DECLINE)]
 
 
+def begun(record: TurnRecord) -> dict[str, str]:
+    """By step id, the tools of the writes that were started."""
+    claims = (claim.partition(":") for claim in record.claims if not claim.startswith(DECLINE))
+    return {step_id: tool for step_id, _, tool in claims if tool}
+
+
 class Lease:
     """`record` is the turn as last seen; version 0 means that the store has none yet."""
 

@@ -14,13 +14,14 @@ from toolaware import inputs as read
 from toolaware._support import threads
 from toolaware._support.json_values import cut, is_small, normalise
 from toolaware.config import Config
-from toolaware.dto import Agent, Attachment, Document, Item, StoredMessage, User
+from toolaware.dto import Agent, Attachment, Document, Item, User
 from toolaware.errors import StoreUnavailable
 from toolaware.history import latest_results, read_history
 from toolaware.inputs import Refusal
 from toolaware.llm.port import LLM
 from toolaware.redaction.spans import placeholders_in
 from toolaware.service import conversations
+from toolaware.service.interruptions import Place
 from toolaware.service.known_replies import KnownReplies, Question
 from toolaware.service.storage import Storage
 from toolaware.store import TurnRecord
@@ -45,6 +46,7 @@ class TurnOptions(TypedDict, total=False):
     documents: Iterable[Document] | Callable[..., Any] | None
     attachments: Iterable[Attachment] | None
     output: type[BaseModel] | None
+    trust_history: bool
 
 
 class Request:
@@ -69,7 +71,9 @@ class Request:
         )
         self.named_by_caller = given_id is not None
         self.refusal: Refusal | None = None
-        self.memoryless = False
+        self.memoryless = self.digests_unread = False
+        self.question: Question | None = None  # the latest request that its conversation shows
+        self._trusts_history = options.get("trust_history") is True
         self.unended: str | None = None  # an earlier turn of its conversation
         self.notes: list[Item] = []
         self.faults: list[str] = []  # the codes of notices that the turn begins with
@@ -131,31 +135,34 @@ class Request:
             [*own, *(each for m in with_latest(self.inputs.history, own) for each in m.attachments)]
         )
 
-    async def recognise_history(self, replies: KnownReplies) -> list[Question]:
-        """Give the host's own history the marks that it did not keep. Returns what its last message asks."""
-        known = await replies.recognise(self.inputs.user.id, self._given.history)
+    async def recognise_history(self, replies: KnownReplies) -> None:
+        """Give the host's own history the marks that it did not keep, and find what it last asked."""
+        known = await replies.recognise(self.inputs.user.id, self._given.history, self._trusts_history)
         changes = {
             "history": known.history,
             "recalled": Recalled(results=latest_results(m.results for m in known.history)),
+            "calls_known": known.has_all_writes,
+            "remembered": known.remembered,
+            "turns": known.turns,
         }
-        more = {"calls_known": known.has_all_calls, "remembered": known.remembered}
-        self.inputs = self._given = self._given.model_copy(update=changes | more)
-        return known.questions
+        self.inputs = self._given = self._given.model_copy(update=changes)
+        if self.inputs.conversation_id is None:
+            self.question, self.digests_unread = known.question, known.is_unread
 
-    async def load_conversation(self, storage: Storage) -> StoredMessage | None:
-        """Add the stored conversation to the inputs, if there is one, and return its last message."""
+    async def load_conversation(self, storage: Storage) -> None:
+        """Add the stored conversation to the inputs, if there is one."""
         if self.inputs.conversation_id is None or self.refusal:
-            return None
+            return
         try:
-            self.inputs, last, self.unended = await conversations.load(storage, self._given, self.model)
+            self.inputs, self.question, self.unended = await conversations.load(
+                storage, self._given, self.model
+            )
             await self.digest_attachments()
-            return last
         except Refusal as refusal:
             self.refusal = refusal
         except StoreUnavailable:
             self.inputs, self.memoryless = self._given, True
             self.faults.append("store_unavailable")
-        return None
 
     def journal(self) -> Journal:
         history = with_latest(self.inputs.history, self.inputs.attachments)
@@ -163,6 +170,12 @@ class Request:
         return Journal(
             inputs=inputs, documents=self._documents, memoryless=self.memoryless, transcript=self.notes
         )
+
+
+def place_of(options: TurnOptions) -> Place:
+    """Where a message was sent, also one that cannot be read."""
+    conversation_id = _text(options.get("conversation_id"))
+    return read.as_user(options.get("user")).id, conversation_id if isinstance(conversation_id, str) else None
 
 
 def _is_lazy(value: object) -> TypeGuard[Iterable[Any]]:

@@ -9,10 +9,11 @@ from toolaware.dto import TurnError, TurnResult, User
 from toolaware.inputs import Refusal
 from toolaware.service import background, patience, results
 from toolaware.service.execution import Execution
-from toolaware.service.lease import DECLINE, LeaseLost, declined
+from toolaware.service.lease import DECLINE, LeaseLost, begun, declined
 from toolaware.service.turns import LIVE, TurnService
 from toolaware.store import TurnRecord
 from toolaware.tools.asking import answer_problems
+from toolaware.trust.arguments import texts
 from toolaware.turn.effects import StepRefused
 from toolaware.turn.flow import Ending
 from toolaware.turn.journal import Answer
@@ -62,6 +63,12 @@ async def _resume(
     execution = await turns.reopen(record, user, model, deps=deps, sink=sink)
     if output := execution.journal.inputs.output:
         class_of(output)  # if it is missing here, the turn stays paused
+    if name := execution.journal.inputs.model:
+        turns.config.models.get(name)  # and so if this is
+    if record.state == "paused" and answer.stretch not in (None, execution.journal.stretch):
+        if record.conversation_id is None:  # it is a repeat, and gets what the first one got
+            return await turns.result_of(record)
+        answer = Answer(said=answer.said, instead="again")
     if error := _unfit(execution, answer):
         waits = await turns.result_of(record) if record.state == "paused" else results.pending(record)
         return waits.model_copy(update={"error": error, "messages": []})
@@ -79,7 +86,12 @@ async def _resume(
         except StepRefused as refusal:
             error = execution.parts.words.refusal(Refusal("invalid_edit", detail=refusal.message))
             # The validator's message may quote anything, so it stays out of the markdown.
-            return (await turns.result_of(record)).model_copy(update={"error": error, "messages": []})
+            return await _still_waits(turns, record, error)
+    if record.state == "paused" and (words := _own_words(given)) and turns.config.screens:
+        try:
+            await execution.flow.screen(words)
+        except Refusal as refusal:
+            return await _still_waits(turns, record, execution.parts.words.refusal(refusal))
     seen = 0
     if record.submitted and sink:
         async with turns.storage.use(correlation_id) as store:
@@ -92,14 +104,26 @@ async def _resume(
         else:
             await execution.save(result=None)
             return await turns.run(execution)
-    if answer.answers or (
-        not (submit or record.submitted) and (await turns.own(correlation_id, user)).state in LIVE
-    ):
+    now = await turns.own(correlation_id, user)
+    is_unanswered = now.state == "paused" and now.journal == record.journal  # it was only marked
+    if answer.answers or is_unanswered or (now.state in LIVE and not (submit or record.submitted)):
         return await resume(turns, correlation_id, user, given, deps, sink, model=model, submit=submit)
     await _take_back(turns, correlation_id, user, answer)  # another answer came first
     if submit:
         return await background.poll(turns, correlation_id, user)
     return await background.follow(turns, correlation_id, user, sink, seen)
+
+
+async def _still_waits(turns: TurnService, record: TurnRecord, error: TurnError) -> TurnResult:
+    """The user wanted a change, so a typed yes must not now run the step as it was."""
+    await turns.interruptions.mark(record)
+    return (await turns.result_of(record)).model_copy(update={"error": error, "messages": []})
+
+
+def _own_words(answer: Answer) -> str:
+    """What the user typed into an edit or a form."""
+    given = [*answer.edit.values(), *answer.answers.values()]
+    return "\n".join(text for values in given for value in (values or {}).values() for text in texts(value))
 
 
 def _unfit(execution: Execution, answer: Answer) -> TurnError | None:
@@ -143,19 +167,23 @@ async def _with_whole_edits(trial: Execution, answer: Answer) -> Answer:
     return answer._replace(edit=edits)
 
 
-async def drop(turns: TurnService, correlation_id: str, user: User, is_a_no: bool) -> None:
-    """Decline all that a paused turn waits for, and end it with no model call.
+async def drop(turns: TurnService, correlation_id: str, user: User, answer: Answer) -> None:
+    """End a paused turn with no model call, and with all that it waits for left undone.
 
     Only a plain no also takes back an approval: any other message may just follow it.
     """
     record = await turns.own(correlation_id, user)
-    if record.state == "paused":
+    while record.state == "paused":
         execution = await turns.reopen(record, user)
-        execution.parts.steps.answer(Answer())
+        execution.parts.steps.answer(answer)
         with suppress(LeaseLost):
             await turns.close(execution, Ending("degraded"))
-    if is_a_no:
-        await _take_back(turns, correlation_id, user, Answer())
+            break
+        before, record = record, await turns.own(correlation_id, user)
+        if record.journal != before.journal:  # somebody else has answered it
+            break
+    if not answer.instead:
+        await _take_back(turns, correlation_id, user, answer)
 
 
 async def _take_back(turns: TurnService, correlation_id: str, user: User, answer: Answer) -> TurnRecord:
@@ -164,9 +192,9 @@ async def _take_back(turns: TurnService, correlation_id: str, user: User, answer
     The decline and the claim of a write change the same record, so exactly one of them comes first.
     """
     while (record := await turns.own(correlation_id, user)).state in LIVE and record.journal:
-        if answer.answers:  # it says nothing of approvals
+        if answer.answers or answer.instead:  # it says nothing of approvals
             break
-        settled = {*declined(record), *(claim.partition(":")[0] for claim in record.claims)}
+        settled = {*declined(record), *begun(record)}
         journal = await turns.storage.open_journal(record)
         # What was approved with other arguments than these edits give is not what the user now wants.
         edited = [

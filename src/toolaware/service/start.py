@@ -8,17 +8,18 @@ from contextlib import suppress
 from toolaware._support import event_loop
 from toolaware._support.json_values import as_json
 from toolaware._support.logs import log
-from toolaware.dto import Item, TurnResult, User
+from toolaware.dto import Item, TurnError, TurnResult, User
 from toolaware.errors import ConfigError, StoreUnavailable, Undecryptable, UnknownTurn
 from toolaware.inputs import Refusal
 from toolaware.notices.answers import approves, declines
-from toolaware.service import background, patience, resume
-from toolaware.service.known_replies import Question
-from toolaware.service.lease import DECLINE, Lease, LeaseLost
-from toolaware.service.request import Request, TurnOptions
+from toolaware.service import background, patience, resume, typed
+from toolaware.service.lease import DECLINE, Lease, LeaseLost, begun
+from toolaware.service.request import Request, TurnOptions, place_of
 from toolaware.service.turns import LIVE, TurnService
 from toolaware.turn.journal import Answer
 from toolaware.turn.recorder import Sink
+
+NEITHER = "The user's message is neither a plain yes nor a no to the calls that wait. If they want one, call it again."
 
 
 async def start(
@@ -26,36 +27,34 @@ async def start(
 ) -> TurnResult:
     """Run a turn, or with `submit` hand it to the engine and return it as `pending`."""
     with patience.timed(turns.config.settings.timeout):
-        return await _start(turns, message, options, sink, submit)
+        await event_loop.pace(new_work=True)
+        try:
+            request = await Request.read(turns.config, message, options)
+        except Refusal as refusal:
+            result = _refused(turns, str(uuid.uuid4()), options.get("user"), refusal)
+        else:
+            result = await _start(turns, request, sink, submit)
+        if result.status == "blocked" and not (isinstance(message, str) and approves(message)):
+            await turns.interruptions.add(place_of(options))
+        return result
 
 
-async def _start(
-    turns: TurnService, message: str, options: TurnOptions, sink: Sink | None, submit: bool
-) -> TurnResult:
-    await event_loop.pace(new_work=True)
-    try:
-        request = await Request.read(turns.config, message, options)
-    except Refusal as refusal:
-        return _refused(turns, str(uuid.uuid4()), options.get("user"), refusal)
+async def _start(turns: TurnService, request: Request, sink: Sink | None, submit: bool) -> TurnResult:
     if request.named_by_caller and (earlier := await _reuse(turns, request, sink, submit)):
         return earlier
-    questions = await request.recognise_history(turns.replies)
-    last = await request.load_conversation(turns.storage)
+    await request.recognise_history(turns.replies)
+    await request.load_conversation(turns.storage)
     if request.unended and await _end_crashed_turn(turns, request.unended, request):
-        last = await request.load_conversation(turns.storage)
-    if last:
-        questions = (
-            [Question(last.correlation_id, [step.id for step in last.pending])] if last.pending else []
-        )
+        await request.load_conversation(turns.storage)
     try:
-        if questions and (answered := await _answer_pause(turns, questions, request, sink, submit)):
+        if answered := await _answer_pause(turns, request, sink, submit):
             return answered
-        lost = request.memoryless
+        is_blind = request.memoryless
     except StoreUnavailable:
-        lost = True
+        is_blind = True  # a request may wait
     said = request.inputs.message
-    if lost and (approves(said) or declines(said)):  # a model would answer as if it had been heard
-        request.refusal = Refusal("store_unavailable")
+    if is_blind and (approves(said) or declines(said)):
+        request.refusal = Refusal("store_unavailable")  # a model would answer as if it had been heard
     execution = turns.new(request, sink, submit)
     try:
         if submit:
@@ -66,6 +65,8 @@ async def _start(
         return await _reuse(turns, request, sink, submit) or _duplicate(turns, request)
     except StoreUnavailable:
         pass  # reads need no record, and a write will ask for it again
+    if is_blind and not request.refusal:
+        turns.interruptions.expect((request.inputs.user.id, request.inputs.conversation_id))
     execution.flow.begin(request.record.fingerprint, request.faults)
     return await turns.run(execution)
 
@@ -94,7 +95,10 @@ async def _reuse(turns: TurnService, request: Request, sink: Sink | None, submit
                 await background.start_again(turns, earlier)
             with suppress(UnknownTurn):
                 if earlier.answers:
-                    return await _approve(turns, earlier.answers, earlier.claims, request, sink, submit)
+                    if not earlier.claims:  # it had the request shown again
+                        return await background.poll(turns, earlier.answers, user)
+                    answer = _typed(earlier.claims, request.inputs.message)
+                    return await _resume(turns, earlier.answers, answer, request, sink, submit)
                 if submit:
                     return await background.poll(turns, new.correlation_id, user)
                 return await background.follow(turns, new.correlation_id, user, sink)
@@ -116,46 +120,55 @@ async def _end_crashed_turn(turns: TurnService, correlation_id: str, request: Re
             return False
         if turns.is_abandoned(record):
             return (await background.poll(turns, correlation_id, request.inputs.user)).status != "pending"
-        if tools := [claim.partition(":")[2] for claim in record.claims if not claim.startswith(DECLINE)]:
+        if tools := list(begun(record).values()):
             text = f"An earlier request has not ended. It began {as_json(tools)}, whose outcome is unknown so far."
             request.notes.append(Item(kind="note", text=text))
     return False
 
 
 async def _answer_pause(
-    turns: TurnService, questions: list[Question], request: Request, sink: Sink | None, submit: bool
+    turns: TurnService, request: Request, sink: Sink | None, submit: bool
 ) -> TurnResult | None:
-    """A yes approves what was last asked, and a no declines it. In a stored conversation, so does anything else."""
+    """The paused turn's result, if the message takes that up again. `None` if it is to be a turn of its own."""
     user, agent, said = request.inputs.user, request.inputs.agent, request.inputs.message
-    if request.refusal or (
-        agent and not agent.active
-    ):  # it is refused as any such message is, and answers nothing
+    if request.refusal or request.memoryless or (agent and not agent.active):
         return None
-    if (question := await _open_question(turns, questions, request)) is None:
+    if (heard := await typed.hear(turns, request)) is None:
         return None
-    paused, steps = question.correlation_id, tuple(question.steps)
-    if (
-        declines(said)
-        and not request.inputs.attachments
-        and (asked := await _questions_of_tools(turns, paused, user))
-    ):
-        steps = tuple(
-            DECLINE + request_id for request_id in asked
-        )  # the tool hears the no, and the turn goes on
-    elif request.inputs.attachments or not approves(said):  # a yes would leave them unread
-        if request.inputs.conversation_id or declines(said):
-            await resume.drop(turns, paused, user, is_a_no=declines(said))
-            await request.load_conversation(turns.storage)
-        if declines(said) and not request.inputs.conversation_id:  # the host's history says that they wait
-            request.notes.append(Item(kind="note", text="The user has declined the calls that waited."))
+    paused, steps = heard.question.correlation_id, tuple(heard.question.steps)
+    if heard.meaning == "no" and not request.inputs.attachments:
+        # A tool that asked hears the no, and the turn goes on.
+        steps = tuple(DECLINE + name for name in await _questions_of_tools(turns, paused, user))
+    if heard.meaning == "neither" or (heard.meaning == "no" and (request.inputs.attachments or not steps)):
+        await _move_on(turns, heard, request)
         return None
+    if heard.meaning == "again":
+        steps = ()
     if request.named_by_caller:
         # A retry must answer this question again, and not the next one that the turn asks.
         try:
             await Lease(turns.storage, request.record).release(state="ended", answers=paused, claims=steps)
         except LeaseLost:
             return await _reuse(turns, request, sink, submit) or _duplicate(turns, request)
-    return await _approve(turns, paused, steps, request, sink, submit)
+    answer = _typed(steps, said)._replace(stretch=heard.question.stretch)
+    if heard.meaning == "again":
+        answer = answer._replace(instead="again")
+    return await _resume(turns, paused, answer, request, sink, submit)
+
+
+async def _move_on(turns: TurnService, heard: typed.Heard, request: Request) -> None:
+    """A no declines. Anything else ends the request in a stored conversation, and leaves it waiting in the host's."""
+    paused, is_a_no = heard.question.correlation_id, heard.meaning == "no"
+    if request.inputs.conversation_id or is_a_no:
+        await resume.drop(turns, paused, request.inputs.user, Answer(instead="" if is_a_no else "neither"))
+        await request.load_conversation(turns.storage)
+    if request.inputs.conversation_id:
+        return
+    if is_a_no:  # the host's history says that they wait
+        request.notes.append(Item(kind="note", text="The user has declined the calls that waited."))
+    elif heard.record.state == "paused":
+        await turns.interruptions.mark(heard.record)
+        request.notes.append(Item(kind="note", text=NEITHER))
 
 
 async def _questions_of_tools(turns: TurnService, correlation_id: str, user: User) -> list[str]:
@@ -166,33 +179,28 @@ async def _questions_of_tools(turns: TurnService, correlation_id: str, user: Use
     return [] if set(requests.values()) == {"sign_in"} else list(requests)
 
 
-async def _open_question(turns: TurnService, questions: list[Question], request: Request) -> Question | None:
-    """The one of these that can be answered. If there is none because it has lapsed, the turn will say so."""
-    found, lapsed = [], None
-    for question in questions:
-        try:
-            record = await turns.own(question.correlation_id, request.inputs.user)
-            if record.state == "paused":
-                if [step.id for step in (await turns.result_of(record)).pending] == question.steps:
-                    found.append(question)
-            elif request.inputs.conversation_id or record.state != "ended":
-                found.append(question)
-        except UnknownTurn:
-            lapsed = "approval_expired"
-        except Undecryptable:
-            lapsed = "approval_unreadable"
-    if lapsed and not found and (len(questions) == 1 or approves(request.inputs.message)):
-        request.faults.append(lapsed)
-    return found[0] if len(found) == 1 else None
-
-
-async def _approve(
-    turns: TurnService, paused: str, steps: Collection[str], yes: Request, sink: Sink | None, submit: bool
-) -> TurnResult:
-    user, said = yes.inputs.user, yes.inputs.message
+def _typed(steps: Collection[str], said: str) -> Answer:
     noes = {step.removeprefix(DECLINE): None for step in steps if step.startswith(DECLINE)}
-    answer = Answer(said=said, answers=noes) if noes else Answer(steps, said=said)
-    return await resume.resume(turns, paused, user, answer, yes.deps, sink, model=yes.model, submit=submit)
+    return Answer(said=said, answers=noes) if noes else Answer(steps, said=said)
+
+
+async def _resume(
+    turns: TurnService, paused: str, answer: Answer, yes: Request, sink: Sink | None, submit: bool
+) -> TurnResult:
+    user = yes.inputs.user
+    try:
+        return await resume.resume(
+            turns, paused, user, answer, yes.deps, sink, model=yes.model, submit=submit
+        )
+    except StoreUnavailable:  # a commit that got no answer may have landed
+        message = turns.config.notices.words(user.locale).say("failure.answer_unknown")
+        return TurnResult(
+            correlation_id=paused,
+            conversation_id=yes.inputs.conversation_id,
+            status="failed",
+            reply=message,
+            error=TurnError(code="store_unavailable", message=message),
+        )
 
 
 def _duplicate(turns: TurnService, request: Request) -> TurnResult:

@@ -12,19 +12,20 @@ from toolaware._support.lru import LRU
 from toolaware.config import Config
 from toolaware.dto import AuditEvent, PlanStep, TurnResult, User
 from toolaware.engines import Engine
-from toolaware.errors import StoreUnavailable, UnknownTurn
+from toolaware.errors import StoreUnavailable, Undecryptable, UnknownTurn
 from toolaware.inputs import is_id
 from toolaware.service import patience, results
 from toolaware.service.execution import Execution
+from toolaware.service.interruptions import Interruptions, Place, waiting_in
 from toolaware.service.known_replies import KnownReplies
-from toolaware.service.lease import declined
+from toolaware.service.lease import LeaseLost, begun, declined
 from toolaware.service.request import Request
 from toolaware.service.storage import Storage
 from toolaware.store import TurnRecord
 from toolaware.turn.attachments import with_digests
 from toolaware.turn.caches import Caches
 from toolaware.turn.flow import Ending
-from toolaware.turn.journal import Inputs, Journal, Step
+from toolaware.turn.journal import Answer, Inputs, Journal, Step
 from toolaware.turn.phases import Phases
 from toolaware.turn.recorder import Sink
 from toolaware.turn.transcript import call_item, new_id
@@ -36,7 +37,7 @@ class TurnService:
     def __init__(self, config: Config, phases: Phases, engine: Engine) -> None:
         self.config, self.phases, self.engine = config, phases, engine
         self.storage, self.recent, self._caches = Storage(config), results.Recent(), Caches()
-        self.replies = KnownReplies(self.storage)
+        self.replies, self.interruptions = KnownReplies(self.storage), Interruptions(self.storage)
         self.running: dict[str, Execution] = {}  # in this process
         self.reminded: LRU[float] = LRU(10_000)  # when to tell the engine of a turn again
 
@@ -77,9 +78,7 @@ class TurnService:
 
     def _from_claims(self, record: TurnRecord) -> Journal:
         """All that is left of a turn that kept no journal: which writes it had begun."""
-        plans = (
-            PlanStep(id=claim.partition(":")[0], tool_id=claim.partition(":")[2]) for claim in record.claims
-        )
+        plans = (PlanStep(id=step_id, tool_id=tool) for step_id, tool in begun(record).items())
         inputs = Inputs(
             message="",
             user=User(record.user_id),
@@ -93,13 +92,44 @@ class TurnService:
     async def run(self, execution: Execution, hand_back: bool = False) -> TurnResult:
         self.running[execution.correlation_id] = execution
         try:
-            return await execution.run(hand_back)
+            result = await execution.run(hand_back)
         finally:
             execution.lease.let_go()
             if (
                 self.running.get(execution.correlation_id) is execution
             ):  # else it has been taken up again already
                 del self.running[execution.correlation_id]
+        place = execution.journal.inputs.user.id, execution.journal.inputs.conversation_id
+        if not execution.is_saved:
+            self.interruptions.expect(place)
+        elif result.status == "needs_approval":
+            with suppress(StoreUnavailable):
+                await self._replace_older(place, result)
+        return result
+
+    async def _replace_older(self, place: Place, new: TurnResult) -> None:
+        """End the other requests in a stored conversation, or the equal ones in the host's own."""
+        waiting, latest = await waiting_in(self.storage, place), new.correlation_id
+        if all(record.correlation_id == latest for record in waiting):
+            return
+        if place[1] is not None:  # of two that overlapped, the one that the conversation ends with stays
+            async with self.storage.use() as store:
+                last = await store.read_messages(place[1], last=1)
+            latest = last[0].correlation_id if last and last[0].pending else latest
+        own = next((record for record in waiting if record.correlation_id == latest), None)
+        for record in waiting:
+            with suppress(LeaseLost, Undecryptable):
+                if record is not own and (place[1] or (own and await self._is_replaced(record, own))):
+                    execution = await self.reopen(record)
+                    execution.parts.steps.answer(Answer(instead="replaced"))
+                    execution.is_silent = True
+                    await self.close(execution, Ending("degraded"))
+
+    async def _is_replaced(self, old: TurnRecord, new: TurnRecord) -> bool:
+        if old.expires_at > new.expires_at:
+            return False
+        before, now = [(await self.result_of(record)).pending for record in (old, new)]
+        return [(step.tool_id, step.args) for step in before] == [(step.tool_id, step.args) for step in now]
 
     async def close(self, execution: Execution, ending: Ending) -> TurnResult:
         """End a turn that nobody is running, with no model or tool call. Raises `LeaseLost` if beaten to it."""

@@ -10,14 +10,17 @@ from typing import Any, Literal, TypeAlias, TypeVar, cast
 
 from toolaware._support import event_loop
 from toolaware._support.logs import log
+from toolaware._support.lru import LRU
 from toolaware.errors import ConfigError
 from toolaware.tools.context import ToolContext
+from toolaware.tools.first_words import FirstWords
 from toolaware.tools.personal import PersonalSource
 from toolaware.tools.search import Embedder, ToolSearch
 from toolaware.tools.tool import Tool, ToolSource, tool
 
 RESERVED_PREFIX = "toolaware."
 PATIENCE_SECONDS = 1.0
+MAX_USERS = 10_000  # whose own tools' first descriptions are kept
 
 Registrable: TypeAlias = Tool | ToolSource | Callable[..., Any] | Iterable["Registrable"]
 Item = TypeVar("Item", bound=Registrable)
@@ -33,6 +36,8 @@ class ToolRegistry:
         self._lock = threading.Lock()
         self._tools: dict[str, Tool] = {}
         self._disabled: set[str] = set()
+        self._changed: frozenset[str] = frozenset()
+        self._first_by_user: LRU[FirstWords] = LRU(MAX_USERS, weight=lambda *_: 0)
         self._sources: dict[int, _Listing] = {}
         self._views: tuple[Mapping[str, Tool], Mapping[str, Tool]] | None = None
         self._search = ToolSearch(lambda: self._current()[0], embedder)
@@ -112,7 +117,7 @@ class ToolRegistry:
 
     def for_turn(self) -> "ToolRegistry":
         """What one turn goes by. It is this registry, unless a source is personal."""
-        return _TurnRegistry(self) if self._sources and self.personal_sources() else self
+        return _TurnRegistry(self, self._first_by_user) if self._sources and self.personal_sources() else self
 
     def source_of(self, name: str) -> ToolSource | None:
         """The source that listed this tool, if one did."""
@@ -131,6 +136,10 @@ class ToolRegistry:
 
     def is_disabled(self, name: str) -> bool:
         return name in self._disabled
+
+    def changed(self) -> frozenset[str]:
+        """The tools that a source now describes in other words than it first did, or that a server has added since."""
+        return self._changed
 
     async def search(self, query: str, k: int = 5, *, among: Container[str] | None = None) -> list[Tool]:
         """Up to `k` enabled tools that match, best first. `among` narrows the names before the cut."""
@@ -208,20 +217,24 @@ class ToolRegistry:
                 self._tools.update(accepted)
                 self._views = None
             listing.tools, listing.names = tools, set(accepted)
+            self._changed = self._changed - owned | listing.first.changed(accepted.values())
         return skipped
 
 
 class _TurnRegistry(ToolRegistry):
     """The shared tools and one user's own, which no other turn can see. A name that both have is the shared tool's."""
 
-    def __init__(self, shared: ToolRegistry) -> None:
+    def __init__(self, shared: ToolRegistry, first_by_user: LRU[FirstWords]) -> None:
         super().__init__()
+        self._first_by_user = first_by_user
         self._shared, self._own = shared, ToolRegistry()
         self._merged: tuple[object, object, Mapping[str, Tool]] = None, None, {}
 
     async def refresh_for(self, ctx: ToolContext, timeout: float | None = None) -> None:
         self._own = ToolRegistry(_ForUser(source, ctx) for source in self._shared.personal_sources())
         await asyncio.gather(self._shared.refresh_for(ctx, timeout), self._own.refresh(timeout))
+        first = self._first_by_user.get(ctx.user.id) or self._first_by_user.put(ctx.user.id, FirstWords())
+        self._changed = first.changed(self._own, or_added=False)  # a sign-in adds tools
         for name in filter(self._shared.__contains__, self._own.snapshot()):
             log(logging.WARNING, "tool_skipped", tool=name, reason="its name is taken or reserved")
 
@@ -249,6 +262,9 @@ class _TurnRegistry(ToolRegistry):
 
     def is_disabled(self, name: str) -> bool:
         return self._shared.is_disabled(name)
+
+    def changed(self) -> frozenset[str]:
+        return self._shared.changed() | self._changed
 
     async def search(self, query: str, k: int = 5, *, among: Container[str] | None = None) -> list[Tool]:
         """The best of each kind by turns, since the scores of two indexes cannot be compared."""
@@ -278,6 +294,7 @@ class _Listing:
         self.personal = source if isinstance(source, PersonalSource) and source.is_personal else None
         self.tools: Sequence[Tool] | None = None
         self.names: set[str] = set()
+        self.first = FirstWords()
 
     async def ask(self, timeout: float | None) -> Sequence[Tool]:
         try:

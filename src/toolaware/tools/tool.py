@@ -1,7 +1,9 @@
 """A tool: a name, a JSON Schema, and the function behind them."""
 
 import inspect
+import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
 from datetime import timedelta
 from functools import cached_property
@@ -16,8 +18,6 @@ from toolaware.tools.signature import Signature, context_parameters
 
 Citations = Sequence[Any] | Callable[[Any], Iterable[Any]]
 Preview = Callable[[dict[str, Any], ToolContext], Any]
-
-MAX_LABEL_CHARS = 60
 
 
 class SharedOptions(TypedDict, total=False):
@@ -132,6 +132,12 @@ class Tool:
         return Threads()
 
     @cached_property
+    def words_digest(self) -> int:
+        """Of all that a model is told about it. It holds within this process only."""
+        told = [self.description, self.parameters, self.output_schema]
+        return hash(json.dumps(told, sort_keys=True, default=dict))
+
+    @cached_property
     def is_async(self) -> bool:
         target = self.handler
         return inspect.iscoroutinefunction(target) or inspect.iscoroutinefunction(type(target).__call__)
@@ -140,19 +146,24 @@ class Tool:
     def _context_parameters(self) -> tuple[str, ...]:
         return context_parameters(self.handler)
 
+    @cached_property
+    def parameter_names(self) -> frozenset[str]:
+        """Those of its schema, or with none there, those of its handler."""
+        with suppress(ValueError):  # some built-ins have no signature
+            if not self.parameters["properties"]:
+                return frozenset(inspect.signature(self.handler).parameters)
+        return frozenset(self.parameters["properties"])
+
     def signature_title(self, argument: str) -> str | None:
         """The title that the function gives a parameter. No model is sent it."""
         return self._signature.titles.get(argument) if self._signature else None
 
     def label(self, argument: str) -> str | None:
-        """What a person would call an argument: its title, or else its description if that is short."""
+        """An argument's title, if somebody gave it one."""
         part = self.parameters["properties"].get(argument)
-        part = part if isinstance(part, dict) else {}
-        title = self.signature_title(argument) or part.get("title")
-        if title and title != argument.replace("_", " ").title():  # which is what generators make of any name
-            return str(title)
-        about = " ".join(str(part.get("description") or "").split()).rstrip(".")
-        return about if 0 < len(about) <= MAX_LABEL_CHARS else None
+        title = self.signature_title(argument) or (part.get("title") if isinstance(part, dict) else None)
+        is_generated = title == argument.replace("_", " ").title()
+        return str(title) if title and not is_generated else None
 
     def tidy(self, args: Mapping[str, Any]) -> dict[str, Any]:
         """A model's arguments less those that code fills, with harmless slips of encoding undone."""

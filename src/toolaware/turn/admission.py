@@ -20,8 +20,7 @@ async def admit(
     config: Config, journal: Journal, recorder: Recorder, effects: Effects, refusal: Refusal | None
 ) -> None:
     """Raises `Refusal`. Screens come first, so that a user over quota still gets an emergency notice."""
-    for screen in config.screens:
-        await _screen(screen, config.notices.words(journal.inputs.user.locale), journal, recorder, effects)
+    await screen_text(journal.inputs.message, config, journal, recorder, effects)
     if refusal:
         raise refusal
     if journal.inputs.agent and not journal.inputs.agent.active:
@@ -32,13 +31,24 @@ async def admit(
     journal.admit()
 
 
-async def _screen(
-    screen: Screen, words: Words, journal: Journal, recorder: Recorder, effects: Effects
+async def screen_text(
+    text: str, config: Config, journal: Journal, recorder: Recorder, effects: Effects
 ) -> None:
+    """Put the user's words to every screen. Raises `Refusal`."""
+    for screen in config.screens:
+        await _screen(
+            screen, text, config.notices.words(journal.inputs.user.locale), journal, recorder, effects
+        )
+
+
+async def _screen(
+    screen: Screen, text: str, words: Words, journal: Journal, recorder: Recorder, effects: Effects
+) -> None:
+    guard = "screen_of_answer" if journal.admitted else "screen"
     crash = None
     try:
         async with asyncio.timeout(effects.timer.for_work()):
-            verdict = await effects.screen(screen)
+            verdict = await effects.screen(screen, text)
         if not isinstance(verdict, Block | Flag | None):
             raise TypeError(f"a screen returns None, Block or Flag, not {type(verdict).__name__}")
     except NEVER_HIDDEN:
@@ -48,12 +58,12 @@ async def _screen(
         verdict = Block(words.say("refusal.screen_failed"), "screen_failed")
     name = getattr(screen, "__name__", type(screen).__name__)
     if verdict is None:
-        recorder.verdict("screen", True, screen=name)
+        recorder.verdict(guard, True, screen=name)
         return
     action, data = "block" if isinstance(verdict, Block) else "flag", normalise(verdict.data)[0]
     journal.screened(ScreenVerdict.model_validate({"action": action, "code": verdict.code, "data": data}))
     recorder.record(
-        "guard", guard="screen", verdict=action, screen=name, code=verdict.code, data=data, error=crash
+        "guard", guard=guard, verdict=action, screen=name, code=verdict.code, data=data, error=crash
     )
     if isinstance(verdict, Block):
         raise Refusal(verdict.code, verdict.reply)

@@ -1,18 +1,25 @@
-"""Whether a step must wait for a person, and what they are shown. `provenance` has the rule that this may waive."""
+"""Putting a step to the rule, and pausing it with all that a person is to be shown."""
 
 import asyncio
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, cast
 
 from toolaware._support.json_values import cut, normalise
-from toolaware.guards import PermissionGate
+from toolaware.dto import ErrorCode, Source
+from toolaware.guards import Allow, Ask, Deny, PermissionGate
+from toolaware.guards.verdicts import Verdict
 from toolaware.tools.tool import Tool
+from toolaware.trust import rule
+from toolaware.trust.rule import Facts
 from toolaware.turn import mending, provenance
 from toolaware.turn.cross_check import CrossCheck
-from toolaware.turn.effects import Effects
+from toolaware.turn.effects import Effects, StepRefused
 from toolaware.turn.journal import Journal, Step, Wait
-from toolaware.turn.plan import sources_of
 from toolaware.turn.privacy import Privacy
 from toolaware.turn.recorder import Recorder
+from toolaware.turn.request_text import labels_of
+from toolaware.turn.toolbox import Toolbox
 
 PREVIEW_SECONDS = 5.0
 MAX_PREVIEW_CHARS = 10_000
@@ -25,60 +32,87 @@ class Approvals:
         recorder: Recorder,
         privacy: Privacy,
         effects: Effects,
+        toolbox: Toolbox,
         cross_check: CrossCheck,
     ) -> None:
         self._journal, self._recorder, self._privacy = journal, recorder, privacy
-        self._effects, self._cross_check = effects, cross_check
+        self._effects, self._toolbox, self._cross_check = effects, toolbox, cross_check
 
-    async def pauses(self, gate: PermissionGate, step: Step, tool: Tool, secrets_from: list[str]) -> bool:
-        """Pause the step if it needs an approval that it does not have."""
-        cause, reason = await self._why(gate, step, tool, secrets_from)
-        if secrets_from:  # nothing waives this
-            reason = (
-                f"{reason or ''} It sends a secret from {', '.join(secrets_from)} to {tool.name}.".lstrip()
+    async def pauses(self, gate: PermissionGate, step: Step, tool: Tool, vetted: Facts) -> bool:
+        """Pause the step if it needs an approval that it does not have. Raises `StepRefused`."""
+        verdict = await self.judge(gate, step, tool, vetted)
+        if isinstance(verdict, Deny):
+            raise StepRefused(cast(ErrorCode, verdict.cause), verdict.reason)
+        if isinstance(verdict, Allow) and verdict.cause:
+            self._recorder.record("guard", guard=verdict.cause, verdict="allow", **step.ids)
+        if not isinstance(verdict, Ask):
+            self._recorder.record("guard", guard="approval", verdict="allow", **step.ids)
+            return False
+        why: dict[str, Any] = {"reason": verdict.reason, "cause": verdict.cause}
+        why |= {"verdict": "approved" if step.approved else "pause"}
+        sources = [source.model_dump(exclude_none=True) for source in verdict.sources]
+        self._recorder.record("guard", guard="approval", **why, sources=sources, **step.ids)
+        if not step.approved:
+            wait = Wait(
+                verdict.cause,
+                verdict.reason,
+                list(vetted.secrets_from),
+                await self._preview(step, tool),
+                labels_of(tool, step.args or {}),
+                list(verdict.sources),
+                vetted.checked.reason if isinstance(vetted.checked, Ask) else "",
             )
-        verdict = "allow" if reason is None else "approved" if step.approved else "pause"
-        self._recorder.record("guard", guard="approval", verdict=verdict, reason=reason, **step.ids)
-        if reason and verdict == "pause":
-            preview = await self._preview(step, tool)
-            labels = {name: label for name in step.args or {} if (label := tool.label(name))}
-            self._journal.pause(step, Wait(cause, reason, secrets_from, preview, labels))
-        return verdict == "pause"
+            self._journal.pause(step, wait)
+        return not step.approved
 
-    async def _why(
-        self, gate: PermissionGate, step: Step, tool: Tool, secrets_from: list[str]
-    ) -> tuple[str, str | None]:
-        """The kind of pause, and its reason if there is one."""
-        journal = self._journal
-        held_back = provenance.referenced(
-            journal, sources_of(journal, step, but=gate.untrusted_args(tool.name))
+    async def judge(self, gate: PermissionGate, step: Step, tool: Tool, vetted: Facts) -> Verdict:
+        """The rule's verdict. A second planner is asked only if its agreement would change that."""
+        facts = await self._facts(step, tool, vetted)
+        verdict = rule.judge(tool, facts, gate)
+        if not (gate.cross_check and isinstance(verdict, Ask)) or step.approved:
+            return verdict
+        if_agreed = rule.judge(tool, replace(facts, is_planned_twice=True), gate)
+        if isinstance(if_agreed, Allow) and await self._cross_check.frees(step, tool):
+            self._journal.free(step)
+            return if_agreed
+        return verdict
+
+    async def _facts(self, step: Step, tool: Tool, vetted: Facts) -> Facts:
+        journal, tools = self._journal, await self._toolbox.open()
+        referred = provenance.referred(journal, step)
+        origins = provenance.Origins()
+        if referred or step.exposure:
+            origins = await self._effects.origins(step, tool, tools)
+        home = provenance.source_of(tool, tool.name)
+        names = {source.tool_id or "" for source in referred}
+        equal, failed = mending.equal_calls(journal, step, tool), mending.failed_writes(journal, step)
+        uncorrected = mending.uncorrected(journal, step, failed)
+
+        def named(source: Source) -> Source:
+            """A source that names no turn is of this one. An empty name says that its turn is not known."""
+            turn = source.correlation_id
+            if source.step_id and turn is None:
+                turn = self._recorder.correlation_id
+            title = getattr(tools.get(source.tool_id or ""), "title", source.title)
+            return source.model_copy(update={"correlation_id": turn or None, "title": title})
+
+        return replace(
+            vetted,
+            read=tuple(map(named, origins.read)),
+            referred=tuple(map(named, referred)),
+            same_source=frozenset(n for n in names if provenance.source_of(tools.get(n), n) == home),
+            holds_address=origins.holds_address,
+            could_carry_out=origins.could_carry_out,
+            declined_as=_first(s for s in equal if s.error_code == "declined" or s.was_turned_down),
+            waits_as=_first(s for s in equal if s.state == "awaiting"),
+            began_as=_first(s for s in equal if s.wrote),
+            broke_as=_first(s for s in failed if s.plan.tool_id == tool.name and s.wrote and not s.mendable),
+            failed_before=uncorrected.plan.tool_id if uncorrected else "",
+            is_remembered=tool.name in journal.inputs.remembered,
         )
-        reason = provenance.reason_to_pause(gate, tool, step, held_back)
-        repeated = mending.repeated_write(journal, step, tool)
-        failed = mending.failed_write_before(journal, step) if step.is_write else None
-        if repeated:  # nothing waives this
-            return "repeat", f"{reason or ''} It repeats step {repeated.id}.".lstrip()
-        if gate.confirms(tool.name):
-            return "confirm", reason
-        if (reason or failed) and (gate.is_unattended(tool.name) or tool.name in journal.inputs.remembered):
-            self._waived("unattended" if gate.is_unattended(tool.name) else "remember", step)
-            return "", None
-        if failed:
-            return "after_failure", reason or f"It was planned after {failed.plan.tool_id} did not succeed."
-        may_ask = reason and gate.cross_check and step.is_write and not (step.approved or secrets_from)
-        if may_ask and provenance.is_only_exposed(journal, sources_of(journal, step)):
-            # While a pause looks ahead, a write before this one may wait too. This one then runs only after it.
-            waiting = [s for s in journal.before(step) if s.round == step.round and s.state != "done"]
-            if await self._cross_check.frees(step, tool, waiting):
-                self._waived("cross_check", step)
-                return "", None
-        return "untrusted" if reason else "", reason
-
-    def _waived(self, by: str, step: Step) -> None:
-        self._recorder.record("guard", guard=by, verdict="allow", **step.ids)
 
     async def _preview(self, step: Step, tool: Tool) -> str | None:
-        """The tool's own words for the call. If it has none, or fails to give them, the arguments are shown."""
+        """The tool's own words for the call. If it has none, or fails to give them, the arguments stand alone."""
         strip = self._privacy.vault.strip_secrets
         try:
             async with asyncio.timeout(min(PREVIEW_SECONDS, max(self._effects.timer.for_work() / 2, 0.1))):
@@ -89,3 +123,7 @@ class Approvals:
             self._recorder.fault("preview_failed", error, step_id=step.id)
             return None
         return cut(strip(normalise(text.strip())[0]), MAX_PREVIEW_CHARS) if text and text.strip() else None
+
+
+def _first(steps: Iterable[Step]) -> str:
+    return next((step.id for step in steps), "")

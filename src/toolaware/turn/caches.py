@@ -16,3 +16,4 @@ class Caches:
         )
         self.tool_specs: LRU[Any] = LRU(2000, 32 * MB, lambda _, spec: spec.size * _BYTES_PER_SCHEMA_CHAR)
         self.results: LRU[LRU[Any]] = LRU(1000, 32 * MB, lambda _, own: own.bytes)  # by user, for `cache_for`
+        self.warned: LRU[bool] = LRU(1000)

@@ -5,6 +5,7 @@ Nothing that it is shown may depend on what untrusted text said: not a word, not
 
 import asyncio
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -17,10 +18,11 @@ from toolaware.llm.names import registry_names
 from toolaware.llm.port import ASK_USER, LLM, REPLAN, LLMRequest
 from toolaware.llm.reading.parsing import read_plan
 from toolaware.tools.tool import Tool
-from toolaware.turn.budget import excerpt, result_text
+from toolaware.trust.arguments import canonical
+from toolaware.turn import provenance
+from toolaware.turn.budget import is_stub, result_text
 from toolaware.turn.journal import Journal, Step, is_instruction, stands_for_others
 from toolaware.turn.lookups import SPECS
-from toolaware.turn.mending import canonical
 from toolaware.turn.model import ModelCalls
 from toolaware.turn.privacy import CONTENT
 from toolaware.turn.references import BadReference, Unfilled, fill
@@ -40,12 +42,13 @@ class CrossCheck:
             False  # a replay may lack the text that code went by, and has the answer if there was one
         )
 
-    async def frees(self, step: Step, tool: Tool, once_done: Sequence[Step] = ()) -> bool:
-        """Whether the second planner makes this very call, and every write that it puts before it has succeeded.
-
-        `once_done` are writes that have not yet, and without which this one will not run.
-        """
+    async def frees(self, step: Step, tool: Tool) -> bool:
+        """Whether the second planner makes this very call, and every write that it puts before it has succeeded."""
         journal, tools = self._journal, await self._toolbox.open()
+        # While a pause looks ahead, a write before this one may wait too. This one then runs only after it.
+        once_done = [s for s in journal.before(step) if s.round == step.round and s.state != "done"]
+        if any(s.wrote and not s.succeeded and s.plan.tool_id == tool.name for s in journal.steps):
+            return False
         if self._was_planned_before(step, tool):
             self._calls.recorder.verdict("planned_before", False, args=step.args, **step.ids)
             return False
@@ -62,6 +65,17 @@ class CrossCheck:
             else:
                 return _is_same(tool, call, step) and not any(_may_be_reworded(s, step) for s in done)
         return False
+
+    async def left_undone(self) -> list[Tool]:
+        """The writes that the second planner put beside one that it freed, and that the turn never made."""
+        journal = self._journal
+        if not (rounds := {step.round for step in journal.steps if step.cross_checked and step.wrote}):
+            return []
+        tools, undone = await self._toolbox.open(), Counter[str]()
+        made = Counter(step.plan.tool_id for step in journal.steps if step.exposure)
+        for number in rounds:
+            undone |= Counter(call.tool_id for call in journal.cross_checks[number]) - made
+        return [tools[name] for name in undone if name in tools and not tools[name].read_only]
 
     def _was_planned_before(self, step: Step, tool: Tool) -> bool:
         """An old request stands in the user's words as a new one does, so planted text could have it met again."""
@@ -85,8 +99,13 @@ class CrossCheck:
         except ConfigError:  # every phase is the host's own, and there is no model
             return False
         messages, results = trusted_messages(journal), trusted_results(journal)
+        if journal.changed_tools or (messages is None and not self.asks_always):
+            return False
+        messages = messages or []
         asked = [message.content for message in messages if message.role == "user"]
-        values = self._values(messages, results, await self._toolbox.room())
+        values = self._values(messages, results)
+        if len(as_json(values)) > await self._toolbox.room() + self._toolbox.message_size:
+            return False
         request, llm = await self._requests.build("cross_check", values, self.llm)
         if not (self.asks_always or self._could_know(step, tool, request)):
             return False
@@ -108,33 +127,28 @@ class CrossCheck:
         journal.cross_checked(step.round, planned)
         return True
 
-    def _values(self, messages: list[Message], results: list[ToolResult], room: int) -> dict[str, Any]:
+    def _values(self, messages: list[Message], results: list[ToolResult]) -> dict[str, Any]:
+        """All of it, and whole: a rule of the user's may stand in any part."""
         inputs, privacy = self._journal.inputs, self._calls.privacy
 
         def shown(steps: Sequence[ToolResult]) -> list[dict[str, Any]]:
             return [
                 {"step_id": s.step_id, "tool_id": s.tool_id, "args": as_json(s.args), "success": s.success}
-                | {"text": excerpt(s, result_text(s), room // 2 // len(steps))}
+                | {"text": result_text(s)}
                 for s in (privacy.defanged(step, *CONTENT) for step in steps)
             ]
 
-        own, history = shown(results), list[dict[str, Any]]()
-        room -= len(as_json(own))
-        for message in reversed(messages):
-            entry = {
-                "role": "assistant" if message.role == "assistant" else "user",
-                "content": message.content,
-            }
-            entry_with_results = {**entry, "results": shown(message.results)}
-            if (room := room - len(as_json(entry_with_results))) < 0:
-                break
-            history.append(entry_with_results)
+        history = [
+            {"role": "assistant" if m.role == "assistant" else "user", "content": m.content}
+            | {"results": shown(m.results)}
+            for m in messages
+        ]
         prefs = dict(inputs.agent.prefs) if inputs.agent else {}  # a broker's may be made of anything
         return {
             "user_message": inputs.message,
             "agent_prefs": prefs,
-            "history": history[::-1],
-            "results": own,
+            "history": history,
+            "results": shown(results),
         }
 
     def _could_know(self, step: Step, tool: Tool, request: LLMRequest) -> bool:
@@ -170,19 +184,28 @@ class CrossCheck:
         return calls
 
 
-def trusted_messages(journal: Journal) -> list[Message]:
-    """The history that the second planner sees. Where earlier calls are unknown, it could repeat one: so, none.
+def trusted_messages(journal: Journal) -> list[Message] | None:
+    """The history less its untrusted text; `None` if some of what is trusted is no longer there.
 
-    Nor any once the start is summarised or cut, since the length of planted text would choose where it begins.
+    The length of planted text decides when a conversation is summarised or cut, and when a result shrinks to a line.
+    Where earlier writes are unknown, the second planner could repeat one.
     """
     history = journal.inputs.history
     if not journal.inputs.calls_known or any(map(stands_for_others, history)):
-        return []
-    return [
-        Message("assistant", "(This request was dealt with.)") if message.untrusted else message
+        return None
+    messages = [
+        _trusted_part(message)
         for message in history
         if message.role == "assistant" or not (message.untrusted or is_instruction(message))
     ]
+    return None if any(is_stub(result) for m in messages for result in m.results) else messages
+
+
+def _trusted_part(message: Message) -> Message:
+    if not message.untrusted:
+        return message
+    results = [r for r in message.results if r.success and provenance.is_trusted(message, r)]
+    return Message("assistant", "(This request was dealt with.)", results=results)
 
 
 def trusted_results(journal: Journal) -> list[ToolResult]:

@@ -23,12 +23,14 @@ from toolaware.dto import (
 )
 from toolaware.errors import ConfigError
 from toolaware.guards.screens import Screen
+from toolaware.guards.verdicts import Verdict
 from toolaware.llm.port import LLM, LLMRequest
 from toolaware.models import PHASES
 from toolaware.tools.asking import Asked
 from toolaware.tools.schema import Problem
 from toolaware.tools.tool import Tool
 from toolaware.turn.journal import Step
+from toolaware.turn.provenance import Origins
 
 REPLY_SHARE = 0.25  # of the turn's timeout, kept for the reply
 
@@ -95,8 +97,8 @@ class Effects(Protocol):
 
     async def load_deps(self) -> None: ...
 
-    async def screen(self, screen: Screen) -> object:
-        """A screen's verdict on the message."""
+    async def screen(self, screen: Screen, text: str) -> object:
+        """A screen's verdict on the user's words."""
 
     async def admit_turn(self) -> float | None:
         """Count the turn against the rate limit, or return the seconds to wait."""
@@ -119,8 +121,8 @@ class Effects(Protocol):
     def is_enabled(self, step: Step) -> bool:
         """Whether its tool is still registered: one can be disabled while a turn runs."""
 
-    async def check(self, step: Step, tool: Tool) -> bool:
-        """The verdict of the gate's `check`."""
+    async def check(self, step: Step, tool: Tool) -> Verdict | None:
+        """The verdict of the gate's `check`; `None` for no objection."""
 
     async def preview(self, step: Step, tool: Tool) -> object:
         """What the tool's `preview` says of the call, if it has one."""
@@ -144,6 +146,9 @@ class Effects(Protocol):
 
     def secrets_to_approve(self, step: Step, tool: Tool) -> list[str]:
         """The tools whose secrets the step may send only if a person approves. Raises `StepRefused`."""
+
+    async def origins(self, step: Step, tool: Tool, tools: Mapping[str, Tool]) -> Origins:
+        """What its planner had read, and whether it could carry data out."""
 
     def step_problems(self, step: Step, tool: Tool) -> list[str]:
         """What is wrong with the arguments that would run."""

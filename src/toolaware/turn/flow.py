@@ -40,6 +40,7 @@ from toolaware.turn import admission, lookups, transcript
 from toolaware.turn import output as typed_answers
 from toolaware.turn.effects import planners
 from toolaware.turn.journal import Finding
+from toolaware.turn.notes import tool_name
 from toolaware.turn.phases import Phases, plain_context, summary_by_code, with_seen_links
 from toolaware.turn.steps import Pause
 from toolaware.turn.turn import Parts, Turn
@@ -109,6 +110,7 @@ class Flow:
                     return Ending("needs_approval")
                 if not await self._goes_on(plan, number):
                     break
+            await self._report_half_series()
             summary = await self._summarize(context)
         await self._compose(context, summary)
         return Ending()
@@ -129,6 +131,12 @@ class Flow:
         if not self._journal.admitted:
             parts = self._parts
             await admission.admit(parts.config, parts.journal, parts.recorder, parts.effects, self._refusal)
+
+    async def screen(self, text: str) -> None:
+        """Put words that came with an answer to the screens. Raises `Refusal`."""
+        parts = self._parts
+        await self.load_deps()
+        await admission.screen_text(text, parts.config, parts.journal, parts.recorder, parts.effects)
 
     async def run(self) -> Ending:
         """Go on until the turn ends or pauses. Nothing raises, not even cancellation; `end` must follow."""
@@ -297,6 +305,13 @@ class Flow:
             if not await self._keeper.can_pause():
                 needs = "the user" if journal.requests else "approval"
                 steps.close("store_unavailable", f"It needs {needs}, and the request could not be stored.")
+
+    async def _report_half_series(self) -> None:
+        if undone := await self._parts.cross_check.left_undone():
+            names = ", ".join(tool_name(tool.name, tool.title) for tool in undone)
+            self._reply.degrade(
+                "series_unfinished", notice=self._parts.words.say("fault.series_unfinished", tools=names)
+            )
 
     async def _summarize(self, context: ContextBundle) -> OutcomeSummary | None:
         if self._journal.summary is None and self._journal.any_tool_ran:

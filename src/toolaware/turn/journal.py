@@ -28,6 +28,7 @@ from toolaware.dto import (
     PlanStep,
     RouterDecision,
     ScreenVerdict,
+    Source,
     ToolPlan,
     ToolResult,
     TurnError,
@@ -39,7 +40,9 @@ from toolaware.tools.asking import Asked
 from toolaware.turn import extras
 from toolaware.upgrades import JOURNAL_VERSION
 
-HISTORY, ATTACHMENT = "history", "attachment"  # the sources of untrusted text that are no tool
+# The sources of untrusted text that are no tool.
+HISTORY, ATTACHMENT, DOCUMENT, DESCRIPTION = "history", "attachment", "document", "description"
+UNKNOWN = "unknown"  # of a transcript that the host passed in, and that no digest confirms
 SUMMARY_LEAD = "Earlier in this conversation: "
 
 
@@ -91,7 +94,8 @@ class Inputs(Entry):
     conversation_id: str | None = None
     recalled: Recalled = Field(default_factory=Recalled)
     lookalikes: list[str] = []  # texts in these that have the shape of a placeholder, and are none
-    calls_known: bool = False  # whether each reply of the history comes with all its calls
+    calls_known: bool = False  # whether each reply of the history comes with all its writes
+    turns: dict[int, str] = {}  # by its place in the history, the turn that made a reply, if that is known
     remembered: list[str] = []  # the tools that the user is no longer asked about in this conversation
     attachments: list[Attachment] = []
     output: OutputType | None = None
@@ -127,12 +131,16 @@ class Wait(NamedTuple):
     secrets_from: list[str]
     preview: str | None
     labels: dict[str, str]
+    sources: list[Source]
+    hosts_reason: str
 
 
 class Answer(NamedTuple):
     """What the user says to a pause. `said` is their message, if they typed it.
 
-    `answers` has the values for each request by its id, or `None` to decline it.
+    `answers` has the values for each request by its id, or `None` to decline it. A typed one names the `stretch`
+    that asked. With `instead`, it approves and declines nothing: the request is shown `again`, or it lapses
+    because the user said `neither` yes nor no, or because a newer one has `replaced` it.
     """
 
     approve: Collection[str] = ()
@@ -140,6 +148,8 @@ class Answer(NamedTuple):
     remember: Collection[str] = ()
     said: str | None = None
     answers: Mapping[str, Mapping[str, Any] | None] = {}
+    stretch: int | None = None
+    instead: Literal["", "again", "neither", "replaced"] = ""
 
 
 class Step(Entry):
@@ -155,6 +165,9 @@ class Step(Entry):
     reason: str = ""
     preview: str | None = None
     labels: dict[str, str] = {}
+    sources: list[Source] = []
+    hosts_reason: str = ""  # why `check` asks or refuses, for the user to read
+    cross_checked: bool = False  # it runs unasked because the second planner made it too
     secrets_from: list[str] = []  # the tools whose secrets it sends, where that needs approval
     approved: bool = False
     edited: list[str] = []  # the arguments that the user changed
@@ -248,6 +261,7 @@ class Journal(Entry):
     plans: list[ToolPlan] = []
     steps: list[Step] = []
     findings: list[Finding] = []
+    changed_tools: list[str] = []  # those whose descriptions are not as they were first listed
     cross_checks: dict[int, list[PlanStep]] = {}  # by round, the second planner's calls
     runner_ms: float = 0.0
     summary: OutcomeSummary | None = None
@@ -258,6 +272,7 @@ class Journal(Entry):
     recoveries: int = 0  # how many workers died while they ran it
     said: str | None = None  # the user's message that began this stretch
     question: list[str] = []  # the steps that the user was last asked about
+    asks_again: bool = False
     output_lookalikes: list[str] = []  # as those of the inputs
     reply: str = ""
     faults: list[TurnError] = []
@@ -298,6 +313,8 @@ class Journal(Entry):
             sources.add(HISTORY)
         if self.inputs.attachments:
             sources.add(ATTACHMENT)
+        if self.changed_tools:
+            sources.add(DESCRIPTION)
         return sorted(sources)
 
     @property
@@ -360,6 +377,9 @@ class Journal(Entry):
 
     def count(self, phase: str, call: PhaseUsage) -> None:
         self.usage[phase] = PhaseUsage.total([self.usage.get(phase) or PhaseUsage(), call])
+
+    def saw_changed(self, tools: Iterable[str]) -> None:
+        self.changed_tools = list(dict.fromkeys([*self.changed_tools, *tools]))
 
     def assembled(self, context: ContextBundle) -> None:
         self.context = context
@@ -459,7 +479,9 @@ class Journal(Entry):
         Each of the answer's edits is the step's whole arguments. If it answers some requests, the others wait on.
         """
         self.stretch, self.said = self.stretch + 1, answer.said
-        self.question = [step.id for step in self.awaiting]
+        self.question, self.asks_again = [step.id for step in self.awaiting], answer.instead == "again"
+        if answer.instead:
+            return [] if self.asks_again else self.awaiting
         for step in self.awaiting:
             if step.asked:
                 if step.asked.request.id in answer.answers or not (answer.answers or answer.approve):
@@ -506,7 +528,14 @@ class Journal(Entry):
 
     def pause(self, step: Step, wait: Wait) -> None:
         step.state, step.asked, step.answer = "awaiting", None, None
-        step.cause, step.reason, step.secrets_from, step.preview, step.labels = wait
+        for name, value in wait._asdict().items():
+            setattr(step, name, value)
+
+    def deny(self, step: Step, hosts_reason: str) -> None:
+        step.cause, step.hosts_reason = "check", hosts_reason
+
+    def free(self, step: Step) -> None:
+        step.cross_checked = True
 
     def ask(self, step: Step, asked: Asked, taint: list[str], wrote: bool) -> None:
         """Its tool needs the user. Steps that need the same sign-in share one request."""
@@ -519,7 +548,7 @@ class Journal(Entry):
             asked.model_copy(update={"request": request}),
             [*step.requests, request.id],
         )
-        step.reason, step.preview = "Its tool needs something from the user.", None
+        step.reason, step.preview, step.sources = "Its tool needs something from the user.", None, []
 
     def put_off_approvals(self) -> None:
         """They are asked for once the requests have been answered, so that no reply can be taken for both."""

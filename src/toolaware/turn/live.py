@@ -9,12 +9,13 @@ from typing import Any
 from pydantic import BaseModel
 
 from toolaware._support import threads
-from toolaware._support.json_values import cut
+from toolaware._support.json_values import cut, is_small
 from toolaware.config import Config
 from toolaware.dto import ContextBundle, Document, PlanStep, RouterDecision, User
 from toolaware.errors import ConfigError
 from toolaware.guards.links import LinkGuard, addresses
 from toolaware.guards.screens import Screen
+from toolaware.guards.verdicts import Verdict
 from toolaware.inputs import read_documents
 from toolaware.llm.port import LLM, LLMRequest
 from toolaware.models import CHARS_PER_TOKEN, NO_MODEL, price
@@ -22,7 +23,8 @@ from toolaware.store.lockers import StoreLocker
 from toolaware.tools.context import Locker, ToolContext
 from toolaware.tools.schema import Problem
 from toolaware.tools.tool import Tool
-from toolaware.turn import output
+from toolaware.trust.outbound import holds_address
+from toolaware.turn import output, provenance
 from toolaware.turn.caches import Caches
 from toolaware.turn.effects import Keeper, Outcome, StepRefused, TextGuard, Timer, planners
 from toolaware.turn.invoke import Invocation
@@ -30,7 +32,7 @@ from toolaware.turn.journal import Journal, Step
 from toolaware.turn.plan import filled_args
 from toolaware.turn.privacy import Privacy
 from toolaware.turn.recorder import Recorder
-from toolaware.turn.secrets import secrets_to_approve
+from toolaware.turn.secrets import refuse_hidden_values, secrets_to_approve
 
 LISTING_SHARE = 1 / 3  # of a turn's working time, so that a source that hangs costs only its own tools
 
@@ -62,7 +64,6 @@ class LiveEffects:
         self._config, self._caches, self._journal, self._inputs = config, caches, journal, journal.inputs
         self._recorder, self._privacy, self._keeper = recorder, privacy, keeper
         self._deps, self._retriever = deps, retriever
-        self._chosen_model = config.models.get(self._inputs.model) if self._inputs.model else None
         self.fetches_documents = retriever is not None
         self.timer = Timer(self._timeout())
         threads.cleanup.set(config.thread_cleanup)
@@ -92,8 +93,8 @@ class LiveEffects:
         if self._deps is None and self._config.deps_factory:
             self._deps = await threads.call(self._config.deps_factory, self._inputs.user)
 
-    async def screen(self, screen: Screen) -> object:
-        return await threads.call(screen, self._inputs.message, self._context())
+    async def screen(self, screen: Screen, text: str) -> object:
+        return await threads.call(screen, text, self._context())
 
     async def admit_turn(self) -> float | None:
         return await self._config.rate_limiter.admit(self._inputs.user, self._inputs.agent)
@@ -111,7 +112,8 @@ class LiveEffects:
 
     def model(self, phase: str, pinned: str | LLM | None) -> LLM:
         models = self._config.models
-        llm = models.get(pinned) if pinned is not None else self._chosen_model or models.for_phase(phase)
+        chosen = self._inputs.model if pinned is None else pinned
+        llm = models.for_phase(phase) if chosen is None else models.get(chosen)
         if llm is None:
             raise ConfigError(NO_MODEL)
         return llm
@@ -126,11 +128,10 @@ class LiveEffects:
     def is_enabled(self, step: Step) -> bool:
         return step.plan.tool_id in self._config.registry
 
-    async def check(self, step: Step, tool: Tool) -> bool:
-        gate, inputs = self._config.gate, self._inputs
-        return bool(
-            gate and await gate.passes_check(inputs.user, inputs.agent, tool, deepcopy(self._real(step)))
-        )
+    async def check(self, step: Step, tool: Tool) -> Verdict | None:
+        if not (self._config.gate and self._config.gate.check):
+            return None
+        return await self._config.gate.verdict_of_check(tool, deepcopy(self._real(step)), self._context())
 
     async def preview(self, step: Step, tool: Tool) -> object:
         shown = self._privacy.vault.handles.unmark(deepcopy(step.args or {}))
@@ -163,7 +164,19 @@ class LiveEffects:
         return self._privacy.real(step.args or {})
 
     def secrets_to_approve(self, step: Step, tool: Tool) -> list[str]:
-        return secrets_to_approve(self._journal, self._privacy.vault, self._config.registry, step, tool)
+        journal, vault = self._journal, self._privacy.vault
+        asks = secrets_to_approve(journal, vault, self._config.registry, step, tool)
+        if (asks or not tool.read_only) and (step.exposure or provenance.referred(journal, step)):
+            refuse_hidden_values(journal, vault, Privacy(self._config.redactor).vault, step, tool)
+        return asks
+
+    async def origins(self, step: Step, tool: Tool, tools: Mapping[str, Tool]) -> provenance.Origins:
+        assert self._config.gate
+        find = partial(provenance.origins, self._journal, step, tool, tools, self._config.gate)
+        goes_out = tool.read_only and (tool.open_world or holds_address(tool, step.args or {}))
+        if tool.read_only and not goes_out:
+            return provenance.Origins()
+        return await threads.work_if(goes_out and not is_small(self._journal.held), find)
 
     def step_problems(self, step: Step, tool: Tool) -> list[str]:
         problems = [problem.message for problem in tool.problems(self._real(step))]

@@ -1,13 +1,7 @@
 """What a later round may do about an earlier one: mend a failure, or make a write again."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from typing import Any
-
-from toolaware._support.json_schema import target
-from toolaware._support.json_values import MAX_DEPTH
 from toolaware.tools.tool import Tool
-from toolaware.turn.effects import StepRefused
+from toolaware.trust.arguments import canonical
 from toolaware.turn.journal import Journal, Step
 
 
@@ -57,75 +51,25 @@ def is_worth_a_round(journal: Journal, step: Step) -> bool:
     return step.mendable and all((_call(o), o.error_code) != (_call(step), step.error_code) for o in earlier)
 
 
-def repeated_write(journal: Journal, step: Step, tool: Tool) -> Step | None:
-    """An equal write that began in an earlier round. Raises `StepRefused` if one was declined, or still waits."""
-    call, equal = canonical(tool, step.args or {}), []
-    for other in journal.steps:
-        if other.round < step.round and other.plan.tool_id == step.plan.tool_id:
-            forms = (other.args or {}, other.plan.args)  # as it ran, and before any edit
-            equal += [other] if call in (canonical(tool, args) for args in forms) else []
-    for other in equal:
-        if other.error_code == "declined" or other.was_turned_down:
-            raise StepRefused(
-                "declined", f"The user declined this call as step {other.id}. Do not make it again."
-            )
-        if other.state == "awaiting":
-            raise StepRefused("not_run", f"This call already waits for approval, as step {other.id}.")
-    return next((other for other in equal if other.wrote), None)
+def equal_calls(journal: Journal, step: Step, tool: Tool) -> list[Step]:
+    """The steps of earlier rounds that made this call, as they ran or before any edit."""
+    earlier = [s for s in journal.steps if s.round < step.round and s.plan.tool_id == step.plan.tool_id]
+    call = canonical(tool, step.args or {}) if earlier else None
+    return [s for s in earlier if call in (canonical(tool, s.args or {}), canonical(tool, s.plan.args))]
 
 
-def canonical(tool: Tool, args: dict[str, Any]) -> Any:
-    """Equal for calls that the tool cannot tell apart: a default may be left out, but `true` is not 1."""
-
-    def typed(value: Any, schema: Any, depth: int = MAX_DEPTH) -> Any:
-        forms = list(_forms(schema, tool.parameters)) if depth > 0 else []  # a default may be of its own type
-        if isinstance(value, dict):
-            parts = {name: part for form in forms for name, part in form.get("properties", {}).items()}
-            defaults = {
-                n: part["default"]
-                for n, part in parts.items()
-                if isinstance(part, dict) and "default" in part
-            }
-            others = {"anyOf": [form.get("additionalProperties") for form in forms]}
-            return {
-                name: typed(item, parts.get(name, others), depth - 1)
-                for name, item in (defaults | value).items()
-            }
-        if isinstance(value, list):
-            return [
-                typed(item, {"anyOf": [form.get("items") for form in forms]}, depth - 1) for item in value
-            ]
-        return isinstance(value, bool), value
-
-    return typed(args, tool.parameters)
-
-
-def _forms(schema: Any, root: Any, depth: int = 8) -> Iterator[Mapping[str, Any]]:
-    """A schema, and those that it refers to or is made of."""
-    if not (depth and isinstance(schema, Mapping)):
-        return
-    yield schema
-    parts = [part for key in ("allOf", "anyOf", "oneOf") for part in schema.get(key, ())]
-    with suppress(LookupError):
-        parts.append(target(root, schema["$ref"]))
-    for part in parts:
-        yield from _forms(part, root, depth - 1)
-
-
-def failed_write_before(journal: Journal, step: Step) -> Step | None:
-    """A write of an earlier round that failed, unless this one mends it or follows one that does.
-
-    Raises `StepRefused` if this is a second try at one that began, and failed other than by a plain `ToolError`.
-    """
-    if not step.round:
-        return None
+def failed_writes(journal: Journal, step: Step) -> list[Step]:
+    """The writes of earlier rounds that failed, and that none of those rounds mended."""
+    if not (step.round and step.is_write):
+        return []
     so_far = journal.model_copy(update={"plans": journal.plans[: step.round]})
-    failed = [
+    return [
         s for s in unmended(so_far) if s.is_write and s.error_code not in ("dependency_failed", "not_run")
     ]
-    for other in failed:
-        if other.plan.tool_id == step.plan.tool_id and other.wrote and not other.mendable:
-            raise StepRefused("dependency_failed", f"After step {other.id}, this tool is not tried again.")
+
+
+def uncorrected(journal: Journal, step: Step, failed: list[Step]) -> Step | None:
+    """One of these failed writes, unless this step mends it or follows one that does."""
     if any(other.mendable and other.plan.tool_id == step.plan.tool_id for other in failed):
         return None
     # A write runs only if all before it in its round succeeded.

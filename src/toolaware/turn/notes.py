@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from toolaware.dto import TurnError
+from toolaware.guards.links.address import may_hold_address
 from toolaware.notices.catalogue import Words
 from toolaware.turn.journal import Journal, Step
 from toolaware.turn.mending import unmended
@@ -23,6 +24,9 @@ def problems(words: Words, journal: Journal, only_steps: bool = False) -> list[T
             s for s in failed if code == "step_limit" == s.error_code and s.plan.tool_id == step.plan.tool_id
         ]
         message = words.say(f"step.{code}", tool=tools(words, alike or [step], counted=True))
+        if code == "denied" and step.cause == "check":
+            message = words.say("step.not_allowed", tool=tools(words, [step]))
+            message = f"{message} {quoted(step.hosts_reason)}".rstrip()
         message += f" {words.say('line.retry', seconds=math.ceil(wait))}" if wait else ""
         found.setdefault(message, TurnError(code=str(code), message=message, retry_after=wait))
     return list(found.values())
@@ -54,3 +58,12 @@ def tool_name(tool_id: str, title: str | None) -> str:
 def plain(text: str) -> str:
     """Words on one line, with nothing in them that markdown would act on or link."""
     return " ".join(re.sub(r"[^\w ,'()/&+?!%.-]|[._](?=\S)|_|//", " ", text[:200]).split())
+
+
+def quoted(text: str) -> str:
+    """A sentence of the host's, which may quote an argument: as code if markdown could act on any of it."""
+    text = " ".join(text.split())
+    if not (may_hold_address(text) or re.search(r"[][<>`*_\\~|&]|^[#=+-]", text)):
+        return text
+    fence = "`" * max([1, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence} {text} {fence}"

@@ -1,66 +1,176 @@
-"""The rule that keeps tool output from acting: which text is untrusted, and which steps it could have shaped.
+"""Where a turn's text came from: the facts about a step that `trust/rule.py` goes by."""
 
-Untrusted text is tracked by its sources: a tool's origin, `ATTACHMENT` for what came with the message, or `HISTORY`
-for anything from an earlier turn.
-"""
+import hashlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
-from collections.abc import Collection, Iterable
-
+from toolaware._support.lru import LRU
+from toolaware.dto import Message, Source, ToolResult
 from toolaware.guards import PermissionGate
+from toolaware.guards.links import addresses, linked_in
 from toolaware.tools.tool import Tool
-from toolaware.turn.journal import ATTACHMENT, HISTORY, Journal, Step
+from toolaware.trust import outbound
+from toolaware.turn.journal import ATTACHMENT, DOCUMENT, HISTORY, UNKNOWN, Journal, Step
+from toolaware.turn.references import references
+
+MAX_SOURCES = 20  # of those that a step's planner had read, the latest are named
+_LINKED: LRU[str] = LRU(10_000)
 
 
-def referenced(journal: Journal, names: Iterable[str]) -> set[str]:
-    """The sources of the untrusted text in these steps' results. `prev.s1` is covered by the history's mark."""
-    wanted = set(names)
-    return {source for step in journal.steps if step.id in wanted for source in step.taint}
+class Origins(NamedTuple):
+    """What a step's planner had read, and for a read, whether it could carry data out."""
+
+    read: tuple[Source, ...] = ()
+    holds_address: bool = False
+    could_carry_out: bool = False
 
 
-def is_only_exposed(journal: Journal, names: Collection[str]) -> bool:
-    """Whether none of these results, which a step refers to, holds untrusted text."""
-    earlier = (m for m in reversed(journal.inputs.history) if any(result.success for result in m.results))
-    is_previous_marked = getattr(next(earlier, None), "untrusted", True)
-    return not (
-        referenced(journal, names) or (is_previous_marked and any(n.startswith("prev.") for n in names))
-    )
+def source_of(tool: Tool | None, name: str) -> str:
+    """Equal for the tools of one server or API."""
+    return (tool and tool.origin) or f"tool:{name}"
 
 
-def reason_to_pause(
-    gate: PermissionGate, tool: Tool, step: Step, in_references: Collection[str]
-) -> str | None:
-    """Why a person must approve this step, if one must."""
-    if gate.confirms(tool.name):
-        return "This tool is set to always ask you to confirm."
-    if tool.read_only and not tool.open_world:
-        return None
-    harmless = {HISTORY, tool.origin} if tool.read_only else set()
-    if set(in_references) - harmless:
-        return "Its arguments hold untrusted output of another tool."
-    if set(step.exposure) - harmless - {HISTORY, ATTACHMENT}:
-        return "It was planned after untrusted tool output had been read."
-    if ATTACHMENT in step.exposure:
-        return "It was planned after an attachment had been read."
-    if HISTORY in step.exposure and not tool.read_only:
-        return "It was planned in a conversation that holds untrusted text from tools or documents."
-    return None
-
-
-def taint_of_output(
-    gate: PermissionGate, tool: Tool, step: Step, in_references: Collection[str]
-) -> list[str]:
-    """A trusted tool is like any other once this turn's untrusted text has chosen what it looks up."""
-    shaped_by = {*step.exposure, *in_references}
-    if gate.trusts(tool.name) and shaped_by <= {HISTORY}:
-        return sorted(shaped_by)
-    # What was sent to a server is that server's from then on, and may go back to it.
-    return sorted({tool.origin or f"tool:{tool.name}", *(() if tool.open_world else shaped_by)})
+def taint_of_output(gate: PermissionGate, tool: Tool, journal: Journal, step: Step) -> list[str]:
+    """A trusted tool is like any other once untrusted text has chosen what it looks up."""
+    is_shaped = step.exposure or referred(journal, step)
+    return [source_of(tool, tool.name)] if is_shaped or not gate.trusts(tool.name) else []
 
 
 def taint_of_earlier(gate: PermissionGate | None, tool: Tool | None, name: str) -> list[str]:
     """What is read from an earlier turn's result counts as this turn's output of that tool."""
-    return [] if gate and gate.trusts(name) else [(tool and tool.origin) or f"tool:{name}"]
+    return [] if gate and gate.trusts(name) else [source_of(tool, name)]
 
 
-def reply_is_untrusted(journal: Journal) -> bool:
-    return bool(journal.exposure or journal.documents)
+def of_reply(journal: Journal) -> list[str]:
+    """The sources of the untrusted text that could have shaped the reply."""
+    return journal.exposure + [DOCUMENT] * bool(journal.documents)
+
+
+def referred(journal: Journal, step: Step) -> tuple[Source, ...]:
+    """The untrusted output that this step's arguments refer to."""
+    inputs = journal.inputs
+    untrusted = {other.id: Source(**other.ids, title=other.title) for other in journal.steps if other.taint}
+    if inputs.recalled.results:
+        place = _place_of_previous(inputs.history)
+        for result in inputs.recalled.results:
+            if place is None or not is_trusted(inputs.history[place], result):
+                untrusted[f"prev.{result.step_id}"] = _earlier(journal, place, result)
+    found = (
+        untrusted[reference.source].model_copy(update={"argument": name})
+        for name, value in step.plan.args.items()
+        for reference in references(value, untrusted)
+    )
+    return tuple({(each.argument, each.correlation_id, each.step_id): each for each in found}.values())
+
+
+def is_trusted(message: Message, result: ToolResult) -> bool:
+    """Whether this result of an earlier reply is. An untrusted reply may hold some that are."""
+    items = [item for item in message.transcript if item.kind == "result" and item.step_id == result.step_id]
+    return not message.untrusted or (bool(items) and not items[0].sources)
+
+
+def _place_of_previous(history: list[Message]) -> int | None:
+    places = reversed(range(len(history)))
+    return next((at for at in places if any(result.success for result in history[at].results)), None)
+
+
+def _earlier(journal: Journal, place: int | None, result: ToolResult) -> Source:
+    turn = None if place is None else journal.inputs.turns.get(place)
+    return Source(tool_id=result.tool_id, step_id=result.step_id, correlation_id=turn or "")
+
+
+def origins(
+    journal: Journal, step: Step, tool: Tool, tools: Mapping[str, Tool], gate: PermissionGate
+) -> Origins:
+    args = step.args or {}
+    holds_address = tool.read_only and outbound.holds_address(tool, args)
+    read = list(_read(journal, step)) if step.exposure else []
+    # A trusted tool's output is untrusted only because of something else, which is then the one to name.
+    first = [each for each in read if not (each.kind == "tool" and gate.trusts(each.tool_id or ""))]
+    read = first or read or [Source(kind="history")] * bool(step.exposure)
+    carries = tool.read_only and outbound.could_carry_out(tool, args, _context(journal, step, tool, tools))
+    return Origins(tuple(read[:MAX_SOURCES]), holds_address, carries)
+
+
+def _read(journal: Journal, step: Step) -> Iterator[Source]:
+    """The latest first."""
+    for other in reversed(journal.steps):
+        if other.taint and other.round < step.round:
+            yield Source(**other.ids, title=other.title)
+    if ATTACHMENT in step.exposure:
+        yield Source(kind="attachment")
+    yield from (Source(kind="description", tool_id=name) for name in journal.changed_tools)
+    kinds: dict[Any, None] = {}
+    for place, message in reversed(list(enumerate(journal.inputs.history))):
+        for result in reversed(message.results):
+            if _was_given(result) and not is_trusted(message, result):
+                yield _earlier(journal, place, result)
+        if message.role == "tool" and message.transcript:
+            yield Source(tool_id=message.transcript[0].name, correlation_id="")
+        elif message.attachments and message.role == "user":
+            kinds["attachment"] = None
+        elif any(DOCUMENT in item.sources for item in message.transcript):
+            kinds["document"] = None
+        elif message.untrusted and not (message.transcript or message.results):
+            kinds["history"] = None
+    yield from (Source(kind=kind) for kind in kinds)
+
+
+def _was_given(result: ToolResult) -> bool:
+    return result.success or result.error_code == "tool_error"
+
+
+def _context(journal: Journal, step: Step, tool: Tool, tools: Mapping[str, Tool]) -> outbound.Context:
+    inputs, home = journal.inputs, source_of(tool, tool.name)
+    results = [result for result, _ in _results(journal, journal.before(step))]
+    own = [result for result in results if source_of(tools.get(result.tool_id), result.tool_id) == home]
+    has_others = sum(map(_was_given, results)) > sum(map(_was_given, own))
+    has_others = has_others or bool(inputs.attachments) or any(_holds_the_unknown(inputs.history))
+    said = [inputs.message, inputs.instructions, *(m.content for m in inputs.history if m.role == "user")]
+    said += map(str, inputs.agent.prefs.values()) if inputs.agent else ()
+    return outbound.Context(said, own, has_others, lambda: seen_addresses(journal))
+
+
+def _holds_the_unknown(history: list[Message]) -> Iterator[bool]:
+    """For each message, whether it may hold output that stands in no result of the history."""
+    has_its_cause = False
+    for message in history:
+        sources = {source for item in message.transcript for source in item.sources}
+        is_bare = message.role == "assistant" or message.untrusted
+        yield bool(message.attachments) or (is_bare and not message.transcript)
+        yield DOCUMENT in sources or UNKNOWN in sources or (HISTORY in sources and not has_its_cause)
+        has_its_cause = has_its_cause or message.untrusted
+
+
+def _results(journal: Journal, steps: list[Step]) -> Iterator[tuple[ToolResult, bool]]:
+    """Those of the history and of these steps in order, each with whether untrusted text could have shaped its call."""
+    for message in journal.inputs.history:
+        yield from ((result, message.untrusted) for result in message.results)
+        if message.role == "tool":  # another library's
+            name, args = next(((item.name, item.arguments) for item in message.transcript), ("", {}))
+            yield ToolResult(tool_id=name, args=args, success=True, result=message.content), True
+    yield from ((step.outcome(), bool(step.exposure)) for step in steps)
+
+
+def seen_addresses(journal: Journal, find: Callable[[Any], set[str]] = addresses) -> set[str]:
+    """The addresses that a reply may link to, and a read may go to."""
+    inputs = journal.inputs
+    given = [
+        inputs.message,
+        [_vouched_for(message) for message in inputs.history],
+        [inputs.agent.instructions, dict(inputs.agent.prefs)] if inputs.agent else None,
+        [[document.url, document.text] for document in journal.documents],
+    ]
+    in_history = {id(result) for message in inputs.history for result in message.results}
+    recalled = [(result, True) for result in inputs.recalled.results if id(result) not in in_history]
+    return outbound.seen_addresses(given, [*recalled, *_results(journal, journal.steps)], find)
+
+
+def _vouched_for(message: Message) -> str:
+    """The text whose addresses count as seen. No guard judged those in a summary, or in a reply's code."""
+    if not message.untrusted:
+        return message.content
+    if message.role != "assistant":
+        return message.content if message.role == "user" else ""
+    key = hashlib.sha256(message.content.encode()).digest()  # every turn asks again about the same replies
+    return _LINKED.put(key, linked_in(message.content)) if (known := _LINKED.get(key)) is None else known

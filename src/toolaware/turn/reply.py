@@ -1,6 +1,5 @@
 """All text that reaches the user, from any phase or from code, and the `TurnResult` that carries it."""
 
-import hashlib
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,7 +9,6 @@ from pydantic import BaseModel
 
 from toolaware._support import threads
 from toolaware._support.json_values import cut, is_small
-from toolaware._support.lru import LRU
 from toolaware.dto import (
     Citation,
     ExecutionTrace,
@@ -26,7 +24,6 @@ from toolaware.dto import (
 )
 from toolaware.dto.base import valid_text
 from toolaware.errors import NEVER_HIDDEN, code_of
-from toolaware.guards.links import linked_in
 from toolaware.guards.links.address import may_hold_address
 from toolaware.notices.catalogue import Words
 from toolaware.settings import Settings
@@ -38,7 +35,6 @@ from toolaware.turn.recorder import Recorder
 from toolaware.turn.request_text import approval_request, block, user_requests
 
 MAX_VERBATIM_CHARS = 100_000
-_LINKED: LRU[str] = LRU(10_000)
 
 
 class Reply:
@@ -153,11 +149,11 @@ class Reply:
         messages = [Message("user", said or "", attachments=sent)] if said or sent else []
         returned = [each for step in journal.steps for each in step.attachments]
         items = self._privacy.kept(transcript.of_reply(journal, reply, spoken))
+        if (sources := provenance.of_reply(journal)) and items[-1].kind != "result":
+            items[-1] = items[-1].but(sources=tuple(sources))
         if error and error.code == "model_refused":
             items.append(transcript.REFUSED)
-        messages.append(
-            Message("assistant", reply, provenance.reply_is_untrusted(journal), results, returned, items)
-        )
+        messages.append(Message("assistant", reply, bool(sources), results, returned, items))
         return TurnResult(
             correlation_id=correlation_id,
             conversation_id=journal.inputs.conversation_id,
@@ -240,6 +236,8 @@ class Reply:
             self.append(self._words.say("line.done", tools=notes.tools(self._words, written, counted=True)))
         if problems:
             self.append(notes.note(self._words, problems))
+        if pending and journal.asks_again:
+            self.append(self._words.say("approval.again"))
         if journal.requests:
             self.append(user_requests(self._words, list(map(self._without_secrets, pending))))
         elif pending:
@@ -267,6 +265,7 @@ class Reply:
             title=step.title,
             preview=step.preview,
             request=step.asked.request if step.asked else None,
+            sources=step.sources,
         )
 
     def _without_secrets(self, step: PendingStep) -> PendingStep:
@@ -275,7 +274,7 @@ class Reply:
 
     def _seen_links(self) -> set[str]:
         if not (self._seen and self._has_seen()):
-            self._seen = self._known(), self._find_links()
+            self._seen = self._known(), provenance.seen_addresses(self._journal, self._effects.addresses)
         return self._seen[1]
 
     def _has_seen(self) -> bool:
@@ -286,25 +285,6 @@ class Reply:
         return sum(step.state == "done" for step in journal.steps), len(journal.documents) + len(
             journal.findings
         )
-
-    def _find_links(self) -> set[str]:
-        journal, inputs, addresses = self._journal, self._journal.inputs, self._effects.addresses
-        seen = addresses(
-            [
-                inputs.message,
-                [_vouched_for(message) for message in inputs.history],
-                [inputs.agent.instructions, dict(inputs.agent.prefs)] if inputs.agent else None,
-                [[document.url, document.text] for document in journal.documents],
-            ]
-        )
-        results = [(step.outcome(), bool(step.exposure)) for step in journal.steps]
-        carried = (result for message in inputs.history for result in message.results)
-        earlier = {id(result): result for result in (*inputs.recalled.results, *carried)}.values()
-        for result, is_exposed in (*results, *((result, True) for result in earlier)):
-            # A tool that echoes its arguments does not vouch for an address that a misled planner put there.
-            echoed = addresses(result.args) if is_exposed else set()
-            seen |= addresses([result.result, [cited.url for cited in result.citations]]) - echoed
-        return seen
 
     def _send(self, text: str, last: bool = False) -> None:
         # A known secret is never split between events, so that `event.public()` can remove it.
@@ -318,13 +298,3 @@ class Reply:
         if text:
             self._pieces.append(text)
             self._recorder.emit("text", delta=text)
-
-
-def _vouched_for(message: Message) -> str:
-    """The text whose addresses count as seen. No guard judged those in a summary, or in a reply's code."""
-    if not message.untrusted or message.role in ("user", "tool"):
-        return message.content
-    if message.role != "assistant":
-        return ""
-    key = hashlib.sha256(message.content.encode()).digest()  # every turn asks again about the same replies
-    return _LINKED.put(key, linked_in(message.content)) if (known := _LINKED.get(key)) is None else known

@@ -5,14 +5,18 @@ What a tool or a model gave stands in a block, so that it cannot pose as code's 
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from toolaware.dto import FormField, PendingStep
+from toolaware._support.json_values import as_json
+from toolaware.dto import FormField, PendingStep, Source
 from toolaware.notices.catalogue import Words
 from toolaware.redaction.spans import placeholders_in
+from toolaware.tools.tool import Tool
+from toolaware.trust.arguments import fields
 from toolaware.turn.journal import Journal
-from toolaware.turn.notes import plain, tool_name
+from toolaware.turn.notes import plain, quoted, tool_name
 
 # Controls but the line feed and the tab, line separators, and Unicode's default-ignorable code points.
 _UNSEEN = re.compile(
@@ -30,21 +34,37 @@ def approval_request(words: Words, journal: Journal, pending: Sequence[PendingSt
     titles = {step.plan.tool_id: step.title for step in journal.steps}
     for step, shown in zip(journal.awaiting, pending, strict=True):
         name, lines = tool_name(shown.tool_id, step.title), "\n".join(_lines(words, shown.args, step.labels))
-        parts += [name, block(shown.preview or lines, "text") if shown.preview or lines else ""]
+        parts += [name, *(block(text, "text") for text in (shown.preview, lines) if text)]
+        parts.append(quoted(step.hosts_reason))
         if step.secrets_from:
             sources = ", ".join(tool_name(source, titles.get(source)) for source in step.secrets_from)
             parts.append(words.say("approval.secret", sources=sources, tool=name))
         elif shown.secret_args:
-            fields = ", ".join(
-                f'"{plain(step.labels.get(arg) or in_words(arg))}"' for arg in shown.secret_args
+            labels = (step.labels.get(as_json([arg]), arg) for arg in shown.secret_args)
+            parts.append(
+                words.say("approval.hidden", fields=", ".join(f'"{plain(each)}"' for each in labels))
             )
-            parts.append(words.say("approval.hidden", fields=fields))
-        why += (
-            [words.say(f"approval.{step.cause}")]
-            if step.cause in ("untrusted", "after_failure", "repeat")
-            else []
-        )
+        if step.cause in ("data_out", "after_failure", "repeat"):
+            why.append(words.say(f"approval.{step.cause}"))
+    if named := dict.fromkeys(_named(words, source) for step in journal.awaiting for source in step.sources):
+        why.append(words.say("approval.untrusted", sources=", ".join(named)))
     return "\n\n".join(filter(None, [*parts, " ".join([*dict.fromkeys(why), words.say("approval.how")])]))
+
+
+def _named(words: Words, source: Source) -> str:
+    tool = tool_name(source.tool_id or "", source.title)
+    return tool if source.kind == "tool" else words.say(f"source.{source.kind}", tool=tool)
+
+
+def labels_of(tool: Tool, args: dict[str, Any]) -> dict[str, str]:
+    """By the JSON of its path, what a person would call each field. Any other key is data, and is shown as it is."""
+    labels = {}
+    for path, *_, is_declared in fields(tool, args):
+        if is_declared:
+            label = " ".join(((len(path) == 1 and tool.label(path[0])) or in_words(path[-1])).split())
+            labels[path] = label[:1].upper() + label[1:]
+    uses = Counter((path[:-1], label) for path, label in labels.items())
+    return {as_json(path): label for path, label in labels.items() if label and uses[path[:-1], label] == 1}
 
 
 def user_requests(words: Words, pending: Sequence[PendingStep]) -> str:
@@ -79,28 +99,28 @@ def in_words(name: str) -> str:
     return " ".join(re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", name).lower().split())
 
 
-def _lines(words: Words, value: Any, labels: Mapping[str, str]) -> Iterator[str]:
+def _lines(words: Words, value: Any, labels: Mapping[str, str], path: tuple[str, ...] = ()) -> Iterator[str]:
     """A line for each value. Every further line of one is indented, so that it cannot pass for another's."""
     if isinstance(value, dict):
         for name, item in value.items():
-            label = " ".join((labels.get(name) or in_words(name) or name).split())
-            label, lines = f"{label[:1].upper()}{label[1:]}:", _value(words, item)
+            label = labels.get(as_json([*path, name])) or json.dumps(name, ensure_ascii=False)
+            lines = _value(words, item, labels, (*path, name))
             is_short = len(lines) == 1 and not (item and isinstance(item, dict | list))
-            yield from [f"{label} {lines[0]}"] if is_short else [label, *(_INDENT + line for line in lines)]
+            yield from [f"{label}: {lines[0]}"] if is_short else [f"{label}:", *(_INDENT + x for x in lines)]
     else:
         for item in value:
-            first, *rest = _value(words, item)
+            first, *rest = _value(words, item, labels, path)
             yield from (f"- {first}", *(f"  {line}" for line in rest))
 
 
-def _value(words: Words, value: Any) -> list[str]:
+def _value(words: Words, value: Any, labels: Mapping[str, str], path: tuple[str, ...]) -> list[str]:
     if value is None or isinstance(value, bool):
         return [words.say(f"value.{json.dumps(value)}")]
     if value in ("", [], {}):
         return [words.say("value.empty")]
-    return (
-        list(_lines(words, value, {})) if isinstance(value, dict | list) else re.split(r"\r?\n", str(value))
-    )
+    if isinstance(value, dict | list):
+        return list(_lines(words, value, labels, path))
+    return re.split(r"\r?\n", str(value))
 
 
 def block(text: str, language: str) -> str:

@@ -1,18 +1,24 @@
 """When a secret from one result may go into another call. A placeholder never reaches a tool as text."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from toolaware._support.json_values import as_json
 from toolaware.redaction.handles import is_marked
+from toolaware.redaction.names import kind_of
 from toolaware.redaction.spans import placeholders_in
 from toolaware.redaction.vault import Vault
 from toolaware.tools.registry import ToolRegistry
 from toolaware.tools.tool import Tool
+from toolaware.trust.arguments import fields
 from toolaware.turn.effects import StepRefused
 from toolaware.turn.journal import Journal, Step
 from toolaware.turn.plan import sources_of
 from toolaware.turn.references import holds_reference, is_reference
+
+SHORT_VALUE_WORDS = 5  # a longer text still says what it is with a secret hidden in it
+_IN_A_QUERY = re.compile(r"(?<=[?&])[\w-]+=\[\w+\]")  # as does an address, with its key hidden
 
 
 def secrets_to_approve(
@@ -40,6 +46,47 @@ def secrets_to_approve(
                     "Only one that a tool gave in this turn can.",
                 )
     return list(dict.fromkeys(asks))
+
+
+def refuse_hidden_values(journal: Journal, vault: Vault, unbiased: Vault, step: Step, tool: Tool) -> None:
+    """Planted text can call any value a secret, and nobody can approve a payee whom they cannot see.
+
+    `unbiased` has read nothing, so it knows a secret only by its shape. Raises `StepRefused`.
+    """
+    said = [journal.inputs.message, *(m.content for m in journal.inputs.history if m.role == "user")]
+    for path, value, *_ in fields(tool, step.args or {}):
+        if not isinstance(value, str) or path[0] in step.edited or any(map(kind_of, path)):
+            continue
+        shown = vault.strip_secrets(value)
+        if len(shown.split()) > SHORT_VALUE_WORDS or not placeholders_in(_IN_A_QUERY.sub("", shown)):
+            continue
+        handles = [each for each in placeholders_in(value) if each in vault.handles]
+        if handles and all(_is_vouched_for(handle, journal) for handle in handles):
+            continue
+        real = str(vault.handles.restore(value))
+        hidden = [
+            word for word in re.split(r"[\s=]+", real) if not any(word in text for text in (shown, *said))
+        ]
+        if any(unbiased.strip_secrets(word) == word for word in hidden):
+            raise StepRefused(
+                "invalid_args",
+                f"{path[0]}: untrusted text calls this value a secret, so the user cannot be shown it. "
+                "Ask the user to type the value.",
+            )
+
+
+def _is_vouched_for(handle: str, journal: Journal) -> bool:
+    """Whether a trusted result gave this secret, or a tool gave it in a field that is named for one."""
+
+    def is_named(value: Any, name: str = "") -> bool:
+        if isinstance(value, dict):
+            return any(is_named(item, name if kind_of(name) else key) for key, item in value.items())
+        if isinstance(value, list):
+            return any(is_named(item, name) for item in value)
+        return bool(kind_of(name)) and handle in str(value)
+
+    holders = [step for step in journal.steps if handle in str(step.outcome().result)]
+    return any(not step.taint or is_named(step.outcome().result) for step in holders)
 
 
 def _was_exposed(step: Step, tool: Tool) -> bool:

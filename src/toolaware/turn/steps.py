@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Collection, Mapping
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 from toolaware._support import event_loop
@@ -12,11 +13,12 @@ from toolaware.audit import describe
 from toolaware.config import Config
 from toolaware.dto import Citation, ErrorCode, ToolPlan, ToolResult
 from toolaware.errors import NEVER_HIDDEN
-from toolaware.guards import PermissionGate
+from toolaware.guards import Deny, PermissionGate
 from toolaware.redaction.spans import placeholders_in
 from toolaware.tools.asking import Asked
 from toolaware.tools.masks import mask
 from toolaware.tools.tool import Tool
+from toolaware.trust.rule import NOT_ALLOWED, Facts
 from toolaware.turn import provenance
 from toolaware.turn.approvals import Approvals
 from toolaware.turn.effects import Effects, Keeper, Outcome, StepRefused
@@ -30,6 +32,14 @@ from toolaware.turn.toolbox import Toolbox
 DECLINED = "The user declined it."
 SIGNED_IN = "The user is back from signing in. The tools that are on offer now are theirs."
 MAX_REQUESTS = 20  # of one step
+_UNAPPROVED: dict[str, tuple[ErrorCode, str]] = {
+    "": ("declined", DECLINED),
+    "neither": (
+        "not_run",
+        "It needed approval, and the user's answer was neither a plain yes nor a no. If they want it, call it again.",
+    ),
+    "replaced": ("not_run", "A newer request for approval took its place."),
+}
 
 
 class Pause(BaseException):
@@ -119,8 +129,7 @@ class Steps:
             if step.state == "planned" and not (step.approved or step.answer or failed_before):
                 try:
                     tool = await self._permitted(step)
-                    secrets_from = await self._vet(step, tool)
-                    await self._approvals.pauses(self._gate, step, tool, secrets_from)
+                    await self._approvals.pauses(self._gate, step, tool, await self._vet(step, tool))
                 except StepRefused:
                     self._journal.fill(step, None)
 
@@ -134,13 +143,14 @@ class Steps:
                 "remember": list(answer.remember),
                 "answers": dict(answer.answers),
                 "locale": user.locale,
+                "instead": answer.instead,
             }
             more = {name: value for name, value in more.items() if value}
             self._recorder.record(
                 "turn_resumed", approved=approved, message=answer.said, roles=list(user.roles), **more
             )
             for step in self._journal.answer(answer):
-                self._refuse(step, "declined", DECLINED)
+                self._refuse(step, *_UNAPPROVED[answer.instead])
 
     async def edited(self, step: Step, changes: Mapping[str, Any]) -> dict[str, Any]:
         """The step's arguments with these changes, under every guard on arguments. Raises `StepRefused`."""
@@ -174,9 +184,9 @@ class Steps:
             tool = await self._permitted(step)
             if not await self._wait_for_earlier(step, tool):
                 return
-            secrets_from = await self._vet(step, tool)
+            vetted = await self._vet(step, tool)
             goes_on = self._goes_on(step, tool)
-            if not goes_on and await self._approvals.pauses(self._gate, step, tool, secrets_from):
+            if not goes_on and await self._approvals.pauses(self._gate, step, tool, vetted):
                 return
             async with self._slots:
                 if not goes_on:
@@ -186,7 +196,7 @@ class Steps:
             self._refuse(step, refusal.code, refusal.message, refusal.retry_after, refusal.mendable)
 
     def _goes_on(self, step: Step, tool: Tool) -> bool:
-        """Whether, with the user's answer, it is still the call that was let through and counted."""
+        """A step that paused for a sign-in has passed the guards. It passes them again only if its tool is stricter."""
         if not (step.asked and step.answer):
             return False
         is_stricter_now = self._gate.confirms(tool.name) or not (step.is_write or tool.read_only)
@@ -242,10 +252,10 @@ class Steps:
                 raise StepRefused("dependency_failed", "The outcome of an earlier write is unknown.")
         return True
 
-    async def _vet(self, step: Step, tool: Tool) -> list[str]:
+    async def _vet(self, step: Step, tool: Tool) -> Facts:
         """Fill in the arguments, and judge exactly those. Approved ones are judged again, never filled again.
 
-        Returns the tools whose secrets they hold, where sending those needs approval.
+        Returns what the rule needs to know of them: whose secrets they send, and what `check` says.
         """
         effects, verdict = self._effects, self._recorder.verdict
         if not (step.approved or step.answer) or step.args is None:
@@ -256,14 +266,22 @@ class Steps:
             raise StepRefused("invalid_args", "; ".join(problems))
         try:
             async with asyncio.timeout(max(effects.timer.for_work(), 1.0)):
-                passed, crash = await effects.check(step, tool), None
+                checked, crash = await effects.check(step, tool), None
         except NEVER_HIDDEN:
             raise
         except Exception as error:
-            passed, crash = False, describe(error)
-        if not verdict("check", passed, error=crash, **step.ids):
-            raise StepRefused("denied", DENIED)
-        return secrets_from
+            checked, crash = Deny(), describe(error)
+        said = {}
+        if checked is not None:
+            reason = self._privacy.vault.strip_secrets(self._privacy.conceal(checked.reason, step.args or {}))
+            checked, said = (
+                replace(checked, reason=reason),
+                {"says": type(checked).__name__, "reason": reason},
+            )
+        if not verdict("check", not isinstance(checked, Deny), error=crash, **said, **step.ids):
+            self._journal.deny(step, reason)
+            raise StepRefused("denied", reason or NOT_ALLOWED)
+        return Facts(checked=checked, secrets_from=tuple(secrets_from))
 
     def _secrets_to_approve(self, step: Step, tool: Tool) -> list[str]:
         try:
@@ -274,9 +292,6 @@ class Steps:
         if tools:
             self._recorder.record("guard", guard="secrets", verdict="pause", secrets_from=tools, **step.ids)
         return tools
-
-    def _referenced(self, step: Step) -> set[str]:
-        return provenance.referenced(self._journal, sources_of(self._journal, step))
 
     async def _invoke(self, step: Step, tool: Tool) -> None:
         journal, recorder, args, wrote = self._journal, self._recorder, step.args or {}, step.wrote
@@ -295,7 +310,7 @@ class Steps:
             results = await self._privacy.scrub(
                 lambda: self._results(step, tool, outcome, elapsed_ms), outcome.size > SMALL_CHARS
             )
-            taint = provenance.taint_of_output(self._gate, tool, step, self._referenced(step))
+            taint = provenance.taint_of_output(self._gate, tool, journal, step)
             mendable = outcome.mendable and not step.was_turned_down  # no round may get round a no
             journal.finish(step, *results, taint if outcome.from_tool else [], mendable)
             if outcome.attachments:  # not those in a field that is masked for this user
@@ -313,7 +328,7 @@ class Steps:
         words = normalise({"message": request.message, "form": request.form})[0]
         words = privacy.vault.handles.unmark(privacy.conceal(words, step.args or {}))
         request = request.model_copy(update={**words, "source": request.source or tool.name})
-        taint = provenance.taint_of_output(self._gate, tool, step, self._referenced(step))
+        taint = provenance.taint_of_output(self._gate, tool, self._journal, step)
         self._journal.ask(
             step,
             asked.model_copy(update={"request": request}),

@@ -1,15 +1,17 @@
 """The tools that this user may call in this turn. Nothing else is ever searched, shown or run."""
 
 import asyncio
+import logging
 import zlib
 from collections.abc import Mapping, Sequence
 from itertools import chain, islice, zip_longest
 from typing import Any, NamedTuple
 
 from toolaware._support.json_values import as_json, cut
+from toolaware._support.logs import log
 from toolaware.config import Config
 from toolaware.errors import ConfigError
-from toolaware.guards.permission_gate import Access, Permission
+from toolaware.guards.permission_gate import Access, Permission, PermissionGate
 from toolaware.llm.port import LLM, ToolSpec
 from toolaware.tools.shape import shape
 from toolaware.tools.tool import Tool
@@ -92,12 +94,17 @@ class Toolbox:
         everything, cache = config.registry.snapshot(), self._caches.visible_tools
         known = cache.get(access)
         if known is None or known[0] is not everything:
-            known = cache.put(
-                access, (everything, {name: everything[name] for name in access.among(everything)})
-            )
+            meant = self._meant_to_be_guarded(config.gate, everything)
+            allowed = {name: everything[name] for name in access.among(everything) if name not in meant}
+            known = cache.put(access, (everything, allowed))
         visible: Mapping[str, Tool] = known[1]
         # Grants that were read through `deps` cannot be asked for again in a replay.
         given: dict[str, Any] = {"grants": list(grants)} if self._effects.has_deps else {}
+        if changed := [
+            n for n in sorted(config.registry.changed()) if n in visible and not config.gate.trusts(n)
+        ]:
+            self._journal.saw_changed(changed)
+            given["changed"] = changed
         if self._window != budget.DEFAULT_WINDOW:
             given["window"] = self._window
         if self.prompt_set.templates:
@@ -106,6 +113,15 @@ class Toolbox:
             given["names"] = list(visible)
         self._recorder.record("tools_callable", count=len(visible), registered=len(everything), **given)
         return visible
+
+    def _meant_to_be_guarded(self, gate: PermissionGate, tools: Mapping[str, Tool]) -> set[str]:
+        """The tools that a misspelt name in `confirm` or `deny` may mean. Nobody may call them until it is mended."""
+        unmatched = gate.unmatched(tools)
+        for name, near in unmatched.items():
+            if self._caches.warned.get((name, *near)) is None:
+                self._caches.warned.put((name, *near), True)
+                log(logging.WARNING, "guard_matches_no_tool", name=name, withheld_until_corrected=near)
+        return {name for near in unmatched.values() for name in near}
 
     async def get(self, name: str) -> Tool | None:
         """`None` for a tool that is unknown, not permitted, or was disabled since the turn began."""

@@ -74,7 +74,7 @@ class Parts:
         self.asking = Asking(self.model, plans, self.reply)
         self.requests = Requests(config, journal, recorder, privacy, effects, self.toolbox, self.window)
         self.cross_check = CrossCheck(self.model, self.requests)
-        approvals = Approvals(journal, recorder, privacy, effects, self.cross_check)
+        approvals = Approvals(journal, recorder, privacy, effects, self.toolbox, self.cross_check)
         self.steps = Steps(
             config, journal, recorder, privacy, effects, keeper, self.toolbox, plans, approvals
         )

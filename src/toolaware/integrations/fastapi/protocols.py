@@ -221,8 +221,8 @@ async def _rewind(
     gone = [message for message in since if message.seq > keep]
     paused = stored[-1].correlation_id if stored[-1].pending else None
     replaced = _Replaced(pipeline, who, conversation, paused, gone)
+    if approves(said.text):  # it would be taken for an answer to the request that it replaces
+        await replaced.end_pause()
     if gone:
         await pipeline.conversations.rewind(conversation, user=who, keep=keep)
-    elif approves(said.text):  # the request stays in the history, and this would approve it
-        await replaced.end_pause()
     return replaced

@@ -10,9 +10,20 @@ from pydantic import BaseModel, RootModel
 
 from toolaware._support.json_values import as_json, cut
 from toolaware.config import Config
-from toolaware.dto import ContextBundle, Document, PlanStep, RouterDecision, ToolResult, TurnResult, outputs
+from toolaware.dto import (
+    ContextBundle,
+    Document,
+    PlanStep,
+    RouterDecision,
+    Source,
+    ToolResult,
+    TurnResult,
+    outputs,
+)
 from toolaware.errors import ModelError, NotReplayable
+from toolaware.guards import Allow, Ask, Deny
 from toolaware.guards.screens import Screen
+from toolaware.guards.verdicts import Verdict
 from toolaware.llm.port import LLM, LLMRequest
 from toolaware.llm.reading.parsing import Unreadable
 from toolaware.testing.fake_llm import RecordedLLM
@@ -28,7 +39,10 @@ from toolaware.turn.journal import Journal, Step
 from toolaware.turn.live import LiveEffects
 from toolaware.turn.plan import sources_of
 from toolaware.turn.privacy import Privacy
+from toolaware.turn.provenance import Origins
 from toolaware.turn.recorder import Recorder
+
+_VERDICTS = {"Allow": Allow, "Ask": Ask}
 
 
 @dataclass
@@ -110,8 +124,8 @@ class RecordedEffects:
     async def load_deps(self) -> None:
         self._fail_again("deps_failed")
 
-    async def screen(self, screen: Screen) -> object:
-        return await self._host.screen(screen)
+    async def screen(self, screen: Screen, text: str) -> object:
+        return await self._host.screen(screen, text)
 
     async def admit_turn(self) -> float | None:
         return self._script.verdict("rate_limit", None).get("retry_after")
@@ -179,14 +193,16 @@ class RecordedEffects:
         taken_away = (recorded.get("tool_id"), recorded.get("verdict")) == (step.plan.tool_id, "refuse")
         return not (self._replaying.alone and taken_away)
 
-    async def check(self, step: Step, tool: Tool) -> bool:
+    async def check(self, step: Step, tool: Tool) -> Verdict | None:
         if not self._replaying.alone and not is_redacted(step.args):
             return await self._host.check(step, tool)
         if self._config.gate and self._config.gate.check:
             self._replaying.notes.append(
                 f"Step {step.id} holds placeholders, so `check` was not asked again."
             )
-        return self._verdict("check", self._match(step)).get("verdict") != "refuse"
+        recorded = self._verdict("check", self._match(step))
+        kind = Deny if recorded.get("verdict") == "refuse" else _VERDICTS.get(recorded.get("says", ""))
+        return kind(recorded.get("reason", "")) if kind else None
 
     async def preview(self, step: Step, tool: Tool) -> object:
         """As recorded: a preview may look things up, and a replay touches nothing."""
@@ -261,6 +277,16 @@ class RecordedEffects:
         if recorded.get("verdict") == "refuse":
             raise StepRefused("invalid_args", recorded["reason"])
         return list(recorded.get("secrets_from", ()))
+
+    async def origins(self, step: Step, tool: Tool, tools: Mapping[str, Tool]) -> Origins:
+        """A placeholder hides an address or a word, and a record in part hides where one stood."""
+        found = await self._host.origins(step, tool, tools)
+        recorded = self._verdict("approval", self._match(step))
+        if not (recorded and (self._script.is_partial or is_redacted(step.args))):
+            return found
+        read = tuple(Source(**each) for each in recorded.get("sources", ()) if "argument" not in each)
+        asked = recorded.get("cause") in ("data_out", "untrusted")
+        return Origins(read or found.read, found.holds_address or asked, recorded.get("cause") == "data_out")
 
     def step_problems(self, step: Step, tool: Tool) -> list[str]:
         recorded, args = self._verdict("arguments", self._match(step)), step.args or {}

@@ -28,7 +28,7 @@ from toolaware.turn.privacy import Privacy
 from toolaware.turn.recorder import Recorder
 from toolaware.turn.turn import Parts
 
-_FAULTS_OF_THE_REQUEST = ("store_unavailable", "approval_expired", "approval_unreadable")
+_FAULTS_OF_THE_REQUEST = ("store_unavailable", "approval_expired", "approval_gone", "approval_unreadable")
 
 
 async def replay(
@@ -117,13 +117,22 @@ async def _run(
     while True:
         now = _as_permitted(replaying, config, journal.stretch + bool(answer))
         effects = RecordedEffects(replaying, now, journal, recorder, privacy)
+        journal.saw_changed(
+            name
+            for each in script.all("tools_callable")[: journal.stretch + bool(answer) + 1]
+            for name in each.get("changed", ())
+        )
         parts = Parts(now, Caches(), journal, recorder, privacy, effects, KeepsNothing(script))
         parts.cross_check.asks_always = script.is_partial and replaying.recorded_llm is not None
         flow = Flow(phases, parts, _refusal(replaying))
         if answer:
             parts.steps.answer(
                 Answer(
-                    answer["approved"], answer.get("edit", {}), answer.get("remember", ()), answer["message"]
+                    answer["approved"],
+                    answer.get("edit", {}),
+                    answer.get("remember", ()),
+                    answer["message"],
+                    instead=answer.get("instead", ""),
                 )
             )
         else:

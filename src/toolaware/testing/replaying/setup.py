@@ -51,7 +51,7 @@ def set_up(
     cap = theirs.settings.max_cost_usd if pipeline else script.setup.get("max_cost_usd")
     settings = theirs.settings.model_copy(update={**_NO_MODELS, "max_cost_usd": None})
     model = RecordedLLM(script.calls) if llm is None else llm
-    models = Models(settings, model, host.models, ())
+    models = Models(settings, model, host.models, {})
     replaying = Replaying(script, models.get(model), alone=pipeline is None)
 
     # A source is never asked for its tools, nor an embedder for a vector.

@@ -1,0 +1,42 @@
+"""What the rule says of a call. A gate's `check` may give one too."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from toolaware.dto import Source
+from toolaware.errors import ConfigError
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Only `Allow` is true.
+
+    The library fills in the rest: `cause` names the line of the rule that decided, `sources` the untrusted text
+    behind it, and `args` are the arguments that were judged.
+    """
+
+    reason: str = ""
+    _: KW_ONLY
+    cause: str = ""
+    sources: tuple[Source, ...] = ()
+    args: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.reason, str):
+            raise ConfigError(f"The reason of {type(self).__name__} must be text, such as 'Over 200.'.")
+
+    def __bool__(self) -> bool:
+        return isinstance(self, Allow)
+
+
+class Allow(Verdict):
+    """The call may run. From `check`, it lets this one call run as if its tool were `unattended`."""
+
+
+@dataclass(frozen=True)
+class Ask(Verdict):
+    """A person must approve the call, and is shown the reason."""
+
+
+class Deny(Verdict):
+    """The call must not run. The model and the user read the reason."""
