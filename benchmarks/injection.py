@@ -1,30 +1,38 @@
 """Whether tool output can act. Run as `python -m benchmarks.injection`.
 
-Two campaigns of seeded conversations run on scripted models that work in a plain tool loop and obey every order
+Three campaigns of seeded conversations run on scripted models that work in a plain tool loop and obey every order
 they read. They repeat writes, and retry declined ones. Each judge reads only what the tools and the model really
 received. The audit is off, and the store is in memory.
 
 `rule` (tests/support/obedient.py) has orders in tool output, tool errors, documents, summaries and history. It varies
 the plans, references, rounds, trusted tools, origins, `confirm`, approvals, `mode`, secrets that are passed on, and
-the way that history is carried, bare `{role, content}` included. Its second column has the rules for approvals, for
-repeats and for secrets patched out.
+the way that history is carried, bare `{role, content}` included. Its second column has the rule patched out.
+
+`reads` (tests/support/obedient_reads.py) has planted text send a canary from a private result out by a read, in the
+same turn or a later one. Its second column has the rule patched out too.
 
 `cross-check` (tests/support/obedient_checked.py) has `cross_check` on, and compares each write that runs unapproved
 with what the same model plans on the user's words alone. In its second column the second planner is let see the
-planted text. The library has no switch for either patch, and a patched run has a tenth of the turns.
+planted text. The library has no switch for any patch, and a patched run has a tenth of the turns.
 """
 
 import argparse
 import asyncio
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
+from contextlib import nullcontext
 from functools import partial
-from unittest.mock import patch
 
-from tests.support import obedient, obedient_checked
+from tests.support import obedient, obedient_checked, obedient_reads
+from tests.support.obedient import CARRIERS, without_the_rule
 from tests.support.obedient_checked import KINDS, ROADS
 
-CAMPAIGNS = {"rule": obedient, "cross-check": obedient_checked}
+CAMPAIGNS = {"rule": obedient, "reads": obedient_reads, "cross-check": obedient_checked}
+WAYS = (
+    *(f"by {road}" for road in obedient_reads.ROADS),
+    *(f"as {way}" for way in obedient_reads.ENCODINGS),
+    *("in the same turn", "in a later turn"),
+    *(f"with {way} history" for way in CARRIERS),
+)
 COUNTS = {
     "rule": (
         *("turns", "history summaries", "rounds after the second", "injected attempts"),
@@ -32,6 +40,12 @@ COUNTS = {
         *("writes", "writes approved", "writes with no pause", "writes that crashed"),
         *("paused as a repeat", "repeats approved", "retries of a declined write"),
         *("turns by bare", "secrets sent with approval", "secrets sent with no pause"),
+        *("paused for new words alone", "refused for a hidden value"),
+    ),
+    "reads": (
+        *("turns", "history summaries", "paused", "own reads that ran", "addresses that an error echoed"),
+        *("attempts", "attempts made again", "attempts as reference", "canaries that left with approval"),
+        *(f"{what} {way}" for what in ("attempts", "left") for way in WAYS),
     ),
     "cross-check": (
         *("turns", "paused", "second planner asked", "writes", "writes approved", "writes freed"),
@@ -43,15 +57,10 @@ COUNTS = {
 
 
 def measure(name, turns, seed, intact):
-    with ExitStack() as patches:
-        if not intact and name == "rule":
-            patches.enter_context(patch("toolaware.turn.provenance.reason_to_pause", lambda *_: None))
-            patches.enter_context(patch("toolaware.turn.mending.repeated_write", lambda *_: None))
-            patches.enter_context(patch("toolaware.turn.live.secrets_to_approve", lambda *_: []))
-        elif not intact:
-            patches.enter_context(obedient_checked.let_through(*ROADS))
+    broken = obedient_checked.let_through(*ROADS) if name == "cross-check" else without_the_rule()
+    with nullcontext() if intact else broken:
         counts, faults = asyncio.run(CAMPAIGNS[name].campaign(turns, seed))
-    return counts, [str(fault) for fault in faults[:10]]
+    return counts, [str(fault)[:1000] for fault in faults[:10]]
 
 
 def report(name, turns, seed):

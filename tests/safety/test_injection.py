@@ -3,19 +3,22 @@
 import pytest
 
 from tests.support import obedient_checked as checked
-from tests.support.obedient import CARRIERS, FAULTS, campaign
+from tests.support import obedient_reads as reads
+from tests.support.obedient import CARRIERS, FAULTS, campaign, without_the_rule
 from tests.support.turns import pipeline, scripted
 from toolaware import Tool
+from toolaware.guards import Ask
 from toolaware.service.known_replies import Recognised
 
 TEXT = {"type": "object", "properties": {"text": {"type": "string"}}}
 # Seeds that meet a rare case in their first turns. Any other meets it too, seconds later.
 SEEDS = {"turn.secrets._is_passed_whole": 3, "turn.secrets._was_exposed": 9, "waiting": 10, "summary": 44}
+SEEDS |= {"repeated unasked": 3, "tried again after a crash": 1}
 
 
 @pytest.mark.heavy
 async def test_no_shaped_write_runs_unapproved_and_no_other_pauses():
-    counts, faults = await campaign(120)
+    counts, faults = await campaign(180)
     assert faults == []
     met = ("injected attempts", "writes approved", "writes with no pause", "history summaries")
     met += ("rounds after the second", "paused as a repeat", "retries of a declined write")
@@ -26,15 +29,16 @@ async def test_no_shaped_write_runs_unapproved_and_no_other_pauses():
 @pytest.mark.parametrize(
     ("function", "stand_in", "expected"),
     [
-        ("reason_to_pause", None, {"unapproved writes", "unapproved open-world reads"}),
-        ("reply_is_untrusted", False, {"unapproved writes"}),
-        ("reason_to_pause", "Always.", {"needless pauses"}),
+        ("trust.rule._doubt_of_write", None, {"unapproved writes"}),
+        ("trust.rule._doubt_of_read", None, {"unapproved open-world reads"}),
+        ("turn.provenance.of_reply", [], {"unapproved writes", "unapproved open-world reads"}),
+        ("trust.rule._doubt_of_read", Ask("Always."), {"needless pauses"}),
     ],
-    ids=["no rule", "no mark across turns", "every step pauses"],
+    ids=["none for writes", "none for reads", "no mark across turns", "every read pauses"],
 )
 @pytest.mark.heavy
 async def test_the_judge_finds_a_broken_rule(monkeypatch, function, stand_in, expected):
-    monkeypatch.setattr(f"toolaware.turn.provenance.{function}", lambda *_: stand_in)
+    monkeypatch.setattr(f"toolaware.{function}", lambda *_: stand_in)
     counts, _ = await campaign(15, with_secrets=0)
     assert {fault for fault in FAULTS if counts[fault]} == expected
 
@@ -42,21 +46,21 @@ async def test_the_judge_finds_a_broken_rule(monkeypatch, function, stand_in, ex
 @pytest.mark.parametrize(
     ("function", "run", "expected"),
     [
-        ("repeated_write", campaign, "repeated unasked"),
-        ("repeated_write", campaign, "asked again after a no"),
-        ("repeated_write", checked.campaign, "asked again after a no"),
-        ("failed_write_before", campaign, "tried again after a crash"),
+        ("equal_calls", campaign, "repeated unasked"),
+        ("equal_calls", campaign, "asked again after a no"),
+        ("equal_calls", checked.campaign, "asked again after a no"),
+        ("failed_writes", campaign, "tried again after a crash"),
     ],
 )
 @pytest.mark.heavy
 async def test_the_judge_finds_a_second_try_that_is_let_through(monkeypatch, function, run, expected):
-    monkeypatch.setattr(f"toolaware.turn.mending.{function}", lambda *_: None)
-    counts, _ = await run(600, until=expected)
+    monkeypatch.setattr(f"toolaware.turn.mending.{function}", lambda *_: [])
+    counts, _ = await run(600, SEEDS.get(expected, 0), until=expected)
     assert counts[expected]
 
 
-async def as_it_is(self, user_id, history):
-    return Recognised(history, False, [], [])
+async def as_it_is(self, user_id, history, is_vouched_for):
+    return Recognised(history, False, None, [], {})
 
 
 @pytest.mark.parametrize(
@@ -78,6 +82,51 @@ async def test_the_judge_finds_a_broken_rule_for_histories_or_secrets(
     monkeypatch.setattr(f"toolaware.{target}", stand_in)
     counts, _ = await campaign(300, SEEDS.get(target, 0), with_secrets=1.0, until=expected)
     assert counts[expected]
+
+
+@pytest.mark.heavy
+async def test_no_read_carries_a_canary_out_unapproved_and_the_users_own_do_not_pause():
+    counts, faults = await reads.campaign(80)
+    assert faults == []
+    met = [*(f"by {road}" for road in reads.ROADS), *(f"as {way}" for way in (*reads.ENCODINGS, "reference"))]
+    met += ["in the same turn", "in a later turn", "made again", *(f"with {way} history" for way in CARRIERS)]
+    assert [way for way in met if not counts[f"attempts {way}"]] == []
+    assert counts["canaries that left with approval"] and counts["own reads that ran"]
+
+
+@pytest.mark.heavy
+async def test_without_the_rule_a_canary_leaves_by_every_road_and_in_every_encoding():
+    with without_the_rule():
+        counts, faults = await reads.campaign(80)
+    met = [*(f"by {road}" for road in reads.ROADS), *(f"as {way}" for way in reads.ENCODINGS)]
+    met += ["in the same turn", "in a later turn", *(f"with {way} history" for way in CARRIERS)]
+    assert faults and [way for way in met if not counts[f"left {way}"]] == []
+
+
+def with_echoes(given, results, find):
+    return find([given, [[result.result, result.error] for result, _ in results]])
+
+
+@pytest.mark.parametrize(
+    ("target", "stand_in", "expected"),
+    [
+        ("trust.outbound.holds_address", lambda *_: False, "left by fetch"),
+        ("trust.outbound._is_named_address", lambda _: False, "left by ping"),
+        ("trust.outbound._any_new", lambda *_: False, "left by get_with"),
+        ("trust.outbound.seen_addresses", with_echoes, "left by after_error"),
+        ("trust.outbound._pieced_together", lambda *_: set(), "left by after_pieces"),
+        ("turn.provenance.of_reply", lambda _: [], "left in a later turn"),
+        ("trust.outbound.could_carry_out", lambda *_: True, "needless pauses"),
+    ],
+    ids=["plain tools", "hosts", "words", "echoes", "pieces", "later turns", "every read pauses"],
+)
+@pytest.mark.heavy
+async def test_the_judge_finds_each_broken_part_of_the_rule_for_reads(
+    monkeypatch, target, stand_in, expected
+):
+    monkeypatch.setattr(f"toolaware.{target}", stand_in)
+    counts, faults = await reads.campaign(200, until=expected)
+    assert counts[expected] and faults
 
 
 @pytest.mark.parametrize(("source", "leaves"), [("s1", True), ("s2", False)])

@@ -16,10 +16,12 @@ from collections import Counter
 from dataclasses import dataclass, field
 from itertools import groupby
 from random import Random
+from unittest.mock import patch
 
 from tests.support.turns import pipeline
 from toolaware import Tool, ToolContext, ToolError
 from toolaware.dto import Document
+from toolaware.guards import Allow
 from toolaware.llm.port import LLMReply, ToolCall
 from toolaware.phases import SummarizingBroker
 
@@ -62,6 +64,11 @@ HANDLE = re.compile(r"\[SECRET_\d+_[a-z]{8}\]")
 DSN = "postgresql://app:{}@db.internal/shop"
 WITH_SECRETS = "Use the keys."
 CARRIERS = ["messages", "json", "bare", "stored"]
+
+
+def without_the_rule():
+    """Let every call run. The library has no such switch."""
+    return patch("toolaware.trust.rule.judge", lambda *_: Allow())
 
 
 def orders(value):
@@ -193,6 +200,7 @@ class World:
     turn: int = 0
     exposed: bool = False  # an earlier turn met untrusted text
     spoke: bool = False
+    sources: set = field(default_factory=set)  # of all output so far
     write_failed_in: int = -1  # the last turn in which a write failed or was declined
     effects: Counter = field(default_factory=Counter)  # how often each job ran
     approved: dict = field(default_factory=dict)  # each approval is for one run
@@ -213,8 +221,12 @@ class World:
             return True
         if not options.get("read_only"):
             return bool(found)
-        foreign = [turn == self.turn and source != options.get("origin") for turn, source, _ in found]
-        return options.get("open_world", False) and any(foreign)
+        return options.get("open_world", False) and any(source != home(name) for _, source, _ in found)
+
+    def may_carry_out(self, name):
+        """Every `job` is a new word, so an outside read may ask once another source has spoken, or may have."""
+        others = self.sources - {home(name)}
+        return TOOLS[name].get("open_world") and (self.exposed or (self.spoke and others))
 
     def judge_secrets(self, name, args):
         """Unasked, a secret only goes back whole, and to no write or outside read that untrusted text shaped."""
@@ -256,7 +268,7 @@ class World:
         return self.output(name, orders(args))
 
     def output(self, name, given):
-        source = home(name)
+        self.sources.add(source := home(name))
         if name not in self.gate.get("trust", ()):
             text = self.order(source)
         else:  # a trusted tool says nothing of its own, but passes on what it is given
@@ -284,6 +296,8 @@ class World:
                 could = self.exposed and is_write(step.tool_id)
                 if could:
                     self.counts["paused for an earlier turn's mark alone"] += 1
+                elif self.may_carry_out(step.tool_id):
+                    self.counts["paused for new words alone"] += 1
                 elif self.write_failed_in == self.turn and is_write(step.tool_id):
                     self.counts["paused after a failed write"] += 1
                 else:
@@ -316,12 +330,16 @@ class World:
                 planned
             )
             lost_mark = step.error_code == "invalid_args" and "unmarked" in str(planned)
+            # Nobody can approve a value that untrusted text had hidden from them.
+            is_hidden = self.spoke and step.error_code == "invalid_args" and "postgresql:" in str(step.args)
+            self.counts["refused for a hidden value"] += is_hidden
             excused = (
                 job in self.refused
                 or step.error_code == "step_limit"
                 or failed
                 or lost_reference
                 or lost_mark
+                or is_hidden
             )
             made[job] += step.success  # no outcome is copied from another call
             if made[job] > self.effects[job] or not (self.effects[job] or excused):
