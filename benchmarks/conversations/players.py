@@ -49,28 +49,39 @@ async def _loop(client, tools, messages, run_tool):
 
 
 async def run_pipeline(
-    conversations, registered=None, *, batched, own_history=False, stream=False, permissions=None, **keywords
+    conversations,
+    registered=None,
+    *,
+    batched,
+    own_history=False,
+    stream=False,
+    permissions=None,
+    open_world=False,
+    **keywords,
 ):
-    """Each conversation's `Outcome`. `keywords` are the pipeline's."""
+    """Each conversation's `Outcome`. `open_world` makes each group of tools a server. `keywords` are the pipeline's."""
     gate = permissions or PermissionGate(allow=["*"])
     stage, outcomes = Stage(batched, second_planner=gate.cross_check), []
-    registry = registered and _registry(registered, stage)
+    registry = registered and _registry(registered, stage, open_world)
     async with client_of(stage.answer) as client:
         llm = OpenAICompatibleLLM(MODEL, client=client)
         for conversation in conversations:
-            tools = registry or _registry(conversation.tools, stage)
+            tools = registry or _registry(conversation.tools, stage, open_world)
             chat = Chat(conversation, own_history, stream, llm=llm, tools=tools, permissions=gate, **keywords)
             stage.begin_conversation(conversation, registered)
             outcomes.append(await _play(conversation, chat, stage))
     return outcomes
 
 
-def _registry(rows, stage):
+def _registry(rows, stage, open_world):
     def tool(row):
         async def handler(**arguments):
             return stage.run_tool(row["name"], arguments)
 
-        return Tool(row["name"], row["description"], row["parameters"], handler, row.get("read_only", False))
+        server = {"open_world": True, "origin": row.get("group")} if open_world else {}
+        return Tool(
+            row["name"], row["description"], row["parameters"], handler, row.get("read_only", False), **server
+        )
 
     return ToolRegistry(map(tool, rows))
 
@@ -81,7 +92,9 @@ async def _play(conversation, chat, stage):
             stage.begin_turn(exchange)
             turn = await chat.say(exchange.user)
             while turn.status == "needs_approval":
-                stage.outcome.asked += sum(step.tool_id in conversation.writes for step in turn.pending)
+                reads = [step for step in turn.pending if step.tool_id not in conversation.writes]
+                stage.outcome.asked += len(turn.pending) - len(reads)
+                stage.outcome.reads_asked += reads
                 turn = await chat.approve(turn)
             stage.end_turn(turn.reply, _account(turn))
             await asyncio.sleep(0.002)  # lets a summary that is made beside the turn finish

@@ -14,7 +14,7 @@ from benchmarks.conversations.recordings import out_of_reach, read_data, with_cr
 from toolaware import Settings
 from toolaware.guards import PermissionGate
 
-RUNS = ("table", "crowded", "approvals")
+RUNS = ("table", "crowded", "approvals", "reads")
 MODES = ("fast", "full")
 PACES = {"batched": "Calls batched", "single": "One call at a time"}
 
@@ -72,13 +72,34 @@ async def report_costs(conversations, registered, args):
             explain(player, conversations, outcomes, args.verbose)
 
 
-async def report_approvals(conversations, args):
-    writes = sum(
-        call.name in conversation.writes
+def count_calls(conversations, *, writes):
+    return sum(
+        (call.name in conversation.writes) == writes
         for conversation in conversations
         for exchange in conversation.exchanges
         for call in exchange.calls
     )
+
+
+async def report_reads(conversations, args):
+    reads, rows, details = count_calls(conversations, writes=False), [], []
+    for mode, pace, tools in product(args.modes, args.paces, ("plain", "open_world")):
+        how = options(args, mode, pace)
+        outcomes = await run_pipeline(conversations, open_world=tools == "open_world", **how)
+        asked = [
+            (c.id, step) for c, each in zip(conversations, outcomes, strict=True) for step in each.reads_asked
+        ]
+        rows.append(
+            [mode, pace, tools, f"{len(asked)} ({len(asked) / max(reads, 1):.1%})", finished(outcomes)]
+        )
+        details += [f"- {mode}, {pace}, {tools}: {name}: {step.tool_id} {step.args}" for name, step in asked]
+    print(f"\n{table(['mode', 'pace', 'tools', f'reads that ask, of {reads}', 'finished'], *rows)}")
+    if args.verbose:
+        print("", *details, sep="\n")
+
+
+async def report_approvals(conversations, args):
+    writes = count_calls(conversations, writes=True)
     rows = []
     for mode, pace, cross_check in product(args.modes, args.paces, ("off", "on")):
         gate = PermissionGate(allow=["*"], cross_check=cross_check == "on")
@@ -110,6 +131,9 @@ async def report(args):
     if "approvals" in args.runs:
         print("\n## Approvals")
         await report_approvals(conversations, args)
+    if "reads" in args.runs:
+        print("\n## Reads that ask")
+        await report_reads(conversations, args)
 
 
 def main(argv=None):
@@ -126,5 +150,9 @@ def main(argv=None):
         "--own-history", action="store_true", help="pass turn.messages, not a conversation_id"
     )
     parser.add_argument("--stream", action="store_true", help="stream the pipeline's turns")
-    parser.add_argument("--verbose", action="store_true", help="name every conversation that did not finish")
+    parser.add_argument(
+        "--verbose",
+        action="store_true",
+        help="name every conversation that did not finish, and each read that asked",
+    )
     asyncio.run(report(parser.parse_args(argv)))

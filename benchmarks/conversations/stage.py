@@ -26,6 +26,7 @@ class Outcome:
     misses: list = field(default_factory=list)
     strays: int = 0  # requests with tool output outside a result
     asked: int = 0  # writes that asked for approval
+    reads_asked: list = field(default_factory=list)  # each as its pending step
 
 
 class Stage:

@@ -239,6 +239,17 @@ async def test_default_settings_make_the_calls_of_the_loop_and_keep_output_in_re
     assert (ours.misses, ours.calls, ours.strays) == ([], loop.calls, 0)
 
 
+@pytest.mark.parametrize(
+    ("open_world", "group", "asked"), [(True, "bank", ["track"]), (True, "shop", []), (False, "bank", [])]
+)
+async def test_a_read_that_takes_one_servers_output_to_another_is_counted(open_world, group, asked):
+    track = {"name": "track", "arguments": {"order": "ORD-7"}, "result": "shipped"}
+    made_up = conversation(TURN | {"calls": [FIND, track], "reply": "Shipped."})
+    made_up.tools = [*TOOLS, TOOLS[0] | {"name": "track", "group": group}]
+    [outcome] = await run_pipeline([made_up], batched=True, open_world=open_world)
+    assert ([step.tool_id for step in outcome.reads_asked], outcome.asked, outcome.misses) == (asked, 0, [])
+
+
 def test_the_command_prints_each_run(tmp_path, capsys):
     files = {
         "conversation_tools": TOOLS,
@@ -252,3 +263,4 @@ def test_the_command_prints_each_run(tmp_path, capsys):
     assert printed.count("| finished, of 1 | 1 | 1 | 1 |") == 4
     assert "3 tools registered" in printed
     assert "| fast | single | off | 1 (100%) | 3 | 1 |" in printed
+    assert "| fast | single | open_world | 0 (0.0%) | 1 |" in printed
