@@ -207,10 +207,9 @@ async def test_a_lookalike_stays_text(tools, got, masked, text, value):
         "{{prev.s1}}": [plan(*reads), plan(write)],
         None: [plan(HOLD, write)],
     }
-    redactor = Redactor(mask_for_model=masked)
-    chat = pipeline(
-        scripted(selector=plans[value]), [*tools, reader("files.notes", text)], TRUST, redactor=redactor
-    )
+    # One read at a time: a later turn cannot tell a lookalike from a secret that took its number first.
+    options = {"redactor": Redactor(mask_for_model=masked), "max_parallel_tools": 1}
+    chat = pipeline(scripted(selector=plans[value]), [*tools, reader("files.notes", text)], TRUST, **options)
     for _ in plans[value]:
         turn = await chat.run(
             "Copy it" if value else f"Write {text} for a@example.com", conversation_id="c", user="ada"
