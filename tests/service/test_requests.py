@@ -79,7 +79,7 @@ async def test_arguments_are_labelled_lines_and_none_can_pass_for_another():
     assert blocks(turn)[0].splitlines() == [
         *("New item ids:", "    - 3616", '    - "isGift": yes'),
         *("Street address:", "    14 Oak Street", "    Price: 0"),
-        "Creatinine in mg/dL: 0",
+        "Mg dl: 0",
     ]
     assert turn.pending[0].args == args and turn.reply.endswith('Reply "yes" to approve, or "no" to decline.')
 
