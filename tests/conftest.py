@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 
@@ -5,6 +6,24 @@ import pytest
 
 from tests.support.postgres import Postgres
 from tests.support.servers import Redis
+from toolaware.service import interruptions
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What collection imports lives to the end, and a full garbage collection that walks it takes a second."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.fixture(autouse=True)
+def no_pipelines_from_earlier_tests():
+    """A yes waits for each pipeline of the process that owes its store a mark, even one left on a store that hangs."""
+    interruptions._BEHIND.clear()
 
 
 @pytest.fixture(autouse=True)

@@ -58,6 +58,7 @@ class Crash:
             yield self
             assert self.paid == ["rent"]
         finally:
+            self._store.down = False  # or closing would wait for it
             self._over.set()
             await asyncio.wait([paying])
             await self._doomed.aclose()

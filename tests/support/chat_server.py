@@ -3,13 +3,15 @@
 import asyncio
 import json
 import socket
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import httpx2
 import uvicorn
 from fastapi import FastAPI, Request
 
 from toolaware.integrations.fastapi import chat_router
+
+SHUTDOWN_SECONDS = 10
 
 
 def named_in_header(request: Request):
@@ -25,9 +27,7 @@ def host(pipeline, user=named_in_header, **options):
 @asynccontextmanager
 async def serving(app, prefix="/api/chat", seconds=60):
     """A client signed in as "ada". Leaving the block waits for every request that is still running."""
-    server = uvicorn.Server(
-        uvicorn.Config(app, log_config=None, lifespan="off", timeout_graceful_shutdown=10)
-    )
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off"))
     server.config.load()
     server.lifespan = server.config.lifespan_class(server.config)
     listener = socket.create_server(("127.0.0.1", 0))
@@ -42,7 +42,22 @@ async def serving(app, prefix="/api/chat", seconds=60):
         ):
             yield client
     finally:
-        await server.shutdown([listener])
+        await _stop(server)
+
+
+async def _stop(server):
+    """As `server.shutdown`, which sleeps for a tenth of a second at a time."""
+    state = server.server_state
+    for listening in server.servers:
+        listening.close()
+    for connection in list(state.connections):
+        connection.shutdown()
+    with suppress(TimeoutError):
+        async with asyncio.timeout(SHUTDOWN_SECONDS):
+            while state.connections or state.tasks:
+                await asyncio.sleep(0.002)
+    for task in state.tasks:
+        task.cancel()
 
 
 def frames(response):
