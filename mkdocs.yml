@@ -35,6 +35,7 @@ nav:
       - built-in-tools.md
       - mcp.md
       - approvals.md
+      - trust.md
       - conversations.md
       - prompts.md
       - redaction.md

@@ -29,11 +29,12 @@ from toolaware.errors import (
 from toolaware.pipeline import ToolAwarePipeline
 from toolaware.settings import Settings
 from toolaware.tools import Tool, ToolContext, ToolRegistry, tool
+from toolaware.tools.untrusted import Untrusted
 
 __all__ = [
     "Agent", "Attachment",
     "AuditEvent", "Citation", "ConfigError", "ContextBundle", "Document", "EngineUnavailable", "Event",
     "ExecutionTrace", "Message", "OutcomeSummary", "PlanStep", "RouterDecision", "Settings", "StoreUnavailable",
     "Tool", "ToolAwarePipeline", "ToolContext", "ToolError", "ToolPlan", "ToolRegistry", "ToolResult",
-    "TurnResult", "UnknownConversation", "UnknownTurn", "User", "tool",
+    "TurnResult", "UnknownConversation", "UnknownTurn", "Untrusted", "User", "tool",
 ]  # fmt: skip

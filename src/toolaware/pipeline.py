@@ -22,7 +22,7 @@ from toolaware.models import Models
 from toolaware.notices.catalogue import Notices, Overrides
 from toolaware.phases import ContextBroker, FinalComposer, OutcomeSummarizer, Router, ToolRunner, ToolSelector
 from toolaware.prompts import Prompts
-from toolaware.service import background, resume, sign_in, start, waiting
+from toolaware.service import background, second_person, sign_in, start, waiting
 from toolaware.service.approvals import approvals
 from toolaware.service.conversations import Conversations
 from toolaware.service.records import Records
@@ -162,11 +162,14 @@ class ToolAwarePipeline:
         A step that has a `request` takes no approval. `answers` gives the values for a request by its id, or `None`
         to decline it; the others wait on. Values that do not fit leave the turn waiting, with `invalid_answer`.
 
+        A step that has `by` is answered by somebody else who has that role, and who gets only that step back.
+        Its user can withdraw it, with no `approve`.
+
         A turn that began on a model object which only its first process had needs that model again, as `llm`.
         """
         answer, model = _answer(approve, edit, remember, answers), self._name_of(llm)
         return await waiting.result(
-            resume.resume(self._turns, correlation_id, as_user(user), answer, deps, model=model)
+            second_person.answer(self._turns, correlation_id, as_user(user), answer, deps, None, model)
         )
 
     def resume_stream(
@@ -183,14 +186,14 @@ class ToolAwarePipeline:
     ) -> AsyncGenerator[Event]:
         """`resume` as events."""
         return waiting.events(
-            lambda sink: resume.resume(
+            lambda sink: second_person.answer(
                 self._turns,
                 correlation_id,
                 as_user(user),
                 _answer(approve, edit, remember, answers),
                 deps,
                 sink,
-                model=self._name_of(llm),
+                self._name_of(llm),
             )
         )
 
@@ -211,7 +214,7 @@ class ToolAwarePipeline:
         await sign_in.sign_out(self._turns, source, as_user(user))
 
     async def approvals(self, user: Who) -> list[Approval]:
-        """This user's paused turns, the latest first, also those that have expired or can no longer be opened."""
+        """This user's paused turns, also those that have lapsed, and then others' that wait for one of their roles."""
         return await approvals(self._turns, as_user(user))
 
     async def submit(self, message: str, **options: Unpack[TurnOptions]) -> str:

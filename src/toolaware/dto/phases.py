@@ -108,7 +108,10 @@ class ToolPlan(DTO):
 
 
 class ToolResult(DTO):
-    """What became of one step. `attempts` is 0 if the tool was not called."""
+    """What became of one step. `attempts` is 0 if the tool was not called.
+
+    Outsiders wrote the `untrusted_fields` of `result`. A model reads one under a name that starts with `handle`.
+    """
 
     step_id: str = ""
     tool_id: str
@@ -122,6 +125,8 @@ class ToolResult(DTO):
     elapsed_ms: float = 0.0
     display: str | None = None
     citations: list[Citation] = []
+    untrusted_fields: list[str] = []
+    handle: str = ""
 
     @field_serializer("result")
     def _one_by_one(self, value):  # type: ignore[no-untyped-def]

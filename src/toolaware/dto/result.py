@@ -102,7 +102,8 @@ class Source(DTO):
 class PendingStep(DTO):
     """A step that waits for approval. `secret_args` names the arguments in which a secret is hidden from view.
 
-    One that has a `request` waits for an answer to that instead.
+    One that has a `request` waits for an answer to that instead. One that has `by` waits for somebody
+    else, who has that role.
     """
 
     id: str
@@ -114,10 +115,14 @@ class PendingStep(DTO):
     preview: str | None = None
     request: UserRequest | None = None
     sources: list[Source] = []
+    by: str | None = None
 
 
 class Approval(DTO):
-    """A paused turn in a list. Only one that is `waiting` has its `reply` and `pending`, both less secrets."""
+    """A paused turn in a list. Only one that is `waiting` has its `reply` and `pending`, both less secrets.
+
+    Somebody else's turn, which waits for one of the lister's roles, names that user in `requested_by`.
+    """
 
     correlation_id: str
     conversation_id: str | None = None
@@ -125,6 +130,7 @@ class Approval(DTO):
     expires_at: datetime | None = None
     reply: str = ""
     pending: list[PendingStep] = []
+    requested_by: str | None = None
 
 
 class ScreenVerdict(DTO):

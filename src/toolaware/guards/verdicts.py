@@ -35,7 +35,16 @@ class Allow(Verdict):
 
 @dataclass(frozen=True)
 class Ask(Verdict):
-    """A person must approve the call, and is shown the reason."""
+    """A person must approve the call, and is shown the reason: the user, or somebody else who has the role `by`."""
+
+    by: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (self.by is None or (isinstance(self.by, str) and self.by)):
+            raise ConfigError(
+                f"by is {self.by!r}. Pass the name of one role, or leave it out to ask the user."
+            )
 
 
 class Deny(Verdict):

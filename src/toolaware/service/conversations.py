@@ -74,7 +74,7 @@ async def load(storage: Storage, inputs: Inputs, model: str | None) -> Loaded:
 
 def _asked_in(message: StoredMessage) -> Question | None:
     stretch = message.id.rpartition(":")[0].rpartition(":")[2]
-    steps = [step.id for step in message.pending]
+    steps = [step.id for step in message.pending if not step.by]
     return (
         Question(message.correlation_id, steps, int(stretch) if stretch.isdecimal() else None)
         if steps
@@ -132,7 +132,7 @@ async def save_exchange(storage: Storage, journal: Journal, privacy: Privacy, re
         inputs.conversation_id and (inputs.message or inputs.attachments or journal.steps) and result.messages
     ):
         return True
-    results = [step.outcome() for step in journal.steps]
+    results = [step.outcome(fields=True) for step in journal.steps]
     is_large = not is_small([result.reply, inputs.message, results, result.citations])
     messages = await privacy.scrub(lambda: _as_stored(storage, journal, privacy, result), is_large)
     with suppress(StoreUnavailable):
@@ -150,7 +150,11 @@ async def save_exchange(storage: Storage, journal: Journal, privacy: Privacy, re
 def _as_stored(
     storage: Storage, journal: Journal, privacy: Privacy, result: TurnResult
 ) -> list[StoredMessage]:
-    inputs, usage, outcomes = journal.inputs, result.usage.phases, [step.outcome() for step in journal.steps]
+    inputs, usage, outcomes = (
+        journal.inputs,
+        result.usage.phases,
+        [step.outcome(fields=True) for step in journal.steps],
+    )
     of_reply: dict[str, Any] = {
         "tool_results": [{**each.model_dump(exclude={"result"}), "result": each.result} for each in outcomes],
         "citations": [citation.model_dump() for citation in result.citations],

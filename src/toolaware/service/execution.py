@@ -14,16 +14,18 @@ from toolaware._support.json_values import is_small
 from toolaware._support.logs import log
 from toolaware.audit import WAIT_SECONDS, Batch
 from toolaware.dto import ToolResult, TurnResult, TurnSummary
-from toolaware.errors import StoreUnavailable
+from toolaware.errors import StoreUnavailable, Undecryptable
 from toolaware.inputs import Refusal
-from toolaware.service import conversations, patience, results
+from toolaware.service import conversations, inboxes, patience, results
 from toolaware.service.feed import Feed
-from toolaware.service.interruptions import INTERRUPTED
+from toolaware.service.interruptions import INTERRUPTED, MAX_WAITING
 from toolaware.service.known_replies import KnownReplies
 from toolaware.service.lease import Lease, declined
 from toolaware.service.storage import Storage
 from toolaware.store import TurnRecord
 from toolaware.store.erasure import Author
+from toolaware.tools.tool import Tool
+from toolaware.trust.arguments import canonical
 from toolaware.turn.caches import Caches
 from toolaware.turn.effects import StepRefused
 from toolaware.turn.flow import CANCELLED, Ending, Flow
@@ -125,7 +127,10 @@ class Execution:
         self._summary = await results.summary_of(self._storage.config, self.journal, self._privacy, result)
         await self._write_audit(self._summary)
         record, paused = lease.record, result.status == "needs_approval"
-        shared = paused or (record.submitted and record.journal is not None)
+        asked_a_role = any(
+            step.by or step.cleared_by for step in self.journal.steps
+        )  # its user polls for the end
+        shared = paused or asked_a_role or (record.submitted and record.journal is not None)
         if not shared:
             is_light = is_small([self.journal.held, result.reply, result.extras, result.output])
             await self._recent.keep(record, self._author, result, self.id_unchecked, is_light)
@@ -135,10 +140,14 @@ class Execution:
                 status=result.status,
                 journal=await self._sealed_journal() if paused else None,
                 result=await results.sealed(self._storage, self._privacy, result) if shared else None,
-                claims=tuple(claim for claim in record.claims if claim != INTERRUPTED) if paused else (),
+                claims=self._claims_while_paused() if paused else (),
             )
         lease.let_go()
         return result
+
+    def _claims_while_paused(self) -> tuple[str, ...]:
+        kept = (claim for claim in self.lease.record.claims if claim not in (INTERRUPTED, inboxes.FOR_A_ROLE))
+        return (*kept, inboxes.FOR_A_ROLE) if self.journal.role else tuple(kept)
 
     async def _release(self, **changes: Any) -> None:
         """If the caller cannot wait, this goes on without it: else a write that is done would seem not to be."""
@@ -265,9 +274,32 @@ class Execution:
     async def can_pause(self) -> bool:
         try:
             await self.save(audit=False)
+            if role := self.journal.role:
+                await inboxes.post(
+                    self._storage, self.lease.record, role, [s.id for s in self.journal.awaiting]
+                )
         except StoreUnavailable:
             return False
         return True
+
+    async def waits_elsewhere(self, step: Step, tool: Tool) -> bool:
+        call = canonical(tool, self._privacy.vault.strip_secrets(step.args or {}))
+        try:
+            async with self._storage.use(self.correlation_id) as store:
+                records = await store.paused_turns(self.lease.record.user_id, MAX_WAITING)
+        except StoreUnavailable:
+            raise StepRefused(
+                "store_unavailable", "It needs approval, and the request could not be stored."
+            ) from None
+        for record in records:
+            if inboxes.FOR_A_ROLE in record.claims and record.expires_at > self._storage.config.time():
+                with suppress(Undecryptable):
+                    pending = (await results.stored(self._storage, record)).pending
+                    if any(
+                        each.tool_id == tool.name and canonical(tool, each.args) == call for each in pending
+                    ):
+                        return not self._recorder.verdict("waits_elsewhere", False, **step.ids)
+        return False
 
     async def keep_summary(self, summary: str, messages: int) -> None:
         stripped = self._privacy.vault.strip_secrets(summary)

@@ -12,6 +12,7 @@ from dataclasses import replace
 from toolaware._support.event_loop import detach
 from toolaware.errors import StoreUnavailable
 from toolaware.service import patience
+from toolaware.service.inboxes import FOR_A_ROLE
 from toolaware.service.storage import Storage
 from toolaware.store import TurnRecord
 
@@ -25,10 +26,10 @@ _BEHIND: set["Interruptions"] = set()  # a process may have several pipelines on
 
 
 async def waiting_in(storage: Storage, place: Place) -> list[TurnRecord]:
-    """The paused turns there, the latest first."""
+    """The turns there that wait for their user, the latest first."""
     async with storage.use() as store:
         records = await store.paused_turns(place[0], MAX_WAITING)
-    now = storage.config.time()
+    now, records = storage.config.time(), [record for record in records if FOR_A_ROLE not in record.claims]
     return [record for record in records if record.conversation_id == place[1] and record.expires_at > now]
 
 

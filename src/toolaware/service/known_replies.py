@@ -82,7 +82,11 @@ class KnownReplies:
         """Remember the reply, and its `published` form. If the store fails, the next reply tries again."""
         if not result.messages:
             return
-        inputs, reply, steps = journal.inputs, result.messages[-1], [step.id for step in result.pending]
+        inputs, reply, steps = (
+            journal.inputs,
+            result.messages[-1],
+            [step.id for step in result.pending if not step.by],
+        )
         user_id, said = inputs.user.id, [*inputs.history, Message("user", inputs.message)]
 
         def occasion() -> _Occasion:
@@ -216,6 +220,7 @@ def _digest(reply: Message) -> str:
     """Of its results, which hold no secret."""
     steps = (
         json.dumps([step.tool_id, step.args, step.result, step.error], sort_keys=True)
+        + (json.dumps([step.untrusted_fields, step.handle]) if step.untrusted_fields else "")
         for step in reply.results
     )
     return hashlib.sha256("".join(steps).encode()).hexdigest()[:16]

@@ -5,6 +5,7 @@ from toolaware._support.json_values import QUICK_CHARS, as_json, is_small
 from toolaware._support.lru import LRU, MB, weigh_aside
 from toolaware.dto import Conversation, StoredMessage, ToolResult
 from toolaware.store import Store
+from toolaware.trust.fields import concealed
 from toolaware.turn.budget import stub
 
 MAX_LOADED_MESSAGES = 2_000  # since the summary, which keeps them far fewer
@@ -49,7 +50,9 @@ class Past:
         """How many of the first messages are. The last two with results never are, since references reach them."""
         size = count = 0
         for at in reversed(range(len(messages))):
-            if sizes := [len(as_json(each.result)) for each in messages[at].tool_results if each.success]:
+            if sizes := [
+                len(as_json(concealed(each).result)) for each in messages[at].tool_results if each.success
+            ]:
                 size, count = size + sum(sizes), count + 1
                 if size > self._whole_chars and count >= 2:
                     return at
@@ -65,5 +68,5 @@ def _shrunk(message: StoredMessage) -> StoredMessage:
 
 
 def _in_a_line(result: ToolResult) -> ToolResult:
-    short = stub(result) if result.success else None
+    short = stub(concealed(result)) if result.success else None
     return result.model_copy(update={"result": short}) if short else result

@@ -9,6 +9,7 @@ from toolaware.dto import TurnError, TurnResult, User
 from toolaware.inputs import Refusal
 from toolaware.service import background, patience, results
 from toolaware.service.execution import Execution
+from toolaware.service.inboxes import FOR_A_ROLE
 from toolaware.service.lease import DECLINE, LeaseLost, begun, declined
 from toolaware.service.turns import LIVE, TurnService
 from toolaware.store import TurnRecord
@@ -16,7 +17,7 @@ from toolaware.tools.asking import answer_problems
 from toolaware.trust.arguments import texts
 from toolaware.turn.effects import StepRefused
 from toolaware.turn.flow import Ending
-from toolaware.turn.journal import Answer
+from toolaware.turn.journal import Answer, Journal
 from toolaware.turn.output import class_of
 from toolaware.turn.recorder import Sink
 
@@ -65,8 +66,12 @@ async def _resume(
         class_of(output)  # if it is missing here, the turn stays paused
     if name := execution.journal.inputs.model:
         turns.config.models.get(name)  # and so if this is
+    if record.state == "paused" and not _is_for(execution.journal, answer):
+        return await _not_theirs(turns, record, execution, answer)
     if record.state == "paused" and answer.stretch not in (None, execution.journal.stretch):
-        if record.conversation_id is None:  # it is a repeat, and gets what the first one got
+        if (
+            record.conversation_id is None or answer.approver
+        ):  # it is a repeat, and gets what the first one got
             return await turns.result_of(record)
         answer = Answer(said=answer.said, instead="again")
     if error := _unfit(execution, answer):
@@ -75,7 +80,8 @@ async def _resume(
     is_stale = answer.answers and not answer.answers.keys() & execution.journal.requests.keys()
     if record.state == "paused" and is_stale and (execution.journal.requests or not answer.approve):
         return await turns.result_of(record)
-    approved = {step.id for step in execution.journal.steps if step.approved}
+    approved = {s.id for s in execution.journal.steps if (s.cleared_by if answer.approver else s.approved)}
+    approved -= {step.id for step in execution.journal.awaiting}
     is_repeated = answer.approve and set(answer.approve) <= approved  # an earlier question's answer
     if record.state == "paused" and is_repeated and (is_stale or not answer.answers):
         return await turns.result_of(record)
@@ -112,6 +118,28 @@ async def _resume(
     if submit:
         return await background.poll(turns, correlation_id, user)
     return await background.follow(turns, correlation_id, user, sink, seen)
+
+
+def _is_for(journal: Journal, answer: Answer) -> bool:
+    """Whether the pause is this person's to answer. A user may withdraw what waits for a role, but not by typing."""
+    if answer.approver:
+        return journal.role == answer.approver.role
+    return journal.role is None or not (answer.approve or answer.answers or answer.said)
+
+
+async def _not_theirs(
+    turns: TurnService, record: TurnRecord, execution: Execution, answer: Answer
+) -> TurnResult:
+    waits, approved = (
+        await turns.result_of(record),
+        {step.id for step in execution.journal.steps if step.approved},
+    )
+    if answer.approver or set(answer.approve) <= approved:  # it repeats their own, earlier answer
+        return waits
+    error = execution.parts.words.refusal(Refusal("not_yours_to_approve"))
+    return waits.model_copy(
+        update={"error": error.model_copy(update={"code": "invalid_answer"}), "messages": []}
+    )
 
 
 async def _still_waits(turns: TurnService, record: TurnRecord, error: TurnError) -> TurnResult:
@@ -173,7 +201,7 @@ async def drop(turns: TurnService, correlation_id: str, user: User, answer: Answ
     Only a plain no also takes back an approval: any other message may just follow it.
     """
     record = await turns.own(correlation_id, user)
-    while record.state == "paused":
+    while record.state == "paused" and FOR_A_ROLE not in record.claims:
         execution = await turns.reopen(record, user)
         execution.parts.steps.answer(answer)
         with suppress(LeaseLost):
@@ -192,7 +220,7 @@ async def _take_back(turns: TurnService, correlation_id: str, user: User, answer
     The decline and the claim of a write change the same record, so exactly one of them comes first.
     """
     while (record := await turns.own(correlation_id, user)).state in LIVE and record.journal:
-        if answer.answers or answer.instead:  # it says nothing of approvals
+        if answer.answers or answer.instead or answer.approver:  # it says nothing of approvals
             break
         settled = {*declined(record), *begun(record)}
         journal = await turns.storage.open_journal(record)

@@ -102,7 +102,7 @@ class TurnService:
         place = execution.journal.inputs.user.id, execution.journal.inputs.conversation_id
         if not execution.is_saved:
             self.interruptions.expect(place)
-        elif result.status == "needs_approval":
+        elif result.status == "needs_approval" and not execution.journal.role:
             with suppress(StoreUnavailable):
                 await self._replace_older(place, result)
         return result

@@ -6,11 +6,13 @@ from typing import Literal, NamedTuple
 from toolaware.dto import Message
 from toolaware.errors import StoreUnavailable, Undecryptable, UnknownTurn
 from toolaware.notices.answers import approves, declines
+from toolaware.service.inboxes import FOR_A_ROLE
 from toolaware.service.interruptions import INTERRUPTED, waiting_in
 from toolaware.service.known_replies import Question
 from toolaware.service.request import Request
 from toolaware.service.turns import TurnService
 from toolaware.store import TurnRecord
+from toolaware.turn.journal import WAITS_FOR_A_ROLE
 
 _ASKS = re.compile(r"[?？](?![\w=/&%])")  # and is no part of an address
 
@@ -63,7 +65,10 @@ async def _further_back(turns: TurnService, request: Request) -> Question | None
 
 def _is_a_request(turns: TurnService, request: Request, reply: Message) -> bool:
     words = turns.config.notices.words(request.inputs.user.locale)
-    waits = any(result.error_code == "awaiting_approval" for result in reply.results)
+    waits = any(
+        result.error_code == "awaiting_approval" and result.error != WAITS_FOR_A_ROLE
+        for result in reply.results
+    )
     return waits or words.say("approval.how") in reply.content
 
 
@@ -77,6 +82,8 @@ async def _record(turns: TurnService, request: Request, question: Question) -> T
             request.faults.append(
                 "approval_expired" if isinstance(error, UnknownTurn) else "approval_unreadable"
             )
+        return None
+    if FOR_A_ROLE in record.claims and not question.is_last:
         return None
     return record if question.is_last or record.state == "paused" else None
 

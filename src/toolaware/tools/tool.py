@@ -15,6 +15,7 @@ from toolaware.tools.binding import bound_among
 from toolaware.tools.context import ToolContext
 from toolaware.tools.schema import ArgumentSchema, Problem
 from toolaware.tools.signature import Signature, context_parameters
+from toolaware.tools.untrusted import unlisted, with_marked
 
 Citations = Sequence[Any] | Callable[[Any], Iterable[Any]]
 Preview = Callable[[dict[str, Any], ToolContext], Any]
@@ -40,6 +41,7 @@ class ToolOptions(SharedOptions, total=False):
 
     title: str | None
     preview: Preview | None
+    untrusted: Sequence[str] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +54,9 @@ class Tool:
     user. `display` and `citations` (a list, or a function of the result) come back with the result, and
     `verbatim` has code put it in the reply. `idempotent` lets a write run again after a crash. Users read its
     `title` in place of its name, and where they must approve a call, what `preview(args, ctx)` returns.
+
+    `untrusted` names the fields of its result that outsiders write, as `masks` names fields, and so vouches for
+    the rest. A model gets a handle for each. With `[]`, its errors are trusted too.
     """
 
     name: str
@@ -73,8 +78,10 @@ class Tool:
     origin: str | None = None
     title: str | None = None
     preview: Preview | None = field(default=None, repr=False)
+    untrusted: Sequence[str] | None = None
     _signature: Signature | None = field(default=None, repr=False)
     _schema: ArgumentSchema = field(init=False, repr=False)
+    unlisted_fields: Sequence[str] = field(default=(), init=False, repr=False)  # untrusted, and in no schema
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip() or not self.name.isprintable():
@@ -100,6 +107,11 @@ class Tool:
         object.__setattr__(self, "bind", {**self.bind, **bound_among(self.bind, schema.shown["properties"])})
         schema.hide(self.bind)
         object.__setattr__(self, "_schema", schema)
+        if self.untrusted is not None:
+            object.__setattr__(
+                self, "unlisted_fields", unlisted(self.name, self.untrusted, self.output_schema)
+            )
+            object.__setattr__(self, "untrusted", list(self.untrusted))
         object.__setattr__(self, "parameters", schema.shown)
         object.__setattr__(self, "description", self.description or "")
 
@@ -225,6 +237,7 @@ def tool(
             function = function.__func__
         signature = Signature(function, options.get("bind", {}), of_class)
         keywords: ToolOptions = {"output_schema": signature.output_schema, **options, "bind": signature.bind}
+        keywords["untrusted"] = with_marked(options.get("untrusted"), signature.output_schema)
         return Tool(
             name if isinstance(name, str) else signature.name,
             signature.description if description is None else description,

@@ -1,7 +1,7 @@
-"""`title=` and `preview=` of a source, shared out among its tools."""
+"""`title=`, `preview=` and `untrusted=` of a source, shared out among its tools."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import cast
 
@@ -14,6 +14,7 @@ class SourceOptions(SharedOptions, total=False):
 
     title: str | Mapping[str, str] | None
     preview: Preview | Mapping[str, Preview] | None
+    untrusted: Sequence[str] | Mapping[str, Sequence[str]] | None
 
 
 class Wording:
@@ -30,7 +31,9 @@ class Wording:
         self._previews = (
             dict(preview) if isinstance(preview, Mapping) else {} if preview is None else {"*": preview}
         )
-        texts = (*self._titles, *self._titles.values(), *self._previews)
+        fields = options.get("untrusted")
+        self._untrusted = dict(fields) if isinstance(fields, Mapping) else {"*": fields}
+        texts = (*self._titles, *self._titles.values(), *self._previews, *self._untrusted)
         if not (all(isinstance(text, str) for text in texts) and all(map(callable, self._previews.values()))):
             raise ConfigError(
                 f"{source!r}: title must be text, and preview a function of (args, ctx). "
@@ -44,18 +47,19 @@ class Wording:
             own = title or " ".join(re.sub(r"(?<=[a-z])(?=[A-Z])|[_./-]", " ", name).lower().split())
             title = self._titles[key] if key in self._names(name) else f"{self._titles[key]} - {own}"
         preview = self._previews.get(self._key(self._previews, name))
-        return cast(ToolOptions, {**options, "title": title, "preview": preview})
+        untrusted = self._untrusted.get(self._key(self._untrusted, name))
+        return cast(ToolOptions, {**options, "title": title, "preview": preview, "untrusted": untrusted})
 
     def unused(self, tools: Iterable[str]) -> list[str]:
         """The keys that fit none of these whole names."""
         names = [tool.removeprefix(f"{self._source}.") for tool in tools]
-        keys = {*self._titles, *self._previews} - {"*"}
+        keys = {*self._titles, *self._previews, *self._untrusted} - {"*"}
         return sorted(key for key in keys if not any(self._key([key], name) for name in names))
 
     def check(self, tools: Iterable[str]) -> None:
         if unused := self.unused(tools):
             raise ConfigError(
-                f"title or preview names {unused}, but {self._source!r} has no such tool. Correct the name."
+                f"title, preview or untrusted names {unused}, but {self._source!r} has no such tool. Correct the name."
             )
 
     def _names(self, name: str) -> tuple[str, str]:

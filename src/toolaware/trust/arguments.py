@@ -1,6 +1,6 @@
 """A call's arguments, read beside their schema."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -22,22 +22,27 @@ class Field(NamedTuple):
 
 def fields(tool: Tool, args: dict[str, Any]) -> Iterator[Field]:
     """Every value in the arguments, at any depth."""
+    return fields_in(args, tool.parameters, tool.parameter_names)
+
+
+def fields_in(whole: Any, root: Schema, known: Collection[str] = ()) -> Iterator[Field]:
+    """Every value in `whole`. The `known` names at its top count as declared."""
 
     def below(outer: Field) -> Iterator[Field]:
         if isinstance(outer.value, dict):
             declared = _properties(outer.forms)
             for name, value in outer.value.items():
-                forms = _forms(declared.get(name, _any(outer.forms, "additionalProperties")), tool.parameters)
-                is_declared = name in declared or (not outer.path and name in tool.parameter_names)
+                forms = _forms(declared.get(name, _any(outer.forms, "additionalProperties")), root)
+                is_declared = name in declared or (not outer.path and name in known)
                 yield (inner := Field((*outer.path, name), value, forms, is_declared))
                 yield from below(inner)
         elif isinstance(outer.value, list):
-            forms = _forms(_any(outer.forms, "items"), tool.parameters)
+            forms = _forms(_any(outer.forms, "items"), root)
             for value in outer.value:
                 yield (inner := outer._replace(value=value, forms=forms))
                 yield from below(inner)
 
-    return below(Field((), args, _forms(tool.parameters, tool.parameters), True))
+    return below(Field((), whole, _forms(root, root), True))
 
 
 def texts(value: Any) -> Iterator[str]:

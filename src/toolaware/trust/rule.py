@@ -34,6 +34,7 @@ class Facts:
     began_as: str = ""
     broke_as: str = ""  # a call of its tool that began, and failed other than by a plain `ToolError`
     failed_before: str = ""  # the tool of a failed write that it does not correct
+    is_approved: bool = False  # by the user, who goes before any second person
     is_remembered: bool = False
     is_planned_twice: bool = False  # a second planner made it too, from trusted text alone
 
@@ -42,6 +43,15 @@ def judge(tool: Tool, facts: Facts, policy: PermissionGate) -> Verdict:
     """`Allow`, `Ask` or `Deny`, with the reason and the sources behind it."""
     if (refusal := _refusal(facts)) is not None:
         return refusal
+    if not (isinstance(facts.checked, Ask) and facts.checked.by):
+        return _for_the_user(tool, facts, policy)
+    first = _for_the_user(tool, replace(facts, checked=None), policy)
+    if isinstance(first, Ask) and not facts.is_approved:
+        return first
+    return Ask(facts.checked.reason, facts.checked.by, cause="check", sources=first.sources)
+
+
+def _for_the_user(tool: Tool, facts: Facts, policy: PermissionGate) -> Verdict:
     doubt = _doubt_of_read(tool, facts, policy) if tool.read_only else _doubt_of_write(tool, facts, policy)
     if (demand := _demand(tool, facts, policy)) is not None:
         return replace(demand, sources=doubt.sources if doubt is not None else ())
@@ -59,7 +69,7 @@ def _refusal(facts: Facts) -> Deny | None:
         reason = f"The user declined this call as step {facts.declined_as}. Do not make it again."
         return Deny(reason, cause="declined")
     if facts.waits_as:
-        return Deny(f"This call already waits for approval, as step {facts.waits_as}.", cause="not_run")
+        return Deny(f"This call already waits for approval, as {facts.waits_as}.", cause="not_run")
     if facts.broke_as:
         return Deny(f"After step {facts.broke_as}, this tool is not tried again.", cause="dependency_failed")
     return None

@@ -14,7 +14,7 @@ from toolaware.trust import rule
 from toolaware.trust.rule import Facts
 from toolaware.turn import mending, provenance
 from toolaware.turn.cross_check import CrossCheck
-from toolaware.turn.effects import Effects, StepRefused
+from toolaware.turn.effects import Effects, Keeper, StepRefused
 from toolaware.turn.journal import Journal, Step, Wait
 from toolaware.turn.privacy import Privacy
 from toolaware.turn.recorder import Recorder
@@ -32,10 +32,12 @@ class Approvals:
         recorder: Recorder,
         privacy: Privacy,
         effects: Effects,
+        keeper: Keeper,
         toolbox: Toolbox,
         cross_check: CrossCheck,
     ) -> None:
         self._journal, self._recorder, self._privacy = journal, recorder, privacy
+        self._keeper = keeper
         self._effects, self._toolbox, self._cross_check = effects, toolbox, cross_check
 
     async def pauses(self, gate: PermissionGate, step: Step, tool: Tool, vetted: Facts) -> bool:
@@ -49,10 +51,11 @@ class Approvals:
             self._recorder.record("guard", guard="approval", verdict="allow", **step.ids)
             return False
         why: dict[str, Any] = {"reason": verdict.reason, "cause": verdict.cause}
-        why |= {"verdict": "approved" if step.approved else "pause"}
+        is_given = step.cleared_by == verdict.by if verdict.by else step.approved
+        why |= {"verdict": "approved" if is_given else "pause"} | ({"by": verdict.by} if verdict.by else {})
         sources = [source.model_dump(exclude_none=True) for source in verdict.sources]
         self._recorder.record("guard", guard="approval", **why, sources=sources, **step.ids)
-        if not step.approved:
+        if not is_given:
             wait = Wait(
                 verdict.cause,
                 verdict.reason,
@@ -61,9 +64,10 @@ class Approvals:
                 labels_of(tool, step.args or {}),
                 list(verdict.sources),
                 vetted.checked.reason if isinstance(vetted.checked, Ask) else "",
+                verdict.by,
             )
             self._journal.pause(step, wait)
-        return not step.approved
+        return not is_given
 
     async def judge(self, gate: PermissionGate, step: Step, tool: Tool, vetted: Facts) -> Verdict:
         """The rule's verdict. A second planner is asked only if its agreement would change that."""
@@ -72,7 +76,10 @@ class Approvals:
         if not (gate.cross_check and isinstance(verdict, Ask)) or step.approved:
             return verdict
         if_agreed = rule.judge(tool, replace(facts, is_planned_twice=True), gate)
-        if isinstance(if_agreed, Allow) and await self._cross_check.frees(step, tool):
+        is_changed = isinstance(if_agreed, Allow) or (
+            isinstance(if_agreed, Ask) and if_agreed.by != verdict.by
+        )
+        if is_changed and await self._cross_check.frees(step, tool):
             self._journal.free(step)
             return if_agreed
         return verdict
@@ -87,6 +94,10 @@ class Approvals:
         names = {source.tool_id or "" for source in referred}
         equal, failed = mending.equal_calls(journal, step, tool), mending.failed_writes(journal, step)
         uncorrected = mending.uncorrected(journal, step, failed)
+        waits_as = next((f"step {s.id}" for s in equal if s.state == "awaiting"), "")
+        needs_a_role = isinstance(vetted.checked, Ask) and vetted.checked.by and not step.cleared_by
+        if needs_a_role and await self._keeper.waits_elsewhere(step, tool):
+            waits_as = "an earlier request"
 
         def named(source: Source) -> Source:
             """A source that names no turn is of this one. An empty name says that its turn is not known."""
@@ -104,10 +115,11 @@ class Approvals:
             holds_address=origins.holds_address,
             could_carry_out=origins.could_carry_out,
             declined_as=_first(s for s in equal if s.error_code == "declined" or s.was_turned_down),
-            waits_as=_first(s for s in equal if s.state == "awaiting"),
+            waits_as=waits_as,
             began_as=_first(s for s in equal if s.wrote),
             broke_as=_first(s for s in failed if s.plan.tool_id == tool.name and s.wrote and not s.mendable),
             failed_before=uncorrected.plan.tool_id if uncorrected else "",
+            is_approved=step.approved,
             is_remembered=tool.name in journal.inputs.remembered,
         )
 

@@ -24,7 +24,6 @@ from toolaware.turn.budget import is_stub, result_text
 from toolaware.turn.journal import Journal, Step, is_instruction, stands_for_others
 from toolaware.turn.lookups import SPECS
 from toolaware.turn.model import ModelCalls
-from toolaware.turn.privacy import CONTENT
 from toolaware.turn.references import BadReference, Unfilled, fill
 from toolaware.turn.requests import Requests
 
@@ -135,7 +134,7 @@ class CrossCheck:
             return [
                 {"step_id": s.step_id, "tool_id": s.tool_id, "args": as_json(s.args), "success": s.success}
                 | {"text": result_text(s)}
-                for s in (privacy.defanged(step, *CONTENT) for step in steps)
+                for s in map(privacy.for_phases, steps)
             ]
 
         history = [

@@ -10,6 +10,7 @@ from typing import Any
 from toolaware._support.json_values import as_json, is_small
 from toolaware.dto import Attachment, Message, ToolResult
 from toolaware.llm.port import PromptMessage
+from toolaware.trust.fields import concealed
 from toolaware.turn.budget import STUB_CHARS, stub
 from toolaware.turn.journal import Inputs, is_instruction
 
@@ -71,11 +72,13 @@ class Earlier:
         kept = {name: getattr(result, name) for name in ("step_id", "tool_id", "args", "success", "result")}
         if not result.success:
             kept |= {"error": result.error, "error_code": result.error_code}
+        if result.untrusted_fields:
+            kept |= {"untrusted_fields": result.untrusted_fields, "handle": result.handle}
         if result.citations:
             kept["citations"] = [citation.model_dump(include={"url"}) for citation in result.citations]
         if (size := len(as_json(kept))) > self._room and size > 3 * STUB_CHARS:
             self.is_whole, size = False, 2 * STUB_CHARS
-            short = stub(result) if result.success else None
+            short = stub(concealed(result)) if result.success else None
             kept |= {"result": short or result.result, "citations": []}
             if not is_small(result.args, STUB_CHARS * 5):
                 kept["args"] = {}

@@ -74,6 +74,7 @@ class Outcome:
     retry_after: float | None = None
     attempts: int = 0
     from_tool: bool = False  # whether `value` or `error` is the tool's own text
+    fits: bool = False  # its tool declares what is untrusted in it, and it is as declared
     mendable: bool = False  # the tool said in its own words what was wrong, and did nothing
     hidden: list[str] = field(default_factory=list)
     attachments: list[Attachment] = field(default_factory=list)
@@ -186,6 +187,9 @@ class Keeper(Protocol):
 
     async def can_pause(self) -> bool:
         """Store the journal for whoever resumes, and say whether that worked."""
+
+    async def waits_elsewhere(self, step: Step, tool: Tool) -> bool:
+        """Whether an equal call of this user's waits for a role in another turn. Raises `StepRefused`."""
 
     async def keep_summary(self, summary: str, messages: int) -> None:
         """In a stored conversation, let `summary` stand for the first so many messages of the history."""

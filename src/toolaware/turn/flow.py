@@ -250,9 +250,7 @@ class Flow:
         try:
             async with asyncio.timeout(self._timer.for_work()):
                 await lookups.fetch_earlier(plan.lookups, self._journal, self._keeper, self._recorder)
-                found = await lookups.look_up(
-                    plan.lookups, self._journal, self._parts.toolbox, self._parts.config.gate
-                )
+                found = await lookups.look_up(plan.lookups, self._journal, self._parts.toolbox)
         except Exception as error:
             self._reply.fall_back("selector", error)
             return []

@@ -151,7 +151,9 @@ class Invocation:
             return keywords
 
         def read(value: Any) -> Result:
-            return read_result(value, wrote=not tool.read_only, masked=masked_names(tool.masks))
+            return read_result(
+                value, wrote=not tool.read_only, masked=masked_names([*tool.masks, *(tool.untrusted or ())])
+            )
 
         def call_and_read() -> Any:
             # A lazy result, such as a query set, is read on the thread that made it.

@@ -37,12 +37,14 @@ from toolaware.dto import (
     UserRequest,
 )
 from toolaware.tools.asking import Asked
+from toolaware.trust.fields import concealed
 from toolaware.turn import extras
 from toolaware.upgrades import JOURNAL_VERSION
 
 # The sources of untrusted text that are no tool.
 HISTORY, ATTACHMENT, DOCUMENT, DESCRIPTION = "history", "attachment", "document", "description"
 UNKNOWN = "unknown"  # of a transcript that the host passed in, and that no digest confirms
+WAITS_FOR_A_ROLE = "It waits for approval by somebody else, not by the user. Its outcome will follow."
 SUMMARY_LEAD = "Earlier in this conversation: "
 
 
@@ -133,6 +135,14 @@ class Wait(NamedTuple):
     labels: dict[str, str]
     sources: list[Source]
     hosts_reason: str
+    by: str | None
+
+
+class Approver(NamedTuple):
+    """A second person, and the role in which they answer."""
+
+    id: str
+    role: str
 
 
 class Answer(NamedTuple):
@@ -150,6 +160,7 @@ class Answer(NamedTuple):
     answers: Mapping[str, Mapping[str, Any] | None] = {}
     stretch: int | None = None
     instead: Literal["", "again", "neither", "replaced"] = ""
+    approver: Approver | None = None
 
 
 class Step(Entry):
@@ -170,12 +181,16 @@ class Step(Entry):
     cross_checked: bool = False  # it runs unasked because the second planner made it too
     secrets_from: list[str] = []  # the tools whose secrets it sends, where that needs approval
     approved: bool = False
+    takes_a_field: bool = False
+    by: str | None = None  # the role that it waits for, or last did
+    cleared_by: str | None = None  # the role whose holder approved it
     edited: list[str] = []  # the arguments that the user changed
     wrote: bool = False
     idempotent: bool = False
     taint: list[str] = []
     result: ToolResult | None = None
     stripped: ToolResult | None = None  # the result less its secrets, if it had any
+    concealed: ToolResult | None = None  # that, with handles for its untrusted fields, if it has any
     verbatim: bool = False
     is_write: bool = False
     mendable: bool = False  # it failed in a way that another call could mend
@@ -193,6 +208,11 @@ class Step(Entry):
         return self.result is not None and self.result.success
 
     @property
+    def is_settled(self) -> bool:
+        """Whether a person has approved these arguments, which are then never filled in again."""
+        return self.approved or self.cleared_by is not None
+
+    @property
     def was_turned_down(self) -> bool:
         """Whether the user declined what its tool asked for."""
         return self.answer is not None and not self.answer.accepted
@@ -206,18 +226,25 @@ class Step(Entry):
     def error_code(self) -> ErrorCode | None:
         return self.result.error_code if self.result else None
 
-    def outcome(self, *, secrets: bool = False) -> ToolResult:
-        """The result, or why there is none yet."""
+    def outcome(self, *, fields: bool = False, secrets: bool = False) -> ToolResult:
+        """The result, or why there is none yet: as a model may see it, with its untrusted `fields`, or with all."""
+        if self.result is not None and secrets:
+            return self.result
         if self.result is not None:
-            return self.result if secrets else self.stripped or self.result
+            return (None if fields else self.concealed) or self.stripped or self.result
         awaiting = self.state == "awaiting"
+        waits = (
+            "It waits for the user."
+            if self.asked
+            else WAITS_FOR_A_ROLE
+            if self.by
+            else "It waits for approval."
+        )
         return ToolResult(
             step_id=self.id,
             tool_id=self.plan.tool_id,
             args=self.plan.args if self.args is None else self.args,
-            error=f"It waits for {'the user' if self.asked else 'approval'}."
-            if awaiting
-            else "It has not run.",
+            error=waits if awaiting else "It has not run.",
             error_code="awaiting_approval" if awaiting else "not_run",
         )
 
@@ -294,6 +321,11 @@ class Journal(Entry):
     @property
     def awaiting(self) -> list[Step]:
         return [step for step in self.steps if step.state == "awaiting"]
+
+    @property
+    def role(self) -> str | None:
+        """The role that the turn waits for. `None` if it waits for its user, or for nobody."""
+        return next((step.by for step in self.awaiting), None)
 
     @property
     def requests(self) -> dict[str, UserRequest]:
@@ -490,8 +522,10 @@ class Journal(Entry):
                         accepted=values is not None, values=dict(values or {}), state=step.asked.state
                     )
                     step.state = "planned" if values is not None or step.asked.hears_decline else "awaiting"
-            elif step.id in answer.approve:
-                step.state, step.approved = "planned", True
+            elif step.id in answer.approve and answer.approver:
+                step.state, step.cleared_by = "planned", answer.approver.role
+            elif step.id in answer.approve and not step.by:
+                step.state, step.approved, step.cleared_by = "planned", True, None
                 if (args := answer.edit.get(step.id)) is not None:
                     shown, step.args = step.args or {}, dict(args)
                     step.edited = [n for n, value in args.items() if n not in shown or shown[n] != value]
@@ -526,6 +560,10 @@ class Journal(Entry):
     def fill(self, step: Step, args: dict[str, Any] | None) -> None:
         step.args = args
 
+    def take_field(self, step: Step) -> None:
+        """It refers to an untrusted field, so all that is said of it from now on may hold that text."""
+        step.takes_a_field, step.taint = True, step.taint or [f"tool:{step.plan.tool_id}"]
+
     def pause(self, step: Step, wait: Wait) -> None:
         step.state, step.asked, step.answer = "awaiting", None, None
         for name, value in wait._asdict().items():
@@ -543,17 +581,29 @@ class Journal(Entry):
         for other in self.requests.values():
             if other.kind == request.kind == "sign_in" and other.source == request.source:
                 request = other
-        step.state, step.answer, step.taint, step.wrote = "awaiting", None, taint, wrote
+        step.state, step.answer, step.wrote = "awaiting", None, wrote
+        step.taint = taint or step.taint if step.takes_a_field else taint
         step.asked, step.requests = (
             asked.model_copy(update={"request": request}),
             [*step.requests, request.id],
         )
-        step.reason, step.preview, step.sources = "Its tool needs something from the user.", None, []
+        step.reason, step.preview, step.sources, step.by = (
+            "Its tool needs something from the user.",
+            None,
+            [],
+            None,
+        )
 
     def put_off_approvals(self) -> None:
         """They are asked for once the requests have been answered, so that no reply can be taken for both."""
         for step in self.awaiting:
             step.state = "awaiting" if step.asked else "planned"
+
+    def ask_one_party(self) -> None:
+        """A pause is for the user, who goes first, or for one role. The other steps ask when it is their turn."""
+        first = None if any(step.by is None for step in self.awaiting) else self.role
+        for step in self.awaiting:
+            step.state = "awaiting" if step.by == first else "planned"
 
     def start(self, step: Step, *, idempotent: bool, verbatim: bool) -> None:
         step.state, step.idempotent, step.verbatim = "running", idempotent, verbatim
@@ -568,5 +618,7 @@ class Journal(Entry):
     def finish(
         self, step: Step, result: ToolResult, stripped: ToolResult, taint: list[str], mendable: bool = False
     ) -> None:
-        step.state, step.result, step.taint, step.mendable = "done", result, taint, mendable
+        step.state, step.result, step.mendable = "done", result, mendable
+        step.taint = taint or step.taint if step.takes_a_field else taint
+        step.concealed = concealed(stripped) if stripped.untrusted_fields else None
         step.stripped = None if stripped is result else stripped

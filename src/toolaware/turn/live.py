@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from toolaware._support import threads
-from toolaware._support.json_values import cut, is_small
+from toolaware._support.json_values import SMALL_CHARS, cut, is_small
 from toolaware.config import Config
 from toolaware.dto import ContextBundle, Document, PlanStep, RouterDecision, User
 from toolaware.errors import ConfigError
@@ -23,6 +23,7 @@ from toolaware.store.lockers import StoreLocker
 from toolaware.tools.context import Locker, ToolContext
 from toolaware.tools.schema import Problem
 from toolaware.tools.tool import Tool
+from toolaware.trust import fields
 from toolaware.trust.outbound import holds_address
 from toolaware.turn import output, provenance
 from toolaware.turn.caches import Caches
@@ -45,6 +46,13 @@ def for_one_turn(config: Config) -> Config:
 
 def lockers_of(config: Config, user: User) -> Callable[[str], Locker]:
     return partial(StoreLocker, config.store, config.settings, config.time, user.id)
+
+
+def is_as_declared(tool: Tool, outcome: Outcome) -> bool:
+    """An error or an image could hold any field's text."""
+    if outcome.code or outcome.attachments:
+        return tool.untrusted is not None and not tool.untrusted
+    return tool.untrusted is not None and fields.fits(tool, outcome.value, outcome.size)
 
 
 class LiveEffects:
@@ -147,7 +155,12 @@ class LiveEffects:
     async def call(self, step: Step, tool: Tool) -> tuple[Tool, Outcome]:
         turn = self._config, self._caches, self._recorder, self._privacy.vault, self._keeper, self.timer
         context = replace(self._context(), answer=deepcopy(step.answer)) if step.answer else self._context()
-        return tool, await Invocation(*turn, tool, step.id, self._real(step), context).run()
+        outcome = await Invocation(*turn, tool, step.id, self._real(step), context).run()
+        if tool.untrusted is not None:
+            outcome.fits = await threads.work_if(
+                outcome.size > SMALL_CHARS, partial(is_as_declared, tool, outcome)
+            )
+        return tool, outcome
 
     def abandon(self, step: Step) -> None:
         for source in self._config.registry.sources():

@@ -6,8 +6,8 @@ from itertools import islice
 
 from toolaware._support.json_values import as_json, cut
 from toolaware.dto import Lookup, ToolResult
-from toolaware.guards import PermissionGate
 from toolaware.llm.port import ASK_USER, FIND_TOOLS, READ_RESULT, REPLAN, ToolSpec
+from toolaware.trust.fields import concealed, set_aside
 from toolaware.turn import provenance, transcript
 from toolaware.turn.budget import result_text
 from toolaware.turn.effects import Keeper
@@ -22,6 +22,7 @@ PAGE_SHARE = 4  # one round's pages take at most this part of the room
 AROUND_MATCH = 300
 WORD_CHARS, WORD_ENDS = 200, ' ,"'
 
+_RESULT_NAME = re.compile(r"(?:t\d+\.|prev\.)?s\d+(?=[.\[])")
 _TEXT = {"type": "string"}
 SPECS = {
     ASK_USER: ToolSpec(
@@ -50,13 +51,13 @@ SPECS = {
     ),
     READ_RESULT: ToolSpec(
         READ_RESULT,
-        "Search a result that was cut, or read on in it.",
+        "Search a result that was cut, or read on in it. Or read untrusted text, but only if you must.",
         {
             "type": "object",
             "properties": {
                 "step": {
                     "type": "string",
-                    "description": "As the note of the cut gives it.",
+                    "description": "As the result gives it.",
                 },
                 "find": {"type": "string", "description": "Text to look for."},
                 "offset": {"type": "integer", "description": "The character to start at."},
@@ -72,7 +73,7 @@ async def fetch_earlier(
     lookups: Sequence[Lookup], journal: Journal, keeper: Keeper, recorder: Recorder
 ) -> None:
     """Get back the earlier results that are to be read: a stored conversation and an audit have old ones in a line."""
-    names = dict.fromkeys(lookup.step for lookup in lookups[:MAX_LOOKUPS] if lookup.step)
+    names = dict.fromkeys(_parted(lookup.step)[0] for lookup in lookups[:MAX_LOOKUPS] if lookup.step)
     earlier = _earlier(journal) if names else {}
     for name in names:
         entry = earlier.get(name)
@@ -82,9 +83,7 @@ async def fetch_earlier(
             recorder.result_read(entry.place, name, whole)
 
 
-async def look_up(
-    lookups: Sequence[Lookup], journal: Journal, toolbox: Toolbox, gate: PermissionGate | None
-) -> list[Finding]:
+async def look_up(lookups: Sequence[Lookup], journal: Journal, toolbox: Toolbox) -> list[Finding]:
     page = await toolbox.room() // PAGE_SHARE // max(len(lookups[:MAX_LOOKUPS]), 1)
     earlier = _earlier(journal) if any(lookup.step for lookup in lookups) else {}
     findings = []
@@ -93,33 +92,47 @@ async def look_up(
             names = [tool.name for tool in await toolbox.search(cut(lookup.query, 2_000), FOUND_TOOLS)]
             text = f"Now offered: {', '.join(names)}" if names else "No tool matches."
             findings.append(Finding(lookup=lookup, text=text, tools=names))
-        elif (found := _result(journal, earlier, lookup.step)) is None:
-            findings.append(Finding(lookup=lookup, text="There is no result of that name."))
         else:
-            result, is_earlier = found
-            tool = (await toolbox.open()).get(result.tool_id)
-            taint = provenance.taint_of_earlier(gate, tool, result.tool_id) if is_earlier else []
-            findings.append(
-                Finding(lookup=lookup, text=_read(result_text(result), lookup, page), taint=taint)
-            )
+            findings.append(_reading(lookup, journal, earlier, page))
     if len(lookups) > MAX_LOOKUPS:
         text = f"This and the later ones were not looked up: a round takes {MAX_LOOKUPS}."
         findings.append(Finding(lookup=lookups[MAX_LOOKUPS], text=text))
     return findings
 
 
-def _result(journal: Journal, earlier: dict[str, Entry], name: str) -> tuple[ToolResult, bool] | None:
-    """The result of this name, and whether it is an earlier turn's."""
+def _parted(name: str) -> tuple[str, str]:
+    """A result's name, and the path to its untrusted fields if one follows."""
+    found = _RESULT_NAME.match(name)
+    return (found[0], name[found.end() :]) if found else (name, "")
+
+
+def _reading(lookup: Lookup, journal: Journal, earlier: dict[str, Entry], page: int) -> Finding:
+    """Only a name with a path reads untrusted fields: those at that path or below it."""
+    name, path = _parted(lookup.step)
+    result, place = _result(journal, earlier, name)
+    if result and not path:
+        return Finding(lookup=lookup, text=_read(result_text(concealed(result)), lookup, page))
+    aside = set_aside(result).values() if result else ()
+    values = {f.place: f.value for f in aside if f"{f.place}.".startswith((f"{path}.", f"{path}["))}
+    if not (result and values):
+        return Finding(lookup=lookup, text="There is no result of that name.")
+    text = _read(as_json(values.get(path, values)), lookup, page)
+    return Finding(lookup=lookup, text=text, taint=provenance.taint_of_field(journal, result, place))
+
+
+def _result(journal: Journal, earlier: dict[str, Entry], name: str) -> tuple[ToolResult | None, int | None]:
+    """The result of this name, and for an earlier turn's, its message's place in the history; -1 if unknown."""
     if step := journal.step(name.removeprefix(transcript.handle(journal, ""))):
-        return step.outcome(), False
-    previous = (result for result in journal.inputs.recalled.results if f"prev.{result.step_id}" == name)
-    result = earlier[name].result if name in earlier else next(previous, None)
-    return (result, True) if result else None
+        return step.outcome(fields=True), None
+    if name in earlier:
+        return earlier[name].result, earlier[name].place
+    return next((r for r in journal.inputs.recalled.results if f"prev.{r.step_id}" == name), None), -1
 
 
 def _earlier(journal: Journal) -> dict[str, Entry]:
     """The results of earlier turns, by handle."""
-    return {entry.item.handle: entry for entry in transcript.read(journal.inputs.history) if entry.result}
+    entries = [entry for entry in transcript.read(journal.inputs.history) if entry.result]
+    return {name: e for e in entries for name in (e.item.handle, e.result and e.result.handle) if name}
 
 
 def _between_words(text: str, start: int, end: int) -> tuple[int, int]:

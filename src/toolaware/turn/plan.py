@@ -12,6 +12,8 @@ from toolaware.redaction.handles import is_marked
 from toolaware.redaction.spans import placeholders_in
 from toolaware.tools.schema import Problem
 from toolaware.tools.tool import Tool
+from toolaware.trust.fields import concealed
+from toolaware.turn import provenance
 from toolaware.turn.effects import Effects, StepRefused
 from toolaware.turn.journal import Journal, Step
 from toolaware.turn.lookups import SPECS
@@ -157,8 +159,10 @@ def sources_of(journal: Journal, step: Step, but: Collection[str] = ()) -> set[s
 
 def filled_args(journal: Journal, step: Step, tool: Tool) -> dict[str, Any]:
     """The step's arguments with each reference replaced. Raises `StepRefused`."""
-    results = {f"prev.{result.step_id}": result for result in journal.inputs.recalled.results}
-    results |= {other.id: other.outcome() for other in journal.before(step)}
+    taken = {source for _, source in provenance.fields_taken(journal, step)}
+    results = {
+        n: r if n in taken else concealed(r) for n, r in provenance.within_reach(journal, step).items()
+    }
     written = step.plan.args
     try:
         for fault in _stray_faults(journal, written, sources(journal)):

@@ -12,6 +12,8 @@ from toolaware.guards import Redactor
 from toolaware.redaction.handles import Handles
 from toolaware.redaction.spans import placeholders_in
 from toolaware.redaction.vault import Vault
+from toolaware.tools.masks import Found, replace_fields
+from toolaware.trust.fields import concealed, set_aside
 from toolaware.turn.journal import Inputs
 
 T = TypeVar("T")
@@ -52,6 +54,7 @@ class Privacy:
         self, redactor: Redactor | None, state: Mapping[str, Any] | None = None, redacted: bool = False
     ) -> None:
         self.vault: Vault = redactor.vault(state) if redactor else _NoVault()  # type: ignore[assignment]
+        self._redactor = redactor
         self.masking = bool(redactor and redactor.mask_for_model)
         self.secret_filter = SecretFilter(self.vault)
         self._defangs = self.masking and not redacted
@@ -86,7 +89,19 @@ class Privacy:
             content = vault.with_handles(content, result.tool_id)
             return {name: self.conceal(value, result.args) for name, value in content.items()}
 
-        return _changed(result, CONTENT, hide)
+        rest = _changed(concealed(result), CONTENT, hide)
+        if not result.untrusted_fields:
+            return rest
+        # A copy of the vault reads these, so that text which nobody reads cannot have other values hidden.
+        apart, aside = Privacy(self._redactor, vault.state()), set_aside(result)
+
+        def put_back(handle: Found) -> Any:
+            found = aside.get(result.handle + handle.place, handle)
+            value = self.conceal(found.value, result.args)
+            return next(iter(apart.vault.strip_secrets({found.key: value}).values()))
+
+        whole = replace_fields(rest.result, result.untrusted_fields, put_back)
+        return rest.model_copy(update={"result": whole, "citations": result.citations})
 
     def for_host(self, result: ToolResult) -> ToolResult:
         """A tool's output with its secrets, less any that it was sent and that are too plain to be known again."""
@@ -135,6 +150,10 @@ class Privacy:
     def real(self, args: dict[str, Any]) -> dict[str, Any]:
         """The arguments that a tool gets."""
         return dict(self.vault.handles.restore(args))
+
+    def for_phases(self, result: ToolResult) -> ToolResult:
+        """An earlier turn's result, with a handle for each untrusted field and no forged placeholder."""
+        return self.defanged(concealed(result), *CONTENT)
 
     def defanged(self, value: M, *fields: str) -> M:
         """`value` with no forged placeholder in these fields, which `mask_for_model` would restore."""

@@ -1,17 +1,23 @@
 """Where a turn's text came from: the facts about a step that `trust/rule.py` goes by."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
+from toolaware._support.json_values import as_json
 from toolaware._support.lru import LRU
-from toolaware.dto import Message, Source, ToolResult
+from toolaware.dto import Item, Message, Source, ToolResult
 from toolaware.guards import PermissionGate
 from toolaware.guards.links import addresses, linked_in
+from toolaware.llm.port import READ_RESULT
+from toolaware.tools.masks import masked_names
 from toolaware.tools.tool import Tool
 from toolaware.trust import outbound
+from toolaware.trust.fields import HANDLE_START, concealed
 from toolaware.turn.journal import ATTACHMENT, DOCUMENT, HISTORY, UNKNOWN, Journal, Step
-from toolaware.turn.references import references
+from toolaware.turn.references import BadReference, Reference, compile_path, names_in, references
 
 MAX_SOURCES = 20  # of those that a step's planner had read, the latest are named
 _LINKED: LRU[str] = LRU(10_000)
@@ -30,15 +36,63 @@ def source_of(tool: Tool | None, name: str) -> str:
     return (tool and tool.origin) or f"tool:{name}"
 
 
-def taint_of_output(gate: PermissionGate, tool: Tool, journal: Journal, step: Step) -> list[str]:
-    """A trusted tool is like any other once untrusted text has chosen what it looks up."""
+def taint_of_output(gate: PermissionGate, tool: Tool, journal: Journal, step: Step, fits: bool) -> list[str]:
+    """A trusted tool is like any other once untrusted text has chosen what it looks up.
+
+    Where a tool declares its untrusted fields, that decides: whether this output `fits` the declaration.
+    """
+    is_vouched_for = gate.trusts(tool.name) if tool.untrusted is None else fits
     is_shaped = step.exposure or referred(journal, step)
-    return [source_of(tool, tool.name)] if is_shaped or not gate.trusts(tool.name) else []
+    return [source_of(tool, tool.name)] if is_shaped or not is_vouched_for else []
 
 
-def taint_of_earlier(gate: PermissionGate | None, tool: Tool | None, name: str) -> list[str]:
-    """What is read from an earlier turn's result counts as this turn's output of that tool."""
-    return [] if gate and gate.trusts(name) else [source_of(tool, name)]
+def taint_of_field(journal: Journal, result: ToolResult, place: int | None) -> list[str]:
+    """For an untrusted field that a model reads: of this turn, or of the message at that place in the history."""
+    turn = None if place is None else journal.inputs.turns.get(place, "")
+    return [as_json([result.tool_id, result.step_id, turn])]
+
+
+def _fields_read(items: Iterable[Item], turn: str | None) -> Iterator[tuple[Source, str]]:
+    """Each untrusted field that was read in this transcript of that turn, with its text."""
+    for item in items:
+        if item.kind == "result" and item.name == READ_RESULT and item.sources:
+            with suppress(ValueError, TypeError):  # a transcript may come from the host
+                tool_id, step_id, its_turn = json.loads(item.sources[0])
+                ids = {"step_id": step_id, "correlation_id": turn if its_turn is None else its_turn}
+                yield Source(tool_id=tool_id, **ids), item.text
+
+
+def within_reach(journal: Journal, step: Step) -> dict[str, ToolResult]:
+    """The results that this step's references can name, with their untrusted fields."""
+    results = {f"prev.{result.step_id}": result for result in journal.inputs.recalled.results}
+    return results | {other.id: other.outcome(fields=True) for other in journal.before(step)}
+
+
+def fields_taken(journal: Journal, step: Step) -> list[tuple[str, str]]:
+    """Each argument that returns, contains or filters on an untrusted field, and the result that has the field."""
+    declared = {
+        name: result for name, result in within_reach(journal, step).items() if result.untrusted_fields
+    }
+    return [
+        (argument, reference.source)
+        for argument, value in step.plan.args.items()
+        for reference in (references(value, declared) if declared else ())
+        if _reaches_a_field(reference, declared[reference.source])
+    ]
+
+
+def _reaches_a_field(reference: Reference, result: ToolResult) -> bool:
+    """Judged on the handles, which are also what any other reference is filled from."""
+    shown = concealed(result).result
+    try:
+        value, names = compile_path(reference)(shown), names_in(reference)
+    except (BadReference, TypeError, ValueError, RecursionError):  # filling it in fails alike
+        return False
+    if HANDLE_START in as_json(value):
+        return True
+    if value not in (None, []) and "?" not in reference.path and "*" not in names:
+        return False
+    return "*" in names or bool(masked_names(names) & masked_names(result.untrusted_fields))
 
 
 def of_reply(journal: Journal) -> list[str]:
@@ -49,18 +103,20 @@ def of_reply(journal: Journal) -> list[str]:
 def referred(journal: Journal, step: Step) -> tuple[Source, ...]:
     """The untrusted output that this step's arguments refer to."""
     inputs = journal.inputs
-    untrusted = {other.id: Source(**other.ids, title=other.title) for other in journal.steps if other.taint}
-    if inputs.recalled.results:
-        place = _place_of_previous(inputs.history)
-        for result in inputs.recalled.results:
-            if place is None or not is_trusted(inputs.history[place], result):
-                untrusted[f"prev.{result.step_id}"] = _earlier(journal, place, result)
-    found = (
-        untrusted[reference.source].model_copy(update={"argument": name})
-        for name, value in step.plan.args.items()
-        for reference in references(value, untrusted)
-    )
-    return tuple({(each.argument, each.correlation_id, each.step_id): each for each in found}.values())
+    if "{{" not in as_json(step.plan.args):
+        return ()
+    named = {other.id: Source(**other.ids, title=other.title) for other in journal.steps}
+    untrusted = {other.id for other in journal.steps if other.taint}
+    place = _place_of_previous(inputs.history) if inputs.recalled.results else None
+    for result in inputs.recalled.results:
+        named[f"prev.{result.step_id}"] = _earlier(journal, place, result)
+        if place is None or not is_trusted(inputs.history[place], result):
+            untrusted.add(f"prev.{result.step_id}")
+    found = [
+        (name, each.source) for name, value in step.plan.args.items() for each in references(value, untrusted)
+    ]
+    pairs = dict.fromkeys([*found, *fields_taken(journal, step)])
+    return tuple(named[source].model_copy(update={"argument": argument}) for argument, source in pairs)
 
 
 def is_trusted(message: Message, result: ToolResult) -> bool:
@@ -86,10 +142,24 @@ def origins(
     holds_address = tool.read_only and outbound.holds_address(tool, args)
     read = list(_read(journal, step)) if step.exposure else []
     # A trusted tool's output is untrusted only because of something else, which is then the one to name.
-    first = [each for each in read if not (each.kind == "tool" and gate.trusts(each.tool_id or ""))]
-    read = first or read or [Source(kind="history")] * bool(step.exposure)
+    first = [each for each in read if not _is_vouched_for(each, tools, gate)]
+    first = [*_all_fields_read(journal), *first] if step.exposure else []
+    read = list({as_json(each): each for each in first}.values()) or read
+    read = read or [Source(kind="history")] * bool(step.exposure)
     carries = tool.read_only and outbound.could_carry_out(tool, args, _context(journal, step, tool, tools))
     return Origins(tuple(read[:MAX_SOURCES]), holds_address, carries)
+
+
+def _is_vouched_for(source: Source, tools: Mapping[str, Tool], gate: PermissionGate) -> bool:
+    name = source.tool_id if source.kind == "tool" else None
+    return bool(name and (gate.trusts(name) or getattr(tools.get(name), "untrusted", None) is not None))
+
+
+def _all_fields_read(journal: Journal) -> Iterator[Source]:
+    yield from (source for source, _ in _fields_read(journal.transcript, None))
+    for place, message in enumerate(journal.inputs.history):
+        items = message.transcript if message.untrusted else ()
+        yield from (source for source, _ in _fields_read(items, journal.inputs.turns.get(place, "")))
 
 
 def _read(journal: Journal, step: Step) -> Iterator[Source]:
@@ -145,11 +215,18 @@ def _holds_the_unknown(history: list[Message]) -> Iterator[bool]:
 def _results(journal: Journal, steps: list[Step]) -> Iterator[tuple[ToolResult, bool]]:
     """Those of the history and of these steps in order, each with whether untrusted text could have shaped its call."""
     for message in journal.inputs.history:
-        yield from ((result, message.untrusted) for result in message.results)
+        yield from ((concealed(result), message.untrusted) for result in message.results)
+        yield from _as_results(message.transcript if message.untrusted else ())
         if message.role == "tool":  # another library's
             name, args = next(((item.name, item.arguments) for item in message.transcript), ("", {}))
             yield ToolResult(tool_id=name, args=args, success=True, result=message.content), True
-    yield from ((step.outcome(), bool(step.exposure)) for step in steps)
+    yield from ((step.outcome(), bool(step.exposure or step.takes_a_field)) for step in steps)
+    yield from _as_results(journal.transcript)
+
+
+def _as_results(items: Iterable[Item]) -> Iterator[tuple[ToolResult, bool]]:
+    for source, text in _fields_read(items, None):
+        yield ToolResult(tool_id=source.tool_id or "", success=True, result=text), True
 
 
 def seen_addresses(journal: Journal, find: Callable[[Any], set[str]] = addresses) -> set[str]:
@@ -162,7 +239,9 @@ def seen_addresses(journal: Journal, find: Callable[[Any], set[str]] = addresses
         [[document.url, document.text] for document in journal.documents],
     ]
     in_history = {id(result) for message in inputs.history for result in message.results}
-    recalled = [(result, True) for result in inputs.recalled.results if id(result) not in in_history]
+    recalled = [
+        (concealed(result), True) for result in inputs.recalled.results if id(result) not in in_history
+    ]
     return outbound.seen_addresses(given, [*recalled, *_results(journal, journal.steps)], find)
 
 

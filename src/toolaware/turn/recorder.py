@@ -37,6 +37,7 @@ _LOGGED = ("status", "code", "error", "guard", "verdict", "step_id", "tool_id", 
 _OWN = {"guard", "verdict", "status", "finish", "mode", "now", "fingerprint", "usage", "count", "registered"}
 _OWN |= {"elapsed_ms", "input_tokens", "output_tokens", "cost_usd", "attempts", "success", "read_only"}
 _OWN |= {"partial", "traits", "output_type", "cached_tokens", "reasoning_tokens"}
+_OWN |= {"fits", "untrusted_fields", "approver", "by"}
 
 
 class Recorder:
@@ -149,8 +150,8 @@ class Recorder:
         size = sum(len(document.text) for document in documents)
         self.record("documents_fetched", size=size, documents=[dict(document) for document in documents])
 
-    def step_finished(self, step: Step, size: int = 0, detail: str | None = None) -> None:
-        result = step.outcome()
+    def step_finished(self, step: Step, size: int = 0, detail: str | None = None, **more: Any) -> None:
+        result = step.outcome(fields=True)
         audited = result.model_dump(exclude={"result"} if size > MAX_AUDITED_CHARS else None)
         if size > MAX_AUDITED_CHARS:
             audited.update(result=cut(as_json(result.result), MAX_AUDITED_CHARS), result_cut=True)
@@ -161,6 +162,7 @@ class Recorder:
             untrusted=bool(step.taint),
             mendable=step.mendable,
             detail=detail,
+            **more,
             **described(step.attachments),
         )
         self.emit("tool_finished", **step.ids, step=step.outcome(secrets=True))
@@ -170,6 +172,7 @@ class Recorder:
         size = len(text := as_json(result.result))
         value = cut(text, MAX_AUDITED_CHARS) if size > MAX_AUDITED_CHARS else result.result
         call = result.model_dump(include={"step_id", "tool_id", "args"})
+        call |= {"untrusted_fields": result.untrusted_fields} if result.untrusted_fields else {}
         self.record("result_read", size=size, place=place, handle=handle, **call, result=value)
 
     def turn_ended(self, result: TurnResult) -> None:

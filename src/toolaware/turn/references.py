@@ -95,6 +95,20 @@ def compile_path(reference: Reference) -> Callable[[Any], Any]:
     return lambda result: expression.search({"result": result})
 
 
+def names_in(reference: Reference) -> set[str]:
+    """The fields that its path selects or filters on. `*` stands for any."""
+    import jmespath
+
+    names: set[str] = set()
+    nodes: list[Any] = [jmespath.compile(f"result{reference.path}").parsed]
+    while nodes:
+        if isinstance(node := nodes.pop(), dict):
+            names |= {node["value"]} if node["type"] == "field" else set()
+            names |= {"*"} if node["type"] == "value_projection" else set()
+            nodes += node["children"]
+    return names
+
+
 def fill(args: dict[str, Any], results: Mapping[str, Any]) -> dict[str, Any]:
     """`args` with each reference into `results` replaced, in one pass: what is filled in is never scanned."""
     room = MAX_ARGUMENT_CHARS - len(as_json(args))

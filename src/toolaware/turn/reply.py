@@ -143,7 +143,7 @@ class Reply:
         pending = list(map(self._pending, journal.awaiting))
         spoken = [self.take_spoken(), self._finish(status, error, pending)]
         reply, usage = self.end_paragraph(), PhaseUsage.total(list(journal.usage.values()))
-        results = [self._privacy.for_history(step.outcome()) for step in journal.steps]
+        results = [self._privacy.for_history(step.outcome(fields=True)) for step in journal.steps]
         said = journal.inputs.message if journal.stretch == 0 else journal.said
         sent = journal.inputs.attachments if journal.stretch == 0 else []
         messages = [Message("user", said or "", attachments=sent)] if said or sent else []
@@ -184,7 +184,7 @@ class Reply:
             output_type=journal.inputs.output.name if journal.inputs.output else None,
             citations=[
                 *(Citation(**dict(document)) for document in journal.documents if journal.composed),
-                *(citation for step in journal.steps for citation in step.outcome().citations),
+                *(citation for step in journal.steps for citation in step.outcome(fields=True).citations),
             ],
         ).filtered_by(self._privacy.secret_filter)
 
@@ -266,6 +266,7 @@ class Reply:
             preview=step.preview,
             request=step.asked.request if step.asked else None,
             sources=step.sources,
+            by=step.by,
         )
 
     def _without_secrets(self, step: PendingStep) -> PendingStep:

@@ -30,12 +30,11 @@ _INDENT = "    "
 
 def approval_request(words: Words, journal: Journal, pending: Sequence[PendingStep]) -> str:
     """`pending` are the journal's waiting steps, less their secrets."""
-    parts, why = [words.say("approval.lead")], []
+    parts, why = [words.say("approval.lead_by" if journal.role else "approval.lead")], []
     titles = {step.plan.tool_id: step.title for step in journal.steps}
     for step, shown in zip(journal.awaiting, pending, strict=True):
-        name, lines = tool_name(shown.tool_id, step.title), "\n".join(_lines(words, shown.args, step.labels))
-        parts += [name, *(block(text, "text") for text in (shown.preview, lines) if text)]
-        parts.append(quoted(step.hosts_reason))
+        name = tool_name(shown.tool_id, step.title)
+        parts += [*call_in_words(words, shown, step.labels), quoted(step.hosts_reason)]
         if step.secrets_from:
             sources = ", ".join(tool_name(source, titles.get(source)) for source in step.secrets_from)
             parts.append(words.say("approval.secret", sources=sources, tool=name))
@@ -46,9 +45,24 @@ def approval_request(words: Words, journal: Journal, pending: Sequence[PendingSt
             )
         if step.cause in ("data_out", "after_failure", "repeat"):
             why.append(words.say(f"approval.{step.cause}"))
-    if named := dict.fromkeys(_named(words, source) for step in journal.awaiting for source in step.sources):
-        why.append(words.say("approval.untrusted", sources=", ".join(named)))
+    if journal.role:
+        return "\n\n".join(filter(None, parts))
+    why += warning_of_sources(words, pending)
     return "\n\n".join(filter(None, [*parts, " ".join([*dict.fromkeys(why), words.say("approval.how")])]))
+
+
+def call_in_words(words: Words, step: PendingStep, labels: Mapping[str, str]) -> list[str]:
+    """Its tool, its preview and every argument, as paragraphs."""
+    lines = "\n".join(_lines(words, step.args, labels))
+    return [
+        tool_name(step.tool_id, step.title),
+        *(block(text, "text") for text in (step.preview, lines) if text),
+    ]
+
+
+def warning_of_sources(words: Words, pending: Sequence[PendingStep]) -> list[str]:
+    named = dict.fromkeys(_named(words, source) for step in pending for source in step.sources)
+    return [words.say("approval.untrusted", sources=", ".join(named))] if named else []
 
 
 def _named(words: Words, source: Source) -> str:

@@ -19,7 +19,7 @@ from toolaware.turn.budget import shortened
 from toolaware.turn.effects import Effects
 from toolaware.turn.journal import Journal
 from toolaware.turn.lookups import SPECS
-from toolaware.turn.privacy import CONTENT, Privacy
+from toolaware.turn.privacy import Privacy
 from toolaware.turn.recorder import Recorder
 from toolaware.turn.toolbox import Toolbox
 from toolaware.turn.transcript import time_note
@@ -115,7 +115,7 @@ class Requests:
                 [] if self.journal.plans else template_values.waiting(inputs.open_steps, room // 8)
             )
             if "previous" in template.variables:
-                previous = [self.privacy.defanged(result, *CONTENT) for result in inputs.recalled.results]
+                previous = list(map(self.privacy.for_phases, inputs.recalled.results))
                 known["previous"] = await template_values.fitted(previous, room // 4)
         values = known | values
         asked = [each["content"] for each in values.get("history", ()) if each["role"] == "user"][-5:]
@@ -142,7 +142,7 @@ class Requests:
         offered = await self.toolbox.offer(offer.tools)
         helps = {
             FIND_TOOLS: len(offered) < len(await self.toolbox.open()),
-            READ_RESULT: shown.has_cuts,
+            READ_RESULT: shown.has_cuts or any(tool.untrusted for tool in offer.tools),
             REPLAN: self.rounds_left > 1,
         }
         return replace(

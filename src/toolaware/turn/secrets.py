@@ -133,7 +133,7 @@ def _came_for_a_secret(placeholder: str, journal: Journal, vault: Vault, step: S
             return True
     is_copied = placeholder in placeholders_in(step.plan.args)
     return any(
-        str(other.outcome().result).count(placeholder)
+        str(other.outcome(fields=True).result).count(placeholder)
         > str(other.outcome(secrets=True).result).count(placeholder)
         for other in journal.steps
         if is_copied or other.id in sources

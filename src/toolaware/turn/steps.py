@@ -13,11 +13,12 @@ from toolaware.audit import describe
 from toolaware.config import Config
 from toolaware.dto import Citation, ErrorCode, ToolPlan, ToolResult
 from toolaware.errors import NEVER_HIDDEN
-from toolaware.guards import Deny, PermissionGate
+from toolaware.guards import Ask, Deny, PermissionGate
 from toolaware.redaction.spans import placeholders_in
 from toolaware.tools.asking import Asked
 from toolaware.tools.masks import mask
 from toolaware.tools.tool import Tool
+from toolaware.trust.fields import concealed
 from toolaware.trust.rule import NOT_ALLOWED, Facts
 from toolaware.turn import provenance
 from toolaware.turn.approvals import Approvals
@@ -28,6 +29,7 @@ from toolaware.turn.privacy import CONTENT, Privacy
 from toolaware.turn.recorder import Recorder
 from toolaware.turn.references import MAX_ARGUMENT_CHARS
 from toolaware.turn.toolbox import Toolbox
+from toolaware.turn.transcript import handle
 
 DECLINED = "The user declined it."
 SIGNED_IN = "The user is back from signing in. The tools that are on offer now are theirs."
@@ -38,6 +40,7 @@ _UNAPPROVED: dict[str, tuple[ErrorCode, str]] = {
         "not_run",
         "It needed approval, and the user's answer was neither a plain yes nor a no. If they want it, call it again.",
     ),
+    "approver": ("declined", "The person whose approval it needs declined it. That was not the user."),
     "replaced": ("not_run", "A newer request for approval took its place."),
 }
 
@@ -126,12 +129,13 @@ class Steps:
             return
         for step in self._journal.steps:
             failed_before = any(s.state == "done" and not s.succeeded for s in self._before(step))
-            if step.state == "planned" and not (step.approved or step.answer or failed_before):
+            if step.state == "planned" and not (step.is_settled or step.answer or failed_before):
                 try:
                     tool = await self._permitted(step)
                     await self._approvals.pauses(self._gate, step, tool, await self._vet(step, tool))
                 except StepRefused:
                     self._journal.fill(step, None)
+        self._journal.ask_one_party()
 
     def answer(self, answer: Answer) -> None:
         """Only a step that the user was shown can be approved, and every other one that was shown is declined."""
@@ -144,13 +148,14 @@ class Steps:
                 "answers": dict(answer.answers),
                 "locale": user.locale,
                 "instead": answer.instead,
+                "approver": answer.approver and answer.approver._asdict(),
             }
             more = {name: value for name, value in more.items() if value}
             self._recorder.record(
                 "turn_resumed", approved=approved, message=answer.said, roles=list(user.roles), **more
             )
             for step in self._journal.answer(answer):
-                self._refuse(step, *_UNAPPROVED[answer.instead])
+                self._refuse(step, *_UNAPPROVED["approver" if answer.approver else answer.instead])
 
     async def edited(self, step: Step, changes: Mapping[str, Any]) -> dict[str, Any]:
         """The step's arguments with these changes, under every guard on arguments. Raises `StepRefused`."""
@@ -258,7 +263,9 @@ class Steps:
         Returns what the rule needs to know of them: whose secrets they send, and what `check` says.
         """
         effects, verdict = self._effects, self._recorder.verdict
-        if not (step.approved or step.answer) or step.args is None:
+        if not (step.is_settled or step.answer) or step.args is None:
+            if provenance.fields_taken(self._journal, step):
+                self._journal.take_field(step)
             self._journal.fill(step, effects.fill(step, tool))
         secrets_from = self._secrets_to_approve(step, tool)
         problems = effects.step_problems(step, tool)
@@ -278,6 +285,8 @@ class Steps:
                 replace(checked, reason=reason),
                 {"says": type(checked).__name__, "reason": reason},
             )
+        if isinstance(checked, Ask) and checked.by:
+            said["by"] = checked.by
         if not verdict("check", not isinstance(checked, Deny), error=crash, **said, **step.ids):
             self._journal.deny(step, reason)
             raise StepRefused("denied", reason or NOT_ALLOWED)
@@ -310,7 +319,7 @@ class Steps:
             results = await self._privacy.scrub(
                 lambda: self._results(step, tool, outcome, elapsed_ms), outcome.size > SMALL_CHARS
             )
-            taint = provenance.taint_of_output(self._gate, tool, journal, step)
+            taint = provenance.taint_of_output(self._gate, tool, journal, step, outcome.fits)
             mendable = outcome.mendable and not step.was_turned_down  # no round may get round a no
             journal.finish(step, *results, taint if outcome.from_tool else [], mendable)
             if outcome.attachments:  # not those in a field that is masked for this user
@@ -318,7 +327,8 @@ class Steps:
                 journal.attach(
                     step, [a for a in outcome.attachments if visible is None or a.sha256 in visible]
                 )
-            recorder.step_finished(step, outcome.size, self._privacy.conceal(outcome.detail, args))
+            fits = {} if tool.untrusted is None else {"fits": outcome.fits}
+            recorder.step_finished(step, outcome.size, self._privacy.conceal(outcome.detail, args), **fits)
             facts.update(error_code=outcome.code, output=step.outcome().result)
         await self._keeper.checkpoint()
 
@@ -328,7 +338,7 @@ class Steps:
         words = normalise({"message": request.message, "form": request.form})[0]
         words = privacy.vault.handles.unmark(privacy.conceal(words, step.args or {}))
         request = request.model_copy(update={**words, "source": request.source or tool.name})
-        taint = provenance.taint_of_output(self._gate, tool, self._journal, step)
+        taint = provenance.taint_of_output(self._gate, tool, self._journal, step, tool.untrusted == [])
         self._journal.ask(
             step,
             asked.model_copy(update={"request": request}),
@@ -367,7 +377,10 @@ class Steps:
             display=tool.display,
             citations=self._citations(step, tool, value) if tool.citations and outcome.code is None else [],
         )
-        if lookalikes := placeholders_in([value, outcome.error]):
+        if outcome.fits and tool.untrusted:
+            declared = {"untrusted_fields": list(tool.untrusted), "handle": handle(self._journal, step.id)}
+            result = result.model_copy(update=declared)
+        if lookalikes := placeholders_in([concealed(result).result, outcome.error]):
             self._privacy.vault.avoid(lookalikes)
             self._journal.saw_lookalikes(lookalikes)
         return self._privacy.for_host(result), self._privacy.with_handles(result)
@@ -407,6 +420,6 @@ def _stops(earlier: Step, write: Step) -> bool:
     """
     if earlier.was_turned_down:
         return True
-    if write.approved and earlier.error_code in ("declined", "dependency_failed") and not earlier.mendable:
+    if write.is_settled and earlier.error_code in ("declined", "dependency_failed") and not earlier.mendable:
         return False
     return not earlier.succeeded

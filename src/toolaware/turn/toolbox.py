@@ -273,4 +273,5 @@ class Toolbox:
 def _for_people(tool: Tool) -> dict[str, Any]:
     """What a replay needs to word a request as it was, where the schema does not hold it."""
     labels = {name: label for name in tool.parameters["properties"] if (label := tool.signature_title(name))}
-    return {name: value for name, value in (("title", tool.title), ("labels", labels)) if value}
+    declared = {} if tool.untrusted is None else {"untrusted": tool.untrusted}
+    return {name: value for name, value in (("title", tool.title), ("labels", labels)) if value} | declared

@@ -38,7 +38,7 @@ from toolaware.turn.effects import Effects, Keeper
 from toolaware.turn.journal import Finding, Journal
 from toolaware.turn.model import ModelCalls
 from toolaware.turn.plan import Plans
-from toolaware.turn.privacy import CONTENT, Privacy
+from toolaware.turn.privacy import Privacy
 from toolaware.turn.recorder import Recorder
 from toolaware.turn.reply import Reply
 from toolaware.turn.requests import Offer, Requests
@@ -74,7 +74,7 @@ class Parts:
         self.asking = Asking(self.model, plans, self.reply)
         self.requests = Requests(config, journal, recorder, privacy, effects, self.toolbox, self.window)
         self.cross_check = CrossCheck(self.model, self.requests)
-        approvals = Approvals(journal, recorder, privacy, effects, self.toolbox, self.cross_check)
+        approvals = Approvals(journal, recorder, privacy, effects, keeper, self.toolbox, self.cross_check)
         self.steps = Steps(
             config, journal, recorder, privacy, effects, keeper, self.toolbox, plans, approvals
         )
@@ -105,9 +105,7 @@ class Turn:
     @property
     def previous_results(self) -> list[ToolResult]:
         """The results that `{{prev.s1}}` reaches."""
-        return [
-            self._parts.privacy.defanged(result, *CONTENT) for result in self._journal.inputs.recalled.results
-        ]
+        return list(map(self._parts.privacy.for_phases, self._journal.inputs.recalled.results))
 
     @property
     def open_steps(self) -> list[PlanStep]:

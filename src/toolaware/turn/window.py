@@ -11,6 +11,7 @@ from toolaware._support import threads
 from toolaware._support.json_values import QUICK_CHARS, as_json, is_small, shares
 from toolaware.dto import Attachment, ContextBundle, Document, Item, Message, ToolResult
 from toolaware.notices.catalogue import Words
+from toolaware.trust.fields import HANDLE_START
 from toolaware.turn import transcript
 from toolaware.turn.attachments import ATTACHMENT_CHARS, labelled
 from toolaware.turn.budget import ITEM_CHARS, STUB_CHARS, excerpt, is_stub, result_text, shortened, stub
@@ -36,7 +37,7 @@ class Shown(NamedTuple):
 
     @property
     def has_cuts(self) -> bool:
-        return any(item.handle for item in (*self.past, *self.own))
+        return any(item.handle or HANDLE_START in item.text for item in (*self.past, *self.own))
 
 
 class _Piece:
@@ -163,8 +164,8 @@ class Window:
         return self._privacy.defanged(item, "text", "arguments")
 
     def _message(self, message: Message) -> Message:
-        if message.results and self._privacy.masking:
-            results = [self._privacy.defanged(result, *CONTENT) for result in message.results]
+        if any(self._privacy.masking or result.untrusted_fields for result in message.results):
+            results = list(map(self._privacy.for_phases, message.results))
             message = message.model_copy(update={"results": results})
         return self._untrusted(message, "content") if message.untrusted else message
 

@@ -36,7 +36,7 @@ from toolaware.turn import output
 from toolaware.turn.caches import Caches
 from toolaware.turn.effects import Outcome, StepRefused, TextGuard, Timer
 from toolaware.turn.journal import Journal, Step
-from toolaware.turn.live import LiveEffects
+from toolaware.turn.live import LiveEffects, is_as_declared
 from toolaware.turn.plan import sources_of
 from toolaware.turn.privacy import Privacy
 from toolaware.turn.provenance import Origins
@@ -71,6 +71,7 @@ class KeepsNothing:
 
     def __init__(self, script: Script) -> None:
         self._reads = script.all("result_read")
+        self._waiting = [each for each in script.all("guard") if each["guard"] == "waits_elsewhere"]
         self._saves = not script.has_fault("conversation_not_saved")
 
     async def checkpoint(self) -> None: ...
@@ -81,6 +82,9 @@ class KeepsNothing:
     async def whole_result(self, place: int, result: ToolResult) -> ToolResult | None:
         reads = (read for read in self._reads if (read["place"], read["step_id"]) == (place, result.step_id))
         return next((result.model_copy(update={"result": read["result"]}) for read in reads), None)
+
+    async def waits_elsewhere(self, step: Step, tool: Tool) -> bool:
+        return any(each["step_id"] == step.id for each in self._waiting)
 
     async def can_pause(self) -> bool:
         return True
@@ -202,7 +206,8 @@ class RecordedEffects:
             )
         recorded = self._verdict("check", self._match(step))
         kind = Deny if recorded.get("verdict") == "refuse" else _VERDICTS.get(recorded.get("says", ""))
-        return kind(recorded.get("reason", "")) if kind else None
+        role = {"by": recorded["by"]} if "by" in recorded else {}
+        return kind(recorded.get("reason", ""), **role) if kind else None
 
     async def preview(self, step: Step, tool: Tool) -> object:
         """As recorded: a preview may look things up, and a replay touches nothing."""
@@ -240,10 +245,12 @@ class RecordedEffects:
             error=result.error,
             retry_after=result.retry_after,
             attempts=result.attempts,
-            from_tool=result.success or script.steps[match]["untrusted"],
+            from_tool=result.success or script.steps[match]["untrusted"] or script.steps[match]["mendable"],
             mendable=script.steps[match]["mendable"],
             attachments=attachments_of(script.steps[match]),
         )
+        recorded = script.steps[match].get("fits")  # a placeholder may not fit where its value did
+        outcome.fits = is_as_declared(tool, outcome) if recorded is None else recorded
         return replace(
             tool, display=result.display, citations=result.citations
         ) if is_recorded else tool, outcome
@@ -266,7 +273,7 @@ class RecordedEffects:
         """A path may lead elsewhere in a redacted result. While all is as recorded, so is what it led to."""
         journal = self._journal
         args: dict[str, Any] = self._script.unedited.get(step.id, {}).get("args", step.plan.args)
-        earlier = [*(other.outcome() for other in journal.steps), *journal.inputs.recalled.results]
+        earlier = [*(other.outcome(fields=True) for other in journal.steps), *journal.inputs.recalled.results]
         was_filled = sources_of(journal, step) and not self._same(args, step.plan.args)
         if was_filled and is_redacted([result.result for result in earlier]) and self._is_as_recorded(step):
             return deepcopy(args)
@@ -335,7 +342,11 @@ class RecordedEffects:
     def _is_as_recorded(self, step: Step) -> bool:
         """Whether the plan up to this step, and all that the step refers to, are the recorded ones."""
         script, so_far = self._script, [*self._journal.before(step), step]
-        read = {other.id: other.outcome() for other in so_far if other.id in sources_of(self._journal, step)}
+        read = {
+            other.id: other.outcome(fields=True)
+            for other in so_far
+            if other.id in sources_of(self._journal, step)
+        }
         return self._same([dict(other.plan) for other in so_far], script.planned[: len(so_far)]) and all(
             now.success and name in script.results and self._same(now.result, script.results[name].result)
             for name, now in read.items()

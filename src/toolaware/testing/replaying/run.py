@@ -22,7 +22,7 @@ from toolaware.testing.replaying.setup import set_up
 from toolaware.tools.registry import ToolRegistry
 from toolaware.turn.caches import Caches
 from toolaware.turn.flow import Ending, Flow
-from toolaware.turn.journal import Answer, Journal
+from toolaware.turn.journal import Answer, Approver, Journal
 from toolaware.turn.phases import Phases
 from toolaware.turn.privacy import Privacy
 from toolaware.turn.recorder import Recorder
@@ -133,6 +133,7 @@ async def _run(
                     answer.get("remember", ()),
                     answer["message"],
                     instead=answer.get("instead", ""),
+                    approver=Approver(**answer["approver"]) if "approver" in answer else None,
                 )
             )
         else:

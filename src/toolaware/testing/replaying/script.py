@@ -152,6 +152,7 @@ class Script:
                     never,
                     origin=origin,
                     title=record.get("title"),
+                    untrusted=record.get("untrusted"),
                     **flags,
                 )
                 tools.setdefault(name, (tool, traits))

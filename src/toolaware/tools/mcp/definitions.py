@@ -79,7 +79,10 @@ class Definitions:
                 if not any(bound_among(tool.bind, [name]) for tool in catalogue.tools):
                     self._warn("mcp_bind_unused", error=f"no tool has an argument {name!r}")
             for key in self._wording.unused(tool.name for tool in catalogue.tools):
-                self._warn("mcp_wording_unused", error=f"title or preview names {key!r}, which fits no tool")
+                self._warn(
+                    "mcp_wording_unused",
+                    error=f"title, preview or untrusted names {key!r}, which fits no tool",
+                )
 
     def _is_wanted(self, tool: str) -> bool:
         return _matches(tool, self._include) and not _matches(tool, self._exclude)
