@@ -115,6 +115,13 @@ async def test_a_reference_that_reaches_a_field_passes_it_unread_and_asks(refere
     assert ("eve.example" in shop.shown, turn.messages[-1].untrusted) == (False, True)
 
 
+async def test_a_handle_that_is_copied_into_a_call_goes_back_to_the_model():
+    copied = ("refund", {"to": '[untrusted text; to read it: read_result, step "t1.s1.gift_note"]'})
+    shop = Shop(GET, copied, copied, "Sorry.")
+    assert (codes(await shop.say()), shop.done) == ([None, "invalid_args"], [])
+    assert "Pass the field by reference" in shop.shown
+
+
 async def test_a_reference_to_another_field_asks_nothing():
     shop = Shop(GET, ("refund", {"to": "{{s1.id}} {{s1.reviews[?stars > `3`].stars}}"}), "Done.")
     await shop.say()

@@ -316,7 +316,7 @@ class Journal(Entry):
 
     def before(self, step: Step) -> list[Step]:
         """The steps that were planned before this one, in any round."""
-        return self.steps[: next(place for place, other in enumerate(self.steps) if other is step)]
+        return self.steps[: next(place for place, other in enumerate(self.steps) if other.id == step.id)]
 
     @property
     def awaiting(self) -> list[Step]:

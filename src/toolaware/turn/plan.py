@@ -12,7 +12,7 @@ from toolaware.redaction.handles import is_marked
 from toolaware.redaction.spans import placeholders_in
 from toolaware.tools.schema import Problem
 from toolaware.tools.tool import Tool
-from toolaware.trust.fields import concealed
+from toolaware.trust.fields import HANDLE_START, concealed
 from toolaware.turn import provenance
 from toolaware.turn.effects import Effects, StepRefused
 from toolaware.turn.journal import Journal, Step
@@ -219,6 +219,8 @@ def _with_question(words: Words, need: InputNeeded, tool: Tool | None) -> InputN
 
 def _stray_faults(journal: Journal, args: dict[str, Any], known: set[str]) -> Iterator[str]:
     """Braces that the user wrote or a tool gave are text, as in a template that is being edited."""
+    if HANDLE_START in as_json(args):
+        yield 'a handle is not the text that it stands for. Pass the field by reference, such as "{{s1.note}}"'
     for stray in strays(args, known):
         inputs = journal.inputs
         said = [inputs.message, *(m.content for m in inputs.history if m.role in ("user", "tool"))]
