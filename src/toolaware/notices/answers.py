@@ -173,7 +173,14 @@ def _typed(message: str) -> _Words:
 
 
 def _says(answer: Literal["yes", "no"], words: _Words) -> bool:
+    if not _vocabulary().issuperset(words):  # most messages, and every turn asks about all earlier ones
+        return False
     return any(_is_row(words, *phrases) for phrases in _ways_to_say(answer))
+
+
+@cache
+def _vocabulary() -> frozenset[str]:
+    return frozenset(_spellings().values())
 
 
 @cache
