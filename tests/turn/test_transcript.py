@@ -86,10 +86,12 @@ async def test_a_paused_call_gets_its_result_when_it_is_answered_and_names_an_ed
 
 @pytest.mark.parametrize(("kept", "status"), [("stored", "not_run"), ("json", "awaiting_approval")])
 async def test_a_call_that_the_conversation_moves_on_from_says_what_became_of_it(kept, status):
-    chat = Chat(llm := Looping(PAY, "Sunny."), kept, gate={"confirm": ["pay"]})
+    chat = Chat(llm := Looping(PAY, "Sunny.", "Rain."), kept, gate={"confirm": ["pay"]})
     await chat.say("Pay")
     await chat.say("How is the weather?")
     assert_grows(llm)
+    assert any("neither a plain yes nor a no" in note.text for note in of_kind(llm.calls[-1], "note"))
+    await chat.say("And tomorrow?")
     assert [result.status for result in of_kind(llm.calls[-1], "result")] == [status]
 
 

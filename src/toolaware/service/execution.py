@@ -6,6 +6,7 @@ import math
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -133,7 +134,8 @@ class Execution:
         shared = paused or asked_a_role or (record.submitted and record.journal is not None)
         if not shared:
             is_light = is_small([self.journal.held, result.reply, result.extras, result.output])
-            await self._recent.keep(record, self._author, result, self.id_unchecked, is_light)
+            own = replace(record, owner=lease.owner)
+            await self._recent.keep(own, self._author, result, self.id_unchecked, is_light)
         if record.version or lease.was_asked_for:
             await self._release(
                 state="paused" if paused else "ended",
@@ -159,6 +161,8 @@ class Execution:
                     is_done = await self._store_end(changes)
                 finally:
                     if self.lease.record.version and not is_done:
+                        if changes["state"] == "paused":  # until then, nothing can mark it
+                            changes["claims"] += (INTERRUPTED,)
                         self._storage.owe(self.lease.record, partial(self._store_end, changes))
 
         with patience.wait() as seconds:

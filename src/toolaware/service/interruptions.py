@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from toolaware._support.event_loop import detach
 from toolaware.errors import StoreUnavailable
+from toolaware.inputs import is_id
 from toolaware.service import patience
 from toolaware.service.inboxes import FOR_A_ROLE
 from toolaware.service.storage import Storage
@@ -19,6 +20,7 @@ from toolaware.store import TurnRecord
 INTERRUPTED = "interrupted"  # among the claims of a paused turn
 MAX_WAITING = 200  # of one user
 FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS = 0.05, 1.0
+OTHERS_SECONDS = 0.25  # for other pipelines, whose store may be another, and may hang
 
 Place = tuple[str, str | None]  # a user, and a conversation; `None` stands for all that the host keeps itself
 
@@ -41,6 +43,8 @@ class Interruptions:
 
     async def add(self, place: Place) -> None:
         """Never raises, and waits no longer than the turn may."""
+        if place[0] and not is_id(place[0]):  # nothing waits for them, and a store might fail on it for ever
+            return
         with patience.wait() as seconds:
             await asyncio.wait([self.expect(place)], timeout=seconds if seconds < math.inf else None)
 
@@ -48,14 +52,13 @@ class Interruptions:
         """`add`, with no wait for a store that has just failed."""
         self._unsaved[place] = object()
         _BEHIND.add(self)
-        return detach(self._try(place))
+        return detach(self.try_to_save(place))
 
     async def settle(self, place: Place) -> None:
         """Store what this process knows of that place. Raises `StoreUnavailable`."""
         await self.save(place)
-        for other in _BEHIND - {self}:
-            with suppress(StoreUnavailable):
-                await other.save(place)
+        if others := [detach(other.try_to_save(place)) for other in _BEHIND - {self}]:
+            await asyncio.wait(others, timeout=OTHERS_SECONDS)
 
     async def save(self, place: Place) -> None:
         if (token := self._unsaved.get(place)) is None:
@@ -75,7 +78,7 @@ class Interruptions:
                 replace(record, version=record.version + 1, claims=(*record.claims, INTERRUPTED))
             )
 
-    async def _try(self, place: Place) -> None:
+    async def try_to_save(self, place: Place) -> None:
         with patience.untimed():
             try:
                 await self.save(place)

@@ -22,6 +22,7 @@ from toolaware.dto import Message, TurnResult
 from toolaware.errors import StoreUnavailable
 from toolaware.history.calls import NO_RESULT
 from toolaware.notices.answers import approves, declines
+from toolaware.service import patience
 from toolaware.service.storage import Storage
 from toolaware.store import Store, TurnRecord
 from toolaware.store.ports import DIGEST_PREFIX
@@ -109,12 +110,21 @@ class KnownReplies:
             record = TurnRecord(name, user_id, "", 1, "ended", status, expires_at=expires_at, claims=claims)
             if len(self._unsaved) < MAX_UNSAVED:
                 self._unsaved[name] = _joined(self._unsaved.get(name), record)
+        if not await self._save_all(result.correlation_id) and steps and name not in self._storage.owed:
+            # A yes may reach another process, which would take it for an earlier request in the same words.
+            with patience.untimed():
+                self._storage.owe(record, partial(self._save_all, result.correlation_id))
+        await self._storage.sweep()
+
+    async def _save_all(self, correlation_id: str) -> bool:
         with suppress(StoreUnavailable):
             for name, record in list(self._unsaved.items()):
-                async with self._storage.use(result.correlation_id) as store:
+                async with self._storage.use(correlation_id) as store:
                     await _save(store, record)
-                self._unsaved.pop(name, None)
-        await self._storage.sweep()
+                if self._unsaved.get(name) is record:  # else it has been the reply again meanwhile
+                    self._unsaved.pop(name, None)
+            return True
+        return False
 
     async def recognise(self, user_id: str, history: Sequence[Message], is_vouched_for: bool) -> Recognised:
         """`history` with the marks that its replies had, and what else is known of them.
@@ -144,7 +154,7 @@ class KnownReplies:
         is_vouched_for: bool,
     ) -> Recognised:
         marked, has_all_writes, turns = list(history), _is_in_turns(history), {}
-        occasions, asked = list[_Occasion](), None
+        occasions, asked = list[_Occasion](), dict[int, list[_Occasion]]()
         for at, message in enumerate(history):
             if message.role != "assistant" and not message.results:
                 continue
@@ -158,7 +168,7 @@ class KnownReplies:
             if len(likely := exact or occasions) == 1:
                 turns[at] = likely[0].correlation_id
             if questions := [each for each in likely if each.question]:
-                asked = at, questions
+                asked[at] = questions
             is_untrusted = any(r.status == "untrusted" for r in own) or not (own or is_vouched_for)
             if message.results and not is_whole:
                 privacy = Privacy(self._config.redactor)
@@ -166,24 +176,26 @@ class KnownReplies:
                 marked[at] = Message(message.role, message.content, True, results, message.attachments)
             else:
                 marked[at] = _with_mark(message, is_untrusted, is_its_own=bool(exact), is_known=bool(own))
-        question = asked and self._question(user_id, history, *asked)
+        question = self._question(user_id, history, asked) if asked else None
         return Recognised(
             marked, has_all_writes, question, self._remembered(user_id, history, occasions), turns
         )
 
     def _question(
-        self, user_id: str, history: Sequence[Message], at: int, occasions: list[_Occasion]
+        self, user_id: str, history: Sequence[Message], asked: dict[int, list[_Occasion]]
     ) -> Question:
-        """Which time that this text was a request is meant: the latest in this conversation, or else in any."""
+        """Which time that the last request was made is meant: the latest in this conversation, or else in any."""
+        at = max(asked)
+        occasions = asked[at]
         conversation = self._conversation(user_id, history[:at]) if len(occasions) > 1 else ""
         here = [each for each in occasions if each.conversation == conversation] or occasions
         questions = [Question(*each.question) for each in here if each.question]
         of_turn = [each for each in reversed(questions) if each.correlation_id == questions[0].correlation_id]
         times = 0  # one turn can ask in the same words twice
-        for message in reversed(history[: at + 1]):
-            times += message.content == history[at].content
-            if message.role == "user" and not approves(message.content):
-                break
+        for place in reversed(asked):
+            times += history[place].content == history[at].content
+            if place and history[place - 1].role == "user" and not approves(history[place - 1].content):
+                break  # the turn began there
         question = of_turn[min(times, len(of_turn)) - 1]
         return question._replace(is_last=all(message.role == "system" for message in history[at + 1 :]))
 

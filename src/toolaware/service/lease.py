@@ -38,7 +38,7 @@ class Lease:
 
     def __init__(self, storage: Storage, record: TurnRecord) -> None:
         self._storage, self._settings = storage, storage.config.settings
-        self._owner = uuid.uuid4().hex
+        self.owner = uuid.uuid4().hex
         self._lock = asyncio.Lock()
         self._heartbeat: asyncio.Task[None] | None = None
         self._held_until: float | None = None  # monotonic, since the host's clock may stand still
@@ -93,7 +93,7 @@ class Lease:
                 saved = await store.save_turn(record)
             stored = record if saved else await store.load_turn(record.correlation_id)
         # If it is still ours, a cancel request moved it on, or a commit whose answer never came.
-        if stored is None or not (saved or stored.owner == self._owner):
+        if stored is None or not (saved or stored.owner == self.owner):
             await self._storage.is_erased(self.author)
             self.lost = True
         else:
@@ -106,7 +106,7 @@ class Lease:
         fields = {
             "version": self.record.version + 1,
             "state": state,
-            "owner": self._owner,
+            "owner": self.owner,
             "lease_until": now + settings.lease,
             "expires_at": now + (settings.result_ttl if state == "ended" else settings.approval_ttl),
         }

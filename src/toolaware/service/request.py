@@ -75,6 +75,7 @@ class Request:
         self.question: Question | None = None  # the latest request that its conversation shows
         self._trusts_history = options.get("trust_history") is True
         self.unended: str | None = None  # an earlier turn of its conversation
+        self.passes_over: str | None = None  # a paused one, which this neither approves nor declines
         self.notes: list[Item] = []
         self.faults: list[str] = []  # the codes of notices that the turn begins with
         self.id_unchecked = False  # the store could not say whether the caller's id is free

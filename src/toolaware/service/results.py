@@ -52,7 +52,8 @@ class Recent:
         return kept[:2] if kept else (None, False)
 
     def result(self, record: TurnRecord) -> TurnResult | None:
-        if self._records.get(record.correlation_id) is None:  # its id may since have named another turn
+        kept = self._records.get(record.correlation_id)
+        if kept is None or (record.version and record.owner != kept[0].owner):  # its id names another turn
             return None
         return self._results.get((record.correlation_id, record.user_id))
 

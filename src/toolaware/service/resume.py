@@ -9,14 +9,12 @@ from toolaware.dto import TurnError, TurnResult, User
 from toolaware.inputs import Refusal
 from toolaware.service import background, patience, results
 from toolaware.service.execution import Execution
-from toolaware.service.inboxes import FOR_A_ROLE
 from toolaware.service.lease import DECLINE, LeaseLost, begun, declined
 from toolaware.service.turns import LIVE, TurnService
 from toolaware.store import TurnRecord
 from toolaware.tools.asking import answer_problems
 from toolaware.trust.arguments import texts
 from toolaware.turn.effects import StepRefused
-from toolaware.turn.flow import Ending
 from toolaware.turn.journal import Answer, Journal
 from toolaware.turn.output import class_of
 from toolaware.turn.recorder import Sink
@@ -69,10 +67,11 @@ async def _resume(
     if record.state == "paused" and not _is_for(execution.journal, answer):
         return await _not_theirs(turns, record, execution, answer)
     if record.state == "paused" and answer.stretch not in (None, execution.journal.stretch):
-        if (
-            record.conversation_id is None or answer.approver
-        ):  # it is a repeat, and gets what the first one got
+        if record.conversation_id is None or answer.approver:  # a repeat gets what the first one got
             return await turns.result_of(record)
+        answer = Answer(said=answer.said, instead="again")
+    elif record.state != "paused" and execution.journal.awaiting and answer.said and answer.approve:
+        # Its pause was never stored, so nothing could mark it.
         answer = Answer(said=answer.said, instead="again")
     if error := _unfit(execution, answer):
         waits = await turns.result_of(record) if record.state == "paused" else results.pending(record)
@@ -200,16 +199,7 @@ async def drop(turns: TurnService, correlation_id: str, user: User, answer: Answ
 
     Only a plain no also takes back an approval: any other message may just follow it.
     """
-    record = await turns.own(correlation_id, user)
-    while record.state == "paused" and FOR_A_ROLE not in record.claims:
-        execution = await turns.reopen(record, user)
-        execution.parts.steps.answer(answer)
-        with suppress(LeaseLost):
-            await turns.close(execution, Ending("degraded"))
-            break
-        before, record = record, await turns.own(correlation_id, user)
-        if record.journal != before.journal:  # somebody else has answered it
-            break
+    await turns.end_pause(await turns.own(correlation_id, user), user, answer)
     if not answer.instead:
         await _take_back(turns, correlation_id, user, answer)
 

@@ -4,6 +4,7 @@ import logging
 import uuid
 from collections.abc import Collection
 from contextlib import suppress
+from functools import partial
 
 from toolaware._support import event_loop
 from toolaware._support.json_values import as_json
@@ -13,6 +14,7 @@ from toolaware.errors import ConfigError, StoreUnavailable, Undecryptable, Unkno
 from toolaware.inputs import Refusal
 from toolaware.notices.answers import approves, declines
 from toolaware.service import background, patience, resume, typed
+from toolaware.service.inboxes import FOR_A_ROLE
 from toolaware.service.lease import DECLINE, Lease, LeaseLost, begun
 from toolaware.service.request import Request, TurnOptions, place_of
 from toolaware.service.turns import LIVE, TurnService
@@ -56,6 +58,8 @@ async def _start(turns: TurnService, request: Request, sink: Sink | None, submit
     if is_blind and (approves(said) or declines(said)):
         request.refusal = Refusal("store_unavailable")  # a model would answer as if it had been heard
     execution = turns.new(request, sink, submit)
+    if request.passes_over:
+        execution.flow.on_admitted = partial(_lapse, turns, request.passes_over, request.inputs.user)
     try:
         if submit:
             return await background.submit(turns, execution, request.faults)
@@ -94,14 +98,13 @@ async def _reuse(turns: TurnService, request: Request, sink: Sink | None, submit
             if submit and earlier.state == "queued":
                 await background.start_again(turns, earlier)
             with suppress(UnknownTurn):
-                if earlier.answers:
-                    if not earlier.claims:  # it had the request shown again
-                        return await background.poll(turns, earlier.answers, user)
+                if earlier.answers and earlier.claims:  # with none, it had the request shown again
                     answer = _typed(earlier.claims, request.inputs.message)
                     return await _resume(turns, earlier.answers, answer, request, sink, submit)
+                name = earlier.answers or new.correlation_id
                 if submit:
-                    return await background.poll(turns, new.correlation_id, user)
-                return await background.follow(turns, new.correlation_id, user, sink)
+                    return await background.poll(turns, name, user)
+                return await _told(turns, request, await background.follow(turns, name, user, sink))
     except StoreUnavailable:
         request.id_unchecked = True
         return None
@@ -157,18 +160,23 @@ async def _answer_pause(
 
 
 async def _move_on(turns: TurnService, heard: typed.Heard, request: Request) -> None:
-    """A no declines. Anything else ends the request in a stored conversation, and leaves it waiting in the host's."""
-    paused, is_a_no = heard.question.correlation_id, heard.meaning == "no"
-    if request.inputs.conversation_id or is_a_no:
-        await resume.drop(turns, paused, request.inputs.user, Answer(instead="" if is_a_no else "neither"))
+    """A no declines. After anything else the request waits on, and in a stored conversation it is about to lapse."""
+    paused, is_stored = heard.question.correlation_id, request.inputs.conversation_id is not None
+    if heard.meaning == "no":
+        await resume.drop(turns, paused, request.inputs.user, Answer())
         await request.load_conversation(turns.storage)
-    if request.inputs.conversation_id:
-        return
-    if is_a_no:  # the host's history says that they wait
-        request.notes.append(Item(kind="note", text="The user has declined the calls that waited."))
-    elif heard.record.state == "paused":
+        if not is_stored:  # the host's history says that they wait
+            request.notes.append(Item(kind="note", text="The user has declined the calls that waited."))
+    elif heard.record.state == "paused" and FOR_A_ROLE not in heard.record.claims:
         await turns.interruptions.mark(heard.record)
         request.notes.append(Item(kind="note", text=NEITHER))
+        request.passes_over = paused if is_stored else None
+
+
+async def _lapse(turns: TurnService, paused: str, user: User) -> None:
+    """Only a message that is let in ends a request: after a refusal, the user still takes it to be open."""
+    with suppress(StoreUnavailable, UnknownTurn):
+        await resume.drop(turns, paused, user, Answer(instead="neither"))
 
 
 async def _questions_of_tools(turns: TurnService, correlation_id: str, user: User) -> list[str]:
@@ -189,9 +197,10 @@ async def _resume(
 ) -> TurnResult:
     user = yes.inputs.user
     try:
-        return await resume.resume(
+        result = await resume.resume(
             turns, paused, user, answer, yes.deps, sink, model=yes.model, submit=submit
         )
+        return await _told(turns, yes, result)
     except StoreUnavailable:  # a commit that got no answer may have landed
         message = turns.config.notices.words(user.locale).say("failure.answer_unknown")
         return TurnResult(
@@ -201,6 +210,14 @@ async def _resume(
             reply=message,
             error=TurnError(code="store_unavailable", message=message),
         )
+
+
+async def _told(turns: TurnService, request: Request, result: TurnResult) -> TurnResult:
+    """An earlier turn's end may be told again after a newer request, and the conversation does not show that."""
+    inputs = request.inputs
+    if result.status not in ("needs_approval", "pending") and (inputs.conversation_id or not result.messages):
+        await turns.interruptions.add((inputs.user.id, inputs.conversation_id))
+    return result
 
 
 def _duplicate(turns: TurnService, request: Request) -> TurnResult:

@@ -16,6 +16,7 @@ from toolaware.errors import StoreUnavailable, Undecryptable, UnknownTurn
 from toolaware.inputs import is_id
 from toolaware.service import patience, results
 from toolaware.service.execution import Execution
+from toolaware.service.inboxes import FOR_A_ROLE
 from toolaware.service.interruptions import Interruptions, Place, waiting_in
 from toolaware.service.known_replies import KnownReplies
 from toolaware.service.lease import LeaseLost, begun, declined
@@ -108,28 +109,45 @@ class TurnService:
         return result
 
     async def _replace_older(self, place: Place, new: TurnResult) -> None:
-        """End the other requests in a stored conversation, or the equal ones in the host's own."""
+        """End the other requests in a stored conversation, or the equal ones in the host's own.
+
+        Of two that overlapped, the one stays that the conversation ends with, or else that paused last.
+        """
         waiting, latest = await waiting_in(self.storage, place), new.correlation_id
         if all(record.correlation_id == latest for record in waiting):
             return
-        if place[1] is not None:  # of two that overlapped, the one that the conversation ends with stays
+        if place[1] is None:
+            waiting = [record for record in waiting if await self._asks_as(record, new)]
+            if not any(record.correlation_id == latest for record in waiting):
+                return
+            latest = max(waiting, key=lambda r: (r.expires_at, r.correlation_id == latest)).correlation_id
+        else:
             async with self.storage.use() as store:
                 last = await store.read_messages(place[1], last=1)
             latest = last[0].correlation_id if last and last[0].pending else latest
-        own = next((record for record in waiting if record.correlation_id == latest), None)
         for record in waiting:
-            with suppress(LeaseLost, Undecryptable):
-                if record is not own and (place[1] or (own and await self._is_replaced(record, own))):
-                    execution = await self.reopen(record)
-                    execution.parts.steps.answer(Answer(instead="replaced"))
-                    execution.is_silent = True
-                    await self.close(execution, Ending("degraded"))
+            if record.correlation_id != latest:
+                with suppress(Undecryptable, UnknownTurn):
+                    await self.end_pause(record, None, Answer(instead="replaced"))
 
-    async def _is_replaced(self, old: TurnRecord, new: TurnRecord) -> bool:
-        if old.expires_at > new.expires_at:
+    async def _asks_as(self, record: TurnRecord, other: TurnResult) -> bool:
+        try:
+            pending = (await self.result_of(record)).pending
+        except Undecryptable:
             return False
-        before, now = [(await self.result_of(record)).pending for record in (old, new)]
-        return [(step.tool_id, step.args) for step in before] == [(step.tool_id, step.args) for step in now]
+        return [(s.tool_id, s.args) for s in pending] == [(s.tool_id, s.args) for s in other.pending]
+
+    async def end_pause(self, record: TurnRecord, user: User | None, answer: Answer) -> None:
+        """End a paused turn with all that it waits for left undone, unless somebody answers it first."""
+        journal = record.journal  # a mark leaves it as it was
+        while record.state == "paused" and record.journal == journal and FOR_A_ROLE not in record.claims:
+            execution = await self.reopen(record, user)
+            execution.parts.steps.answer(answer)
+            execution.is_silent = answer.instead == "replaced"
+            with suppress(LeaseLost):
+                await self.close(execution, Ending("degraded"))
+                return
+            record = await self.own(record.correlation_id, User(record.user_id))
 
     async def close(self, execution: Execution, ending: Ending) -> TurnResult:
         """End a turn that nobody is running, with no model or tool call. Raises `LeaseLost` if beaten to it."""
@@ -155,6 +173,11 @@ class TurnService:
         if record and unchecked and record.user_id != user.id:  # the store may know the id as this user's
             with suppress(StoreUnavailable):
                 return await results.find(self.storage, correlation_id) or record
+        if record and not (here or record.version):  # unstored, so a retry elsewhere may have taken its id
+            with suppress(StoreUnavailable):
+                stored = await results.find(self.storage, correlation_id)
+                if stored and stored.version and stored.owner != record.owner and stored.user_id == user.id:
+                    return stored
         record = record or await results.find(self.storage, correlation_id)
         if here and record and (unshared or record.state == "running"):
             return replace(

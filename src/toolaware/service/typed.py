@@ -39,28 +39,32 @@ async def hear(turns: TurnService, request: Request) -> Heard | None:
         return None
     if question is None or (record := await _record(turns, request, question)) is None:
         return None
+    is_unseen = _came_later(turns, record, request)
     if not is_yes:
-        return Heard("no" if is_no else "neither", question, record)
-    is_sure = question.is_last and INTERRUPTED not in record.claims and not _another_runs(turns, record)
-    return Heard("yes" if is_sure or record.state != "paused" else "again", question, record)
+        return None if is_unseen else Heard("no" if is_no else "neither", question, record)
+    is_in_doubt = is_unseen or INTERRUPTED in record.claims or _another_runs(turns, record)
+    is_sure = question.is_last and not (is_in_doubt and record.state == "paused")
+    return Heard("yes" if is_sure else "again", question, record)
 
 
 async def _further_back(turns: TurnService, request: Request) -> Question | None:
     """A request that still waits, unless the answer is to a question that the model has asked since."""
     inputs = request.inputs
     last = next((message for message in reversed(inputs.history) if message.role == "assistant"), None)
-    if inputs.conversation_id is None and last and _is_a_request(turns, request, last):
-        if request.digests_unread:
-            raise StoreUnavailable("The request that this answers could not be looked up.")
-        if last is inputs.history[-1]:
-            request.faults.append("approval_gone")
-            return None
-    elif last and _ASKS.search(last.content):
+    is_asked = last is not None and _ASKS.search(last.content) is not None
+    if inputs.conversation_id is not None:
+        waiting = await waiting_in(turns.storage, (inputs.user.id, inputs.conversation_id))
+        if is_asked:  # a request that could not be saved may have come after that question
+            waiting = [record for record in waiting if record.correlation_id not in inputs.turns.values()]
+        return Question(waiting[0].correlation_id, [], is_last=False) if waiting else None
+    if last is None or (is_asked and not _is_a_request(turns, request, last)):
         return None
-    if inputs.conversation_id is None:
-        return request.question
-    waiting = await waiting_in(turns.storage, (inputs.user.id, inputs.conversation_id))
-    return Question(waiting[0].correlation_id, [], is_last=False) if waiting else None
+    if request.digests_unread and any(_is_a_request(turns, request, each) for each in inputs.history):
+        raise StoreUnavailable("The request that this answers could not be looked up.")
+    if last is inputs.history[-1] and _is_a_request(turns, request, last):
+        request.faults.append("approval_gone")
+        return None
+    return request.question
 
 
 def _is_a_request(turns: TurnService, request: Request, reply: Message) -> bool:
@@ -77,15 +81,24 @@ async def _record(turns: TurnService, request: Request, question: Question) -> T
         record = await turns.own(question.correlation_id, request.inputs.user)
         if record.state == "paused":
             await turns.result_of(record)
+        elif not question.is_last:  # it still waits only if it is on its way to being shown again
+            is_asking = record.journal and (await turns.storage.open_journal(record)).awaiting
+            return record if is_asking else None
     except (UnknownTurn, Undecryptable) as error:
         if question.is_last or isinstance(error, Undecryptable):
             request.faults.append(
                 "approval_expired" if isinstance(error, UnknownTurn) else "approval_unreadable"
             )
         return None
-    if FOR_A_ROLE in record.claims and not question.is_last:
-        return None
-    return record if question.is_last or record.state == "paused" else None
+    return record if question.is_last or FOR_A_ROLE not in record.claims else None
+
+
+def _came_later(turns: TurnService, record: TurnRecord, request: Request) -> bool:
+    """Whether it paused while the message was on its way here. The host's own history would not hold it then."""
+    if_paused_now = request.inputs.now.timestamp() + turns.config.settings.approval_ttl
+    return (
+        record.conversation_id is not None and record.state == "paused" and record.expires_at > if_paused_now
+    )
 
 
 def _another_runs(turns: TurnService, record: TurnRecord) -> bool:

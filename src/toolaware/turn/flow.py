@@ -69,6 +69,7 @@ class Flow:
         self._settings, self._journal, self._recorder = parts.config.settings, parts.journal, parts.recorder
         self._keeper, self._steps, self._reply = parts.keeper, parts.steps, parts.reply
         self._timer = parts.effects.timer
+        self.on_admitted: Callable[[], Awaitable[None]] | None = None
         parts.cross_check.llm = phases.selector_model
 
     def _fit_pinned_models(self) -> None:
@@ -131,6 +132,8 @@ class Flow:
         if not self._journal.admitted:
             parts = self._parts
             await admission.admit(parts.config, parts.journal, parts.recorder, parts.effects, self._refusal)
+            if self.on_admitted:
+                await self.on_admitted()
 
     async def screen(self, text: str) -> None:
         """Put words that came with an answer to the screens. Raises `Refusal`."""
