@@ -168,3 +168,25 @@ async def test_it_leaves_the_inbox_when_it_expires_or_its_user_is_erased(worker)
     assert len(await chat.approvals(SAM)) == 1
     clock.advance(days=8)
     assert await chat.approvals(SAM) == []
+
+
+async def test_a_yes_does_not_answer_a_request_that_an_approval_brought_up_out_of_sight(worker, done):
+    chat = worker(BIG, ("refund", {"amount": 1}), ("refund", {"amount": 2}), gate={"check": in_person})
+    name = (await chat.run("Refund", user=ADA, conversation_id="c")).correlation_id
+    await chat.run("And a small one", user=ADA, conversation_id="c")
+    await chat.resume(name, user=SAM, approve=["s1"])
+    turn = await chat.run("yes", user=ADA, conversation_id="c")
+    assert (turn.status, [amount for amount, *_ in done]) == ("needs_approval", [500])
+
+
+def in_person(user, agent, tool, args):
+    return Ask(by="supervisor" if args["amount"] > 200 else None)
+
+
+@pytest.mark.parametrize("who", [ADA, SAM])
+async def test_a_write_does_not_follow_one_that_the_role_did_not_approve(worker, done, who):
+    chat = worker([BIG, ("refund", {"amount": 1})], "Not done.", gate={"check": in_person})
+    name = (await chat.run("Refund both", user=ADA)).correlation_id
+    await chat.resume(name, user=ADA, approve=["s2"])
+    await chat.resume(name, user=who)
+    assert (codes(await chat.poll(name, user=ADA)), done) == (["declined", "dependency_failed"], [])

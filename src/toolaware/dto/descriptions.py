@@ -33,6 +33,10 @@ class WithDescriptions(GenerateJsonSchema):
             return self.generate_inner(schema["schema"])
         return super().default_schema(schema)
 
+    def timedelta_schema(self, schema: core_schema.TimedeltaSchema) -> JsonSchemaValue:
+        """A result gives it in seconds."""
+        return {"type": "number"} if self.mode == "serialization" else super().timedelta_schema(schema)
+
     def enum_schema(self, schema: core_schema.EnumSchema) -> JsonSchemaValue:
         return self._with_names(schema["members"], super().enum_schema(schema))
 

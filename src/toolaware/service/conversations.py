@@ -65,7 +65,7 @@ async def load(storage: Storage, inputs: Inputs, model: str | None) -> Loaded:
         "history": [*inputs.history, *(message for _, message in past)],
         "recalled": Recalled(seqs=seqs, results=results, lookalikes=lookalikes),
         "turns": inputs.turns | dict(enumerate((m.correlation_id for m in stored), len(seqs) - len(stored))),
-        "remembered": stored[-1].remembered if stored else [],
+        "remembered": sorted({name for message in stored for name in message.remembered}),
         "lookalikes": [*inputs.lookalikes, *(text for message in stored for text in message.lookalikes)],
     }
     unended = None if conversation.last_turn in _ended(stored) else conversation.last_turn

@@ -149,7 +149,9 @@ class Execution:
 
     def _claims_while_paused(self) -> tuple[str, ...]:
         kept = (claim for claim in self.lease.record.claims if claim not in (INTERRUPTED, inboxes.FOR_A_ROLE))
-        return (*kept, inboxes.FOR_A_ROLE) if self.journal.role else tuple(kept)
+        if self.journal.role:
+            return (*kept, inboxes.FOR_A_ROLE)
+        return (*kept, INTERRUPTED) if self.journal.is_unwatched else tuple(kept)
 
     async def _release(self, **changes: Any) -> None:
         """If the caller cannot wait, this goes on without it: else a write that is done would seem not to be."""

@@ -103,7 +103,9 @@ class TurnService:
         place = execution.journal.inputs.user.id, execution.journal.inputs.conversation_id
         if not execution.is_saved:
             self.interruptions.expect(place)
-        elif result.status == "needs_approval" and not execution.journal.role:
+        elif result.status == "needs_approval" and not (
+            execution.journal.role or execution.journal.is_unwatched
+        ):
             with suppress(StoreUnavailable):
                 await self._replace_older(place, result)
         return result

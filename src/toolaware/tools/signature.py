@@ -18,6 +18,7 @@ from toolaware.tools.binding import Fill, bound_among
 from toolaware.tools.closed_schema import Closed
 from toolaware.tools.context import ToolContext
 from toolaware.tools.docstring import read_docstring
+from toolaware.tools.marks import marked_names
 from toolaware.tools.schema import ArgumentSchema, Problem
 
 _A_CLASS = re.compile(r"\W*(?:typing\.)?[Tt]ype\b")
@@ -58,6 +59,7 @@ class Signature:
                 "and fill anything else with bind= or a ToolContext."
             ) from None
         self.output_schema = _output_schema(target)
+        self.marked = _marked(target)
 
     def _check_bound(self, bound: Collection[str], parameters: Mapping[str, inspect.Parameter]) -> None:
         unknown = sorted(set(bound) - set(parameters))
@@ -156,6 +158,13 @@ def _schema_of(hint: Any) -> dict[str, Any] | None:
         without_titles(TypeAdapter(hint).json_schema(mode="serialization", schema_generator=WithDescriptions))
         or None
     )
+
+
+def _marked(target: Any) -> set[str]:
+    try:
+        return marked_names(_resolve(target, inspect.signature(target).return_annotation))
+    except NameError:
+        return set()
 
 
 def _output_schema(target: Any) -> dict[str, Any] | None:

@@ -13,6 +13,7 @@ from toolaware._support.threads import Threads
 from toolaware.errors import ConfigError
 from toolaware.tools.binding import bound_among
 from toolaware.tools.context import ToolContext
+from toolaware.tools.marks import with_lost
 from toolaware.tools.schema import ArgumentSchema, Problem
 from toolaware.tools.signature import Signature, context_parameters
 from toolaware.tools.untrusted import unlisted, with_marked
@@ -133,6 +134,11 @@ class Tool:
         return self._signature is not None and self._signature.is_method
 
     @property
+    def has_marks(self) -> bool:
+        """Whether its return type marks anything as `Untrusted`."""
+        return self._signature is not None and bool(self._signature.marked)
+
+    @property
     def cache_seconds(self) -> float:
         """0 for a write, so that a source with both kinds of tool can take `cache_for`."""
         seconds = self.cache_for.total_seconds() if isinstance(self.cache_for, timedelta) else self.cache_for
@@ -237,7 +243,9 @@ def tool(
             function = function.__func__
         signature = Signature(function, options.get("bind", {}), of_class)
         keywords: ToolOptions = {"output_schema": signature.output_schema, **options, "bind": signature.bind}
-        keywords["untrusted"] = with_marked(options.get("untrusted"), signature.output_schema)
+        keywords["untrusted"] = with_lost(
+            with_marked(options.get("untrusted"), signature.output_schema), signature.marked
+        )
         return Tool(
             name if isinstance(name, str) else signature.name,
             signature.description if description is None else description,

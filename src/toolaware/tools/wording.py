@@ -47,8 +47,16 @@ class Wording:
             own = title or " ".join(re.sub(r"(?<=[a-z])(?=[A-Z])|[_./-]", " ", name).lower().split())
             title = self._titles[key] if key in self._names(name) else f"{self._titles[key]} - {own}"
         preview = self._previews.get(self._key(self._previews, name))
-        untrusted = self._untrusted.get(self._key(self._untrusted, name))
+        untrusted = self._fields(name)
         return cast(ToolOptions, {**options, "title": title, "preview": preview, "untrusted": untrusted})
+
+    def _fields(self, name: str) -> Sequence[str] | None:
+        """Under its exact name, or else under every glob that fits it: no order of globs may trust a field."""
+        first = self._key(self._untrusted, name)
+        lists = [fields for key, fields in self._untrusted.items() if self._key([key], name)]
+        if first in self._names(name) or not all(isinstance(each, list | tuple) for each in lists):
+            return self._untrusted.get(first)
+        return list(dict.fromkeys(field for each in lists for field in each or ())) if lists else None
 
     def unused(self, tools: Iterable[str]) -> list[str]:
         """The keys that fit none of these whole names."""

@@ -45,6 +45,16 @@ def fields_in(whole: Any, root: Schema, known: Collection[str] = ()) -> Iterator
     return below(Field((), whole, _forms(root, root), True))
 
 
+def has_stray_key(whole: Any, root: Schema) -> bool:
+    """Whether an object whose schema lists its fields has one more."""
+    for field in (Field((), whole, _forms(root, root), True), *fields_in(whole, root)):
+        listed = _properties(field.forms)
+        is_closed = listed and not any(form.get("additionalProperties") for form in field.forms)
+        if is_closed and isinstance(field.value, dict) and field.value.keys() - listed.keys():
+            return True
+    return False
+
+
 def texts(value: Any) -> Iterator[str]:
     """The keys, texts and numbers in plain data."""
     pending = [value]

@@ -66,7 +66,7 @@ def _refusal(facts: Facts) -> Deny | None:
     if isinstance(facts.checked, Deny):
         return Deny(facts.checked.reason or NOT_ALLOWED, cause="denied")
     if facts.declined_as:
-        reason = f"The user declined this call as step {facts.declined_as}. Do not make it again."
+        reason = f"This call was declined as step {facts.declined_as}. Do not make it again."
         return Deny(reason, cause="declined")
     if facts.waits_as:
         return Deny(f"This call already waits for approval, as {facts.waits_as}.", cause="not_run")

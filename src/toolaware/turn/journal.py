@@ -300,6 +300,7 @@ class Journal(Entry):
     said: str | None = None  # the user's message that began this stretch
     question: list[str] = []  # the steps that the user was last asked about
     asks_again: bool = False
+    is_unwatched: bool = False  # somebody else began this stretch, so its user may not have seen its reply
     output_lookalikes: list[str] = []  # as those of the inputs
     reply: str = ""
     faults: list[TurnError] = []
@@ -512,6 +513,7 @@ class Journal(Entry):
         """
         self.stretch, self.said = self.stretch + 1, answer.said
         self.question, self.asks_again = [step.id for step in self.awaiting], answer.instead == "again"
+        self.is_unwatched = answer.approver is not None
         if answer.instead:
             return [] if self.asks_again else self.awaiting
         for step in self.awaiting:

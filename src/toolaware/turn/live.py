@@ -24,6 +24,7 @@ from toolaware.tools.context import Locker, ToolContext
 from toolaware.tools.schema import Problem
 from toolaware.tools.tool import Tool
 from toolaware.trust import fields
+from toolaware.trust.arguments import has_stray_key
 from toolaware.trust.outbound import holds_address
 from toolaware.turn import output, provenance
 from toolaware.turn.caches import Caches
@@ -52,6 +53,10 @@ def is_as_declared(tool: Tool, outcome: Outcome) -> bool:
     """An error or an image could hold any field's text."""
     if outcome.code or outcome.attachments:
         return tool.untrusted is not None and not tool.untrusted
+    if tool.has_marks and has_stray_key(
+        outcome.value, tool.output_schema or {}
+    ):  # a subclass may mark its own
+        return False
     return tool.untrusted is not None and fields.fits(tool, outcome.value, outcome.size)
 
 

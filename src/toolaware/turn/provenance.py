@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -41,7 +42,7 @@ def taint_of_output(gate: PermissionGate, tool: Tool, journal: Journal, step: St
 
     Where a tool declares its untrusted fields, that decides: whether this output `fits` the declaration.
     """
-    is_vouched_for = gate.trusts(tool.name) if tool.untrusted is None else fits
+    is_vouched_for = fits if tool.untrusted is not None or tool.has_marks else gate.trusts(tool.name)
     is_shaped = step.exposure or referred(journal, step)
     return [source_of(tool, tool.name)] if is_shaped or not is_vouched_for else []
 
@@ -90,7 +91,7 @@ def _reaches_a_field(reference: Reference, result: ToolResult) -> bool:
         return False
     if HANDLE_START in as_json(value):
         return True
-    if value not in (None, []) and "?" not in reference.path and "*" not in names:
+    if value not in (None, []) and not re.search(r"[?*&!=<>]|\|\|", reference.path):  # it only selects
         return False
     return "*" in names or bool(masked_names(names) & masked_names(result.untrusted_fields))
 

@@ -190,7 +190,7 @@ class Steps:
             if not await self._wait_for_earlier(step, tool):
                 return
             vetted = await self._vet(step, tool)
-            goes_on = self._goes_on(step, tool)
+            goes_on = self._goes_on(step, tool, vetted)
             if not goes_on and await self._approvals.pauses(self._gate, step, tool, vetted):
                 return
             async with self._slots:
@@ -200,12 +200,16 @@ class Steps:
         except StepRefused as refusal:
             self._refuse(step, refusal.code, refusal.message, refusal.retry_after, refusal.mendable)
 
-    def _goes_on(self, step: Step, tool: Tool) -> bool:
+    def _goes_on(self, step: Step, tool: Tool, vetted: Facts) -> bool:
         """A step that paused for a sign-in has passed the guards. It passes them again only if its tool is stricter."""
         if not (step.asked and step.answer):
             return False
+        if step.asked.begun:
+            return True
+        if isinstance(vetted.checked, Ask):
+            return step.cleared_by == vetted.checked.by if vetted.checked.by else step.approved
         is_stricter_now = self._gate.confirms(tool.name) or not (step.is_write or tool.read_only)
-        return step.asked.begun or step.approved or not is_stricter_now
+        return step.approved or not is_stricter_now
 
     def _step_aside(self, step: Step) -> None:
         """The tools that it stood in for have taken its place. These words are code's, so they taint nothing."""
@@ -420,6 +424,10 @@ def _stops(earlier: Step, write: Step) -> bool:
     """
     if earlier.was_turned_down:
         return True
+    if (
+        earlier.by and earlier.by != write.cleared_by
+    ):  # whoever approved the write did not answer for this one
+        return not earlier.succeeded
     if write.is_settled and earlier.error_code in ("declined", "dependency_failed") and not earlier.mendable:
         return False
     return not earlier.succeeded

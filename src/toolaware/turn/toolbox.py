@@ -261,7 +261,7 @@ class Toolbox:
             "verbatim": tool.verbatim,
             "masks": tool.masks,
             "confirm": gate and gate.confirms(tool.name),
-            "trust": gate and gate.trusts(tool.name),
+            "trust": gate and gate.trusts(tool.name) and not tool.has_marks,
             "unattended": gate and gate.is_unattended(tool.name),
             **{f"untrusted_arg:{name}": True for name in (gate.untrusted_args(tool.name) if gate else ())},
             "listed": self._config.registry.source_of(tool.name) is not None,
