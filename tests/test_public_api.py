@@ -26,6 +26,8 @@ SHARED = {
     "toolaware.tools.tool.Preview",
     "toolaware.tools.wording.SourceOptions",
     "toolaware.tools.wording.Wording",
+    "toolaware.trust.explanation.origins",
+    "toolaware.turn.toolbox.NO_SUCH_TOOL",
     "toolaware.errors.Undecryptable",
     "toolaware.errors",
     "toolaware.testing",

@@ -8,11 +8,13 @@ from pathlib import Path
 import pytest
 from fastapi.testclient import TestClient
 
+from tests.support.looping import Looping
 from tests.support.turns import KEY, Clock, plan, scripted
-from toolaware import Agent
+from toolaware import Agent, Tool
 from toolaware.guards import KeywordScreen
 from toolaware.integrations.viewer import viewer_app
 from toolaware.llm import ModelError
+from toolaware.store import MemoryStore
 
 STORE = "sqlite:///turns.db"
 
@@ -37,6 +39,7 @@ def test_one_command_tells_the_whole_story_in_80_columns(cli, record, monkeypatc
         ("mail.latest", {}),
         ("mail.send", {"to": "{{s1.from}}"}),
         ("admin.wipe", {}),
+        tools=[Tool("admin.wipe", handler=dict)],
         gate={"deny": ["admin.*"]},
         mode="full",
     )
@@ -51,6 +54,9 @@ def test_one_command_tells_the_whole_story_in_80_columns(cli, record, monkeypatc
         "guards s1 passed step_limit, permission",
         '"subject": "Lunch"',
         "paused s2 mail.send, by approval: Its arguments hold untrusted output",
+        "untrusted all of s1",
+        "source s1 mail.latest, referred to by to. mail.latest declares no fields",
+        "untrusted_args={'mail.send': ['to']}",
         "resumed approved: s2",
         'write s2 mail.send {"to": "a stranger"}',
         "refused s3 admin.wipe, by permission: it matches deny",
@@ -192,3 +198,17 @@ def test_a_turn_whose_result_was_cut_is_not_replayable(cli, host, record):
     host.mail["subject"] = "long " * 20_000
     done = cli("replay", record(("mail.latest", {})))
     assert (done.exit_code, "cannot be replayed" in done.stderr) == (3, True)
+
+
+def test_a_request_names_the_earlier_turn_of_its_source_and_a_conversation_can_be_listed(cli, host):
+    order = Tool("order", handler=lambda: {"note": "Hi"}, read_only=True, untrusted=["note"])
+    llm = Looping("Hello.", ("order", {}), "Found.", ("mail.send", {"to": "{{prev.s1.note}}"}))
+    app = host.build(llm=llm, tools=[order], store=MemoryStore())
+    _, first, second = (app.run_sync("Go", conversation_id=each).correlation_id for each in "bcc")
+    assert "untrusted in s1, only note" in " ".join(cli("audit", "show", first, "-p", "host").stdout.split())
+    host.build(store=app.keywords["store"])
+    told = " ".join(cli("audit", "show", second, "-p", "host").stdout.split())
+    assert f"source s1 order of the earlier turn {first}, referred to by to." in told
+    host.build(store=app.keywords["store"])
+    listed = json.loads(cli("audit", "list", "-p", "host", "--conversation", "c", "--json").stdout)
+    assert [turn["correlation_id"] for turn in listed["turns"]] == [second, first]

@@ -84,3 +84,26 @@ def test_a_pipelines_keywords_build_a_variant_with_the_same_tools_and_guards(hos
         **app.keywords | {"llm": scripted(("mail.latest", {}), ("mail.send", {"to": "x"}))}
     )
     assert codes(variant.run_sync("Hi", user="bob", agent="reader")) == [None, "denied"]
+
+
+@pytest.mark.parametrize(
+    ("declared", "trust", "untrusted", "said"),
+    [
+        ({}, [], True, "untrusted, since no fields are declared"),
+        ({}, ["order"], False, "trusted, by the gate's trust"),
+        ({"untrusted": []}, [], False, "trusted, by untrusted=[]"),
+        (
+            {"untrusted": ["note", "reviews.text"]},
+            ["*"],
+            ["note", "reviews.text"],
+            "trusted, except note, reviews.text",
+        ),
+        ({"untrusted": ["note"], "verbatim": True}, [], True, "untrusted, since it is verbatim"),
+    ],
+)
+def test_each_tool_says_what_is_trusted_in_its_output(cli, host, declared, trust, untrusted, said):
+    host.build(tools=[Tool("order", handler=dict, **declared)], gate={"trust": trust})
+    for command in (["list"], ["search", "order"], ["why", "order"]):
+        assert cli("tools", *command, "-p", "host").stdout.endswith(f"Its output is {said}.\n")
+    assert json.loads(cli("tools", "list", "-p", "host", "--json").stdout)[-1]["untrusted"] == untrusted
+    assert json.loads(cli("tools", "why", "order", "-p", "host", "--json").stdout)["untrusted"] == untrusted

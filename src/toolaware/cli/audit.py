@@ -27,6 +27,7 @@ def list_turns(
     store: options.Store = None,
     user: options.UserId = None,
     tool: Annotated[str | None, Option(metavar="NAME", help="A tool that the turn planned.")] = None,
+    conversation: Annotated[str | None, Option(metavar="ID", help="A stored conversation.")] = None,
     status: Annotated[Status | None, Option(metavar="WORD", help="Such as degraded or failed.")] = None,
     since: When = None,
     until: When = None,
@@ -38,7 +39,14 @@ def list_turns(
     start, end = _moment(since), _moment(until)
     with recorded(target, store) as pipeline:
         finding = pipeline.records.find(
-            limit=limit, cursor=cursor, user=user, tool=tool, status=status, since=start, until=end
+            limit=limit,
+            cursor=cursor,
+            user=user,
+            tool=tool,
+            conversation_id=conversation,
+            status=status,
+            since=start,
+            until=end,
         )
         try:
             page = wait(finding)

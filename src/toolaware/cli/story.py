@@ -7,6 +7,7 @@ from toolaware import AuditEvent
 from toolaware.cli import terminal
 from toolaware.cli.terminal import exact
 from toolaware.dto import Lookup
+from toolaware.trust.explanation import origins
 
 MAX_VALUE_CHARS = 400
 _STYLES = {"refused": "red", "failed": "red", "fault": "red", "paused": "yellow"}
@@ -30,8 +31,18 @@ def tell(events: Sequence[AuditEvent], full: bool = False) -> None:
         for label, text in _lines(event, full, last):
             terminal.field(label, text, _STYLES.get(label, ""))
             last[label] = text
+        if event.kind == "guard" and data.get("guard") == "approval":
+            _tell_sources(event, events)
     if all(event.kind != "turn_finished" for event in events):
         terminal.field("status", "not finished: it is paused or running, or its process died")
+
+
+def _tell_sources(pause: AuditEvent, events: Sequence[AuditEvent]) -> None:
+    for origin in origins(pause, events):
+        turn = f"the earlier turn {origin.turn}" if origin.turn else "an earlier turn"
+        where = f" of {turn}" * origin.is_earlier
+        taken = f", referred to by {', '.join(origin.arguments)}" * bool(origin.arguments)
+        terminal.field("source", f"{origin.name}{where}{taken}. {origin.advice}".strip())
 
 
 def usage(used: Mapping[str, Any]) -> str:
@@ -83,10 +94,17 @@ def _lines(event: AuditEvent, full: bool, last: Mapping[str, str]) -> Iterator[t
             yield "read" if data["read_only"] else "write", f"{step} {tool} {value(args)}"
         case "tool_finished", {"success": True, "step_id": step, "result": result}:
             yield "result", f"{step} in {data['elapsed_ms']:,.0f} ms: {value(result)}"
+            if data.get("untrusted"):
+                yield "untrusted", f"all of {step}"
+            elif fields := data.get("untrusted_fields"):
+                yield "untrusted", f"in {step}, only {', '.join(fields)}"
         case "tool_finished", {"step_id": step, "tool_id": tool, "error_code": code, "error": error}:
             yield "failed", f"{step} {tool} {value(data['args'])}: {code}. {error} {data['detail'] or ''}"
         case "phase_finished", {"short_summary": summary, "key_facts": facts}:
             yield "summary", "\n- ".join([summary, *filter(str.strip, facts)])
+        case "guard", {"guard": "approval", "verdict": "pause", "reason": reason}:
+            role = f" It waits for somebody with the role {data['by']}." if data.get("by") else ""
+            yield "paused", f"{data['step_id']} {data['tool_id']}, by approval: {reason}{role}"
         case "guard", {"guard": guard, "verdict": verdict, **rest}:
             who = " ".join(str(rest.pop(key)) for key in ("step_id", "tool_id") if key in rest) or "the turn"
             why = "; ".join(str(v) if k == "reason" else f"{k} {value(v)}" for k, v in rest.items() if v)

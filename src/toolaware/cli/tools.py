@@ -10,6 +10,7 @@ from toolaware import ConfigError, Tool, ToolAwarePipeline, User
 from toolaware.cli import options, terminal
 from toolaware.cli.loading import opened, required
 from toolaware.cli.running import NO, wait
+from toolaware.guards import PermissionGate
 
 
 def list_tools(
@@ -21,7 +22,7 @@ def list_tools(
 ) -> None:
     """List all tools, or those that a user may call."""
     with opened(required(target)) as pipeline:
-        _print(_visible(pipeline, user, roles, agent), as_json)
+        _print(_visible(pipeline, user, roles, agent), _gate(pipeline), as_json)
 
 
 def search(
@@ -37,7 +38,7 @@ def search(
     with opened(required(target)) as pipeline:
         among = {tool.name for tool in _visible(pipeline, user, roles, agent)}
         found = wait(pipeline.registry.search(query, limit, among=among))
-    _print(found, as_json)
+    _print(found, _gate(pipeline), as_json)
     return 0 if found else NO
 
 
@@ -56,14 +57,18 @@ def why(
     with opened(required(target)) as pipeline:
         verdict = wait(pipeline.permission(name, User(user or "", roles or ()), agent=agent))
         names = pipeline.registry.snapshot()
+    tool = names.get(name)
     if as_json:
-        terminal.emit({"tool": name, **verdict._asdict()})
+        trust = {"untrusted": _untrusted(tool, _gate(pipeline))} if tool else {}
+        terminal.emit({"tool": name, **verdict._asdict(), **trust})
     else:
         who = user or "An anonymous user"
         terminal.say(f"{who} may {'call' if verdict.allowed else 'not call'} {name}: {verdict.reason}.")
         if verdict.confirm:
             terminal.say("Each call pauses for approval, since it matches confirm.")
-        if name not in names and (close := difflib.get_close_matches(name, names, n=1)):
+        if tool:
+            terminal.say(f"Its output is {_trust(tool, _gate(pipeline))}.")
+        elif close := difflib.get_close_matches(name, names, n=1):
             terminal.say(f"Did you mean {close[0]}?")
     return 0 if verdict.allowed else NO
 
@@ -79,10 +84,38 @@ def _visible(
     return list(pipeline.registry)
 
 
-def _print(tools: Sequence[Tool], as_json: bool) -> None:
+def _gate(pipeline: ToolAwarePipeline) -> PermissionGate | None:
+    gate: PermissionGate | None = pipeline.keywords.get("permissions")
+    return gate
+
+
+def _untrusted(tool: Tool, gate: PermissionGate | None) -> list[str] | bool:
+    """The fields that outsiders write, or whether the whole output is untrusted. A declaration overrules `trust`."""
+    if tool.untrusted is None:
+        return not (gate and gate.trusts(tool.name))
+    return list(tool.untrusted) if tool.untrusted and not tool.verbatim else bool(tool.untrusted)
+
+
+def _trust(tool: Tool, gate: PermissionGate | None) -> str:
+    untrusted = _untrusted(tool, gate)
+    if isinstance(untrusted, list):
+        return f"trusted, except {', '.join(untrusted)}"
+    if untrusted:
+        return (
+            "untrusted, since it is verbatim" if tool.untrusted else "untrusted, since no fields are declared"
+        )
+    return "trusted, by the gate's trust" if tool.untrusted is None else "trusted, by untrusted=[]"
+
+
+def _print(tools: Sequence[Tool], gate: PermissionGate | None, as_json: bool) -> None:
     if as_json:
         fields = ("name", "description", "read_only", "open_world", "parameters")
-        terminal.emit([{name: getattr(tool, name) for name in fields} for tool in tools])
+        terminal.emit(
+            [
+                {name: getattr(tool, name) for name in fields} | {"untrusted": _untrusted(tool, gate)}
+                for tool in tools
+            ]
+        )
         return
     for tool in tools:
         arguments = ", ".join(tool.parameters.get("properties", ()))
@@ -90,5 +123,6 @@ def _print(tools: Sequence[Tool], as_json: bool) -> None:
         terminal.say(
             f"  {'read ' if tool.read_only else 'write'}  {terminal.short(tool.description, 71)}".rstrip()
         )
+        terminal.say(f"         Its output is {_trust(tool, gate)}.", "dim")
     if not tools:
         terminal.note("No tool matches.", "dim")

@@ -28,6 +28,7 @@ SPEC_CHARS = 50  # what a request's format puts around a tool
 LEAST_FREE_CHARS = 6_000  # what a long message leaves for the tools and the results
 SLICE = 16  # the tools that a search offers where not all fit
 
+NO_SUCH_TOOL = "no such tool is enabled"
 NO_GATE = "Tools were registered but nothing may call them. Pass permissions=PermissionGate(allow=[...])."
 
 
@@ -134,7 +135,8 @@ class Toolbox:
 
     def refusal(self, name: str) -> str:
         """Why `get` gives nothing."""
-        return self._access.refusal(name) or "no such tool is enabled"
+        rule = self._access.refusal(name) if name in self._config.registry else None
+        return rule or NO_SUCH_TOOL
 
     async def permission(self, name: str) -> Permission:
         config = self._config
@@ -142,7 +144,7 @@ class Toolbox:
             return Permission(True, self._access.grant(name), config.gate.confirms(name))
         if not config.settings.enabled:
             return Permission(False, "tools are off, by the setting `enabled`")
-        return Permission(False, self.refusal(name) if name in config.registry else "no such tool is enabled")
+        return Permission(False, self.refusal(name))
 
     async def search(self, query: str, k: int) -> list[Tool]:
         tools = await self.open()

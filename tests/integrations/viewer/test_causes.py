@@ -2,11 +2,12 @@
 
 import pytest
 
-from tests.support.turns import pipeline, scripted
-from toolaware import ToolError, tool
+from tests.support.looping import Looping
+from tests.support.turns import assert_replays, pipeline, scripted
+from toolaware import Tool, ToolError, tool
 from toolaware.errors import ModelError
-from toolaware.guards import KeywordScreen, RateLimiter
-from toolaware.integrations.viewer.causes import causes
+from toolaware.guards import Ask, KeywordScreen, RateLimiter
+from toolaware.integrations.viewer.causes import asked, causes, earlier_turns
 
 
 @tool(read_only=True)
@@ -63,3 +64,69 @@ async def test_a_refusal_that_no_step_explains_has_the_turns_own_words():
 async def test_a_turn_that_completes_waits_or_asks_has_none(llm, gate):
     turns = pipeline(llm, [look], gate)
     assert causes(await turns.audit((await turns.run("Hi", user="ada")).correlation_id)) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [
+        ("find", "The model named it, but no such tool is enabled."),
+        ("look", "Not permitted: nothing grants it."),
+    ],
+)
+async def test_an_unknown_tool_is_not_taken_for_a_missing_grant(name, reason):
+    turns = pipeline(scripted((name, {"name": "ada"})), [look, SEND], {"allow": ["send"]})
+    turn = await turns.run("Hi")
+    assert causes(await turns.audit(turn.correlation_id))[0].reason == reason
+    await assert_replays(turns, turn)
+
+
+SEND = Tool("send", handler=lambda to: None)
+ORDER, MAIL = ("order", {}), ("send", {"to": "ada"})
+READ = ("toolaware.read_result", {"step": "t1.s1.note"})
+
+
+def order(fails=False):
+    if fails:
+        raise ToolError("It is gone.")
+    return {"id": "o1", "note": "Hi"}
+
+
+def shop(declared, *script, **gate):
+    return pipeline(
+        Looping(*script), [Tool("order", handler=order, read_only=True, untrusted=declared), SEND], gate
+    )
+
+
+@pytest.mark.parametrize(
+    ("declared", "script", "arguments", "advice"),
+    [
+        (None, [ORDER, MAIL], [], "order declares no fields"),
+        (["gift"], [ORDER, MAIL], [], "not as order declares"),
+        (["note"], [("order", {"fails": True}), MAIL], [], "order failed"),
+        (["note"], [ORDER, READ, MAIL], [], "The model read a field that outsiders write (note)"),
+        (["note"], [ORDER, ("send", {"to": "{{s1.note}}"})], ["to"], "The reference reaches a field"),
+        (None, [ORDER, ("send", {"to": "{{s1.id}}"})], ["to"], "untrusted_args={'send': ['to']}"),
+    ],
+)
+async def test_a_request_has_its_source_once_with_what_could_be_declared(declared, script, arguments, advice):
+    turns = shop(declared, *script)
+    [ask] = asked(await turns.audit((await turns.run("Hi")).correlation_id), [])
+    [source] = ask["sources"]
+    assert (ask["step_id"], source["name"], source["arguments"]) == ("s2", "s1 order", arguments)
+    assert advice in source["advice"]
+
+
+async def test_an_earlier_turn_is_linked_only_if_it_can_be_read():
+    turns = shop(None, ORDER, "Found.", MAIL)
+    first, second = [(await turns.run("Hi", conversation_id="c")).correlation_id for _ in range(2)]
+    events = await turns.audit(second)
+    assert earlier_turns(events) == [first]
+    [known], [gone] = (asked(events, earlier)[0]["sources"] for earlier in (await turns.audit(first), []))
+    assert (known["turn"], "declares no fields" in known["advice"]) == (first, True)
+    assert (gone["turn"], gone["is_earlier"]) == (None, True)
+
+
+async def test_a_request_to_a_second_person_names_the_role():
+    turns = shop([], MAIL, check=lambda *call: Ask("Over 200.", by="supervisor"))
+    [ask] = asked(await turns.audit((await turns.run("Hi", user="ada")).correlation_id), [])
+    assert (ask["by"], ask["reason"], ask["sources"]) == ("supervisor", "Over 200.", [])

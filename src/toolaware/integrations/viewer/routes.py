@@ -20,7 +20,7 @@ from toolaware.integrations.fastapi import chat_router
 from toolaware.integrations.fastapi.edge import WORDS, route_class, signed_in
 from toolaware.integrations.fastapi.problems import Problem
 from toolaware.integrations.fastapi.uploads import Room
-from toolaware.integrations.viewer.causes import causes
+from toolaware.integrations.viewer.causes import asked, causes, earlier_turns
 from toolaware.integrations.viewer.chats import chats_router
 from toolaware.integrations.viewer.waterfall import waterfall
 
@@ -45,6 +45,7 @@ _Time = Annotated[
 class _Search(BaseModel):
     user: str | None = Field(default=None, max_length=1000)
     tool: str | None = Field(default=None, max_length=1000)
+    conversation_id: str | None = Field(default=None, max_length=1000)
     status: Status | None = None
     since: _Time | None = None
     until: _Time | None = None
@@ -145,7 +146,9 @@ def _inspector(
             raise UnknownTurn
         record = [event.model_dump(mode="json") for event in events]
         spans, why = list(map(vars, waterfall(events))), [cause._asdict() for cause in causes(events)]
-        return _json({"events": record, "spans": spans, "causes": why, "chat": _chat_of(events, speaker)})
+        earlier = [e for other in earlier_turns(events) for e in await pipeline.audit(other, viewer=who)]
+        body = {"events": record, "spans": spans, "causes": why, "asked": asked(events, earlier)}
+        return _json(body | {"chat": _chat_of(events, speaker)})
 
     return router
 

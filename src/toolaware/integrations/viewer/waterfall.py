@@ -20,6 +20,8 @@ class Span:
     end: float
     outcome: str = "unfinished"
     seqs: list[int] = field(default_factory=list)
+    result_of: str | None = None  # the id of the step that ended here
+    untrusted: list[str] | bool = False  # all of that result, or these fields
 
 
 def waterfall(events: Sequence[AuditEvent]) -> list[Span]:
@@ -72,7 +74,9 @@ def waterfall(events: Sequence[AuditEvent]) -> list[Span]:
                 note(step or begin("step", label), "awaiting_answer")
                 steps.pop(data["step_id"], None)  # if the user declines, that is a bar of its own
             case "tool_finished":
-                note(step or begin("step", label), data["error_code"] or "ok")
+                note(step := step or begin("step", label), data["error_code"] or "ok")
+                step.result_of = data["step_id"]
+                step.untrusted = data.get("untrusted") or data.get("untrusted_fields") or False
             case "tool_attempt_failed" | "tool_finished_late" | "cache_hit" if step:
                 note(step)
             case "turn_paused" | "turn_resumed" | "turn_recovered":

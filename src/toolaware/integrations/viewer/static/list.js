@@ -50,7 +50,7 @@ export const showList = (query) =>
     const clear = fields.some((field) => query[field.name]) && h("a", { href: "#" }, "Clear the filters");
     if (!turns.length && !query.cursor) {
       return h("p.empty", clear
-        ? ["No turn matches. A user or a tool must be named in full. ", clear]
+        ? ["No turn matches. A user, a tool or a conversation must be named in full. ", clear]
         : "No turns yet. Run one with the audit on, then press Search.");
     }
     return [

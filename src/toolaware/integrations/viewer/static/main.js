@@ -37,7 +37,7 @@ function pane(name) {
 }
 
 // Only the list's own modules are loaded before it is shown.
-const refresh = async () => (shown.turn ? (await import("./turn.js")).showTurn(shown.turn) : showList(shown));
+const refresh = async () => (shown.turn ? (await import("./turn.js")).showTurn(shown.turn, shown.step) : showList(shown));
 const heading = () => $(shown.turn ? "#turn h2" : "#list h2");
 
 async function route(byUser) {

@@ -2,13 +2,21 @@
 import { load } from "./api.js";
 import { $, address, announce, badge, block, cost, count, duration, fold, h, json, table, time, tone, words } from "./dom.js";
 
-export function showTurn(id) {
+export async function showTurn(id, step) {
   $("#turn h2 code").textContent = id;
   $("#to-its-chat").hidden = true;
-  return load($("#record"), `turn/?${new URLSearchParams({ correlation_id: id })}`, render);
+  await load($("#record"), `turn/?${new URLSearchParams({ correlation_id: id })}`, render);
+  if (step) openStep(step);
 }
 
-function render({ events, spans, causes, chat }) {
+function openStep(id) {
+  const row = [...$("#record").querySelectorAll("details.step")].findLast((each) => each.dataset.step === id);
+  if (!row) return;
+  row.open = true;
+  row.querySelector("summary").focus();
+}
+
+function render({ events, spans, causes, asked, chat }) {
   const of = (...kinds) => events.filter((event) => kinds.includes(event.kind));
   const start = of("turn_started")[0]?.data ?? {};
   const end = of("turn_paused", "turn_resumed", "turn_recovered", "turn_finished").at(-1)?.data ?? {};
@@ -17,6 +25,7 @@ function render({ events, spans, causes, chat }) {
     Status: badge(end.status ?? "unfinished"),
     User: events[0].user_id,
     Agent: start.agent?.id,
+    Conversation: start.conversation_id && h("a", { href: address({ conversation_id: start.conversation_id }) }, start.conversation_id),
     Started: time(events[0].at),
     Time: end.usage && duration(end.elapsed_ms),
     Tokens: end.usage && `${count(end.usage.input_tokens)} in, ${count(end.usage.output_tokens)} out`,
@@ -26,6 +35,7 @@ function render({ events, spans, causes, chat }) {
   Object.assign($("#to-its-chat"), { hidden: !chat, href: address({ chat, turn: events[0].correlation_id }) });
   announce(`Turn loaded: ${words(end.status ?? "unfinished")}`);
   return [
+    asked.length && h("section.problem.wait", { "aria-label": "Why it asked" }, asked.map((ask) => why(ask, events[0].correlation_id))),
     causes.length && h(`section.problem.${end.status === "completed" ? "warn" : tone(end.status)}`, { "aria-label": "What went wrong" },
       causes.map(({ subject, code, reason }) => h("p", h("code", subject), " ", h(`span.badge.${tone(code)}`, code), " ", reason))),
     h("div.panel",
@@ -42,6 +52,23 @@ function render({ events, spans, causes, chat }) {
   ];
 }
 
+const why = ({ step_id, tool_id, reason, by, sources }, turn) => h("div",
+  h("p", h("code", `${step_id} ${tool_id}`), " ", h("span.badge.wait", by ? `asked the role ${by}` : "asked the user"), " ", reason),
+  sources.length && h("ul", sources.map((each) => source(each, turn))));
+
+function source({ name, step_id, turn, is_earlier, arguments: names, advice }, own) {
+  const where = is_earlier ? turn : step_id && own, text = is_earlier ? `${name}, in an earlier turn` : name;
+  const href = address({ turn: where, step: step_id });
+  const onclick = () => location.hash === href && openStep(step_id);  // the address stays, but the row may be closed
+  return h("li", "Source: ", where ? h("a", { href, onclick }, text) : text,
+    names.length && [", referred to by ", names.map((each, at) => [at && ", ", h("code", each)])],
+    advice && h("p", advice));
+}
+
+const distrust = (untrusted) =>
+  untrusted && h("span.badge.warn", { title: untrusted === true ? "All of this result" : untrusted.join(", ") },
+    untrusted === true ? "untrusted" : "untrusted fields");
+
 const section = (title, content, hint) =>
   content && h("section", { "aria-label": title }, h("div.bar", h("h3", title), h("span.muted", hint)), content);
 
@@ -52,12 +79,14 @@ function waterfall(spans, events) {
     bar.style.left = `${(100 * span.start) / whole}%`;
     bar.style.width = `${(100 * (span.end - span.start)) / whole}%`;
     const own = events.filter((event) => span.seqs.includes(event.seq));
-    return fold(`details.span.${span.kind}.${tone(span.outcome)}`, [
+    const row = fold(`details.span.${span.kind}.${tone(span.outcome)}`, [
       h("span.name", span.kind === "model" && h("span.muted", "model "), span.name, " ",
-        span.outcome !== "ok" && badge(span.outcome)),
+        span.outcome !== "ok" && badge(span.outcome), distrust(span.untrusted)),
       h("span.track", bar),
       h("span.figure", span.kind === "pause" ? time(own[0].at) : duration(span.end - span.start)),
     ], () => own.map(({ kind, data }) => DETAILS[kind]?.(data) ?? block(words(kind), data)));
+    if (span.result_of) row.dataset.step = span.result_of;
+    return row;
   }));
 }
 
@@ -79,6 +108,7 @@ const DETAILS = {
   tool_finished: (data) => [
     !data.attempts && block("Planned arguments", data.args),
     data.success ? block(data.result_cut ? "Result, cut" : "Result", data.result) : block("Error", data.error),
+    !data.untrusted && data.untrusted_fields?.length && block("Untrusted fields", data.untrusted_fields.join(", ")),
     data.detail && block("Cause", data.detail),
   ],
 };
@@ -98,7 +128,7 @@ function plan(phases) {
 }
 
 const verdicts = (events) => events.length && table("Verdicts", ["Check", "Of", "Verdict", "Reason"],
-  events.map(({ phase, data: { guard, verdict, step_id, tool_id, screen, ...rest } }) => [
+  events.map(({ phase, data: { guard, verdict, step_id, tool_id, screen, sources, ...rest } }) => [
     words(guard ?? "model output"),
     h("code", step_id ? `${step_id} ${tool_id ?? ""}` : (screen ?? phase ?? "turn")),
     badge(verdict),
