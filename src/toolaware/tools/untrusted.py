@@ -13,8 +13,14 @@ from toolaware.tools.masks import path_of
 _MARK = "x-untrusted"
 _SAME_PLACE = ("items", "prefixItems", "anyOf", "oneOf", "allOf")
 _SAYS_WHAT = (*_SAME_PLACE, "$ref", "properties", "enum", "const")
+# What HTTP and SQL tools put around an answer, by the key that holds the answer.
+_ENVELOPES = {"body": {"status", "truncated", "headers"}, "rows": {"columns", "truncated", "rows_affected"}}
 
 Path = tuple[str, ...]
+
+
+class UnknownField(ConfigError):
+    """`untrusted` names a field that the output schema has no room for."""
 
 
 class Untrusted:
@@ -36,21 +42,38 @@ def with_marked(declared: Sequence[str] | None, schema: Mapping[str, Any] | None
     return None if () in marked else list(dict.fromkeys([*(declared or ()), *map(".".join, marked)]))
 
 
+def envelope(schema: Mapping[str, Any] | None) -> set[str]:
+    """The keys that stand beside the answer in every result of an HTTP or SQL tool, whatever the answer is."""
+    names = set((schema or {}).get("properties") or ())
+    around = (names - {key} for key, others in _ENVELOPES.items() if key in names and names - {key} <= others)
+    return next((keys for keys in around if "truncated" in keys), set())
+
+
 def unlisted(tool: str, declared: Any, schema: Mapping[str, Any] | None) -> list[str]:
     """The declared fields that the schema leaves room for, and does not list. Raises `ConfigError` for a wrong one."""
     if not (isinstance(declared, list | tuple) and all(isinstance(name, str) and name for name in declared)):
         raise ConfigError(f"Tool {tool!r}: untrusted takes a list of fields. Pass untrusted=['note'], or [].")
-    parts = list(_parts(schema or {})) if declared else []
-    listed = {path_of(".".join(path))[at:] for path, _ in parts for at in range(len(path))}
-    missing = [name for name in declared if path_of(name) not in listed]
-    for name in missing:
-        near = get_close_matches(name.rpartition(".")[2], [path[-1] for path, _ in parts if path], 1, 0.85)
+    if not declared:
+        return []
+    whole, around = list(_parts(schema or {})), envelope(schema)
+    parts = whole
+    if schema and around:
+        answer = {key: part for key, part in schema["properties"].items() if key not in around}
+        parts = list(_parts({**schema, "properties": answer}))
+    known = [path[-1] for path, _ in parts if len(path) > (1 if around else 0)]
+    for name in _not_in(whole, declared):
+        near = get_close_matches(name.rpartition(".")[2], known, 1, 0.85)
         if (near and near != name.split(".")[-1:]) or not any(_is_open(part) for _, part in parts):
             hint = f"Did you mean {near[0]!r}?" if near else "Correct the name."
-            raise ConfigError(
+            raise UnknownField(
                 f"Tool {tool!r}: untrusted names {name!r}, which its result does not have. {hint}"
             )
-    return missing
+    return _not_in(parts, declared)
+
+
+def _not_in(parts: Sequence[tuple[Path, Any]], names: Sequence[str]) -> list[str]:
+    listed = {path_of(".".join(path))[at:] for path, _ in parts for at in range(len(path))}
+    return [name for name in names if path_of(name) not in listed]
 
 
 def _is_open(part: Mapping[str, Any]) -> bool:

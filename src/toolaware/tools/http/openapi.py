@@ -21,6 +21,7 @@ from toolaware.tools.http.schemas import Schemas, shortened
 from toolaware.tools.http.styles import Slot
 from toolaware.tools.schema import MAX_SCHEMA_BYTES
 from toolaware.tools.tool import Tool
+from toolaware.tools.untrusted import UnknownField
 from toolaware.tools.wording import SourceOptions, Wording
 
 MAX_TITLE_CHARS = 120  # a longer summary is a description
@@ -84,6 +85,8 @@ class OpenAPITools:
     def _add(self, operation: Operation) -> None:
         try:
             self._tools.append(self._widest_tool(operation))
+        except UnknownField:
+            raise
         except Exception as error:  # a document can be wrong in any way, and the other operations still work
             cause = (
                 error

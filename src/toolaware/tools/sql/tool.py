@@ -142,6 +142,11 @@ class SQLTool:
             raise ConfigError(
                 f"free_select needs SQLite or PostgreSQL, not {self._dialect}. Use named queries."
             )
+        if options.get("untrusted"):
+            raise ConfigError(
+                f"{name!r} cannot declare untrusted fields: a model's own SQL can rename any column. "
+                "Declare them by query, as untrusted={'orders': ['note']}."
+            )
 
         def select(sql: str) -> dict[str, Any]:
             if "\0" in sql or not _SELECT.match(sql):
