@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
+from toolaware._support.event_loop import uninterrupted
 from toolaware.dto import ExecutionTrace, PendingStep, ToolResult, TurnError, TurnResult, User
 from toolaware.errors import UnknownTurn
 from toolaware.inputs import Refusal, is_id
@@ -64,7 +65,10 @@ async def _as_approver(
             error,
         )
     given = Answer(given.approve, stretch=journal.stretch, approver=Approver(approver.id, role))
-    result = await resume.resume(turns, record.correlation_id, journal.inputs.user, given, model=model)
+    # The turn is not theirs to cancel, so it goes on if they leave.
+    result = await uninterrupted(
+        resume.resume(turns, record.correlation_id, journal.inputs.user, given, model=model)
+    )
     return await _view(turns, result, approver, steps)
 
 
@@ -108,11 +112,14 @@ async def _view(
 
 def pending_for(turns: TurnService, result: TurnResult, approver: User) -> list[PendingStep]:
     """The steps that wait for one of their roles."""
-    return [
-        step.model_copy(update={"args": _shown(turns, result, step.tool_id, step.args, approver)})
-        for step in result.pending
-        if step.by in approver.roles
-    ]
+    return [_asked(turns, result, step, approver) for step in result.pending if step.by in approver.roles]
+
+
+def _asked(turns: TurnService, result: TurnResult, step: PendingStep, approver: User) -> PendingStep:
+    """A preview may repeat any argument, so it goes if one is masked."""
+    args = _shown(turns, result, step.tool_id, step.args, approver)
+    is_whole = args == result.secret_filter().strip({"value": step.args})["value"]
+    return step.model_copy(update={"args": args, "preview": step.preview if is_whole else None})
 
 
 def _outcome(turns: TurnService, result: TurnResult, step: ToolResult, approver: User) -> ToolResult:
