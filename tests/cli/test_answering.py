@@ -1,13 +1,16 @@
 """The chat asks for what a tool needs from the user."""
 
 import asyncio
+import re
 
 import pytest
 
 from tests.support.mcp_account_server import CALLBACK, browse, notes_server
-from tests.support.turns import plan, scripted
+from tests.support.refunds import SAM, refund, shop
+from tests.support.turns import pipeline, plan, scripted
 from toolaware import ToolContext, tool
 from toolaware.cli import terminal
+from toolaware.cli.running import wait
 from toolaware.tools import MCPServer, NeedsUser, OAuth
 
 COLOURS = [{"const": "#f00", "title": "Red"}, {"const": "#00f", "title": "Blue"}]
@@ -74,3 +77,25 @@ def test_a_sign_in_takes_the_address_that_the_browser_ended_at(cli, host, monkey
         host.build(llm=llm, tools=[MCPServer("notes", url=notes.url, auth=OAuth(CALLBACK))])
         done = cli("chat", "-p", "host", "--user", "ada")
     assert (notes.done, "status: completed" in done.stdout) == ([("ada", "hi")], True)
+
+
+@pytest.mark.heavy
+def test_a_step_for_a_role_asks_nothing_here_and_its_outcome_is_shown_when_it_comes(cli, host, monkeypatch):
+    done, prompts = [], []
+    host.pipeline = pipeline(
+        **shop(done, refund(5), refund(2000), "No.", refund(500), "Hello.", "It is back.", "Bye.")
+    )
+
+    def typing():
+        yield from ("Refund", "Refund less", "yes")
+        (waiting,) = wait(host.pipeline.approvals(SAM))
+        assert done == [(5, "ada")]
+        wait(host.pipeline.resume(waiting.correlation_id, user=SAM, approve=["s1"]))
+        yield from ("Thanks", "", None)
+
+    lines = typing()
+    monkeypatch.setattr(terminal, "ask", lambda prompt: prompts.append(prompt) or next(lines))
+    shown = cli("chat", "-p", "host", "--user", "ada").stdout
+    said = re.findall(r"The limit is 1,000|somebody else|Hello\.|It is back|Bye", shown)
+    assert said[-4:] == ["somebody else", "Hello.", "It is back", "Bye"] and "The limit is 1,000" in said
+    assert (set(prompts), done[1:]) == ({"\n> "}, [(500, "ada")])

@@ -17,6 +17,7 @@ from temporalio.client import WorkflowFailureError, WorkflowHistory
 from temporalio.worker import Replayer
 
 from tests.integrations.test_otel import Traces
+from tests.support.refunds import SAM, refund, shop
 from tests.support.temporal import Gate, Site, Temporal, outcome, until, working
 from tests.support.turns import KEY, codes, phases, pipeline, scripted
 from toolaware import ConfigError, EngineUnavailable, ToolContext, UnknownTurn, User, tool
@@ -361,3 +362,29 @@ def test_the_chaos_benchmark_passes_at_a_small_size():
     assert ran.returncode == 0, ran.stdout + ran.stderr
     report = json.loads(ran.stdout)["chaos"]
     assert report["completed"] + report["outcome_unknown"] == 30 and report["recovered"] > 0
+
+
+@heavy
+async def test_a_supervisor_approves_a_submitted_turn_after_its_worker_has_gone(site):
+    done = []
+    web = await site.process(**shop(done))
+    async with working(await site.process(**shop(done, refund(5), refund(2000), "No.", refund(500)))):
+        assert codes(await outcome(web, await web.submit("Refund", user="ada"))) == [None, "denied"]
+        turn = await outcome(web, await web.submit("Refund", user="ada", conversation_id="c"))
+    name = turn.correlation_id
+    assert (codes(turn), turn.pending[0].by) == (["awaiting_approval"], "supervisor")
+    other = await site.app(**shop(done, "Your private refund is done."))
+    assert [each.requested_by for each in await other.approvals(SAM)] == ["ada"]
+    with pytest.raises(UnknownTurn):
+        await other.resume(name, user=User("bob", ["clerk"]), approve=["s1"])
+    async with asyncio.timeout(60):
+        heard = [event.public() async for event in other.resume_stream(name, user=SAM, approve=["s1"])]
+        await (await site.server.workflow(web.engine, name, 1)).result()
+        watched = [event async for event in web.watch(name, user="ada")]
+    assert ([step["step_id"] for step in heard[-1]["result"]["tool_results"]], done[1:]) == (
+        ["s1"],
+        [(500, "ada")],
+    )
+    assert ("private" in str(heard), watched[-1].result.reply) == (False, "Your private refund is done.")
+    with pytest.raises(UnknownTurn):
+        await anext(web.watch(name, user=SAM))

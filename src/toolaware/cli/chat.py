@@ -11,11 +11,23 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from toolaware import AuditEvent, ConfigError, Event, Message, Settings, ToolAwarePipeline, TurnResult, User
+from toolaware import (
+    AuditEvent,
+    ConfigError,
+    Event,
+    Message,
+    Settings,
+    StoreUnavailable,
+    ToolAwarePipeline,
+    TurnResult,
+    UnknownTurn,
+    User,
+)
 from toolaware.cli import options, story, terminal
 from toolaware.cli.answering import answer_pause
 from toolaware.cli.loading import opened
 from toolaware.cli.running import NO, wait
+from toolaware.dto import PendingStep
 from toolaware.errors import needs_extra
 from toolaware.guards import PermissionGate
 from toolaware.tools import MCPServer
@@ -50,6 +62,9 @@ def chat(
             if "store" not in pipeline.keywords:
                 terminal.say("Turns are forgotten when you leave; --store turns.db keeps them.", "dim")
         while (message := terminal.ask("\n> ")) is not None:
+            for outcome in talk.catch_up():
+                if as_json:
+                    terminal.emit(outcome.public())
             if message == "/why":
                 story.tell(talk.audit())
             elif message and (turn := talk.turn(message)):
@@ -110,6 +125,15 @@ def _zone() -> str:
         return "UTC"
 
 
+def _asked(pending: list[PendingStep]) -> list[tuple[str, str | None]]:
+    return [(step.id, step.by) for step in pending]
+
+
+async def _retold(turn: TurnResult) -> AsyncGenerator[Event]:
+    yield Event(type="text", correlation_id=turn.correlation_id, delta=turn.public()["reply"])
+    yield Event(type="done", correlation_id=turn.correlation_id, result=turn)
+
+
 class _Conversation:
     def __init__(
         self, pipeline: ToolAwarePipeline, user: User, agent: str | None = None, phases: bool = False
@@ -118,19 +142,39 @@ class _Conversation:
         self.words = pipeline.notices.words(user.locale)
         self._history: list[Message] = []
         self._id = ""
+        self._waiting: dict[str, list[PendingStep]] = {}  # for a role, by turn
 
     def audit(self) -> list[AuditEvent]:
         return wait(self._pipeline.audit(self._id))
 
     def turn(self, message: str) -> TurnResult | None:
-        """One turn to its end; `None` if a person at a terminal cancelled it."""
+        """One turn, until it ends or waits for a role; `None` if a person at a terminal cancelled it."""
+        return self._follow(
+            self._pipeline.stream(message, user=self._user, agent=self._agent, history=self._history)
+        )
+
+    def catch_up(self) -> list[TurnResult]:
+        """Show what has become of the turns that waited for a role."""
+        outcomes = []
+        for name, pending in list(self._waiting.items()):
+            try:
+                now = wait(self._pipeline.poll(name, user=self._user))
+            except UnknownTurn:  # it has expired
+                del self._waiting[name]
+                continue
+            except StoreUnavailable:
+                continue
+            if now.status != "pending" and _asked(now.pending) != _asked(pending):
+                del self._waiting[name]
+                outcomes.append(self._follow(_retold(now)))
+        return list(filter(None, outcomes))
+
+    def _follow(self, events: AsyncGenerator[Event]) -> TurnResult | None:
         pipeline, user, turn, self._id = self._pipeline, self._user, None, ""
         try:
-            turn = wait(
-                self._show(pipeline.stream(message, user=user, agent=self._agent, history=self._history))
-            )
+            turn = wait(self._show(events))
             said = turn.messages[:-1]
-            while turn.pending:
+            while turn.pending and not turn.pending[0].by:
                 answer = answer_pause(self.words, turn, self._finish_sign_in)
                 turn = wait(self._show(pipeline.resume_stream(self._id, user=user, **answer)))
                 if turn.error and turn.error.code in ("invalid_edit", "invalid_answer"):
@@ -143,6 +187,8 @@ class _Conversation:
                 return None
             raise
         self._history += [*said, *turn.messages[-1:]]
+        if turn.pending:
+            self._waiting[turn.correlation_id] = turn.pending
         terminal.say(f"\nstatus: {turn.status}, {story.usage(turn.usage.model_dump())}", "dim")
         terminal.say(f"correlation_id: {turn.correlation_id}", "dim")
         for event in self.audit() if turn.error else ():

@@ -119,13 +119,8 @@ class Run:
                 progress = {name: event.get(name) for name in ("message", "progress", "total")}
                 yield ag.CustomEvent(name="tool_progress", value={"toolCallId": call, **progress})
             case "tool_finished":
-                step = event["step"]
-                yield from self._announce(call, step)  # one that was refused never started
-                value = step["result"] if step["success"] else {k: step[k] for k in ("error", "error_code")}
-                content = value if isinstance(value, str) else _as_text(value)
-                yield ag.ToolCallResultEvent(
-                    message_id=f"{call}:result", tool_call_id=call, content=content, role="tool"
-                )
+                yield from self._announce(call, event["step"])  # one that was refused never started
+                yield _result(call, event["step"])
             case "text" if event["delta"]:
                 if self._text_id is None:
                     self._text_id = str(uuid.uuid4())
@@ -153,10 +148,13 @@ class Run:
             error = turn["error"] or {"code": "failed", "message": turn["reply"]}
             yield ag.RunErrorEvent(code=error["code"], message=error["message"])
             return
-        interrupts = []
+        interrupts, steps = [], {step["step_id"]: step for step in turn["tool_results"]}
         for step in turn["pending"]:
             question = Question.about(turn["correlation_id"], step)
             yield from self._announce(question.call, step)
+            if step["by"]:  # a client would take a call with no result for one that it must run itself
+                yield _result(question.call, steps[step["id"]])
+                continue
             interrupts.append(
                 ag.Interrupt(id=question.name, tool_call_id=question.call, metadata=step, **_asking(step))
             )
@@ -166,6 +164,14 @@ class Run:
         elif interrupts:
             outcome = ag.RunFinishedInterruptOutcome(interrupts=interrupts)
         yield ag.RunFinishedEvent(**self._ids, outcome=outcome)
+
+
+def _result(call: str, step: dict[str, Any]) -> ag.BaseEvent:
+    value = step["result"] if step["success"] else {name: step[name] for name in ("error", "error_code")}
+    content = value if isinstance(value, str) else _as_text(value)
+    return ag.ToolCallResultEvent(
+        message_id=f"{call}:result", tool_call_id=call, content=content, role="tool"
+    )
 
 
 def _as_text(value: Any) -> str:

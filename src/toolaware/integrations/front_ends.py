@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from toolaware import User
+from toolaware.dto import PendingStep
 
 Frame = dict[str, Any]
 
@@ -53,6 +54,11 @@ def file_at(url: str, media_type: str | None, name: str | None) -> File:
 
 def call_id(correlation_id: str, step_id: str) -> str:
     return f"{correlation_id}:{step_id}"
+
+
+def waits_for_a_role(pending: Iterable[PendingStep]) -> bool:
+    """Such a pause asks its own user nothing, and no later message of theirs ends it."""
+    return any(step.by for step in pending)
 
 
 class Question(NamedTuple):

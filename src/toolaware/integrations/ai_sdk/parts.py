@@ -1,6 +1,6 @@
 """The parts of a `UIMessage`, and a stored conversation as such messages."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from toolaware.integrations.front_ends import Frame, Question, call_id
@@ -47,10 +47,10 @@ def files(message: dict[str, Any]) -> Iterator[Frame]:
         yield {"type": "file", "mediaType": file["media_type"], "url": url, **named}
 
 
-def ui_messages(stored: Sequence[dict[str, Any]], pending: list[dict[str, Any]]) -> list[Frame]:
+def ui_messages(stored: Sequence[dict[str, Any]], pending: Mapping[int, list[dict[str, Any]]]) -> list[Frame]:
     """A turn that paused and went on is one message. A call stands where it was first shown, as it last was.
 
-    `pending` are the steps that the last message still waits on.
+    `pending` are the steps that still wait, by the `seq` of their message.
     """
     messages: list[Frame] = []
     shown: dict[str, Frame] = {}
@@ -65,7 +65,7 @@ def ui_messages(stored: Sequence[dict[str, Any]], pending: list[dict[str, Any]])
         ):
             messages.append({"id": message["id"], "role": "assistant", "parts": [{"type": "step-start"}]})
         messages[-1]["metadata"], parts = metadata(message), messages[-1]["parts"]
-        for call in _calls(message, {step["id"]: step for step in pending if message is stored[-1]}):
+        for call in _calls(message, {step["id"]: step for step in pending.get(message["seq"], ())}):
             if (part := shown.get(call["toolCallId"])) is None:
                 parts.append(part := shown.setdefault(call["toolCallId"], {}))
             part.clear()
@@ -84,7 +84,10 @@ def _calls(message: dict[str, Any], pending: dict[str, Any]) -> Iterator[Frame]:
             part |= {"input": waiting["args"], "callProviderMetadata": about_request(waiting)}
             part |= {"title": waiting["title"]} if waiting["title"] else {}
             name = Question.about(message["correlation_id"], waiting).name
-            yield part | {"state": "approval-requested", "approval": {"id": name}}
+            if waiting["by"]:
+                yield part | {"state": "input-available", "providerExecuted": True}
+            else:
+                yield part | {"state": "approval-requested", "approval": {"id": name}}
         elif step["success"]:
             yield part | {"state": "output-available", "output": step["result"], "providerExecuted": True}
         elif step["error_code"] == "declined":

@@ -105,10 +105,14 @@ class Said:
         return message.role == "user" and is_named
 
 
-def last_to_keep(since: Sequence[StoredMessage], reads: Collection[str]) -> int:
-    """The `seq` at which history ends when the first of these is said again. What a write did is never forgotten."""
+def last_to_keep(since: Sequence[StoredMessage], reads: Collection[str], turns: Collection[str]) -> int:
+    """The `seq` at which history ends when the first of these is said again.
+
+    What a write did is never forgotten, nor is any message of `turns`.
+    """
     wrote = [m.seq for m in since if any(r.attempts and r.tool_id not in reads for r in m.tool_results)]
-    return max(wrote, default=since[0].seq - 1)
+    kept = [message.seq for message in since if message.correlation_id in turns]
+    return max([*wrote, *kept], default=since[0].seq - 1)
 
 
 class Answered:

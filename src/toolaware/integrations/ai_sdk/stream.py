@@ -92,6 +92,9 @@ class Stream:
         for step in turn["pending"]:
             question, titled = Question.about(turn["correlation_id"], step), {"title": step["title"]}
             more = {"providerMetadata": parts.about_request(step), **(titled if step["title"] else {})}
+            if step["by"]:
+                yield from self._announce(question.call, step, more | _RAN_HERE)
+                continue
             yield from self._announce(question.call, step, more)
             yield {"type": "tool-approval-request", "approvalId": question.name, "toolCallId": question.call}
         if not turn["pending"]:  # or they would come again when it goes on
@@ -108,7 +111,8 @@ class Stream:
             yield from ({"type": "message-metadata", "messageMetadata": about}, {"type": "abort"})
         else:
             yield from [{"type": "finish-step"}] * self._is_new
-            reason = _FINISH_REASONS.get(turn["status"], "stop")
+            is_for_a_role = any(step["by"] for step in turn["pending"])
+            reason = "stop" if is_for_a_role else _FINISH_REASONS.get(turn["status"], "stop")
             yield {"type": "finish", "finishReason": reason, "messageMetadata": about}
 
     def _error(self, about: dict[str, Any]) -> Iterator[Frame]:

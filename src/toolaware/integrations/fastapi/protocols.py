@@ -29,7 +29,7 @@ from toolaware.integrations.ai_sdk.stream import HEADERS, LAST_LINE, Stream
 from toolaware.integrations.fastapi import answers, retries
 from toolaware.integrations.fastapi.offer import Offer
 from toolaware.integrations.fastapi.streaming import ECHO, EventStream, first_events
-from toolaware.integrations.front_ends import conversation_of
+from toolaware.integrations.front_ends import conversation_of, waits_for_a_role
 from toolaware.integrations.json_pieces import aside, is_small
 from toolaware.notices import approves
 
@@ -46,7 +46,8 @@ async def ag_ui(
         request, who, run.conversation_id, run.files, **run.choices, may_be_new=True
     )
     name = await retries.turn_of_key(pipeline, who, *([key] if key else run.key))
-    replaced = _Replaced(pipeline, who, run.conversation_id, None if run.is_typed_yes else run.paused)
+    stays = run.is_typed_yes or await _has_asked_a_role(pipeline, run, who)
+    replaced = _Replaced(pipeline, who, run.conversation_id, None if stays else run.paused)
     if approves(run.message):  # it would approve what the client has declined
         await replaced.end_pause()
     events = pipeline.stream(run.message, deps=deps, output=output, correlation_id=name, **keywords)
@@ -80,12 +81,13 @@ async def ai_sdk(
 
 async def ai_sdk_messages(pipeline: ToolAwarePipeline, chat_id: str, who: User, last: int) -> Response:
     stored = await _stored(pipeline, conversation_of(PROTOCOL, who, chat_id), who, last)
-    pending: list[dict[str, Any]] = []
-    if stored and stored[-1].pending:  # it may have lapsed, and a request's address is stored less its key
-        with suppress(UnknownTurn, Undecryptable):
-            pending = (await answers.published(await pipeline.poll(stored[-1].correlation_id, user=who)))[
-                "pending"
-            ]
+    pending: dict[int, list[dict[str, Any]]] = {}
+    for last_of_turn in {message.correlation_id: message for message in stored}.values():
+        if waits_for_a_role(last_of_turn.pending) or (last_of_turn.pending and last_of_turn is stored[-1]):
+            # It may have lapsed, and a request's address is stored less its key.
+            with suppress(UnknownTurn, Undecryptable):
+                turn = await pipeline.poll(last_of_turn.correlation_id, user=who)
+                pending[last_of_turn.seq] = (await answers.published(turn))["pending"]
 
     def convert() -> Any:
         return ui_messages([answers.stored_body(message) | {"id": message.id} for message in stored], pending)
@@ -173,11 +175,20 @@ async def _stored(
     return []
 
 
+async def _has_asked_a_role(pipeline: ToolAwarePipeline, run: Run, who: User) -> bool:
+    """Whether the turn has gone on to a role since the interrupt that this run closes, as in a second tab."""
+    if run.paused is None:
+        return False
+    with suppress(UnknownTurn, Undecryptable, StoreUnavailable):
+        return waits_for_a_role((await pipeline.poll(run.paused, user=who)).pending)
+    return False
+
+
 async def _run_resumed(pipeline: ToolAwarePipeline, run: Run, who: User, deps: Any) -> AsyncGenerator[Event]:
     turn = await pipeline.poll(run.paused or "", user=who)
     if turn.pending:
         pending = (await answers.published(turn))["pending"]
-        if not run.is_about(pending):
+        if waits_for_a_role(turn.pending) or not run.is_about(pending):
             return _as_it_stands(turn)
         run.edit_from(pending)
     answer: dict[str, Any] = {"approve": run.approved, "edit": run.edit, "remember": run.remember}
@@ -193,7 +204,7 @@ async def _resumed(
         raise UnknownTurn
     if turn.pending:
         pending = (await answers.published(turn))["pending"]
-        if not await aside(is_small(pending), asked.is_about, pending):
+        if waits_for_a_role(turn.pending) or not await aside(is_small(pending), asked.is_about, pending):
             return _as_it_stands(turn)
     return pipeline.resume_stream(asked.paused, user=who, deps=deps, **asked.keywords)
 
@@ -210,16 +221,18 @@ async def _rewind(
     stored = await _stored(pipeline, conversation, who, _NEAR)
     if len(stored) == _NEAR and not any(map(said.is_stored_as, stored)):
         stored = await _stored(pipeline, conversation, who)
-    # An earlier time that it was said is still there only because a write ran.
+    # An earlier time that it was said is still there only because a write ran, or a role was asked.
     if (seq := max((message.seq for message in stored if said.is_stored_as(message)), default=None)) is None:
         return None
     since = [message for message in stored if message.seq >= seq]
     tools = (
         await pipeline.tools_for(who, agent=agent, deps=deps) if any(m.tool_results for m in since) else []
     )
-    keep = last_to_keep(since, {tool.name for tool in tools if tool.read_only})
+    asked_a_role = {message.correlation_id for message in stored if waits_for_a_role(message.pending)}
+    keep = last_to_keep(since, {tool.name for tool in tools if tool.read_only}, asked_a_role)
     gone = [message for message in since if message.seq > keep]
-    paused = stored[-1].correlation_id if stored[-1].pending else None
+    asks_the_user = stored[-1].pending and not waits_for_a_role(stored[-1].pending)
+    paused = stored[-1].correlation_id if asks_the_user else None
     replaced = _Replaced(pipeline, who, conversation, paused, gone)
     if approves(said.text):  # it would be taken for an answer to the request that it replaces
         await replaced.end_pause()

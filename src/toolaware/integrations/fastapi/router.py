@@ -174,7 +174,7 @@ def chat_router(
 
     @router.get("/approvals/", response_model=list[Approval])
     async def list_approvals(who: User = me) -> Response:
-        """This user's paused turns, the latest first."""
+        """This user's paused turns, the latest first, and then others' that wait for one of their roles."""
         found = await pipeline.approvals(who)
         return await json_response(
             await aside(not found, lambda: [each.model_dump(mode="json") for each in found])
