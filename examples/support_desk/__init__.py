@@ -1,0 +1,1 @@
+"""A shop's support chat, in which a supervisor approves large refunds."""
