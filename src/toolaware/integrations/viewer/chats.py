@@ -19,7 +19,7 @@ from toolaware.integrations.fastapi.problems import Problem
 from toolaware.integrations.fastapi.retries import turn_of_key
 from toolaware.integrations.fastapi.router import MAX_BODY_BYTES
 from toolaware.integrations.fastapi.uploads import EACH, Room
-from toolaware.integrations.front_ends import File
+from toolaware.integrations.front_ends import File, waits_for_a_role
 from toolaware.integrations.viewer.runs import Run, Runs
 from toolaware.integrations.viewer.state import Seen, States
 from toolaware.notices import approves
@@ -74,7 +74,8 @@ def chats_router(pipeline: ToolAwarePipeline, operator: Callable[..., Any], user
         with suppress(StoreUnavailable, UnknownConversation):
             if unseen := await pipeline.conversations.messages(sent.chat, user=user, after=sent.after):
                 run.after = unseen[-1].seq
-                if run.said is not None and unseen[-1].pending:  # an "ok" would approve it
+                asks_the_user = unseen[-1].pending and not waits_for_a_role(unseen[-1].pending)
+                if run.said is not None and asks_the_user:  # an "ok" would approve it
                     raise Problem(409, "unseen_request", "A request has come up in this chat. Read it first.")
         task = await runs.start(sent.chat, run, events)
 

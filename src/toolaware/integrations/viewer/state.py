@@ -49,7 +49,7 @@ class States:
             if run:  # it stores its messages a moment before it ends
                 stored = list(takewhile(lambda message: not run.wrote(message), stored))
             else:
-                state["approvals"] = await self._approvals()
+                state |= await self._approvals()
                 state["running"] = await self._running_elsewhere(conversation, stored)
 
         def publish() -> Json:
@@ -74,7 +74,7 @@ class States:
             if (title := await self._title(each)) is not None
         ]
         more = offset + PAGE_CHATS if len(page) > PAGE_CHATS else None
-        return {"chats": chats, "next": more, "approvals": await self._approvals()}
+        return {"chats": chats, "next": more, **await self._approvals()}
 
     async def _read(self, seen: Seen) -> tuple[Conversation | None, list[StoredMessage]]:
         conversations, user = self._pipeline.conversations, self._user
@@ -86,9 +86,13 @@ class States:
         except UnknownConversation:
             return None, []
 
-    async def _approvals(self) -> list[Json]:
-        gate = self._pipeline.keywords.get("permissions")
-        return [shown.approval(each, gate) for each in await self._pipeline.approvals(self._user)]
+    async def _approvals(self) -> Json:
+        """The user's own paused turns, and as their `inbox` those of others that wait for one of their roles."""
+        gate, listed = self._pipeline.keywords.get("permissions"), await self._pipeline.approvals(self._user)
+        return {
+            "approvals": [shown.approval(each, gate) for each in listed if each.requested_by is None],
+            "inbox": [shown.approval(each, gate) for each in listed if each.requested_by is not None],
+        }
 
     async def _running_elsewhere(
         self, conversation: Conversation | None, stored: list[StoredMessage]

@@ -2,6 +2,8 @@
 import { parse } from "./api.js";
 import { block, fill, fold, h, json, spelt, trying } from "./dom.js";
 
+const READING_MS = 1000;
+
 /** `answer(fields)` is called once each step is approved or declined. Without it, the cards have no controls.
  *  `begun()` gives the fields that a typed yes stands for, if the user has changed anything on the cards. */
 export function approvals(pending, answer) {
@@ -31,6 +33,27 @@ export function approvals(pending, answer) {
   return { elements: [cards.map((card) => card.element), problem], begun: () => isBegun() && fields() };
 }
 
+/** The user's own view of steps that wait for a role. With `answer(fields)`, they can withdraw them. */
+export function waitingForRole(pending, answer) {
+  const problem = h("div"), withdraw = () => trying(problem, [element], () => answer({ approve: [] }));
+  const element = h("fieldset.ask", { "aria-label": "Request for somebody else", tabindex: -1 },
+    pending.map((step) => [heading(step), h("p", step.reason)]),
+    answer && [
+      h("p", "This waits for somebody else, who has the role ", h("code", spelt(pending[0].by)), ". You can go on chatting."),
+      h("div.choices", h("button", { onclick: withdraw }, "Withdraw")),
+    ], problem);
+  return { elements: [element] };
+}
+
+/** A card has come to be where another was, so a click that was meant for that one must not answer it. */
+export function holdBack(cards) {
+  const buttons = cards.flatMap((card) => [...card.querySelectorAll(".choices > button")]);
+  buttons.forEach((button) => (button.disabled = true));
+  setTimeout(() => buttons.forEach((button) => (button.disabled = false)), READING_MS);
+}
+
+const heading = (step) => h("p", step.title && [h("b", spelt(step.title)), " "], h("code", step.tool_id));
+
 class Card {
   #fields = [];
 
@@ -54,11 +77,11 @@ class Card {
       this.element.scrollIntoView({ block: "nearest" });
       details.querySelector("textarea").focus();
     };
-    const editable = Object.entries(step.args).filter(([name]) => !step.secret_args.includes(name));
+    const editable = Object.entries(step.args).filter(([name]) => !step.by && !step.secret_args.includes(name));
     this.step = step;
     this.remember = choose && step.may_remember ? h("input", { type: "checkbox" }) : null;
     this.element = h("fieldset.ask", { "aria-label": `Approval of ${step.tool_id} (${step.id})`, tabindex: -1 },
-      h("p", step.title && [h("b", spelt(step.title)), " "], h("code", step.tool_id)), h("p", step.reason), details,
+      heading(step), h("p", step.reason), details,
       step.secret_args.length && h("p", `A secret is hidden in: ${step.secret_args.join(", ")}.`),
       this.remember && h("label.check", this.remember, "Do not ask about this tool again in this chat"),
       choose && isOneOfMany && h("p.muted", "Nothing runs until you have answered each step."),

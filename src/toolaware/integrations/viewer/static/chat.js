@@ -4,6 +4,7 @@ import { showChats } from "./chats.js";
 import { composeIn, offerChoices, showComposer } from "./composer.js";
 import { Conversation } from "./conversation.js";
 import { $, announce, fill, h, trying, words } from "./dom.js";
+import { showInbox } from "./inbox.js";
 import { showLog } from "./log.js";
 import { keepingEnd, toEnd } from "./scrolling.js";
 
@@ -53,7 +54,9 @@ const show = () => keepingEnd(draw);
 
 function draw() {
   const last = showLog(chat, answer), isAnswered = (each) => each.chat === chat.id && chat.running?.correlation_id;
-  const waiting = chat.approvals.filter((each) => each.state === "waiting" && !isAnswered(each));
+  const paused = chat.approvals.filter((each) => each.state === "waiting" && !isAnswered(each));
+  const waiting = paused.filter((each) => !each.pending[0]?.by);
+  if (chat.inbox) showInbox(chat.inbox);
   showComposer();
   if (chat.isKnown && !chat.problem) offerChoices();
   const stale = chat.problem ? `${chat.problem.message} What is shown here may be out of date.` : "";
@@ -67,7 +70,7 @@ function draw() {
   $("#chats").hidden = !showsList;
   $("#composer").hidden = isListWanted && Boolean(last);
   toChats.ariaExpanded = showsList;
-  const listing = showsList && waiting.map((each) => each.correlation_id).join();
+  const listing = showsList && paused.map((each) => [each.correlation_id, each.pending[0]?.by]).join();
   if (showsList && listing !== listed) showChats();
   listed = listing;
   if (chat.isKnown) noteEnd(last);

@@ -9,6 +9,8 @@ export class Conversation {
   unsaved = [];
   running = null;
   approvals = [];
+  /** Other users' requests that wait for one of this user's roles, once that is known. */
+  inbox = null;
   /** Why what is shown may be out of date. */
   problem = null;
   #asking = Promise.resolve();
@@ -56,6 +58,7 @@ export class Conversation {
     }
     this.messages = this.messages.concat(state.messages ?? []);
     this.approvals = state.approvals ?? this.approvals;
+    this.inbox = state.inbox ?? this.inbox;
     this.running = state.running && advanced(state.running.key === run ? this.running : {}, state.running);
     this.problem = state.messages && (state.approvals || state.running) ? null
       : { message: "The store is not available. Check the database." };

@@ -1,11 +1,10 @@
 // One reply in the chat: its tool cards, its text, what it waits for, and how it ended.
-import { approvals } from "./approval.js";
+import { approvals, holdBack, waitingForRole } from "./approval.js";
 import { address, badge, block, duration, fill, fold, h } from "./dom.js";
 import { attached } from "./files.js";
 import { markdown } from "./markdown.js";
 import { requests } from "./request.js";
 
-const READING_MS = 1000;
 const DOING = {
   broker: "Reading the conversation", router: "Deciding", selector: "Planning", runner: "Running tools",
   summarizer: "Reading the results", composer: "Writing",
@@ -86,7 +85,8 @@ export class Reply {
       this.#wasAnswered = true;
       return this.answer({ correlation_id: message.correlation_id, ...fields });
     };
-    const { elements, begun } = (pending[0]?.request ? requests : approvals)(pending, isOpen && answer);
+    const cardsOf = pending[0]?.by ? waitingForRole : pending[0]?.request ? requests : approvals;
+    const { elements, begun } = cardsOf(pending, isOpen && answer);
     this.begun = begun;
     if (this.#wasAnswered) holdBack(elements.flat());
     return [elements, !isOpen && h("p.muted", NOT_WAITING[wait.state])];
@@ -105,13 +105,6 @@ export class Reply {
       after !== undefined && h("span", "Not stored in a conversation"),
     ];
   }
-}
-
-/** A turn's next request appears where the last one was, so a second click on that one must not answer it. */
-function holdBack(cards) {
-  const buttons = cards.flatMap((card) => [...card.querySelectorAll(".choices > button")]);
-  buttons.forEach((button) => (button.disabled = true));
-  setTimeout(() => buttons.forEach((button) => (button.disabled = false)), READING_MS);
 }
 
 const extras = ({ attachments, inputs_needed = [], citations = [], failure }) => [
