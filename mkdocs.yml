@@ -10,6 +10,29 @@ theme:
 extra_css: [site.css]
 hooks: [.ci/docs_hook.py]
 
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            heading_level: 3
+            show_root_heading: true
+            show_root_full_path: false
+            show_root_toc_entry: false
+            show_source: false
+            show_bases: false
+            show_labels: false
+            members_order: source
+            filters: ["!^(_|model_config$)"]
+            merge_init_into_class: true
+            separate_signature: true
+            show_signature_annotations: true
+            line_length: 100
+            docstring_section_style: list
+            docstring_options: {warn_unknown_params: false, warn_missing_types: false}  # for **options
+
 markdown_extensions:
   - tables
   - pymdownx.highlight

@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from tests.support.doc_examples import run_examples, runs
-from toolaware import Settings
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -31,8 +30,3 @@ def test_links_lead_somewhere(page):
 def test_the_navigation_lists_every_page():
     listed = re.findall(r" ([\w-]+\.md)$", (ROOT / "mkdocs.yml").read_text(), re.MULTILINE)
     assert sorted(listed) == sorted(page.name for page in (ROOT / "docs").glob("*.md"))
-
-
-def test_the_configuration_page_lists_every_setting():
-    configuration = (ROOT / "docs/configuration.md").read_text()
-    assert [name for name in Settings.model_fields if f"`{name}`" not in configuration] == []

@@ -1,18 +1,17 @@
-"""docs/api.md is the public API: it matches the code, and the examples and the outer layers use nothing else."""
+"""docs/api.md is the public API: it shows every name, and the examples and the outer layers use nothing else."""
 
 import ast
-import inspect
 import re
 from importlib import import_module
-from operator import attrgetter
 from pathlib import Path
 
+import griffe
 import pytest
+import yaml
 
 ROOT = Path(__file__).parents[1]
-_, *_PARTS = re.split(r"^## `(.*)`$", (ROOT / "docs/api.md").read_text("utf-8"), flags=re.MULTILINE)
-SECTIONS = dict(zip(_PARTS[::2], _PARTS[1::2], strict=True))
-OWNERS = {"pipeline": "ToolAwarePipeline", "ctx": "ToolContext"}
+PAGE = (ROOT / "docs/api.md").read_text("utf-8")
+MODULES = re.findall(r"^## `(.*)`$", PAGE, re.MULTILINE)
 # Plumbing that the library's own outer layers share with its core.
 SHARED = {
     "toolaware.errors.needs_extra",
@@ -34,25 +33,35 @@ SHARED = {
 }
 
 
-def entries(module):
-    """Each listed name, its arguments if they are shown, and the rest of its row."""
-    for first, rest in re.findall(r"^\| (`.*?`) \| (.*) \|$", SECTIONS[module], re.MULTILINE):
-        for name, arguments in re.findall(r"`(?:await )?([\w.]+)(\(.*?\))?`", first):
-            owner, dot, member = name.partition(".")
-            yield OWNERS.get(owner, owner) + dot + member, arguments, rest
+@pytest.fixture(scope="module")
+def reference():
+    """What the site's generator reads of each name that the page shows, by the place where it is defined."""
+    package = griffe.load("toolaware", search_paths=[ROOT / "src"], resolve_aliases=True)
+    shown = {}
+    for path, options in re.findall(r"^::: toolaware\.(\S+)\n((?: .*\n)*)", PAGE, re.MULTILINE):
+        thing, options = package[path], yaml.safe_load(options) or {"options": {}}
+        if thing.is_module:
+            members = [thing[name] for name in import_module(thing.path).__all__]
+        else:
+            members = [thing, *(thing[name] for name in options["options"].get("members") or ())]
+        shown |= {member.canonical_path: member for member in members}
+    return package, shown
 
 
-@pytest.mark.parametrize("module", SECTIONS)
-def test_the_reference_lists_what_each_module_exports_with_its_true_arguments_and_fields(module):
-    code = import_module(module)
-    assert {name for name, *_ in entries(module) if "." not in name} == set(code.__all__)
-    for name, arguments, rest in entries(module):
-        thing = attrgetter(name)(code)
-        if arguments:
-            real = [n for n in inspect.signature(thing).parameters if n != "self"]
-            assert re.findall(r"(?:^\(|, )\**(\w+)", arguments) == real, name
-        elif module == "toolaware.dto" and hasattr(thing, "model_fields"):
-            assert re.findall(r"`(\w+)`", rest) == [*thing.model_fields, *thing.model_computed_fields], name
+@pytest.mark.parametrize("module", MODULES)
+def test_the_reference_shows_each_name_that_a_module_exports(module, reference):
+    package, shown = reference
+    paths = [f"{module}.{name}".removeprefix("toolaware.") for name in import_module(module).__all__]
+    things = [package[path] for path in paths]
+    things = [each[each.name] if each.is_module else each for each in things]  # `tool` is in tool.py
+    assert [each.path for each in things if each.canonical_path not in shown] == []
+
+
+def test_all_that_the_reference_shows_has_a_docstring(reference):
+    package, shown = reference
+    pipeline = package["ToolAwarePipeline"].members.values()
+    methods = [each for each in pipeline if each.is_function and not each.name.startswith("_")]
+    assert [each.path for each in [*shown.values(), *methods] if not each.docstring] == []
 
 
 def private_uses(source):
@@ -62,7 +71,7 @@ def private_uses(source):
             case ast.Import(names=names):  # what is then taken from the module could not be checked
                 yield from (each.name for each in names if each.name.split(".")[0] == "toolaware")
             case ast.ImportFrom(module=module, level=0) if module.split(".")[0] == "toolaware":
-                public = {name for name, *_ in entries(module)} if module in SECTIONS else ()
+                public = import_module(module).__all__ if module in MODULES else ()
                 yield from (f"{module}.{each.name}" for each in node.names if each.name not in public)
             case ast.Attribute(attr=name) if name.startswith("_") and not name.endswith("__"):
                 if ast.unparse(node.value) != "self" and name != "_asdict" and f"def {name}(" not in source:

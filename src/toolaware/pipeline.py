@@ -286,6 +286,7 @@ class ToolAwarePipeline:
         await self._turns.storage.aclose()
 
     def close(self) -> None:
+        """`aclose` from sync code. A `with` block calls it."""
         waiting.wait_for(self.aclose())
 
     async def __aenter__(self) -> Self:

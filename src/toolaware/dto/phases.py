@@ -23,9 +23,12 @@ ErrorCode = Literal[
     "store_unavailable",
     "outcome_unknown",
 ]
+"""Why a step did not succeed."""
 
 
 class ToolPreview(DTO):
+    """A tool's name and description, for a Router to judge by."""
+
     name: str
     description: str = ""
 
@@ -143,6 +146,8 @@ class ExecutionTrace(DTO):
 
 
 class OutcomeSummary(DTO):
+    """What the tools found."""
+
     short_summary: str
     key_facts: list[str] = []
     links: list[str] = []

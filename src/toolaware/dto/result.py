@@ -24,6 +24,18 @@ from toolaware.dto.requests import UserRequest
 Status = Literal[
     "completed", "degraded", "needs_input", "needs_approval", "blocked", "failed", "pending", "cancelled"
 ]
+"""How a turn went. Where several hold, the order is `failed`, `needs_approval`, `needs_input`, `degraded`.
+
+- `completed`: every phase and step worked, or a later round mended it.
+- `degraded`: answered, but something failed, was denied or declined, or no tool fits. Code says so in the reply.
+- `needs_input`: the reply asks for an argument, which `plan.inputs_needed` lists. Of that round, only the reads
+  ran that lacked nothing and depended on no other step.
+- `needs_approval`: paused for an approval, a sign-in or a tool's question.
+- `blocked`: refused whole by a screen or a limit. `messages` is empty.
+- `failed`: no answer could be made. The reply says so, and names the writes that were done.
+- `pending`: a background turn that has not ended.
+- `cancelled`: it was stopped.
+"""
 EventType = Literal[
     "phase_started", "phase_finished", "tool_started", "tool_progress", "tool_finished", "text", "done"
 ]
@@ -62,6 +74,8 @@ class PhaseUsage(DTO):
 
 
 class Usage(DTO):
+    """What a turn's model calls took, in all and by phase. The fields are those of `PhaseUsage`."""
+
     calls: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
@@ -134,6 +148,8 @@ class Approval(DTO):
 
 
 class ScreenVerdict(DTO):
+    """What a screen said of the user's message."""
+
     action: Literal["flag", "block"]
     code: str
     data: Any = None

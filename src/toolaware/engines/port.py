@@ -4,9 +4,12 @@ from collections.abc import Callable, Coroutine
 from typing import Any, Protocol
 
 Advance = Callable[[], Coroutine[Any, Any, object]]
+"""Runs a submitted turn in this process, until it pauses or ends."""
 
 
 class Engine(Protocol):
+    """Runs submitted turns."""
+
     durable: bool
     """Whether it calls `pipeline.advance(correlation_id)` again, somewhere, until that returns."""
     patience: float

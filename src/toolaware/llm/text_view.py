@@ -11,6 +11,8 @@ OPENING, GO_ON, NO_REPLY = "(The conversation begins.)", "(Go on.)", "(No reply.
 
 
 class PromptMessage(NamedTuple):
+    """One message of a request, for a model that takes only text."""
+
     role: Literal["user", "assistant"]
     content: str
 

@@ -8,6 +8,8 @@ NO_TOOLS = "This user may call no tool."
 
 
 class LLMRouter:
+    """Asks a model whether tools are needed, unless the user may call none. `llm` fixes which model."""
+
     def __init__(self, llm: str | LLM | None = None) -> None:
         self.llm = llm
 

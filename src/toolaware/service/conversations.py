@@ -204,6 +204,7 @@ class Conversations:
         self._storage, self._recent, self._replies = storage, recent, replies
 
     async def get(self, conversation_id: str, *, user: User | str | None) -> Conversation:
+        """One of this user's conversations. Raises `UnknownConversation` for any other."""
         async with self._storage.use() as store:
             conversation = await store.get_conversation(conversation_id) if is_id(conversation_id) else None
         if conversation is None or conversation.user_id != as_user(user).id:

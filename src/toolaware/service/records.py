@@ -44,6 +44,7 @@ class Records:
         self._storage, self._config = storage, storage.config
 
     async def events(self, correlation_id: str, *, viewer: Viewer = None) -> list[AuditEvent]:
+        """A turn's redacted record, as `pipeline.audit` gives it."""
         await self._storage.audit_log.flush()
         async with self._storage.use(correlation_id) as store:
             events = await store.read_audit(correlation_id) if is_id(correlation_id) else []

@@ -116,6 +116,8 @@ class JournalStore(Protocol):
 
 
 class ConversationStore(Protocol):
+    """Keeps conversations and their messages."""
+
     async def add_conversation(self, conversation: Conversation) -> Conversation:
         """Store it unless its id is taken, and return the one that is stored."""
 
@@ -145,6 +147,8 @@ class ConversationStore(Protocol):
 
 
 class Store(AuditStore, JournalStore, ConversationStore, Protocol):
+    """All that a pipeline keeps: the audit, journals and conversations."""
+
     persistent: bool
     """Whether data leaves this process's memory, so that a journal must be encrypted."""
 

@@ -78,6 +78,7 @@ class ToolRegistry:
             self._disabled.add(name)
 
     def enable(self, name: str) -> None:
+        """Offer a disabled tool again."""
         with self._lock:
             if name in self._tools and name in self._disabled:
                 self._views = None
@@ -88,6 +89,7 @@ class ToolRegistry:
         return self._current()[1]
 
     def get(self, name: str) -> Tool | None:
+        """The enabled tool of this name."""
         return self.snapshot().get(name)
 
     def __len__(self) -> int:

@@ -12,33 +12,47 @@ from toolaware.turn.turn import Turn
 
 
 class ContextBroker(Protocol):
-    async def assemble(self, turn: Turn) -> ContextBundle: ...
+    """Phase 1, the pipeline's `broker`. If it fails, models get the messages with no summary."""
+
+    async def assemble(self, turn: Turn) -> ContextBundle:
+        """What models should know of the conversation so far."""
 
 
 class Router(Protocol):
-    async def decide(self, turn: Turn, context: ContextBundle) -> RouterDecision: ...
+    """Phase 2, the pipeline's `router`. If it fails, the turn uses no tools."""
+
+    async def decide(self, turn: Turn, context: ContextBundle) -> RouterDecision:
+        """Whether the message needs tools."""
 
 
 class ToolSelector(Protocol):
-    async def select_tools(
-        self, turn: Turn, context: ContextBundle, decision: RouterDecision
-    ) -> ToolPlan: ...
+    """Phase 3, the pipeline's `selector`. If it fails, the plan is empty."""
+
+    async def select_tools(self, turn: Turn, context: ContextBundle, decision: RouterDecision) -> ToolPlan:
+        """The next calls. It is asked again if the plan has `replan`, or holds calls from the built-in selector."""
 
 
 class ToolRunner(Protocol):
-    async def execute(self, turn: Turn, plan: ToolPlan) -> ExecutionTrace: ...
+    """Phase 4, the pipeline's `runner`. If it fails, the remaining steps are `not_run`."""
+
+    async def execute(self, turn: Turn, plan: ToolPlan) -> ExecutionTrace:
+        """Run steps with `turn.call_tool`. The turn goes by its own record of them, not by what this returns."""
 
 
 class OutcomeSummarizer(Protocol):
-    async def summarize(
-        self, turn: Turn, context: ContextBundle, trace: ExecutionTrace
-    ) -> OutcomeSummary: ...
+    """Phase 5, the pipeline's `summarizer`. If it fails, code counts the results instead."""
+
+    async def summarize(self, turn: Turn, context: ContextBundle, trace: ExecutionTrace) -> OutcomeSummary:
+        """What the results come to. It is not called if no tool ran."""
 
 
 class FinalComposer(Protocol):
+    """Phase 6, the pipeline's `composer`. If it fails, the turn is `failed`."""
+
     def compose(
         self, turn: Turn, context: ContextBundle, summary: OutcomeSummary | None
-    ) -> AsyncIterator[str]: ...
+    ) -> AsyncIterator[str]:
+        """Yield the reply in pieces. It is not called if the reply is only a question or a request for approval."""
 
 
 @dataclass(frozen=True)
