@@ -43,6 +43,12 @@ def update(turn: TurnResult) -> dict:
 
 
 def build(pipeline: ToolAwarePipeline) -> StateGraph:
+    """Compile it with your checkpointer, and pass `context=Context(user)`. Checking who owns a thread is up to you.
+
+    Answer an `interrupt` with `Command(resume={"approve": ["s2"]})`. It has a node of its own, since LangGraph
+    runs an interrupted node again. Only `turn.public()` enters the state, so no checkpoint holds a secret.
+    """
+
     async def run_turn(state: State, runtime: Runtime[Context]) -> dict:
         *earlier, last = state["messages"]
         if last.type != "human":

@@ -52,12 +52,25 @@ def chat_router(
     max_attachment_bytes: int | None = None,
     output: type[BaseModel] | Callable[..., Any] | None = None,
 ) -> APIRouter:
-    """Routes for `app.include_router`. docs/http.md lists them.
+    """Routes for `app.include_router`, behind your own login. The module's description has their formats.
 
-    `user` is a FastAPI dependency that gives a `User` or an id; `None` or an empty id is a 401. `deps` is one
-    whose value reaches tools. `agents(user)` and `models(user)`, sync or async, give the ids in the pipeline's
-    lists that this user may pick. `origins` are the other sites whose pages may open the WebSocket.
-    `output` is the class of each typed answer, or a dependency that gives one or `None`.
+    Args:
+        pipeline: What runs the turns. It stays yours to close.
+        user: A FastAPI dependency that gives a `User` or an id. `None` or an empty id is a 401. To answer in
+            the browser's language, return `User(id, locale=request.headers.get("accept-language"))`.
+        deps: A dependency whose value reaches tools as `ctx.deps`. It stays open until the turn ends. A
+            background turn outlives its request, so it gets those of the pipeline's `deps_factory`.
+        agents: `fn(user)`, sync or async, which gives the ids in the pipeline's `agents=` that this user may
+            pick. By default, all.
+        models: The same for the pipeline's `models=`.
+        documents: The retrieval function that each turn gets as `documents=`.
+        prefix: The start of every path.
+        origins: Other sites whose pages may open the WebSocket, such as `["https://app.example.com"]`.
+        max_body_bytes: The largest body or frame; 1 MiB by default. `useChat` and AG-UI send the whole thread,
+            and get 8 times this. If you pass it alone, files count towards it.
+        max_attachment_bytes: Room for one message's files on top of that. The default and the most is 20 MB,
+            and 0 refuses all files.
+        output: The pydantic class of each typed answer, or a dependency that gives one or `None`.
     """
     if not callable(user) or not all(each is None or callable(each) for each in (deps, output)):
         raise ConfigError(
