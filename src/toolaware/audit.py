@@ -1,4 +1,43 @@
-"""The redacted record of all turns on its way to the store, and the port for a tracer."""
+"""The redacted record of all turns on its way to the store, and the port for a tracer.
+
+### Kinds of audit event
+
+| `kind` | `data` holds |
+|---|---|
+| `turn_started` | the message, history, documents, time, roles, agent, metadata, and any `setup` of your own |
+| `documents_fetched` | what a `documents=` function returned |
+| `phase_started`, `phase_finished` | the time taken, and the phase's `output` |
+| `tools_callable` | how many tools the user may call, and those whose descriptions have `changed` |
+| `tools_offered`, `tools_described` | the schemas and `traits` of the tools that were shown, or planned unseen |
+| `tools_found` | the `query` of a `find_tools` look-up, and the `names` that it found |
+| `result_read`, `results_recalled` | the earlier results that `read_result` or a reference used |
+| `model_request`, `model_response` | the prompt; the raw reply, tokens, cost and time |
+| `model_error` | the provider's error and its `code`, which is `stopped` after a deadline or a cancel |
+| `validation`, `guard` | each verdict and its reason; for a pause, its `cause` and `sources` |
+| `tool_started`, `tool_finished` | the arguments; the result, attempts, time, and an exception's text as `detail` |
+| `tool_asked` | the `source` and `request_kind` of a sign-in or a question |
+| `tool_attempt_failed`, `cache_hit` | why a call was retried; that a read came from the cache |
+| `tool_finished_late` | how a write ended after the turn stopped waiting for it |
+| `fault` | why a phase fell back or the turn failed, and the `notice` that the user read |
+| `turn_paused`, `turn_finished` | the status, reply, typed answer and usage |
+| `turn_resumed` | the steps approved, and any `edit`, `remember` and `answers` |
+| `turn_recovered` | a mark that the turn was taken up after its process stopped |
+| `rating` | a user's rating and comment |
+
+A result over 64,000 characters is cut, and marked `result_cut`. A request whose id is invalid, or is another
+turn's, is only logged, as `turn_refused`. Four faults do not degrade their turn: `cross_check_failed` (it asks
+for approval), `preview_failed`, `citations_failed` and `aside_failed` (it goes on without that part).
+
+### When events are written
+
+Events are written at the end of a turn, before each write, and whenever a turn saves its state. A turn waits up
+to 2 s for that. A secret that is met late, as by `ctx.hide`, is then also removed from the events that the turn
+has already stored.
+
+While the store fails, up to 50,000 events or 128 MB wait in memory. Whole turns' records are dropped, and
+logged as `audit_dropped`, past that bound, when the pipeline closes, or once the store has refused one ten
+times while it took others.
+"""
 
 import asyncio
 import logging
@@ -37,7 +76,12 @@ MAX_BACKLOG_BYTES = 128 * MB
 
 
 class Tracer(Protocol):
-    """The port for spans."""
+    """The port for spans: any object with `content` and a context manager `span`.
+
+    Read `facts` when the block ends. If you export content, keep each `facts` until the block of the `"turn"`
+    ends, by when it has lost the secrets that were met late. A tracer that raises loses its span, which is
+    logged as `tracer_failed`, and the turn goes on.
+    """
 
     content: bool
     """Whether `facts` should hold redacted `input` and `output` too."""

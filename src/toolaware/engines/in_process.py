@@ -11,7 +11,12 @@ GRACE_SECONDS = 3.0
 
 
 class InProcessEngine:
-    """A turn dies with its process, and the next poll finds it `failed`."""
+    """Runs submitted turns in this process, which is the default. A turn dies with its process.
+
+    The process renews a turn's lease six times in each `lease`. Once that has run out, the next `poll` or
+    `watch` ends the turn as `failed` (`interrupted`). An async tool that blocks the event loop for a whole
+    lease loses it too. Closing the pipeline gives running turns 3 s, and then cancels them.
+    """
 
     durable = False
     patience = 0.0

@@ -26,11 +26,20 @@ class _Limits:
 
 
 class RateLimiter:
-    """Moving windows such as `"30/minute"` or `"5/second; 100/hour"`, per user, and per user and tool.
+    """Limits how often a user may start turns and call tools. A refusal carries `retry_after`.
 
-    A value in `tiers` or `agents` is a rate for turns, `{glob: rate}` for tools, or
-    `{"turns": rate, "tools": {...}}`. A tier's rates replace the general ones for turns and for the same globs.
-    An agent's rates hold as well as those. `None` means no limit.
+    A rate is a moving window, such as `"30/minute"` or `"5/second; 100/hour"`, and `None` means no limit. The
+    default of 1,200 a minute only stops a client in a loop, and does not apply to turns with no user.
+
+    Args:
+        tools: `{glob: rate}`, counted for each user and tool.
+        turns: A rate, counted for each user.
+        tiers: By a user's `tier`: a rate for turns, `{glob: rate}` for tools, or
+            `{"turns": rate, "tools": {...}}`. They replace the general rates for turns and for the same globs.
+        agents: The same by an agent's id. These hold as well as the others.
+        storage: `"redis://…"` shares exact counts between processes. While Redis is down, each process logs
+            `rate_limit_storage_failed`, counts by itself from zero, and tries again every 5 s. The calls that
+            first meet the failure wait up to 2 s.
     """
 
     def __init__(

@@ -49,10 +49,30 @@ _PARTS_OF_USAGE = {
 
 
 class OpenTelemetryTracer:
-    """Pass it as `ToolAwarePipeline(tracer=...)`. With no `tracer_provider`, it uses the global one.
+    """Pass it as `ToolAwarePipeline(tracer=...)` for spans by the GenAI semantic conventions.
 
-    Spans hold messages, arguments and results only with `content`, and then redacted. They never hold an
-    exception's text. With `content`, they are exported when their turn ends or pauses, with their own times.
+    Args:
+        tracer_provider: By default the global one. Give it a `BatchSpanProcessor`, since a
+            `SimpleSpanProcessor` exports on the event loop.
+        content: Also export messages, arguments and results, as JSON that the pipeline's redactor has redacted.
+            Spans then go out when their turn ends or pauses, with their own times, so that a secret that is met
+            late is in none of them. An attribute is cut to 64,000 characters, or
+            `OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT`, and stays valid JSON.
+
+    The spans, with the names of `opentelemetry-semantic-conventions` 0.67b2:
+
+    - `invoke_agent AGENT`, under your current span, with `gen_ai.agent.id` and `toolaware.status`. A resumed
+      turn is a second one. A Temporal worker gets the W3C trace context, and no baggage.
+    - `phase NAME`, with `toolaware.phase`.
+    - `chat MODEL`, with `gen_ai.provider.name`, `gen_ai.request.model`, `gen_ai.response.*`, `gen_ai.usage.*`
+      and `toolaware.cost_usd`.
+    - `execute_tool TOOL`, with `gen_ai.tool.*`. It covers a call and its retries, and the tool's own spans nest
+      under it.
+
+    Each has `toolaware.correlation_id` and any `gen_ai.conversation.id`, and never the user's id or an
+    exception's text. A failure, or a phase that fell back, has the status `ERROR` and an `error.type`. A
+    paused, degraded, blocked or cancelled turn is no error: read `toolaware.status`, `toolaware.error_code` and
+    `toolaware.cancelled`.
     """
 
     def __init__(self, tracer_provider: "TracerProvider | None" = None, content: bool = False) -> None:

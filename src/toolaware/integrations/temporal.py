@@ -75,9 +75,30 @@ class TurnWorkflow:
 class TemporalEngine:
     """Pass it as `engine=` to the pipeline, in the processes that submit and in those that `run_worker`.
 
-    `timeout` bounds the wait for Temporal at `submit` and `resume`. A worker that is silent for
-    `heartbeat_timeout` loses its turns. A turn that no worker has held for `patience` ends `failed`. Times are
-    in seconds. Other keywords, such as `tls` and `api_key`, go to `temporalio.client.Client.connect`.
+    Args:
+        address: Temporal's `host:port`.
+        task_queue: Give each application its own.
+        namespace: Temporal's namespace.
+        timeout: The most seconds to wait for Temporal. `submit` and `resume` then raise `EngineUnavailable`: no
+            turn is made, or it stays paused.
+        heartbeat_timeout: Seconds that a silent worker keeps a turn. Recovery takes the longer of this and
+            `lease`.
+        patience: Seconds past its lease that a turn may wait for a worker. Meanwhile `poll` gives `pending`
+            with the code `no_worker`, and then `failed`.
+        **client_options: For `temporalio.client.Client.connect`, such as `tls` and `api_key`.
+
+    Each submit or resume starts one workflow, `TASK_QUEUE/CORRELATION_ID/N`, so put nothing private in an id. A
+    paused turn holds no workflow or worker.
+
+    - `deps` with no `deps_factory`, a function as `documents`, and a submit after a fork whose parent had
+      submitted are each a `ConfigError`.
+    - A `poll` or `watch` restarts a turn whose workflow was lost or terminated, so use `cancel` to stop one.
+    - A turn whose workers die 11 times ends as `failed` (`interrupted`).
+    - With the store down, a running turn waits for one lease. After that no write begins, and it is retried for
+      about `patience`.
+    - When a turn moves to another worker, its `timeout` starts again, and a watcher sees the interrupted phase
+      again. The `done` event has the whole reply, once. The interrupted model call is not in `usage`, and audit
+      events since the last save are lost.
     """
 
     durable = True

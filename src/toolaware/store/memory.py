@@ -34,11 +34,26 @@ _fields = attrgetter(*_FIELDS)
 
 
 class MemoryStore:
-    """Keeps the latest `max_turns` audits and ended turns, and the `max_conversations` last spoken in.
+    """The default store: this process's memory, bounded. Use a SQL store where conversations must last.
 
-    A turn that has not ended stays until it expires, as do the latest `MAX_DIGESTS` digests of replies.
-    Each of these has a share of `max_bytes`. Where live turns or conversations in use have filled theirs, more
-    is refused with `StoreUnavailable`. So is the first attempt to go on with a conversation that was dropped.
+    Args:
+        max_turns: How many audits and ended turns are kept.
+        max_conversations: How many conversations are kept. Past it, the longest silent is dropped: that of
+            whoever holds most, if they hold over a tenth.
+        max_bytes: An estimate of all that is kept. Each kind of data has a share, so that none pushes out
+            another.
+
+    When a share is full:
+
+    - Paused, queued and running turns (20%): new ones are refused, as `store_unavailable` or
+      `EngineUnavailable`. None is dropped before it expires.
+    - Conversations (40%): those that have been silent for an hour are dropped, oldest first. If that would not
+      make room, the reply says that it was not saved.
+    - Audits (15%), ended turns (10%) and up to 100,000 digests of replies (15%): large ones are dropped first,
+      then the oldest.
+
+    One user may hold at most half of the first two shares. A dropped conversation is logged as
+    `conversation_dropped`. Its next turn is `degraded`, says so, and starts it afresh.
     """
 
     persistent = False

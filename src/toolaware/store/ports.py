@@ -147,7 +147,19 @@ class ConversationStore(Protocol):
 
 
 class Store(AuditStore, JournalStore, ConversationStore, Protocol):
-    """All that a pipeline keeps: the audit, journals and conversations."""
+    """All that a pipeline keeps: the audit, journals and conversations.
+
+    To use another database, implement the three protocols, `aclose` and `persistent`. Any method may be called
+    from any thread's event loop, and may raise. `tests/store/test_ports.py` tests the contract.
+
+    So that an erasure holds, each write that adds something must ask whom it is for:
+    `author = toolaware.store.erasure.author.get()`. In the write's own transaction, pass the turn records named
+    by `author.marks` to `author.check`, which raises if it must not happen. Change a conversation only if
+    `author.owns(conversation.user_id)`.
+
+    To ship the audit elsewhere too, subclass a store and extend `append_audit`. A batch may come twice, so drop
+    repeats by `(correlation_id, seq)`.
+    """
 
     persistent: bool
     """Whether data leaves this process's memory, so that a journal must be encrypted."""

@@ -55,9 +55,14 @@ class _Search(BaseModel):
 def viewer_app(
     pipeline: ToolAwarePipeline, *, token: str, user: User | str = "viewer", chat: bool = True
 ) -> FastAPI:
-    """The whole page, at `/#token=TOKEN`. Whoever has the token reads every user's turns, and chats as `user`.
+    """The whole page with no login, at `/#token=TOKEN`. This is what `toolaware serve` runs.
 
-    With `chat=False` there is the inspector alone. The pipeline stays the caller's to close.
+    Args:
+        pipeline: It stays the caller's to close. The chat passes no `deps` to its tools.
+        token: 16 or more letters, digits or `._~+/=-`. Whoever has it reads every user's turns, and runs tools
+            as `user`. It stands in the fragment, which reaches no log or referrer.
+        user: Who chats.
+        chat: `False` for the inspector alone, which needs no model.
     """
     # These characters pass unchanged through an address and a header.
     if not isinstance(token, str) or not re.fullmatch(rf"[A-Za-z0-9._~+/=-]{{{MIN_TOKEN_CHARS},}}", token):

@@ -46,8 +46,43 @@ _KNOWN_AND_LAST = sa.union_all(
 class SQLStore(SQLAudit):
     """A `Store` in SQLite or PostgreSQL, which any number of threads, loops and processes may share.
 
-    It connects, and creates or upgrades its tables, on first use. A URL that cannot work is a `ConfigError`
-    at once; a database that fails is `StoreUnavailable`, and is tried again by the next call.
+    It connects, and creates or upgrades its tables, on first use. A URL that cannot work is a `ConfigError` at
+    once. A database that fails is `StoreUnavailable`, which holds no password and no stored value, and is tried
+    again by the next call.
+
+    Args:
+        url: `sqlite:///toolaware.db` in a folder that exists on a local disk, `sqlite://` for memory, or
+            `postgresql://user:password@host/database`. A driver in it, such as `+asyncpg`, is ignored.
+            PostgreSQL takes libpq's parameters, such as `sslmode=require`, and `schema=NAME`, which is created
+            if it is missing.
+
+    **Waits.** A process has up to 8 threads and connections. SQLite (WAL, `synchronous=FULL`) waits 15 s for
+    another writer and 30 s for a query. PostgreSQL waits 5 s to connect and 30 s for a statement, unless the
+    URL, role or server sets a limit. A turn itself waits up to 10 s for each call, and at most half of its
+    remaining time. A commit that had begun may still land after that.
+
+    **After an outage,** a process ends the turns that had written, paused or been submitted, and adds them to
+    their conversations. If the record expires or the pipeline closes first, it logs `turn_end_dropped`. After
+    an outage longer than the `lease`, another process may take such a turn for crashed.
+
+    **PgBouncer** works in transaction mode: no statement is prepared, and settings and locks last for one
+    transaction. Choose a schema with `schema=`, since PgBouncer refuses `options=`. Only PgBouncer 1.18 has
+    been tried.
+
+    **Upgrades** take one transaction under a lock, so any number of processes may start at once. The role needs
+    the right to create tables only then. Your own Alembic history is not touched. Tables or a journal from a
+    newer release are refused with a `ConfigError`, so in a rolling upgrade an upgraded worker must resume such
+    a turn.
+
+    **What is stored.** The tables' names start with `toolaware_`. Read the audit through `pipeline.audit` and
+    `pipeline.records`. `toolaware_journal` has the encrypted state of turns that write, pause or were
+    submitted, MCP tokens, digests of replies and marks of erasures. `toolaware_feed` has what watchers read.
+    `toolaware_conversations` and `toolaware_messages` hold personal data, and are **not encrypted**.
+
+    **Erasing.** A turn that began before an erasure, by its own machine's clock, can then start no write,
+    cannot pause and adds no message. PostgreSQL keeps deleted rows until their space is reused, and in its WAL
+    and your backups. SQLite zeroes them. To remove the fragments of rows that it once moved, run
+    `VACUUM; PRAGMA wal_checkpoint(TRUNCATE);`.
     """
 
     def __init__(self, url: str) -> None:
