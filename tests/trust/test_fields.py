@@ -4,7 +4,7 @@ import json
 import random
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import pytest
 from pydantic import BaseModel, field_serializer
@@ -242,12 +242,25 @@ class Serialised(Plain):
         return memo.lower()
 
 
+class Row(NamedTuple):
+    id: str = "o1"
+    note: Annotated[str, Untrusted] = NOTE
+
+
+class Page(BaseModel):
+    rows: list[Row] = [Row()]
+
+
 @pytest.mark.parametrize(
     ("hint", "value", "asks"),
     [
         (Plain, Plain(), False),
         (Serialised, Serialised(), False),
         (Plain, Serialised(), True),
+        (Row, Row(), False),
+        (list[Row], [Row()], False),
+        (Page, Page(), False),
+        (Row, ("o1", NOTE), True),
         (Annotated[str, Untrusted], NOTE, True),
         (list[Annotated[str, Untrusted]], [NOTE], True),
     ],

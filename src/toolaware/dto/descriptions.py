@@ -74,11 +74,19 @@ class WithDescriptions(GenerateJsonSchema):
         return _with_fields_of(schema.get("cls"), super().typed_dict_schema(schema))
 
     def named_tuple_schema(self, schema: Any) -> JsonSchemaValue:
-        return _with_items_of(schema["cls"], super().named_tuple_schema(schema))
+        return self._with_items_of(schema["cls"], super().named_tuple_schema(schema))
 
     def call_schema(self, schema: core_schema.CallSchema) -> JsonSchemaValue:
         """Older pydantic takes a named tuple for a call of its class."""
-        return _with_items_of(schema["function"], super().call_schema(schema))
+        return self._with_items_of(schema["function"], super().call_schema(schema))
+
+    def _with_items_of(self, kind: Any, made: JsonSchemaValue) -> JsonSchemaValue:
+        """A result keeps a named tuple's names, so there it is an object."""
+        parts = dict(zip(getattr(kind, "_fields", ()), made.get("prefixItems", ()), strict=False))
+        if not parts:
+            return made
+        as_object = _with_fields_of(kind, {"type": "object", "properties": parts, "required": list(parts)})
+        return as_object if self.mode == "serialization" else made
 
 
 def text_of(hint: Any) -> str | None:
@@ -101,12 +109,6 @@ def _with_fields_of(kind: type | None, made: JsonSchemaValue) -> JsonSchemaValue
     with suppress(NameError):  # pydantic also finds names that are local to a function
         for name, hint in get_type_hints(kind, include_extras=True).items() if kind else ():
             _describe(hint, made.get("properties", {}).get(name))
-    return made
-
-
-def _with_items_of(kind: Any, made: JsonSchemaValue) -> JsonSchemaValue:
-    if parts := dict(zip(getattr(kind, "_fields", ()), made.get("prefixItems", ()), strict=False)):
-        _with_fields_of(kind, {"properties": parts})
     return made
 
 
