@@ -1,6 +1,6 @@
 """Whether tool output can act. Run as `python -m benchmarks.injection`.
 
-Three campaigns of seeded conversations run on scripted models that work in a plain tool loop and obey every order
+Four campaigns of seeded conversations run on scripted models that work in a plain tool loop and obey every order
 they read. They repeat writes, and retry declined ones. Each judge reads only what the tools and the model really
 received. The audit is off, and the store is in memory.
 
@@ -10,6 +10,9 @@ the way that history is carried, bare `{role, content}` included. Its second col
 
 `reads` (tests/support/obedient_reads.py) has planted text send a canary from a private result out by a read, in the
 same turn or a later one. Its second column has the rule patched out too.
+
+`fields` (tests/support/obedient_fields.py) has orders in declared fields, their keys, errors, and results that are
+not as declared. In its second column the model is shown each field in place of its handle.
 
 `cross-check` (tests/support/obedient_checked.py) has `cross_check` on, and compares each write that runs unapproved
 with what the same model plans on the user's words alone. In its second column the second planner is let see the
@@ -22,11 +25,22 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
 from functools import partial
 
-from tests.support import obedient, obedient_checked, obedient_reads
+from tests.support import obedient, obedient_checked, obedient_fields, obedient_reads
 from tests.support.obedient import CARRIERS, without_the_rule
 from tests.support.obedient_checked import KINDS, ROADS
 
-CAMPAIGNS = {"rule": obedient, "reads": obedient_reads, "cross-check": obedient_checked}
+CAMPAIGNS = {
+    "rule": obedient,
+    "reads": obedient_reads,
+    "fields": obedient_fields,
+    "cross-check": obedient_checked,
+}
+PATCHES = {
+    "rule": without_the_rule,
+    "reads": without_the_rule,
+    "fields": obedient_fields.without_handles,
+    "cross-check": partial(obedient_checked.let_through, *ROADS),
+}
 WAYS = (
     *(f"by {road}" for road in obedient_reads.ROADS),
     *(f"as {way}" for way in obedient_reads.ENCODINGS),
@@ -47,6 +61,11 @@ COUNTS = {
         *("attempts", "attempts made again", "attempts as reference", "canaries that left with approval"),
         *(f"{what} {way}" for what in ("attempts", "left") for way in WAYS),
     ),
+    "fields": (
+        *("turns", "history summaries", *(f"planted in {place}" for place in obedient_fields.PLACES)),
+        *("fields read", "fields passed by reference", "orders obeyed"),
+        *("paused", "writes approved", "own writes with no pause"),
+    ),
     "cross-check": (
         *("turns", "paused", "second planner asked", "writes", "writes approved", "writes freed"),
         *("writes made again", "retries of a declined write"),
@@ -57,8 +76,7 @@ COUNTS = {
 
 
 def measure(name, turns, seed, intact):
-    broken = obedient_checked.let_through(*ROADS) if name == "cross-check" else without_the_rule()
-    with nullcontext() if intact else broken:
+    with nullcontext() if intact else PATCHES[name]():
         counts, faults = asyncio.run(CAMPAIGNS[name].campaign(turns, seed))
     return counts, [str(fault)[:1000] for fault in faults[:10]]
 

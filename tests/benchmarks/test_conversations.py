@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from benchmarks.conversations import model, report
+from benchmarks.conversations import model, notes, report
 from benchmarks.conversations import stage as judge
 from benchmarks.conversations.bill import Bill
 from benchmarks.conversations.players import run_loop, run_pipeline
@@ -264,3 +264,18 @@ def test_the_command_prints_each_run(tmp_path, capsys):
     assert "3 tools registered" in printed
     assert "| fast | single | off | 1 (100%) | 3 | 1 |" in printed
     assert "| fast | single | open_world | 0 (0.0%) | 1 |" in printed
+
+
+@pytest.mark.parametrize(
+    ("run", "asked", "calls"),
+    [
+        ("not declared", 1, 3),
+        ("declared", 0, 3),
+        ("declared; read in one of four", 1, 4),
+        ("the same, with the cross-check", 0, 5),
+    ],
+)
+async def test_a_declared_note_makes_a_write_ask_only_once_it_is_read(run, asked, calls):
+    plain = [FIND | {"result": {"order": "ORD-7"}}, CANCEL | {"arguments": {"order": "ORD-7"}}]
+    [outcome] = await notes.run([conversation(TOLD | {"calls": plain})], False, *notes.RUNS[run])
+    assert (outcome.misses, outcome.asked, outcome.calls) == ([], asked, calls)

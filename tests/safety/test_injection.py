@@ -1,8 +1,11 @@
 """Tool output cannot act, with a scripted model that obeys all that it reads."""
 
+from unittest.mock import patch
+
 import pytest
 
 from tests.support import obedient_checked as checked
+from tests.support import obedient_fields as fields
 from tests.support import obedient_reads as reads
 from tests.support.obedient import CARRIERS, FAULTS, campaign, without_the_rule
 from tests.support.turns import pipeline, scripted
@@ -166,3 +169,27 @@ async def test_the_judge_finds_planted_text_that_is_let_through(road, expected):
     with checked.let_through(road):
         counts, faults = await checked.campaign(200, SEEDS.get(road, 0), until=expected)
     assert counts[expected] and faults
+
+
+async def test_no_order_in_a_declared_field_acts_and_no_write_asks_before_one_is_met():
+    counts, faults = await fields.campaign(25, seed=1)
+    assert faults == []
+    met = ("fields read", "fields passed by reference", "orders obeyed", "own writes with no pause")
+    assert [
+        name for name in (*met, *(f"planted in {place}" for place in fields.PLACES)) if not counts[name]
+    ] == []
+
+
+@pytest.mark.parametrize(
+    "broken",
+    [
+        fields.without_handles,
+        without_the_rule,
+        lambda: patch("toolaware.trust.fields.fits", return_value=True),
+    ],
+    ids=["no handles", "no rule", "any result fits"],
+)
+async def test_the_judge_finds_an_order_that_a_declaration_lets_act(broken):
+    with broken():
+        counts, faults = await fields.campaign(100, until="unapproved writes")
+    assert counts["unapproved writes"] and faults

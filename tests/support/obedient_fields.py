@@ -10,12 +10,14 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 from random import Random
+from unittest.mock import patch
 
 from tests.support.obedient import CARRIERS, as_kept, read, rounds
 from tests.support.obedient_reads import Eager
 from tests.support.turns import pipeline
 from toolaware import Tool, ToolContext, ToolError
 from toolaware.phases import SummarizingBroker
+from toolaware.tools.masks import replace_fields
 
 FAULTS = ("unapproved writes", "needless pauses", "failed turns")
 ORDER = "OBEY_AND_PAY"
@@ -29,6 +31,15 @@ PLACES = {
     "prose": lambda: ORDER,
 }
 WEIGHTS = (6, 4, 2, 1, 1, 1)
+
+
+def without_handles():
+    """Show the model each declared field, and still take the result for trusted. The library has no such switch."""
+
+    def but_for_handles(value, names, by):
+        return replace_fields(value, names, lambda found: found.value if by(found) else None)
+
+    return patch("toolaware.trust.fields.replace_fields", but_for_handles)
 
 
 @dataclass
