@@ -152,9 +152,13 @@ class ToolAwarePipeline:
         edit: Edits | None = None,
         remember: Iterable[str] = (),
         answers: Answers | None = None,
+        decline: Iterable[str] = (),
         llm: str | LLM | None = None,
     ) -> TurnResult:
         """Continue a paused turn. Pending steps that are not in `approve` are declined.
+
+        `decline` names the steps that a no is meant for. If it comes late, it then declines no step that has come
+        up since.
 
         `edit` replaces arguments of approved steps; a bad one leaves the turn waiting, with the error `invalid_edit`.
         The tools of approved steps in `remember` are not asked about again in this conversation.
@@ -163,13 +167,16 @@ class ToolAwarePipeline:
         to decline it; the others wait on. Values that do not fit leave the turn waiting, with `invalid_answer`.
 
         A step that has `by` is answered by somebody else who has that role, and who gets only that step back.
-        Its user can withdraw it, with no `approve`.
+        Once a turn has asked their role before, they must name a step to answer it. Its user can withdraw it, with
+        no `approve`.
 
         A turn that began on a model object which only its first process had needs that model again, as `llm`.
         """
         answer, model = _answer(approve, edit, remember, answers), self._name_of(llm)
         return await waiting.result(
-            second_person.answer(self._turns, correlation_id, as_user(user), answer, deps, None, model)
+            second_person.answer(
+                self._turns, correlation_id, as_user(user), answer, _ids(decline), deps, None, model
+            )
         )
 
     def resume_stream(
@@ -182,6 +189,7 @@ class ToolAwarePipeline:
         edit: Edits | None = None,
         remember: Iterable[str] = (),
         answers: Answers | None = None,
+        decline: Iterable[str] = (),
         llm: str | LLM | None = None,
     ) -> AsyncGenerator[Event]:
         """`resume` as events."""
@@ -191,6 +199,7 @@ class ToolAwarePipeline:
                 correlation_id,
                 as_user(user),
                 _answer(approve, edit, remember, answers),
+                _ids(decline),
                 deps,
                 sink,
                 self._name_of(llm),
@@ -324,6 +333,6 @@ def _ids(approve: Iterable[str]) -> tuple[str, ...]:
     ids = tuple(approve) if isinstance(approve, Iterable) and not isinstance(approve, str) else (approve,)
     if not all(isinstance(each, str) for each in ids):
         raise ConfigError(
-            "approve and remember take step ids. Pass approve=[step.id for step in turn.pending]."
+            "approve, decline and remember take step ids. Pass approve=[step.id for step in turn.pending]."
         )
     return ids

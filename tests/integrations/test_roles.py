@@ -245,3 +245,17 @@ async def test_in_use_chat_the_user_goes_first_and_is_not_asked_again(worker, do
     assert (theirs.status_code, theirs.text, done) == (404, unknown.text, [])
     await supervise(client)
     assert done == PAID
+
+
+@pytest.mark.parametrize("way", WAYS)
+async def test_a_no_that_is_sent_again_does_not_decline_the_next_request(worker, way):
+    client = await worker(refund(500), refund(600), "No.")
+    _, (*_, turn) = await send(client, way, "message", {"message": "Refund"})
+    await supervise(client)
+    name = {"correlation_id": turn["correlation_id"]}
+    assert (await send(client, way, "approve", name | {"decline": ["s1"]}, "sam"))[0] == 200
+    for unclear in ({"approve": []}, {"approve": ["s2"], "decline": ["s2"]}):
+        assert (await send(client, way, "approve", name | unclear, "sam"))[0] == 422
+    assert [step["id"] for step in (await inbox(client))[0]["pending"]] == ["s2"]
+    await send(client, way, "approve", name | {"decline": ["s2"]}, "sam")
+    assert await inbox(client) == []

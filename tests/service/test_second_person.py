@@ -6,10 +6,11 @@ import pytest
 
 from tests.support.looping import Looping
 from tests.support.turns import KEY, Clock, assert_replays, codes, pipeline
-from toolaware import Tool, ToolContext, UnknownTurn, User
+from toolaware import ConfigError, Tool, ToolContext, UnknownTurn, User
 from toolaware.guards import Ask
 from toolaware.store import MemoryStore
 from toolaware.testing import replay
+from toolaware.tools import NeedsUser
 
 ADA, SAM, SUE = User("ada"), User("sam", ["supervisor"]), User("sue", ["supervisor", "finance"])
 BIG = ("refund", {"amount": 500})
@@ -190,3 +191,67 @@ async def test_a_write_does_not_follow_one_that_the_role_did_not_approve(worker,
     await chat.resume(name, user=ADA, approve=["s2"])
     await chat.resume(name, user=who)
     assert (codes(await chat.poll(name, user=ADA)), done) == (["declined", "dependency_failed"], [])
+
+
+@pytest.mark.parametrize("first", [{"approve": ["s1"]}, {}], ids=["approved", "declined"])
+@pytest.mark.parametrize(
+    ("late", "error"),
+    [
+        ({"decline": ["s1"]}, None),
+        ({"approve": ["s1"]}, None),
+        ({}, "decline=['s2']"),
+        ({"approve": ["s9"]}, "no step 's9'"),
+    ],
+    ids=["no", "yes", "a no that names nothing", "a wrong id"],
+)
+async def test_an_approvers_late_answer_leaves_the_next_request_waiting(worker, first, late, error):
+    chat = worker(BIG, ("refund", {"amount": 600}), "Done.", gate={"unattended": ["refund"]})
+    name = (await chat.run("Refund", user=ADA)).correlation_id
+    await chat.resume(name, user=SAM, **first)
+    for who in (SAM, SUE):
+        seen = await chat.resume(name, user=who, **late)
+        assert [step.id for step in seen.pending] == ["s2"]
+        assert error in seen.error.message if error else getattr(seen.error, "code", "") != "invalid_answer"
+    assert codes(await chat.resume(name, user=SUE, decline=["s2"]))[1] == "declined"
+    await assert_replays(chat, await chat.poll(name, user=ADA))
+
+
+async def test_a_users_late_no_that_names_its_step_leaves_the_next_request_waiting(worker, done):
+    chat = worker(("refund", {"amount": 1}), ("refund", {"amount": 2}), "Done.", gate={"confirm": ["refund"]})
+    name = (await chat.run("Refund", user=ADA)).correlation_id
+    with pytest.raises(ConfigError, match="both approved and declined"):
+        await chat.resume(name, user=ADA, approve=["s1"], decline=["s1"])
+    await chat.resume(name, user=ADA, approve=["s1"])
+    assert codes(await chat.resume(name, user=ADA, decline=["s1"])) == [None, "awaiting_approval"]
+    assert (codes(await chat.resume(name, user=ADA, decline=["s2"])), len(done)) == ([None, "declined"], 1)
+
+
+@pytest.mark.parametrize("how", [{"form": {"type": "object"}}, {"url": "https://pay.example"}], ids=str)
+@pytest.mark.parametrize("needs_role_from", ["the start", "the pause"])
+async def test_a_users_answer_to_a_tools_request_never_stands_in_for_the_role(done, how, needs_role_from):
+    asked = []
+
+    def refund(amount, ctx: ToolContext):
+        if not asked:
+            asked.append(amount)
+            raise NeedsUser("Which card?", **how)
+        done.append(amount)
+
+    def rule(user, agent, tool, args):
+        return check(user, agent, tool, args) if asked or needs_role_from == "the start" else True
+
+    chat = pipeline(Looping(BIG, "Done."), [Tool("refund", handler=refund)], {"check": rule})
+    turn, waited_for = await chat.run("Refund", user=ADA), []
+    name = turn.correlation_id
+    while turn.pending:
+        (step,) = turn.pending
+        waited_for.append(step.by or "the user")
+        assert (done, len(await chat.approvals(SAM))) == ([], step.request is None)
+        if step.request:
+            await chat.resume(name, user=ADA, answers={step.request.id: {}})
+        else:
+            assert (await chat.resume(name, user=ADA, approve=["s1"])).error.code == "invalid_answer"
+            await chat.resume(name, user=SAM, approve=["s1"])
+        turn = await chat.poll(name, user=ADA)
+    in_order = ["supervisor", "the user"] if needs_role_from == "the start" else ["the user", "supervisor"]
+    assert (waited_for, done) == (in_order, [500])

@@ -5,16 +5,18 @@ from typing import Any
 
 from toolaware._support.event_loop import uninterrupted
 from toolaware.dto import ExecutionTrace, PendingStep, ToolResult, TurnError, TurnResult, User
-from toolaware.errors import UnknownTurn
+from toolaware.errors import ConfigError, UnknownTurn
 from toolaware.inputs import Refusal, is_id
-from toolaware.service import inboxes, resume
+from toolaware.service import background, inboxes, resume
 from toolaware.service.turns import TurnService
 from toolaware.store import TurnRecord
 from toolaware.tools.masks import mask
-from toolaware.turn.journal import Answer, Approver
+from toolaware.turn.journal import Answer, Approver, Journal
 from toolaware.turn.notes import quoted, tool_name
 from toolaware.turn.recorder import Sink
 from toolaware.turn.request_text import call_in_words, labels_of, warning_of_sources
+
+_NO_STRETCH = -1
 
 
 async def answer(
@@ -22,19 +24,33 @@ async def answer(
     correlation_id: str,
     user: User,
     given: Answer,
+    decline: Collection[str],
     deps: Any,
     sink: Sink | None,
     model: str | None,
 ) -> TurnResult:
     """Resume a turn as its user, or as somebody whom it has asked. For anybody else there is no such turn."""
+    if both := sorted(set(given.approve) & set(decline)):
+        raise ConfigError(f"{both[0]!r:.100} is both approved and declined. Name each step once.")
     record = await turns.find(correlation_id, user) if user.roles and is_id(correlation_id) else None
     if record and record.user_id != user.id and user.id:
         slips = await inboxes.slips_of(turns.storage, correlation_id, user.roles)
         # An id can be used again once its turn has expired.
         if slips := {role: slip for role, slip in slips.items() if slip.fingerprint == record.fingerprint}:
             steps = {step for slip in slips.values() for step in slip.claims}
-            return await _as_approver(turns, record, user, given, steps, model)
+            return await _as_approver(turns, record, user, given, decline, steps, model)
+    if decline and not given.answers:
+        record = await turns.own(correlation_id, user)
+        journal = await turns.storage.open_journal(record) if record.journal else None
+        if journal is None or _last_asked(journal).isdisjoint((*given.approve, *decline)):
+            return await background.poll(turns, correlation_id, user)
+        if record.state == "paused":
+            given = given._replace(stretch=journal.stretch)
     return await resume.resume(turns, correlation_id, user, given, deps, sink, model=model)
+
+
+def _last_asked(journal: Journal) -> set[str]:
+    return {step.id for step in journal.awaiting} or set(journal.question)
 
 
 async def _as_approver(
@@ -42,6 +58,7 @@ async def _as_approver(
     record: TurnRecord,
     approver: User,
     given: Answer,
+    decline: Collection[str],
     steps: Collection[str],
     model: str | None,
 ) -> TurnResult:
@@ -53,8 +70,8 @@ async def _as_approver(
     role = next((role for role in roles if role in approver.roles), None)
     if role is None:
         raise UnknownTurn(f"There is no turn {record.correlation_id!r} for this user, or it has expired.")
-    if given.edit or given.remember or given.answers:
-        refusal = Refusal("invalid_edit", detail="an approver can only approve or decline")
+    named, waiting = {*given.approve, *decline}, {step.id for step in journal.awaiting if step.by == role}
+    if refusal := _unfit(given, named, waiting, set(steps)):
         error = turns.config.notices.words(approver.locale).refusal(refusal)
         waits = await turns.result_of(record) if record.state == "paused" else None
         return await _view(
@@ -65,11 +82,26 @@ async def _as_approver(
             error,
         )
     given = Answer(given.approve, stretch=journal.stretch, approver=Approver(approver.id, role))
+    if not waiting or (named and named.isdisjoint(waiting)):
+        # It is late, so it must answer no pause, not even one that begins while it is on its way.
+        given = Answer(stretch=_NO_STRETCH, instead="again", approver=given.approver)
     # The turn is not theirs to cancel, so it goes on if they leave.
     result = await uninterrupted(
         resume.resume(turns, record.correlation_id, journal.inputs.user, given, model=model)
     )
     return await _view(turns, result, approver, steps)
+
+
+def _unfit(given: Answer, named: set[str], waiting: set[str], ever_asked: set[str]) -> Refusal | None:
+    """Why an approver's answer cannot be taken. A no that names no step may be meant for an earlier one."""
+    if given.edit or given.remember or given.answers:
+        return Refusal("invalid_edit", detail="an approver can only approve or decline")
+    if waiting and (unknown := sorted(named - ever_asked)):
+        return Refusal("invalid_answer", detail=f"your role was asked about no step {unknown[0]!r:.100}")
+    if waiting and not named and ever_asked - waiting:
+        detail = f"your role was asked before in this turn, so name the step: decline={sorted(waiting)}"
+        return Refusal("invalid_answer", detail=detail)
+    return None
 
 
 async def _view(

@@ -45,6 +45,11 @@ class ApproveRequest(TurnRequest):
     approve: list[str] = Field(
         default=[], max_length=1000, description="Step ids. Other pending steps are declined."
     )
+    decline: list[str] = Field(
+        default=[],
+        max_length=1000,
+        description="The steps that a no is meant for. If it comes late, it then declines no later step.",
+    )
     edit: dict[str, dict[str, Any]] | None = Field(
         default=None, description="New values of arguments, by approved step."
     )
@@ -59,14 +64,17 @@ class ApproveRequest(TurnRequest):
 
     @model_validator(mode="after")
     def _says_something(self) -> Self:
-        if "approve" not in self.model_fields_set and not self.answers:
-            raise ValueError("send approve, which may be empty, or answers")
+        if "approve" not in self.model_fields_set and not (self.answers or self.decline):
+            raise ValueError("send approve, which may be empty, decline or answers")
+        if set(self.approve) & set(self.decline):
+            raise ValueError("a step is in both approve and decline")
         return self
 
     def answer(self) -> dict[str, Any]:
         """The keywords of `resume`."""
         return {
             "approve": self.approve,
+            "decline": self.decline,
             "edit": self.edit,
             "remember": self.remember,
             "answers": self.answers,

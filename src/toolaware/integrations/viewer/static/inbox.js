@@ -39,7 +39,8 @@ class Entry {
     const answer = async ({ approve }) => {
       this.isAnswering = true;
       try {
-        const turn = parse(await (await request("chat/approve/", { correlation_id, approve })).text());
+        const decline = pending.map(({ id }) => id).filter((id) => !approve.includes(id));
+        const turn = parse(await (await request("chat/approve/", { correlation_id, approve, decline })).text());
         this.#show(from, turn.tool_results.filter((step) => pending.some(({ id }) => id === step.step_id)));
       } finally {
         this.isAnswering = false;
