@@ -23,7 +23,7 @@ docs: .venv/.ready
 	.venv/bin/mkdocs build --strict
 
 .venv-demo/.ready: EXTRAS = demo,local,sql
-.venv/.ready: EXTRAS = dev
+.venv/.ready: EXTRAS = dev,dev-frameworks
 .venv-demo/.ready .venv/.ready: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit("toolaware needs Python 3.11 or later. Try: make PYTHON=python3.12" if sys.version_info < (3, 11) else 0)'
 	@echo "Installing into $(@D) ..."

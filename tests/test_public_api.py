@@ -14,6 +14,7 @@ PAGE = (ROOT / "docs/api.md").read_text("utf-8")
 MODULES = re.findall(r"^## `(.*)`$", PAGE, re.MULTILINE)
 # Plumbing that the library's own outer layers share with its core.
 SHARED = {
+    "toolaware.__version__",
     "toolaware.errors.needs_extra",
     "toolaware._support.sealing.Cipher",
     "toolaware._support.threads",

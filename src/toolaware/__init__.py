@@ -31,6 +31,8 @@ from toolaware.settings import Settings
 from toolaware.tools import Tool, ToolContext, ToolRegistry, tool
 from toolaware.tools.untrusted import Untrusted
 
+__version__ = "0.2.0"
+
 __all__ = [
     "Agent", "Attachment",
     "AuditEvent", "Citation", "ConfigError", "ContextBundle", "Document", "EngineUnavailable", "Event",

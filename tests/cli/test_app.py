@@ -13,6 +13,7 @@ import pytest
 from typer.main import get_command
 
 from tests.support.servers import free_port
+from toolaware import __version__
 from toolaware.cli.app import app
 
 ROOT = get_command(app)
@@ -89,7 +90,7 @@ runpy.run_module("toolaware", run_name="__main__")
 
 
 def test_the_version(cli):
-    assert re.fullmatch(r"toolaware \S.*\n", cli("--version").stdout)
+    assert cli("--version").stdout == f"toolaware {__version__}\n"
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from toolaware import __version__
 from toolaware.cli import audit, chat, evaluation, prompts, servers, tools
 from toolaware.cli.running import command
 
@@ -22,10 +23,7 @@ for _name, _about, _example in (
 
 def _version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import distributions
-
-        found = next(iter(distributions(name="toolaware")), None)
-        typer.echo(f"toolaware {found.version if found else '(not installed)'}")
+        typer.echo(f"toolaware {__version__}")
         raise typer.Exit
 
 
