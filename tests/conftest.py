@@ -8,6 +8,8 @@ from tests.support.postgres import Postgres
 from tests.support.servers import Redis
 from toolaware.service import interruptions
 
+NEED_FRAMEWORKS = ("test_pydantic_ai.py", "test_openai_agents.py", "test_langchain.py", "test_recipes.py")
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
@@ -51,3 +53,10 @@ def uvicorn_logs_reach_caplog():
         logger = logging.getLogger(name)
         logger.propagate, logger.handlers = True, []
         logger.setLevel(logging.NOTSET)
+
+
+def pytest_ignore_collect(collection_path, config):
+    """The frameworks take seconds to import, and .ci/lowest has none. All tests in these modules are heavy."""
+    if config.option.markexpr == "not heavy" and collection_path.name in NEED_FRAMEWORKS:
+        return True
+    return None

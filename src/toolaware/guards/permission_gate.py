@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import wraps
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from toolaware.dto import Agent, User
 from toolaware.dto.people import names
 from toolaware.errors import ConfigError
 from toolaware.guards.globs import matcher, nearly_matched
-from toolaware.guards.verdicts import Deny, Verdict
+from toolaware.guards.verdicts import Ask, Deny, Verdict
 from toolaware.tools.context import ToolContext
 from toolaware.tools.tool import Tool
 
@@ -138,7 +139,18 @@ class PermissionGate:
         )
 
     async def verdict_of_check(self, tool: Tool, args: dict[str, Any], ctx: ToolContext) -> Verdict | None:
-        """What the host's `check` says of these very arguments; `None` for no objection. It may raise."""
+        """What the host's `check` and the tool itself say of these very arguments; `None` for no objection.
+
+        The stricter one holds. It may raise.
+        """
+        hosts = await self._hosts_verdict(tool, deepcopy(args) if tool.foreign else args, ctx)
+        if isinstance(hosts, Deny) or (objection := await tool.objection(args, ctx)) is None:
+            return hosts
+        if objection.refusal is not None:
+            return Deny(objection.refusal)
+        return hosts if isinstance(hosts, Ask) else Ask()
+
+    async def _hosts_verdict(self, tool: Tool, args: dict[str, Any], ctx: ToolContext) -> Verdict | None:
         if self.check is None:
             return None
         more = [ctx] if self._check_takes_context else []

@@ -37,6 +37,7 @@ class ToolContext:
     attachments: tuple[Attachment, ...] = ()  # those of the user's message
     _: KW_ONLY
     answer: UserAnswer | None = field(default=None, repr=False)
+    is_approved: bool = False  # whether a person approved this very call
     lockers: Callable[[str], Locker] | None = field(default=None, repr=False, compare=False)
 
     def progress(self, message: str = "", done: float | None = None, total: float | None = None) -> None:

@@ -14,15 +14,16 @@ from toolaware._support.lru import LRU
 from toolaware.errors import ConfigError
 from toolaware.tools.context import ToolContext
 from toolaware.tools.first_words import FirstWords
+from toolaware.tools.foreign import adopt
 from toolaware.tools.personal import PersonalSource
 from toolaware.tools.search import Embedder, ToolSearch
-from toolaware.tools.tool import Tool, ToolSource, tool
+from toolaware.tools.tool import OthersTool, Tool, ToolSource, from_foreign, tool
 
 RESERVED_PREFIX = "toolaware."
 PATIENCE_SECONDS = 1.0
 MAX_USERS = 10_000  # whose own tools' first descriptions are kept
 
-Registrable: TypeAlias = Tool | ToolSource | Callable[..., Any] | Iterable["Registrable"]
+Registrable: TypeAlias = Tool | ToolSource | OthersTool | Callable[..., Any] | Iterable["Registrable"]
 Item = TypeVar("Item", bound=Registrable)
 
 
@@ -312,7 +313,8 @@ class _Listing:
             isinstance(tools, Sequence) and all(isinstance(each, Tool) for each in tools)
         ):
             raise ConfigError(
-                f"{type(self.source).__name__}.list_tools() must return a list of Tool objects."
+                f"{type(self.source).__name__}.list_tools() must return a list of Tool objects. "
+                "Make one of a function, or of another library's tool, with tool()."
             )
         return tools
 
@@ -328,6 +330,10 @@ def _flatten(item: object) -> Iterator[Tool | ToolSource]:
         )
     elif isinstance(item, ToolSource):
         yield item
+    elif (found := adopt(item)) is not None:
+        yield from (_checked(from_foreign(each)) for each in found)
+    elif isinstance(item, Mapping) and item.get("type") == "function":
+        raise ConfigError("A definition has nothing to run. Pass Tool.from_openai(definition, handler).")
     elif isinstance(item, Iterable) and not isinstance(item, str | bytes | Mapping):
         for each in item:
             yield from _flatten(each)
@@ -352,5 +358,6 @@ def _checked(new: Tool) -> Tool:
 
 
 def _describe(each: Tool) -> str:
-    handler = each.handler if hasattr(each.handler, "__qualname__") else type(each.handler)
+    handler = (each.foreign and each.foreign.function) or each.handler
+    handler = handler if hasattr(handler, "__qualname__") else type(handler)
     return f"one from {each.origin}" if each.origin else f"{handler.__module__}.{handler.__qualname__}"

@@ -4,6 +4,7 @@ import inspect
 import json
 import re
 from collections.abc import Callable, Collection, Hashable, Mapping
+from contextlib import suppress
 from copy import deepcopy
 from functools import cached_property, lru_cache, partial
 from typing import Annotated, Any, get_args, get_type_hints
@@ -28,7 +29,7 @@ class Signature:
     def __init__(
         self, function: Callable[..., Any], bind: Mapping[str, Fill], of_class: bool = False
     ) -> None:
-        target = _target(function)
+        target = target_of(function)
         self.name: str = getattr(target, "__name__", type(function).__name__).replace(
             "__call__", type(function).__name__
         )
@@ -58,8 +59,7 @@ class Signature:
                 "Use JSON types, dates, enums or pydantic models defined at module level, "
                 "and fill anything else with bind= or a ToolContext."
             ) from None
-        self.output_schema = _output_schema(target)
-        self.marked = _marked(target)
+        self.output_schema, self.marked = returned_by(function)
 
     def _check_bound(self, bound: Collection[str], parameters: Mapping[str, inspect.Parameter]) -> None:
         unknown = sorted(set(bound) - set(parameters))
@@ -137,10 +137,25 @@ def _is_context(hint: Any) -> bool:
     return hint is ToolContext or ToolContext in get_args(hint)
 
 
-def _target(function: Callable[..., Any]) -> Any:
+def target_of(function: Callable[..., Any]) -> Any:
     while isinstance(function, partial):
         function = function.func
     return inspect.unwrap(function) if hasattr(function, "__name__") else type(function).__call__
+
+
+def hints_of(function: Callable[..., Any]) -> dict[str, Any]:
+    """Its parameters' annotations as types, less any that cannot be resolved."""
+    target, hints = target_of(function), {}
+    for name, parameter in inspect.signature(function).parameters.items():
+        with suppress(Exception):  # an annotation in quotes can be any text
+            hints[name] = _resolve(target, parameter.annotation)
+    return hints
+
+
+def returned_by(function: Callable[..., Any]) -> tuple[dict[str, Any] | None, set[str]]:
+    """The schema of its return type, and the names that this marks as `Untrusted`."""
+    target = target_of(function)
+    return _output_schema(target), _marked(target)
 
 
 def _resolve(target: Any, annotation: Any) -> Any:

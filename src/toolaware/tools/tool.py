@@ -9,10 +9,14 @@ from datetime import timedelta
 from functools import cached_property
 from typing import Any, Protocol, TypedDict, Unpack, overload, runtime_checkable
 
+from toolaware._support import threads
 from toolaware._support.threads import Threads
 from toolaware.errors import ConfigError
 from toolaware.tools.binding import bound_among
 from toolaware.tools.context import ToolContext
+from toolaware.tools.foreign import adopt
+from toolaware.tools.foreign.openai import check_handler, read_definition
+from toolaware.tools.foreign.port import Foreign, Objection
 from toolaware.tools.marks import with_lost
 from toolaware.tools.schema import ArgumentSchema, Problem
 from toolaware.tools.signature import Signature, context_parameters
@@ -80,6 +84,7 @@ class Tool:
     title: str | None = None
     preview: Preview | None = field(default=None, repr=False)
     untrusted: Sequence[str] | None = None
+    foreign: Foreign | None = field(default=None, repr=False)  # set by `tool()` for another library's tool
     _signature: Signature | None = field(default=None, repr=False)
     _schema: ArgumentSchema = field(init=False, repr=False)
     unlisted_fields: Sequence[str] = field(default=(), init=False, repr=False)  # untrusted, and in no schema
@@ -116,6 +121,32 @@ class Tool:
         object.__setattr__(self, "parameters", schema.shown)
         object.__setattr__(self, "description", self.description or "")
 
+    @classmethod
+    def from_openai(
+        cls,
+        definition: Mapping[str, Any] | Any,
+        handler: Callable[..., Any],
+        *,
+        read_only: bool = False,
+        name: str | None = None,
+        **options: Unpack[ToolOptions],
+    ) -> "Tool":
+        """A tool from an entry of OpenAI's `tools`, in the shape of Chat Completions or of Responses.
+
+        `handler(**arguments)` may be sync or async, and gets plain JSON values. Any other parameter of it must be
+        in `bind`, be annotated `ToolContext`, or have a default. It is a write unless `read_only`.
+
+        Arguments are checked against the schema before the handler runs, with or without `strict`, and a model
+        gets to correct them. `strict` also refuses any key that the schema does not list. It is not sent to the
+        provider. Any other type of tool, or a field that cannot be kept, is a `ConfigError`.
+        """
+        fields = read_definition(definition)
+        fields.update(options, **({} if name is None else {"name": name}))
+        made = cls(**fields, handler=handler, read_only=read_only)
+        filled = (*made.bind, *context_parameters(handler))
+        check_handler(made.name, handler, made.parameters["properties"], filled)
+        return _without_cached_write(made)
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Call the function itself, with no guard, as if it had never been decorated."""
         return self.handler(*args, **kwargs)
@@ -136,7 +167,14 @@ class Tool:
     @property
     def has_marks(self) -> bool:
         """Whether its return type marks anything as `Untrusted`."""
+        if self.foreign:
+            return bool(self.foreign.returns[1])
         return self._signature is not None and bool(self._signature.marked)
+
+    @property
+    def always_asks(self) -> bool:
+        """Whether it is another library's tool that needs approval for every call."""
+        return self.foreign is not None and self.foreign.always_asks
 
     @property
     def cache_seconds(self) -> float:
@@ -185,7 +223,7 @@ class Tool:
 
     def tidy(self, args: Mapping[str, Any]) -> dict[str, Any]:
         """A model's arguments less those that code fills, with harmless slips of encoding undone."""
-        hidden = (*self.bind, *self._context_parameters)
+        hidden = (*self.bind, *self._context_parameters, *(self.foreign.takes_bound if self.foreign else ()))
         return self._schema.tidy({name: value for name, value in args.items() if name not in hidden})
 
     def problems(self, args: Mapping[str, Any]) -> list[Problem]:
@@ -196,7 +234,17 @@ class Tool:
 
     def signature_problems(self, args: Mapping[str, Any]) -> list[Problem]:
         """What the function's own types and validators find."""
+        if self.foreign:
+            return self.foreign.problems(args, self.bind)
         return self._signature.problems(args) if self._signature else []
+
+    async def objection(self, args: Mapping[str, Any], context: ToolContext) -> Objection | None:
+        """What another library's tool says of a call before it runs, with its bound arguments. It may raise."""
+        objection = None
+        if self.foreign and self.foreign.may_object:
+            bound = {name: await threads.call(fill, context) for name, fill in self.bind.items()}
+            objection = await self.foreign.objection({**args, **bound}, context)
+        return Objection() if objection is None and self.always_asks else objection
 
     def keywords(self, args: Mapping[str, Any], context: ToolContext) -> dict[str, Any]:
         """The handler's keywords for valid arguments: typed, bound, and with the context."""
@@ -205,6 +253,12 @@ class Tool:
             **{name: fill(context) for name, fill in self.bind.items()},
             **dict.fromkeys(self._context_parameters, context),
         }
+
+
+class OthersTool(Protocol):
+    """A tool of pydantic-ai, openai-agents or LangChain. `tool` says what is kept of it."""
+
+    name: str
 
 
 @runtime_checkable
@@ -219,41 +273,138 @@ class ToolSource(Protocol):
 
 
 @overload
-def tool(function: Callable[..., Any], /) -> Tool: ...
+def tool(
+    function: str | None = None,
+    /,
+    description: str | None = None,
+    read_only: bool | None = None,
+    *,
+    name: str | None = None,
+    **options: Unpack[ToolOptions],
+) -> Callable[[Any], Tool]: ...
 @overload
 def tool(
+    function: Callable[..., Any] | OthersTool,
+    /,
+    description: str | None = None,
+    read_only: bool | None = None,
+    *,
+    name: str | None = None,
+    **options: Unpack[ToolOptions],
+) -> Tool: ...
+def tool(
+    function: Any = None,
+    /,
+    description: str | None = None,
+    read_only: bool | None = None,
+    *,
+    name: str | None = None,
+    **options: Unpack[ToolOptions],
+) -> Tool | Callable[[Any], Tool]:
+    """Make a `Tool` from a typed function or method. Its signature is the schema and its docstring the text.
+
+    It also adds our options to another library's tool, as in `tool(their_tool, read_only=True)`. Without
+    options, such a tool can stand in `tools=` as it is, and so can a `FunctionToolset`, a `BaseToolkit`, or a bare
+    function that takes that library's context. It is a write unless `read_only`, or pydantic-ai's `annotations`,
+    say otherwise. Its name, description, schema and timeout are kept, and our options go before its own.
+
+    | | pydantic-ai | openai-agents | LangChain |
+    |---|---|---|---|
+    | `deps` are | `ctx.deps` | `ctx.context` | `runtime.context`, and `config["configurable"]` |
+    | asks a person | `requires_approval`, `ApprovalRequired` | `needs_approval` | |
+    | hides it for a turn | `prepare` that gives `None` | `is_enabled` | |
+    | is a `ToolError` | `ModelRetry`, within `max_retries` | an input guardrail's rejection | `ToolException` |
+    | fails in its own words | `ToolFailed` | `failure_error_function` | a `ToolMessage` that is an error |
+    | also kept | `args_validator` | output guardrails | callbacks; `return_direct`, as `verbatim` |
+
+    No waiver of the gate lifts a tool's own request for approval. A write that fails in its own words is not
+    made again in that turn. A guardrail's tripwire fails the call, not the turn. If `prepare` or `is_enabled`
+    raises, the tool is hidden. openai-agents runs a sync function on asyncio's threads, so `inline_tools` and
+    `thread_cleanup` do not reach it. `deps` that are no mapping stand under `config["configurable"]["deps"]`.
+    A context's `usage` starts at zero, and is not added to the turn's.
+
+    These are a `ConfigError` when the tool is registered:
+
+    - reading a part of the context that belongs to the other loop, such as `ctx.messages` or `runtime.state`.
+      If only a function that the tool calls does so, that call fails;
+    - an `InjectedToolArg`, `InjectedState` or `InjectedStore` that has no default, unless `bind` fills it;
+    - pydantic-ai's `CallDeferred`, `ui_visibility`, a toolset's instructions, and `sequential` on a read.
+      A `prepare` that changes the definition is one in the first turn where it does;
+    - openai-agents' hosted tools, agents and MCP tools, `custom_data_extractor` and `timeout_error_function`;
+    - LangChain's artifacts and `extras`, and LangGraph's `Command` and `interrupt`.
+
+    Hints for the other library's requests have no effect: `strict`, `defer_loading`, `cache_control`, `durable`,
+    `tool_kind` and a tool's `metadata`. A `ToolReturn`'s `metadata` and `tools` are left out, with a warning.
+    """
+    if isinstance(function, str):
+        function, name = None, function
+
+    def build(function: Any) -> Tool:
+        found = adopt(function)
+        if found is None:
+            made = _from_function(function, name, description, read_only or False, options)
+        elif len(found) == 1:
+            made = from_foreign(found[0], name, description, read_only, options)
+        else:
+            raise ConfigError(f"This {type(function).__name__} has {len(found)} tools. Call tool() on each.")
+        return _without_cached_write(made)
+
+    return build if function is None else build(function)
+
+
+def _from_function(
+    function: Any, name: str | None, description: str | None, read_only: bool, options: ToolOptions
+) -> Tool:
+    of_class = isinstance(function, classmethod)
+    if isinstance(function, classmethod | staticmethod):
+        function = function.__func__
+    if not callable(function):
+        raise ConfigError(f"A {type(function).__name__} is not a tool. Pass tool() a function.")
+    signature = Signature(function, options.get("bind", {}), of_class)
+    keywords = _with_result({**options, "bind": signature.bind}, signature.output_schema, signature.marked)
+    return Tool(
+        signature.name if name is None else name,
+        signature.description if description is None else description,
+        signature.parameters,
+        function,
+        read_only,
+        _signature=signature,
+        **keywords,
+    )
+
+
+def from_foreign(
+    theirs: Foreign,
     name: str | None = None,
     description: str | None = None,
-    read_only: bool = False,
-    **options: Unpack[ToolOptions],
-) -> Callable[[Callable[..., Any]], Tool]: ...
-def tool(
-    name: Callable[..., Any] | str | None = None,
-    description: str | None = None,
-    read_only: bool = False,
-    **options: Unpack[ToolOptions],
-) -> Tool | Callable[[Callable[..., Any]], Tool]:
-    """Make a `Tool` from a typed function or method. Its signature is the schema and its docstring the text."""
+    read_only: bool | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Tool:
+    options, read_only = (
+        theirs.options | dict(options or {}),
+        theirs.read_only if read_only is None else read_only,
+    )
+    theirs.check_options(options.get("bind", {}), read_only)
+    return Tool(
+        theirs.name if name is None else name,
+        theirs.description if description is None else description,
+        theirs.parameters,
+        theirs.handler,
+        read_only,
+        foreign=theirs,
+        **_with_result(options, *theirs.returns),
+    )
 
-    def build(function: Callable[..., Any]) -> Tool:
-        if options.get("cache_for") and not read_only:
-            raise ConfigError("cache_for is for reads: a cached write would not run. Add read_only=True.")
-        of_class = isinstance(function, classmethod)
-        if isinstance(function, classmethod | staticmethod):
-            function = function.__func__
-        signature = Signature(function, options.get("bind", {}), of_class)
-        keywords: ToolOptions = {"output_schema": signature.output_schema, **options, "bind": signature.bind}
-        keywords["untrusted"] = with_lost(
-            with_marked(options.get("untrusted"), signature.output_schema), signature.marked
-        )
-        return Tool(
-            name if isinstance(name, str) else signature.name,
-            signature.description if description is None else description,
-            signature.parameters,
-            function,
-            read_only,
-            _signature=signature,
-            **keywords,
-        )
 
-    return build if name is None or isinstance(name, str) else build(name)
+def _with_result(
+    options: Mapping[str, Any], schema: Mapping[str, Any] | None, marked: set[str]
+) -> dict[str, Any]:
+    """The options, and what a return type adds to them."""
+    untrusted = with_lost(with_marked(options.get("untrusted"), schema), marked)
+    return {"output_schema": schema, **options, "untrusted": untrusted}
+
+
+def _without_cached_write(made: Tool) -> Tool:
+    if made.cache_for and not made.read_only:
+        raise ConfigError("cache_for is for reads: a cached write would not run. Add read_only=True.")
+    return made

@@ -79,6 +79,7 @@ class Outcome:
     hidden: list[str] = field(default_factory=list)
     attachments: list[Attachment] = field(default_factory=list)
     asked: Asked | None = None  # the tool needs the user first
+    wants_approval: bool = False  # the tool did nothing, and will run once a person approves
 
 
 class TextGuard(Protocol):
@@ -106,6 +107,9 @@ class Effects(Protocol):
 
     async def grants(self) -> tuple[str, ...]:
         """Bring the sources' tools up to date, and return what the host's `grants` gives."""
+
+    async def is_switched_on(self, tool: Tool) -> bool:
+        """Whether another library's tool that enables itself does so for this turn. It may raise."""
 
     async def search(self, query: str, k: int, among: Mapping[str, Tool]) -> list[Tool]: ...
 

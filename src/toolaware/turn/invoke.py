@@ -18,6 +18,7 @@ from toolaware.errors import OutcomeUnknown, ScriptError, ToolError
 from toolaware.redaction.vault import Vault
 from toolaware.tools.asking import NeedsUser
 from toolaware.tools.context import ToolContext
+from toolaware.tools.failures import NeedsApproval, WordedFailure
 from toolaware.tools.masks import masked_names
 from toolaware.tools.tool import Tool
 from toolaware.turn.caches import Caches
@@ -76,6 +77,10 @@ class Invocation:
             raise
         except NeedsUser as need:
             outcome.asked = need.asked
+        except NeedsApproval as error:
+            outcome.wants_approval = not self._context.is_approved
+            if self._context.is_approved:
+                self._fail(error)
         except Exception as error:
             self._fail(error)
         if not self._tool.read_only and (cache := self._caches.results.get(self._context.user.id)):
@@ -116,7 +121,7 @@ class Invocation:
 
     def _may_retry(self, error: Exception) -> bool:
         still_runs = self._thread is not None and not self._thread.done()
-        return self._tool.read_only and not still_runs and _is_passing(error)
+        return self._tool.read_only and not still_runs and _is_passing(_cause(error))
 
     async def _within_timeout(self) -> Result:
         tool = self._tool
@@ -183,12 +188,14 @@ class Invocation:
         outcome.code, outcome.detail, outcome.retry_after = "tool_error", describe(error), retry_after(error)
         if isinstance(error, ToolError):
             outcome.error, outcome.from_tool = normalise(str(error), SMALL_CHARS)[0], True
-            outcome.mendable = not isinstance(error, OutcomeUnknown)
+            outcome.mendable = not isinstance(error, OutcomeUnknown | WordedFailure)
         elif isinstance(error, _TimedOut):
             outcome.code, outcome.error = "timeout", f"The tool gave {error}."
         else:
             outcome.error = f"The tool raised {type(error).__name__}."
-        unanswered = error.started if isinstance(error, _TimedOut) else bool(_kinds(error) & _NO_ANSWER)
+        unanswered = (
+            error.started if isinstance(error, _TimedOut) else bool(_kinds(_cause(error)) & _NO_ANSWER)
+        )
         if is_write and (unanswered or isinstance(error, OutcomeUnknown)):
             outcome.code, outcome.mendable = "outcome_unknown", False
             outcome.error = f"{outcome.error} It may or may not have taken effect."
@@ -224,6 +231,12 @@ class Invocation:
 
         with suppress(RuntimeError):  # an abandoned function can outlive the loop
             self._loop.call_soon_threadsafe(emit)
+
+
+def _cause(error: Exception) -> Exception:
+    """What went wrong, under any words that another library has put on it."""
+    is_worded = isinstance(error, WordedFailure)
+    return error.__cause__ if is_worded and isinstance(error.__cause__, Exception) else error
 
 
 def _kinds(error: Exception) -> set[str]:

@@ -117,6 +117,9 @@ class LiveEffects:
         await self._config.registry.refresh_for(self._context(), self.timer.for_work() * LISTING_SHARE)
         return await gate.grants_for(inputs.user, inputs.agent, self._deps) if gate else ()
 
+    async def is_switched_on(self, tool: Tool) -> bool:
+        return tool.foreign is None or await tool.foreign.is_on(self._context())
+
     async def search(self, query: str, k: int, among: Mapping[str, Tool]) -> list[Tool]:
         return await self._config.registry.search(query, k, among=among)
 
@@ -142,9 +145,11 @@ class LiveEffects:
         return step.plan.tool_id in self._config.registry
 
     async def check(self, step: Step, tool: Tool) -> Verdict | None:
-        if not (self._config.gate and self._config.gate.check):
+        gate = self._config.gate
+        if not (gate and (gate.check or tool.foreign)):
             return None
-        return await self._config.gate.verdict_of_check(tool, deepcopy(self._real(step)), self._context())
+        context = replace(self._context(), idempotency_key=f"{self._recorder.correlation_id}:{step.id}")
+        return await gate.verdict_of_check(tool, deepcopy(self._real(step)), context)
 
     async def preview(self, step: Step, tool: Tool) -> object:
         shown = self._privacy.vault.handles.unmark(deepcopy(step.args or {}))
@@ -159,7 +164,7 @@ class LiveEffects:
 
     async def call(self, step: Step, tool: Tool) -> tuple[Tool, Outcome]:
         turn = self._config, self._caches, self._recorder, self._privacy.vault, self._keeper, self.timer
-        context = replace(self._context(), answer=deepcopy(step.answer)) if step.answer else self._context()
+        context = replace(self._context(), answer=deepcopy(step.answer), is_approved=step.is_settled)
         outcome = await Invocation(*turn, tool, step.id, self._real(step), context).run()
         if tool.untrusted is not None:
             outcome.fits = await threads.work_if(

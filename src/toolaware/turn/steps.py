@@ -319,6 +319,11 @@ class Steps:
             if outcome.asked:
                 self._ask(step, tool, outcome.asked, wrote)
                 return
+            if outcome.wants_approval:
+                journal.claim(step, wrote)
+                recorder.record("tool_wants_approval", **step.ids)
+                await self._approvals.pauses(self._gate, step, tool, Facts(checked=Ask()))
+                return
             elapsed_ms = (time.monotonic() - started) * 1000
             results = await self._privacy.scrub(
                 lambda: self._results(step, tool, outcome, elapsed_ms), outcome.size > SMALL_CHARS

@@ -97,10 +97,14 @@ class Toolbox:
         if known is None or known[0] is not everything:
             meant = self._meant_to_be_guarded(config.gate, everything)
             allowed = {name: everything[name] for name in access.among(everything) if name not in meant}
-            known = cache.put(access, (everything, allowed))
+            switches = [tool for tool in allowed.values() if tool.foreign and tool.foreign.may_be_off]
+            known = cache.put(access, (everything, allowed, switches))
         visible: Mapping[str, Tool] = known[1]
         # Grants that were read through `deps` cannot be asked for again in a replay.
         given: dict[str, Any] = {"grants": list(grants)} if self._effects.has_deps else {}
+        if off := await self._switched_off(known[2]):
+            visible = {name: tool for name, tool in visible.items() if name not in off}
+            given["switched_off"] = sorted(off)
         if changed := [
             n for n in sorted(config.registry.changed()) if n in visible and not config.gate.trusts(n)
         ]:
@@ -114,6 +118,16 @@ class Toolbox:
             given["names"] = list(visible)
         self._recorder.record("tools_callable", count=len(visible), registered=len(everything), **given)
         return visible
+
+    async def _switched_off(self, tools: Sequence[Tool]) -> set[str]:
+        """Those of other libraries' tools that hide themselves in this turn, or fail to say."""
+        off = {tool.name for tool in tools}
+        for tool in tools:
+            with self._reply.degrading("tools_unavailable"):
+                async with asyncio.timeout(self._effects.timer.for_work()):
+                    if await self._effects.is_switched_on(tool):
+                        off.remove(tool.name)
+        return off
 
     def _meant_to_be_guarded(self, gate: PermissionGate, tools: Mapping[str, Tool]) -> set[str]:
         """The tools that a misspelt name in `confirm` or `deny` may mean. Nobody may call them until it is mended."""
@@ -140,8 +154,8 @@ class Toolbox:
 
     async def permission(self, name: str) -> Permission:
         config = self._config
-        if await self.get(name) and config.gate:
-            return Permission(True, self._access.grant(name), config.gate.confirms(name))
+        if (tool := await self.get(name)) and config.gate:
+            return Permission(True, self._access.grant(name), config.gate.confirms(name) or tool.always_asks)
         if not config.settings.enabled:
             return Permission(False, "tools are off, by the setting `enabled`")
         return Permission(False, self.refusal(name))

@@ -141,6 +141,11 @@ class RecordedEffects:
         has_function = self._config.gate and self._config.gate.has_grants
         return tuple(lookup["grants"]) if "grants" in lookup and has_function else await self._host.grants()
 
+    async def is_switched_on(self, tool: Tool) -> bool:
+        """As recorded, since a tool decides that by `deps`."""
+        lookup = next(iter(self._script.all("tools_callable", stretch=self._journal.stretch)), {})
+        return tool.name not in lookup.get("switched_off", ())
+
     async def search(self, query: str, k: int, among: Mapping[str, Tool]) -> list[Tool]:
         found = self._found(query)
         if self._replaying.searches or not found:
@@ -198,12 +203,12 @@ class RecordedEffects:
         return not (self._replaying.alone and taken_away)
 
     async def check(self, step: Step, tool: Tool) -> Verdict | None:
-        if not self._replaying.alone and not is_redacted(step.args):
+        needs_deps = tool.foreign and tool.foreign.may_object
+        if not (self._replaying.alone or needs_deps or is_redacted(step.args)):
             return await self._host.check(step, tool)
         if self._config.gate and self._config.gate.check:
-            self._replaying.notes.append(
-                f"Step {step.id} holds placeholders, so `check` was not asked again."
-            )
+            cause = "has a tool that judges its own calls" if needs_deps else "holds placeholders"
+            self._replaying.notes.append(f"Step {step.id} {cause}, so `check` was not asked again.")
         recorded = self._verdict("check", self._match(step))
         kind = Deny if recorded.get("verdict") == "refuse" else _VERDICTS.get(recorded.get("says", ""))
         role = {"by": recorded["by"]} if "by" in recorded else {}
@@ -219,7 +224,14 @@ class RecordedEffects:
         call = [step.plan.tool_id, step.args]
         return next((shown for shown in asked if self._same([shown["tool_id"], shown["args"]], call)), {})
 
+    def _wants_approval(self, step: Step) -> bool:
+        """Whether its tool, once called, asked for the approval that it does not have yet."""
+        wanted = [data["step_id"] for data in self._script.all("tool_wants_approval")]
+        return bool(wanted) and not step.is_settled and self._match(step) in wanted
+
     async def admit_step(self, step: Step, tool: Tool) -> None:
+        if self._wants_approval(step):
+            return
         match = self._match(step)
         result = self._script.results.get(match or "")
         if (
@@ -234,6 +246,8 @@ class RecordedEffects:
         self._replaying.matches[step.id] = match
 
     async def call(self, step: Step, tool: Tool) -> tuple[Tool, Outcome]:
+        if self._wants_approval(step):
+            return tool, Outcome(wants_approval=True)
         script, match = self._script, self._replaying.matches[step.id]
         result, is_recorded = script.results[match], tool.handler is never
         # A recorded tool has no masks, and any tool may echo a hidden field that it was passed.
