@@ -1,5 +1,6 @@
 """An MCP server over stdio for one .ics file: `python -m toolaware.demo.calendar_server FILE.ics`.
 
+It offers `listEvents`, `createEvent`, `moveEvent` and `cancelEvent`, and takes `--timezone Europe/Oslo`.
 Changes last as long as the process. The file is never written.
 """
 

@@ -26,7 +26,7 @@ _EMPTY = "(empty)"  # blank text is refused
 
 
 class AnthropicLLM(HostedLLM):
-    """A model behind the Messages API. The key defaults to `ANTHROPIC_API_KEY`.
+    """A model behind the Messages API, with the keywords of `OpenAILLM`. The key defaults to `ANTHROPIC_API_KEY`.
 
     For Bedrock use the spec `bedrock:ID`, or pass `client=AsyncAnthropicBedrock(...)`.
     """

@@ -48,6 +48,13 @@ class OpenAICompatibleLLM(HostedLLM):
 
     Without `base_url` it is at `TOOL_AWARE_BASE_URL`, and only then does the key default to
     `TOOL_AWARE_API_KEY`.
+
+    It takes the keywords of `OpenAILLM`, and its price is looked up by its address. With vLLM, SGLang and
+    llama.cpp, `context_window` is learnt from the server's refusal.
+
+    llama.cpp drops the tools in silence if the chat template has no place for them. The adapter notices, and
+    changes to `tool_calling="schema"`, unless you pass `client=` or a proxy replaces the `Server` header. That
+    server's Responses and Messages APIs work too, but ignore the schema of a structured answer.
     """
 
     provider = "openai_compatible"

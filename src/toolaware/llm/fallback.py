@@ -18,6 +18,8 @@ class FallbackLLM:
 
     `timeout` is the seconds that each model but the last has to begin its answer. A refusal is an answer, and
     a `ConfigError` is never hidden. A model that reads no attachments is passed over in a call that has any.
+
+    Its `prompt_set` is the first model's. Each failure is logged as `model_failed`.
     """
 
     def __init__(self, first: str | LLM, *others: str | LLM, timeout: float | None = None) -> None:

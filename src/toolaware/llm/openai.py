@@ -29,7 +29,47 @@ _PHASES, _BREAKPOINTS, _LATE_INSTRUCTIONS = (5, 3), (5, 6), (6, 2)
 
 
 class OpenAILLM(HostedLLM):
-    """A model behind the Responses API, with `store=False`. The key defaults to `OPENAI_API_KEY`."""
+    """A model behind the Responses API, with `store=False`. The key defaults to `OPENAI_API_KEY`.
+
+    All that follows holds for `AnthropicLLM` and `OpenAICompatibleLLM` too.
+
+    Args:
+        model: The provider's id for it.
+        base_url: In place of the environment's.
+        api_key: In place of the environment's.
+        client: Your own async SDK client, as for a proxy. Use it on one event loop only. Its retries are not
+            used, and it is never closed. Without it, one is made for each loop.
+        price: US dollars per million tokens, as `(input, output)`, with cached input charged in full. The
+            default is from the installed `genai-prices`, so upgrade that for newer models. A cost is `None` if
+            the price is unknown or the server reports no usage.
+        params: Fields for the body of every request, in the API's own names. An object is merged with the
+            adapter's own. The model, the prompt, `tools` and `stream` cannot be set. `tool_choice`,
+            `parallel_tool_calls` and `max_tool_calls` go only with tools. No temperature is sent unless it is
+            here.
+        max_tokens: The output limit of every call, reasoning included. Without it, each call gets
+            `thinking_tokens` (25,000) more for reasoning, or less if the server or the window allows less. Set
+            it where a provider counts the whole limit against a quota.
+        context_window: Tokens for prompt and answer together; by default the price table's. If a server's
+            refusal names a smaller one, that replaces it.
+        prompt_set: `"small"` for the templates that are meant for small models.
+        tool_calling: `"native"`, or `"schema"` to list the tools in the prompt and hold the answer to a JSON
+            Schema. By default calls are native until a server refuses or drops the tools. By schema, a plan has
+            at most 20 calls, and null means "not given", so it cannot clear a field. The Messages API gets no
+            such schema.
+
+    **What is sent.** Tools are not strict and never forced. `calendar.listEvents` goes as
+    `calendar_listEvents`, and is mapped back. Tool output stands only in results, and a file's own name only in
+    the prompt, where it can be masked. A structured answer's schema is strict where the API takes it, and
+    otherwise goes into the prompt; the turn validates the answer either way. If a server refuses the output
+    format, `stream_options` or a parameter's older name, the call is sent again to suit it. The object
+    remembers, and logs `parameter_refused`.
+
+    **Reasoning** goes back as it came, to the model that made it, while the instructions, the tools and all
+    before it are unchanged. If the provider refuses it, the call is sent once more with none.
+
+    **Caching.** Each request starts with the one before it, so a provider's cache can serve all but the newest
+    part. Claude, and OpenAI's models from `gpt-5.6`, get marks for that.
+    """
 
     provider = _seller = "openai"
     _sdk_name = "openai"

@@ -46,6 +46,10 @@ class LLMRequest:
     tools that have given this turn a result. `rounds` is this turn's own part of the transcript, however a
     template has laid out the rest. A stream whose server sends nothing for `idle_timeout` seconds should fail
     with a retryable error.
+
+    In `transcript`, an answer of the model's is a `reasoning` item and a `model` item, both optional, and then
+    its `call`s. One `result` for each follows, in order. Send a `note` as user text. Use reasoning only if its
+    `maker` is yours and its `data` is not `None`. A request with no tools can hold calls and results too.
     """
 
     phase: str
@@ -148,14 +152,35 @@ class Signed(str):
 
 
 class LLM(Protocol):
-    """A model. One object serves many turns, on any event loop.
+    """A model: any object with `generate`. One object serves many turns, on any event loop.
 
-    Optional members: `model` (its name in usage and the audit), `price(input_tokens, output_tokens)` (US
-    dollars or `None`; `max_cost_usd` needs it), `turn_timeout` (seconds that a slow model needs for a turn),
-    `context_window` (tokens for prompt and answer together, or `None`; quick to read), `prompt_set` ("small"
-    for the templates meant for small models), `reads_attachments` (true if it sends them on),
-    `starts_in_reasoning` (whether its text begins inside a `<think>` that it never shows),
-    `waits_when_busy` (false to give up on a rate limit after three attempts) and `async aclose()`.
+    It may also have:
+
+    - `model`, its name in usage and the audit, and `provider`, for spans.
+    - `price(input_tokens, output_tokens)`, in US dollars or `None`. `max_cost_usd` needs it.
+    - `turn_timeout`, the seconds that a slow model needs for a turn, unless the setting `timeout` is set.
+    - `context_window`, `prompt_set` and `tool_calling`, as for `OpenAILLM`. They must be quick to read.
+    - `reads_attachments`, true if it sends them on.
+    - `starts_in_reasoning`, whether its text begins inside a `<think>` that it never shows. Left unset, that is
+      guessed from its name and its earlier replies, so its first stream may show reasoning.
+    - `waits_when_busy`, false to give up on a rate limit after three attempts.
+    - `async aclose()`.
+
+    **Errors.** The codes of a `ModelError` are `model_unavailable`, `model_rate_limited`, `model_auth`,
+    `context_length`, `attachments_unsupported`, `tools_unsupported`, `bad_output` and `model_error`. A refusal,
+    or an answer that reaches the token limit, is no error: `LLMReply.finish` reports it.
+
+    **Retries.** Unless some text has come, the turn makes three attempts at a retryable error. For a rate limit
+    or an overload it makes as many as the phase has time for, with waits that double from 0.5 s to 30 s and
+    heed `retry_after`. A stream that is silent for a third of the turn's `timeout` is retried, and may then be
+    silent for all that is left. If a call submits a job, raise a retryable error only if the job was not taken,
+    and withdraw it in `finally`.
+
+    **What is taken out of a reply.** The turn drops leading reasoning, as in `<think>`, and control tokens such
+    as `<|im_end|>`, unless they stand in code, quotes or a sentence. A call that is written as markup, in the
+    forms of Hermes, Qwen, Llama, Command, Claude, MiniMax, DeepSeek, GLM, Mistral, Kimi, gpt-oss, Gemma or LFM,
+    is guarded like any other. Those forms are tested on scripted text only, and an example outside code can be
+    taken for a real call. The audit keeps the text as it came.
     """
 
     def generate(self, request: LLMRequest) -> AsyncIterator[str | LLMReply]:

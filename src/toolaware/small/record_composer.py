@@ -27,9 +27,18 @@ _JOINERS = "\u200c\u200d"  # part of the spelling of some scripts, and of emoji
 
 
 class RecordComposer:
-    """Lists what the tools returned, if that is records, under a line that names each call.
+    """Has code write the reply: it lists the records that tools returned, under a line that names each call.
 
-    `otherwise` writes every other reply. Without `always`, it also writes all of them unless the model is small.
+    It is the default for a model whose `prompt_set` is `"small"`, unless you set `always_compose` or give the
+    composer or the summarizer an object, a template or a model of its own. The reply draws no conclusion, shows
+    every field that the user may see, and ignores an agent's instructions. Text that could pass for Markdown or
+    a link is shown as code.
+
+    Args:
+        max_records: A list is cut after this many, and a value after 300 characters. The reply says so.
+        always: `False` leaves all replies to `otherwise` unless the model is small.
+        otherwise: Writes every other reply: where no tool was called, no result is a list or an object, a
+            result has a long text outside any list, or the turn has `documents` or `output=`.
     """
 
     def __init__(

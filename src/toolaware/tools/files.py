@@ -88,10 +88,28 @@ def owned_folder(root: Path, folder: Any) -> Path:
 
 
 class FileSystemTool:
-    """`NAME.list`, `NAME.read`, `NAME.search` and, if `writable`, `NAME.write`, confined to `root`.
+    """`NAME.list`, `NAME.read`, `NAME.search` and, if `writable`, `NAME.write`, confined to `root`. Needs POSIX.
 
-    `bind={"folder": ...}` confines each call further, to that folder under the root. `max_bytes` is the
-    largest file that is read, searched or written, and `max_chars` the most that one read returns.
+    Args:
+        root: The folder. A symbolic link works if it stays inside, but a search follows none.
+        writable: Offer `write`, which replaces a file atomically, keeps its permissions and makes missing
+            folders.
+        name: The tools' prefix.
+        max_bytes: The largest file that is read, searched or written.
+        max_chars: The most that one read returns.
+        **options: Given to each `Tool`. `bind={"folder": ...}` confines each call to that folder under the
+            root. It may have slashes of your own, so check the ids that you take from `deps`. A user's or
+            conversation's id that has a slash fails the step: bind its hash.
+
+    - `list(path)` gives up to 1,000 `entries`, each with `name`, `path`, `type` and `size`.
+    - `read(path, offset)` gives `content` and `next_offset`.
+    - `search(query, path)` finds literal text in any case, in up to 10,000 files. It gives up to 100 `matches`,
+      each with `path`, `line` and `text`, and `skipped_files`.
+    - `write(path, content)` gives `path` and `size`.
+
+    Only regular UTF-8 files are read. A byte-order mark is dropped and CRLF is read as LF, and `write` gives
+    both back. As with every built-in tool, `truncated` says that something was cut, and a write that refers to
+    the cut text or list fails with `invalid_args`.
     """
 
     def __init__(

@@ -48,11 +48,25 @@ _OUTPUT = {
 
 
 class ShellTool:
-    """One tool that runs a command if it starts with the words of an entry of `allow`, such as "git status".
+    """One tool that runs an allowed `command`, and gives `exit_code`, `stdout`, `stderr` and `truncated`. Needs POSIX.
 
-    It is not a sandbox: an allowed program can do all that this process can, with arguments that a model
-    chose. A bound `folder` is the working directory under `cwd`. Any other bound name fills `{name}` in an
-    entry, which then takes no further arguments. An exit code outside `ok_codes` fails the step.
+    It is not a sandbox: an allowed program can do all that this process can, with arguments that a model chose.
+    There is no shell and no standard input. The whole process group is killed when the program exits, times out
+    or is cancelled, though a process that starts its own session escapes that.
+
+    Args:
+        allow: A command must start with the words of an entry, such as `"git status"`. Programs are looked up
+            once, here.
+        cwd: The working directory.
+        name: The tool's name.
+        description: What the model is told, before the list of commands.
+        read_only: Count it as a read.
+        env: Added to an environment that has only `PATH` and `LANG`.
+        ok_codes: Any other exit code fails the step. Pass `(0, 1)` for `grep`.
+        max_bytes: Kept of the start of each stream. A program that prints over 64 MB is stopped.
+        **options: Given to the `Tool`. A bound `folder` is the working directory under `cwd`, which cannot
+            confine the program. Any other bound name fills `{name}` in an entry, which then takes no further
+            arguments.
     """
 
     def __init__(

@@ -21,9 +21,28 @@ _DEFAULT, _DEFAULT_WINDOW = "HuggingFaceTB/SmolLM2-1.7B-Instruct", 8192
 
 
 class LocalLLM:
-    """A Llama-architecture chat model on the CPU. Calls are served one at a time, on one thread.
+    """A small chat model on the CPU, in this process. It needs the `local` extra, and no key or compiler.
 
-    `repo` is a name on Hugging Face or a folder. `threads` defaults to the number of cores.
+    Args:
+        repo: A name on Hugging Face or a folder, of a plain Llama checkpoint in safetensors. Serve GGUF files
+            and other architectures with `ollama:` or `compatible:`.
+        threads: By default, the number of cores.
+
+    The first call downloads the model and converts it once to an 8-bit ONNX graph in
+    `$HF_HOME/assets/toolaware`. A refused download is a `ConfigError`. Calls run one at a time, a turn may take
+    up to 900 s, and the default model's window is 8,192 tokens.
+
+    The model plans, and code corrects it, whatever the templates' wording:
+
+    - Decoding keeps to the schema, and only the chat template can write special tokens.
+    - A tool is called if the chance that the first token starts a call is 25%, or 1.5% for a read once the
+      router has asked for tools.
+    - A value that is nowhere in the prompt is left out unless the model gives it a 50% chance. So is a time of
+      day, if the message hints at none. If it is required, the user is asked.
+    - An id must stand in the user's message, or elsewhere in the prompt with the model 90% sure of it. If a
+      read's `output_schema` has that id, the read is planned first.
+    - Code resolves phrases such as "next week". The model must choose among those days, unless it is 90% sure
+      of another.
     """
 
     provider = "local"

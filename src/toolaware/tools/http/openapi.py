@@ -29,10 +29,37 @@ _SLASH_HINT = "Write it with plain slashes; it is encoded for you."
 
 
 class OpenAPITools:
-    """A tool named `NAME.operationId` for each operation, or for those that match a glob in `operations`.
+    """A tool named `NAME.operationId` for each operation of an API. Each behaves as an `HTTPTool` does.
 
-    Requests go to `base_url` whatever the document's `servers` say. `allow_slashes` names the path parameters
-    whose values may hold a slash. `skipped` gives the reason for each operation that cannot be offered.
+    Args:
+        document: OpenAPI 3.0, 3.1 or 3.2 of up to 30 MB, as a dict or a JSON or YAML file. YAML needs the
+            `yaml` extra.
+        base_url: Where requests go, whatever the document's `servers` say.
+        name: The tools' prefix.
+        headers: As for `HTTPTool`.
+        operations: Globs for the operations to offer.
+        allow_slashes: The path parameters whose values may hold a slash.
+        max_bytes: As for `HTTPTool`.
+        **options: Given to each `Tool`. `bind` fills a path, query or header parameter, or a body field. A key
+            of that name with another value, at any depth, fails the step. A title defaults to the operation's
+            `summary`.
+
+    **Arguments.** The fields of a JSON, form or multipart body stand beside the parameters. One that shares a
+    parameter's name is `body_NAME`, and a body with no fixed fields is `body`. A model is never offered
+    cookies, credentials, `Host`, `X-Forwarded-*` or `readOnly` fields. A required `Idempotency-Key` is filled
+    from `ctx.idempotency_key`. Null means "not given", except in a merge patch, where it clears a field.
+
+    **Styles.** Each `style` is written as the specification says, and `deepObject` writes deeper levels as
+    `items[0][price]=p`. A value that the server would misread, such as an item that holds its list's delimiter,
+    fails the step.
+
+    **Uploads.** A file is its text, or an object with `content` and any of `filename`, `content_type` and
+    `base64: true`. Nothing is read from the disk.
+
+    **Skipped operations.** `skipped` maps an operation's id to the cause, which is also logged as
+    `openapi_operation_skipped`: something malformed, a `$ref` that leaves the document, a body of XML, plain
+    text or raw bytes, a bound name inside a nested value, TRACE or CONNECT, or a schema that is over 64,000
+    bytes even without its descriptions.
     """
 
     def __init__(

@@ -14,9 +14,34 @@ METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "QUERY")
 
 
 class HTTPTool:
-    """One endpoint. `{name}` in the URL is an argument; the rest go in the query, or in a JSON body for POST,
-    PUT, PATCH and QUERY. GET, HEAD and QUERY are read-only unless `read_only` says otherwise. `allow_slashes`
-    names the placeholders whose values may hold a slash.
+    """One HTTP endpoint as a tool. It gives `status`, `body` (parsed if it is JSON) and `truncated`.
+
+    Args:
+        name: The tool's name.
+        url: `{name}` in it is an argument. Its value is encoded, and may not be empty, `.` or `..`, or have a
+            slash.
+        method: With POST, PUT, PATCH and QUERY the other arguments go in a JSON body, and otherwise in the
+            query.
+        description: What the model is told.
+        parameters: A JSON Schema. Only these arguments are sent.
+        headers: A dict, or a sync or async function of the context. A value becomes a secret of the turn if its
+            name suggests a credential or it has 8 characters or more, except `Accept*`, `Content-Type`,
+            `User-Agent` and `*-Version`.
+        read_only: By default true for GET, HEAD and QUERY.
+        allow_slashes: Placeholders whose values may hold a slash, sent as `%2F`. A server that decodes that
+            before routing lets a model reach the paths below.
+        max_bytes: A response is cut here, after decompression, and is then returned as text.
+        **options: Given to the `Tool`.
+
+    - The result also has `headers`, in lower case, for `Location`, `Link`, `ETag`, `Content-Range` and those
+      about paging. `truncated` is true too if they name a next page, so declare the paging parameter.
+    - A number that a float would round comes as text, with all its digits.
+    - Up to 5 redirects are followed, within the same scheme, host and port. Each call has its own connection,
+      so no cookie is kept.
+    - A read is retried after a 408, 429, 5xx or no connection. A write is not, and after a 502, a 504 or no
+      whole answer its outcome is unknown.
+    - `SSL_CERT_FILE` and `SSL_CERT_DIR` replace the system's authorities, for hosted models too. `HTTPS_PROXY`,
+      `HTTP_PROXY` and `NO_PROXY` are heeded. Verification cannot be turned off.
     """
 
     def __init__(

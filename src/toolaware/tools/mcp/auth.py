@@ -11,11 +11,35 @@ from toolaware.tools.mcp.endpoint import is_web_address
 
 @dataclass(frozen=True)
 class OAuth:
-    """Each user signs in to the server for themselves.
+    """Each user signs in to the server for themselves. The SDK does discovery, registration, PKCE and refresh.
 
-    Their browser comes back to `callback_url`, with one more part added to its path that names the authorisation
-    server. The client registers itself under `client_name`, unless it has a `client_id` from `issuer` or a
-    `client_metadata_url`. `about` tells the model what the server is for, while it lists no tools.
+    Args:
+        callback_url: Where the browser comes back to, with one more path segment that names the authorisation
+            server. HTTPS, or HTTP on loopback.
+        scopes: By default those that the server suggests. A call that is refused for want of one asks for a new
+            sign-in.
+        about: What the server is for, which the model is told while it lists no tools.
+        client_name: The name under which the client registers itself.
+        client_id: A client that you registered with `issuer`. Where one is needed, the log's
+            `mcp_sign_in_failed` has the redirect address to register.
+        client_secret: That client's secret.
+        issuer: Its authorisation server.
+        client_metadata_url: Your Client ID Metadata Document, for servers that take one.
+
+    Each user has their own tools: see `pipeline.tools_for(user)`. Before signing in, those are what the server
+    lists with no credentials, and the read `name.sign_in`. A turn with no user cannot sign in.
+
+    A sign-in address is valid for 30 minutes, and is bound to its user and not to one browser. Whoever reads
+    its `state` in that time, and gets the user to open a link, could attach their own account. So the audit and
+    spans hide it; the reply and the conversation have it whole. A typed "yes" signs nobody in. To have the step
+    try again, resume with `answers={request.id: {}}`.
+
+    `finish_sign_in` gives the `state` `signed_in`, `declined` (the step is declined), `failed` (the turn waits,
+    with a new address) or `unknown`.
+
+    Tokens are kept in the store under AES-256-GCM, for 180 days from the last refresh. They need `secret_key`,
+    even with `plaintext_checkpoints`. A revoked token pauses the turn for a new sign-in. Erasing a user deletes
+    their tokens, but only `sign_out` revokes them.
     """
 
     callback_url: str

@@ -57,12 +57,29 @@ def load_mcp_json(
     auth: OAuth | None = None,
     **options: Any,
 ) -> list[MCPServer]:
-    """The file's enabled servers, or `only` those named; none is started yet.
+    """The enabled servers of an `mcp.json`, none of them started yet. It names programs to run, so trust it first.
 
-    An entry that cannot be used is skipped with a warning, unless `only` names it or no other is left.
-    `inputs` answers VS Code's `${input:id}`. `auth` is for each server at a URL that has no credentials of its
-    own; an entry's `oauth` adds to it. Other keywords go to every `MCPServer` and win over the file,
-    except that `exclude_tools` adds to it.
+    Args:
+        path: The file. It may have comments and trailing commas.
+        only: The names of the servers to take.
+        inputs: The values of VS Code's `${input:id}`.
+        auth: For each server at an HTTPS or loopback address that has no `Authorization` header. An entry's
+            `oauth` (or Cursor's `auth`) adds `clientId`, `clientSecret`, `issuer` and `scopes`. With
+            `"grantType": "client_credentials"` it is `ClientCredentials`, and `"oauth": false` means no
+            sign-in.
+        **options: For every `MCPServer`. They win over the file, except that `exclude_tools` adds to it.
+
+    An entry that cannot be used is skipped, and logged as `mcp_server_skipped`. That is a `ConfigError` if
+    `only` names it or no other is left.
+
+    Besides `command`, `args`, `env`, `cwd` and `headers`, an entry may have `url` (`serverUrl`, `httpUrl`),
+    `type` (`transport`, `transportType`), `disabled` (`enabled`), `envFile`, `includeTools` (`enabledTools`,
+    `tools`) and `excludeTools` (`disabledTools`).
+
+    `${VAR}`, `${env:VAR}`, `${VAR:-default}` and `$VAR` come from the environment, but the last is left to a
+    shell that the command starts. `${workspaceFolder}`, `${workspaceFolderBasename}`, `${userHome}` and
+    `${pathSeparator}` are as in VS Code. Other forms, such as `%VAR%`, stay, and are logged as
+    `mcp_variable_unfilled`.
     """
     if not isinstance(auth, OAuth | None):
         raise ConfigError(

@@ -57,14 +57,60 @@ class _Link:
 
 
 class MCPServer:
-    """The tools of one MCP server, named `name.tool`: a `command` to start, or a `url`.
+    """The tools of one MCP server: a `command` to start, or a `url`. It connects when it is first needed.
 
-    A tool is a write unless its own name matches a glob in `read_only`, or the server says that it only reads
-    and `trust_annotations` is set. `headers` may be a function of the `ToolContext`; tools are then listed
-    with `list_headers`. `include_tools` and `exclude_tools` are globs too, and `resources` adds two tools that
-    list and read the server's resources. `auth` gets the server's tokens. With `elicitation`, the server may ask
-    the user questions; a call that must stay open for one does so for `answer_timeout` seconds. The other keywords
-    go to each `Tool`. `error` says why the server is down, if it is.
+    Args:
+        name: Its tools are named `name.tool`.
+        command: The program, as a list.
+        url: The server's address. Certificates and proxies are set as for `HTTPTool`.
+        transport: `"http"` for streamable HTTP, or `"sse"`. By default the first, and then the second if the
+            server answers 400, 404 or 405.
+        env: The program gets this, and of your environment only `HOME`, `LOGNAME`, `PATH`, `SHELL`, `TERM` and
+            `USER`.
+        headers: A dict, or a sync or async function of the `ToolContext`. Turns with equal headers share a
+            session.
+        list_headers: For listing the tools, which belongs to no user. By default `headers`, if that is a dict.
+        auth: `OAuth` for a sign-in by each user, or `ClientCredentials`.
+        cwd: Where the program starts.
+        read_only: Globs on the server's own tool names, or `True`. Every other tool is a write.
+        trust_annotations: Also believe the server's `readOnlyHint`.
+        include_tools: Globs for the tools to offer.
+        exclude_tools: Globs for those to leave out all the same.
+        resources: Add the reads `name.resources.list()` and `name.resources.read(uri)`. A model may ask for any
+            URI, and gets text only.
+        elicitation: Let the server ask the user questions.
+        answer_timeout: Seconds that a call stays open for an answer.
+        connect_timeout: Seconds to connect, and again to list the tools.
+        max_sessions: Sessions kept for different credentials or users. Past it the longest idle is closed, or
+            the call waits.
+        **options: Given to each `Tool`, with `open_world=True` by default. `bind` applies to the tools that
+            have that argument in any spelling, and one that has it inside a nested value is skipped. `title`,
+            `preview` and `untrusted` may be dicts by tool name or glob. An exact name wins, and only that sets
+            a whole title.
+
+    **Results.** A step's result is `structuredContent`, unwrapped if its schema has the one property `result`,
+    with any further blocks as `attachments` and `other_content`. Without it, one text block gives its text,
+    decoded if it is a JSON object or array, and several blocks give a list. An image or PDF is shown to the
+    model, and other binary data gives only its type and size. `isError` is a `ToolError`. Results are not
+    checked against `outputSchema`, so that a write which worked is never reported as failed.
+
+    **Secrets.** A value in headers, `env`, flags or the URL that looks like a credential, by its name or place,
+    is removed if the server echoes it. For any other, call `ctx.hide(value)` in `headers`. The SDK's own `mcp`
+    loggers write whole messages at `DEBUG`, unredacted.
+
+    **Faults.** `error` says why the server is down, with the end of its stderr, and `mcp_server_unavailable`
+    logs the same. It then keeps its last tools, and is tried again after 0.5 s, doubling to 30 s. A write whose
+    connection drops, or that gets a 500, 502 or 504, has an unknown outcome. A malformed tool is skipped, and
+    logged as `mcp_tool_skipped`. The limits are 20,000 tools and 32 MB a message.
+
+    **Changes.** Tools are listed again when the server says so, when their `ttlMs` ends, after a reconnect, and
+    at the latest after 5 minutes. A tool that is new or changed is untrusted text, until the process restarts
+    or the gate has it in `trust`.
+
+    **Questions.** A step may ask 20 times, and a question or answer may have 50,000 characters. Before protocol
+    2026-07-28, a server asks in the middle of a call. Each user then gets a session or process of their own,
+    and only the process that holds the call can answer. After a restart, in another process or too late, a
+    write ends as `outcome_unknown` and a read fails.
     """
 
     def __init__(
@@ -158,7 +204,11 @@ class MCPServer:
         return self._shared.tools
 
     async def aclose(self) -> None:
-        """End every session and process. The next use starts them again."""
+        """End every session and process. The next use starts them again.
+
+        The server's whole process group ends, also at the interpreter's exit. On Windows, which is untested,
+        only its own process does.
+        """
         if self._link and self._link.loop is event_loop.loop():
             await event_loop.run(self._close())
 

@@ -31,6 +31,9 @@ class Query:
 
     Unless `read_only` says, a statement that starts with SELECT, WITH or VALUES is read-only on SQLite and
     PostgreSQL, where the database then enforces it. Any other is a write.
+
+    A parameter that `parameters` leaves out is a required scalar. An optional one that is not given takes its
+    `default`, or NULL. A list expands, as in `id IN :ids`.
     """
 
     sql: str
@@ -40,9 +43,27 @@ class Query:
 
 
 class SQLTool:
-    """A tool `NAME.KEY` for each of `queries` and, with `free_select`, `NAME.select` for a model's own SQL.
+    """A tool for each named query. It gives `columns`, `rows`, `truncated` and, for a write, `rows_affected`.
 
-    `timeout` is the database's limit. The turn waits a little longer, to hear that it was applied.
+    Args:
+        url: A SQLite file, or PostgreSQL, which takes `?schema=NAME`. On any other database, which is untested,
+            queries are writes unless marked, and have no time limit.
+        queries: `{key: SQL or Query}`, each offered as `NAME.KEY`.
+        name: The tools' prefix.
+        free_select: Offer `NAME.select` for a model's own SQL. It reads all that the connection may, so it
+            cannot be combined with `bind` or `masks`. Its description lists the tables as they are now.
+        max_rows: The most rows in a result.
+        max_bytes: The most bytes in a result, and four times the most in one text.
+        **options: Given to each `Tool`. `bind` fills a `:parameter`. `timeout`, 10 s by default, is the
+            database's limit; the turn waits a little longer, to hear that it was applied.
+
+    Decimals and dates come as strings. Each call has its own connection. Behind PgBouncer, a query of yours
+    must not take a session's lock or change its settings.
+
+    On SQLite a read runs under `query_only`, with no ATTACH, PRAGMA or extensions. On PostgreSQL it runs in a
+    read-only transaction, which does not stop functions such as `pg_terminate_backend` or `dblink`, so give a
+    free SELECT a role of its own. A superuser's URL logs a warning and runs as `pg_read_all_data`, which stops
+    mistakes, but not a query written to undo it.
     """
 
     def __init__(
