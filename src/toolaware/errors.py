@@ -34,7 +34,18 @@ class StoreUnavailable(Exception):
 
 
 class NotReplayable(Exception):
-    """The record does not hold all that the turn depended on. `cause` says what is missing."""
+    """The record does not hold all that the turn depended on. `cause` says what is missing.
+
+    A turn cannot be replayed if:
+
+    - it has no audit, its record has gaps or damage, or it still runs (a paused turn replays up to its pause);
+    - a result was cut in the audit, or a redaction detector failed;
+    - it was cancelled, lost its worker, could not store its pause, raised a `ConfigError`, or ran out of time
+      outside a model call or a step;
+    - a tool paused it for a sign-in or a question;
+    - `llm` would need an attachment, of which the audit holds only a hash;
+    - no `pipeline` is given, and it ran a phase of your own, or `llm` wants tools where it used none.
+    """
 
     def __init__(self, cause: str) -> None:
         super().__init__(cause)
@@ -45,7 +56,14 @@ class NotReplayable(Exception):
 
 
 class ToolError(Exception):
-    """A tool's failure, in words meant for the model and the user."""
+    """A tool's failure, in words meant for the model and the user. The model may then correct its call.
+
+    Raise it from a write only if nothing was changed. A read that is `retryable` is tried again by code, after
+    `retry_after` seconds if that is given.
+
+    A failure is mended when a new call of that tool succeeds, or for a read also another read in the next round.
+    It then stays in the trace, but does not make the turn `degraded`.
+    """
 
     def __init__(self, message: str, retryable: bool = False, retry_after: float | None = None) -> None:
         super().__init__(message)

@@ -42,11 +42,41 @@ Answers = Mapping[str, Mapping[str, Any] | None]
 
 
 class ToolAwarePipeline:
-    """Runs guarded, audited, tool-using chat turns. One instance serves all users at once.
+    """Runs guarded, audited, tool-using chat turns. Build one, and share it among all users.
 
     A fault of a model, a tool or the store becomes part of a turn's result; only `ConfigError` and cancellation
-    raise out of `run`. docs/configuration.md describes each keyword. `keywords` holds them, so that
-    `ToolAwarePipeline(**pipeline.keywords | {"llm": other})` is a variant that shares the same tools.
+    raise out of `run`. Where a keyword and a setting say the same thing, the keyword wins.
+
+    Args:
+        llm: A spec such as `"openai:ID"`, or a model object. By default `TOOL_AWARE_MODEL`.
+        tools: Tools, functions and sources of tools, or a `ToolRegistry`.
+        permissions: Who may call what. Required if there are tools.
+        step_limiter: By default, `Settings.max_steps` steps a turn.
+        rate_limiter: By default, only a limit that stops a client in a loop.
+        redactor: By default, `Redactor()`.
+        screens: Each is `fn(message, ctx)`, sync or async, and returns `None`, `Flag` or `Block`. They run before
+            the rate limit and any model, and one that raises blocks the turn. They also see edits and answers to
+            forms; if one blocks those, the turn still waits. A typed yes is not screened.
+        broker: A phase of your own, as are `router`, `selector`, `runner`, `summarizer` and `composer`.
+        prompts: A folder of UTF-8 `NAME.j2` files, or `{name: text}`. `check_prompts` lists their variables.
+        agents: Those that a turn may name by id. Any other id is then refused.
+        models: `{name: spec or model}`, so that a turn, a model picker or another process can name one.
+        store: A database URL or a store. By default a `MemoryStore`.
+        engine: What runs submitted turns. By default this process.
+        deps_factory: Gives the `deps` of a turn or a resume that is passed none.
+        thread_cleanup: Called on a worker thread after each sync tool or callback.
+        tracer: Gets a span for each turn, phase and call.
+        settings: By default, from the environment.
+        clock: Returns a `datetime` or Unix seconds.
+        notices: Your own words for what code says to a user; see `Notices`.
+
+    Attributes:
+        conversations: Stored conversations.
+        records: Queries of the audit.
+        sync: The methods of the pipeline, of `records` and of `conversations`, for code with no event loop.
+        keywords: What it was built with, so that `ToolAwarePipeline(**pipeline.keywords | {"llm": other})` is a
+            variant that shares the same tools. `registry`, `settings`, `agents`, `models`, `engine` and `notices`
+            are attributes too.
     """
 
     def __init__(
@@ -129,13 +159,56 @@ class ToolAwarePipeline:
         self.keywords: Mapping[str, Any] = MappingProxyType(given | {"settings": settings})
 
     async def run(self, message: str, **options: Unpack[TurnOptions]) -> TurnResult:
-        """One turn."""
+        """Answer one message, or take it as the answer to a request for approval.
+
+        Args:
+            message: Up to 100,000 characters. It may be empty if there are attachments.
+            user: An id, or a `User`. All turns with none count as one anonymous user.
+            agent: An id, or an `Agent`.
+            history: Earlier messages, which you keep: `Message`s, or another chat library's, as objects or JSON.
+            trust_history: Vouches for the assistant messages in `history` that the library does not know as its
+                own. It clears no mark and vouches for no tool result. Never pass it for what a browser sent.
+            conversation_id: Has the store keep the history. Its first use starts the conversation, for that user.
+            documents: `Document`s for the composer, or `fn(context, decision)`, sync or async, that returns them.
+            attachments: Images and PDFs, as `Attachment`s.
+            output: A pydantic class for the answer; see `TurnResult`.
+            deps: Anything for your tools and callbacks. It reaches no model and no record.
+            llm: The model for this turn. Each phase takes the first of: its own `llm`, this, the conversation's,
+                the agent's, its setting (such as `router_model`), and the pipeline's.
+            correlation_id: The turn's id, by default a UUID4. The same user, id, message, conversation, agent and
+                model get the first turn back, after waiting for it if it still runs. Any other reuse is `blocked`
+                (`duplicate_id`). A process's last 256 turns come back exactly, and others from the redacted
+                audit.
+            metadata: A dict for the audit.
+
+        Cancelling it stops model calls and async reads. A write that has begun finishes, and is recorded first.
+
+        **Your own history.** The formats of OpenAI, Anthropic, Bedrock Converse, Gemini, the Vercel AI SDK,
+        LangChain, LlamaIndex, pydantic-ai and AG-UI are read. A `system` or `developer` message joins the
+        instructions, so never pass one that a browser sent. Other libraries' calls, results and unknown blocks
+        are untrusted; their images are only noted, and their thinking is left out. Past 2,000 messages or
+        1,000,000 characters, the oldest are cut.
+
+        The library knows its own replies by a digest in the store: an HMAC of the user's id and the reply, less
+        white space, under `secret_key`. It lasts for `digest_ttl`, or until the user is erased. Once a text was
+        an untrusted reply to a user, it is untrusted in all their histories. While digests cannot be read, so is
+        every assistant message. With no key, a reader of the store can confirm a guess at a reply.
+
+        **A stored conversation.** Each exchange is saved without its secrets, unless it was blocked. Turns that
+        run at the same time are all saved, but do not see each other. A turn's `llm` stays the conversation's
+        model, so pass a spec or a name from `models` that other processes can find. If the store is down, the
+        turn answers without the history and is `degraded`, as is one that cannot be saved.
+        """
         return await waiting.result(start.start(self._turns, message, options))
 
     def run_sync(
         self, message: str, *, inline_tools: bool = False, **options: Unpack[TurnOptions]
     ) -> TurnResult:
-        """`run` from sync code. With `inline_tools`, sync tools run on this thread and have no hard timeout."""
+        """`run` from sync code, on any thread, also one where a loop is running.
+
+        The turn runs on the library's own background loop, which starts when it is first needed, and again after
+        a fork. With `inline_tools`, sync tools run on this thread and have no hard timeout.
+        """
         return waiting.wait_for(self.run(message, **options), inline_tools)
 
     def stream(self, message: str, **options: Unpack[TurnOptions]) -> AsyncGenerator[Event]:
@@ -171,6 +244,20 @@ class ToolAwarePipeline:
         no `approve`.
 
         A turn that began on a model object which only its first process had needs that model again, as `llm`.
+
+        **Edits and waivers.** An edit replaces only the arguments that it names, and `None` removes an optional
+        one. Its values are literal, so `{{s1}}` is plain text, and a bound argument cannot be edited. With your
+        own `history`, `remember` holds while you pass the user's messages and the last reply whole and unchanged.
+
+        **Retries and crashes.** However many resumes arrive, in whatever process, a write runs once and each gets
+        the result. A write starts only after the store has recorded that. If its process then dies, the next
+        resume after `lease` seconds reports `outcome_unknown`, unless the tool is `idempotent`. A decline wins
+        until the write has begun, also over an approval that raised `StoreUnavailable` and reaches the store
+        late. In a database, the paused state is encrypted with `secret_key` (AES-256-GCM, bound to the turn's
+        id), and deleted when the turn ends.
+
+        Raises:
+            UnknownTurn: For any other user, and after `approval_ttl`.
         """
         answer, model = _answer(approve, edit, remember, answers), self._name_of(llm)
         return await waiting.result(
@@ -223,7 +310,11 @@ class ToolAwarePipeline:
         await sign_in.sign_out(self._turns, source, as_user(user))
 
     async def approvals(self, user: Who) -> list[Approval]:
-        """This user's paused turns, also those that have lapsed, and then others' that wait for one of their roles."""
+        """This user's paused turns, and then others' that wait for one of their roles.
+
+        It lists up to 200 of their own, the latest first. Among them are those that have `expired`, and those
+        that are `unreadable` because their key is gone. Neither can be approved.
+        """
         return await approvals(self._turns, as_user(user))
 
     async def submit(self, message: str, **options: Unpack[TurnOptions]) -> str:

@@ -81,7 +81,38 @@ def built_in_folder() -> Path:
 
 
 def check_prompts(prompts: str | os.PathLike[str] | Mapping[str, str]) -> list[str]:
-    """The names of the templates that differ from the built-in ones. A fault is a `ConfigError`."""
+    """Return the names of the templates that you changed, or raise `ConfigError` for a fault in one.
+
+    A template that calls `role()`, or uses a variable of the conversation, is its whole request. What stands
+    before the first `role()` is the system prompt. Each is tried with full and with empty values, so guard
+    `summary` with `{% if summary %}`.
+
+    | variable | holds | in |
+    |---|---|---|
+    | `agent_instructions`, `agent_prefs` | the agent's. Unless a template uses them, they follow it | all |
+    | `today` | the date, which makes a provider's cache miss each day | all |
+    | `user_message` | the message | all |
+    | `history` | messages (`role`, `content`, `results`) | Router, planners, cross-check, composer |
+    | `earlier`, `conversation_summary` | what stands for older ones | Router, planners, composer |
+    | `results` | steps (`step_id`, `tool_id`, `args`, `success`, `text`) | all but the broker and the Router |
+    | `previous` | the same of the last turn | planners, composer |
+    | `waiting` | calls that waited for this message (`tool_id`, `args`) | Router, planners |
+    | `first_step`, `steps_left`, `rounds_left` | the next call's name, and the limits | planners |
+    | `writes_reply` | false where another call does | planners |
+    | `goal` | the Router's | `tool_candidates` |
+    | `dates` | the days that English phrases such as "next week" mean, with Monday first | planners, cross-check |
+    | `hints` | the same as sentences, with times | planners |
+    | `tools`, `tool_names` | the best matches (`name`, `description`), and all names if they fit | Router |
+    | `summary`, `documents`, `problems` | the summarizer's; (`title`, `url`, `text`); code's notices | composer |
+    | `earlier_summary`, `messages`, `max_chars` | what is to be summarised, and how briefly | broker |
+
+    If a planner's template has no `results`, the turn's calls and results follow it.
+
+    A model with `prompt_set = "small"` gets the templates in `small/`, under yours: whole requests with worked
+    examples. It is offered 8 tools unless you set `max_tools`, and neither `find_tools` nor `read_result`. It
+    sees only the last turn's results, and gets a further round only if it calls `toolaware.replan` or can correct
+    a call.
+    """
     return sorted(Prompts(prompts).changed)
 
 

@@ -17,7 +17,20 @@ MAX_NAME_CHARS = 255
 
 
 class Attachment(DTO):
-    """An image or a PDF. In JSON, `data` is base64, of either alphabet."""
+    """A PNG, JPEG, GIF or WebP image, or a PDF. In JSON, `data` is base64, of either alphabet.
+
+    A message takes 20, of 20 MB together. A request holds the latest so many, until their message is summarised,
+    and each takes about 750 tokens of its budget. Every call that routes, plans or replies is sent them.
+
+    Nothing in one is redacted or masked. A stored conversation holds it unencrypted, a paused turn encrypted, and
+    the audit only its type, size, name and digest.
+
+    A tool may return one anywhere in its result. The model is sent it, unless its field is masked, and it comes
+    back on the reply's `Message`.
+
+    A model class of your own must set `reads_attachments = True`. Otherwise a turn with files ends with
+    `attachments_unsupported`, or if only earlier messages have them, is `degraded` (`attachments_unread`).
+    """
 
     model_config = ConfigDict(hide_input_in_errors=True)
 

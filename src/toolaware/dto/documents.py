@@ -8,7 +8,11 @@ from toolaware.dto.base import DTO
 
 
 class Document(DTO):
-    """Retrieved text for the composer to answer from. It is untrusted, like tool output."""
+    """Retrieved text for the composer to answer from. It is untrusted, like tool output.
+
+    It reaches no planner. A turn takes 100, of 200,000 characters. Past the prompt's budget the longest are cut,
+    and then the last are left out.
+    """
 
     text: str
     title: str | None = None

@@ -19,6 +19,8 @@ class Message(DTO):
     A reply's `results` are its turn's calls and what they gave, less secrets. Messages compare without them.
     `attachments` are what the user sent with it, or on a reply what its tools returned.
     A reply's `transcript` is what its turn added after the user's words, so that a model gets it back as it was.
+    That keeps the provider's cache and the model's reasoning valid. It is for no user's eyes, and is ignored if
+    the reply is changed.
     """
 
     role: Role

@@ -22,7 +22,12 @@ def names(value: Iterable[Any]) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class User:
-    """The person whose turn it is. The empty id stands for a turn with no user."""
+    """The person whose turn it is. The empty id stands for a turn with no user.
+
+    `tier` picks their rates in a `RateLimiter`, and `timezone` is an IANA name. `locale` is the language of
+    code's own words to them: `pt-BR`, `pt_BR.UTF-8`, or an `Accept-Language` header, of which the first language
+    counts.
+    """
 
     id: str
     roles: Sequence[str] = ()

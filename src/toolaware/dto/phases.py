@@ -62,7 +62,17 @@ class RouterDecision(DTO):
 
 
 class PlanStep(DTO):
-    """One call. The turn gives `id` when it accepts the plan, whatever stood there before."""
+    """One call. The turn gives `id` when it accepts the plan, whatever stood there before.
+
+    A text in `args` may hold a reference, such as `{{s1.items[0].id}}`, or `{{prev.s1}}` for the last turn that
+    had a successful step. Its path is JMESPath without functions, and sees the result after `masks`. As a whole
+    argument it keeps the value's type, and inside other text it becomes text. Braces that the user wrote or a
+    tool returned stay text.
+
+    A reference that names a failed step or finds nothing gives `dependency_failed`, and one into a part that was
+    cut gives `invalid_args`. One that points forward or names no step goes back to the model. The filled
+    arguments are validated again, and may have 200,000 characters.
+    """
 
     id: str = ""
     tool_id: str

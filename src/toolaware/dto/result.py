@@ -118,6 +118,16 @@ class PendingStep(DTO):
 
     One that has a `request` waits for an answer to that instead. One that has `by` waits for somebody
     else, who has that role.
+
+    `reason` is for developers, and is not translated. `sources` names the untrusted text behind the call.
+
+    A secret from a result reaches a model as a placeholder with a random suffix, and the next tool as its value.
+    It goes unasked only back where it came from: to the same server, API or source, or a function with the same
+    name before the dot. The step asks if the secret goes elsewhere, stands in a text that the model built, or
+    goes to a write or an `open_world` read that was planned after untrusted text. It fails with `invalid_args` if
+    the placeholder is of an earlier turn, has a wrong suffix, or stands for a value from `secrets=`, `bind` or
+    `ctx.hide`. So does a write whose short value untrusted text called a secret, unless the user typed it: the
+    approver could not see it.
     """
 
     id: str
@@ -181,9 +191,21 @@ class Publishable(DTO):
 
 
 class TurnResult(Publishable):
-    """`output` is the answer as the class that `output=` asked for, which `output_type` names.
+    """What came of a turn: its `status`, the `reply`, what each phase returned, and the `usage`.
 
-    `output_source` is the JSON that it was validated from, and is made from again: validators may change values.
+    `messages` are this exchange, to append to your `history`. `pending` lists the steps that wait. `citations`
+    has all the documents, and then what tools declared. It holds secrets, so give a browser `public()`.
+
+    `output` is the answer as the class that `output=` asked for, which `output_type` names. `output_source` is
+    the JSON that it was validated from, and is made from again: validators may change values.
+
+    - It is `None` if the turn paused, asks a question or failed. An answer that is still invalid after one repair
+      fails the turn with `bad_output`.
+    - `reply` is then the JSON, followed by any notices, and streams in one piece.
+    - The guard on links never changes it, so do not render its text as Markdown or fetch its addresses.
+    - To resume, another process imports the class by its module and name. So define it at the top of a module,
+      and write `class ItemPage(Page[Item])` for a generic one. A stored result has plain JSON here if the class
+      is not loaded, or the redacted copy no longer fits it.
     """
 
     correlation_id: str

@@ -58,15 +58,41 @@ class Access:
 
 
 class PermissionGate:
-    """A user may call what `allow`, `users`, `roles` or `grants` gives, less `deny`, within the agent's tools.
+    """Says who may call which tool, and which calls wait for a person. Tools are named by case-sensitive globs.
 
-    `grants(user, agent, deps)` returns globs, once a turn and again at resume. `check(user, agent, tool, args)`,
-    with `ctx` as a fifth parameter if it wants one, returns true for no objection, or `Allow`, `Ask` or `Deny`;
-    anything else, or a crash, refuses the step. Steps that match `confirm` always pause, and the output of tools
-    in `trust` is not treated as untrusted.
+    Args:
+        allow: What everybody may call.
+        deny: What nobody may call, whatever is granted.
+        users: More for each user's id.
+        roles: More for each role.
+        agents: Narrows the tools for each agent's id. A turn with no agent then has none.
+        grants: `fn(user, agent, deps)`, sync or async, which returns more globs. It runs once a turn and again at
+            resume. If it raises, it grants nothing.
+        check: `fn(user, agent, tool, args)`, with `ctx` as a fifth parameter if it wants one. It returns `True`
+            for no objection, or `Allow`, `Ask` or `Deny`. `False`, `None`, a string or a crash denies the step.
+        confirm: Tools whose calls always ask.
+        trust: Tools whose output is not untrusted, unless untrusted text shaped the call.
+        cross_check: Let a write run that a second planner also makes, from trusted text alone.
+        unattended: Tools that do not ask. Planted text can then call them with any arguments, even after a failed
+            write, and carry data out through such a read.
+        untrusted_args: `{glob: arguments}` that may refer to untrusted output, in a plan that was made before the
+            conversation held any. Planted text decides their values, so never list a recipient, path or amount.
 
-    The last three pause less. `cross_check` lets a write run that a second planner also makes, from trusted text
-    alone. Tools in `unattended` do not pause. `untrusted_args` names arguments that may refer to untrusted output.
+    A name in `confirm` or `deny` that narrowly misses a tool is a `ConfigError`; a source's tool is withheld
+    instead. Any other unmatched name is logged as `guard_matches_no_tool`.
+
+    **The second planner** runs on the selector's model, at most once a round. It sees the agent's instructions,
+    all of the user's messages, every trusted reply and result, and the tools that the user's words select. Its
+    calls are compared and never run.
+
+    - It frees nothing if it cannot see all that, as once the conversation is summarised or cut. Nor does it after
+      a tool's description has changed, or if it asks the user, wants another round or fails.
+    - Each of its calls frees one equal step, after every write before it in its own plan has succeeded. If the
+      turn ends with part of that series undone, the reply says so (`series_unfinished`).
+    - It frees no read, no call that refers to untrusted output, and none that began or was declined before.
+    - If you drop messages from your own history, it lacks what they said. Put standing rules in `check`.
+    - For "only if the mail says so", it is told to ask for another round. If it guesses instead, planted text can
+      choose whether that guess runs.
     """
 
     def __init__(

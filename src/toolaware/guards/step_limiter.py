@@ -7,7 +7,10 @@ from toolaware.errors import ConfigError
 
 @dataclass(frozen=True)
 class StepLimiter:
-    """Steps count in plan order through all rounds; those past `max_steps` do not run."""
+    """Steps count in plan order through all rounds; those past `max_steps` do not run.
+
+    If the limit would split a round's writes, none of them starts. The reply says which steps did not run.
+    """
 
     max_steps: int = 10
 

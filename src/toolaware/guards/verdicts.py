@@ -35,7 +35,13 @@ class Allow(Verdict):
 
 @dataclass(frozen=True)
 class Ask(Verdict):
-    """A person must approve the call, and is shown the reason: the user, or somebody else who has the role `by`."""
+    """A person must approve the call, and is shown the reason: the user, or somebody else who has the role `by`.
+
+    With `by`, the approver gets the step, its reason and its outcome, masked for both their roles and the user's.
+    They cannot edit it, and of two who answer at once, one counts. The step runs with the roles that the user had
+    when they last spoke in that turn, and with `deps_factory(user)`. The audit's `turn_resumed` names the
+    approver. No later request replaces this one, and an equal call is refused as already waiting.
+    """
 
     by: str | None = None
 

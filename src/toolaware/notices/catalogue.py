@@ -54,7 +54,16 @@ class Words:
 
 
 class Notices:
-    """`overrides` is `{key: text}` for every locale, `{locale: {key: text}}`, both, or a folder of LOCALE.po files."""
+    """What code says to users, with the changes from the pipeline's `notices=`. It is `pipeline.notices`.
+
+    `overrides` is `{key: text}` for every locale, `{locale: {key: text}}` for one, both, or a folder of
+    `LOCALE.po` files, whose empty and `fuzzy` entries are skipped. The keys are those of `notices/locales/en.po`.
+
+    To add a language, copy that file into such a folder. Code will not know its words for yes and no, so have its
+    `approval.how` quote "ok" and "no", or offer buttons.
+
+    Tools' titles and labels, a screen's own reply, and text for developers are not translated.
+    """
 
     def __init__(self, default_locale: str, overrides: Overrides | None = None) -> None:
         self._default = default_locale

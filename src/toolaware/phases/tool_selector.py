@@ -11,6 +11,9 @@ class LLMToolSelector:
     """Is asked after each round, until it makes no call. Another call writes the reply.
 
     It offers all the tools that fit. With `max_tools`, a slice of so many, or of two for each need if that is more.
+
+    The model is told to answer only "Done." at the end. If it writes 600 characters of prose instead, it is
+    stopped and reminded once; after a second time it counts as done.
     """
 
     def __init__(self, llm: str | LLM | None = None, max_tools: int | None = None) -> None:

@@ -250,6 +250,9 @@ class Conversations:
         """Delete one conversation or all of a user's, with their paused turns and kept results; count them.
 
         A turn that is running stores nothing afterwards. The redacted audit stays unless `audit` is true.
+
+        Erasing all also deletes the digests of the user's replies, and their MCP tokens. Other processes may hold
+        erased messages in a cache for a while, but never show them.
         """
         user_id = as_user(user).id
         one = None if conversation_id is None else await self.get(conversation_id, user=user)

@@ -35,6 +35,11 @@ class FakeLLM:
     The reply follows a scripted plan, unless the plan says `replan`, or one of its calls can be corrected and there
     is a `recovery` script. A later round stands in `calls` under the script that answered it. With no script,
     the `cross_check` frees nothing. `price` is in dollars per million input and output tokens.
+
+    The same scripts serve both modes. By default the loop's first call takes the `router`'s entry, and then the
+    `selector`'s or the `composer`'s; an unreadable `router` entry is skipped. In `full`, `calls` also has the
+    selector's last call, which plans nothing and takes no entry. A list that runs out, or an assertion inside a
+    script, raises `AssertionError` out of `run`.
     """
 
     reads_attachments = True

@@ -21,7 +21,11 @@ _AGAIN = "Export the turn again, with `toolaware audit export` or Recording.from
 
 @dataclass(frozen=True)
 class Recording:
-    """The events of one turn, in order. It is as redacted as the audit that it came from."""
+    """The events of one turn, in order. It is as redacted as the audit that it came from.
+
+    Its file is one JSON object, with `"format": "toolaware-recording"`, `"version": 1` and `"events"`, of up to
+    50 MB. Later releases open it.
+    """
 
     events: list[AuditEvent]
 

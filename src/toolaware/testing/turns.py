@@ -41,7 +41,12 @@ class LoneTurn(Turn):
 
 
 def make_turn(message: str = "Hello", **keywords: Any) -> LoneTurn:
-    """Takes every keyword of `ToolAwarePipeline` and of `run`. All tools are allowed unless `permissions` is given."""
+    """A `turn` with which to call one phase alone.
+
+    It takes every keyword of `ToolAwarePipeline` and of `run`, and allows all tools unless `permissions` is
+    given. `await turn.accept(plan)` numbers a plan's steps and makes them callable, as the pipeline does after
+    the selector.
+    """
     options = {
         name: keywords.pop(name) for name in TurnOptions.__optional_keys__ - {"llm"} if name in keywords
     }

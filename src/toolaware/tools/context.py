@@ -21,9 +21,14 @@ class Locker(Protocol):
 
 @dataclass(frozen=True)
 class ToolContext:
-    """Given to any parameter annotated with this class, and hidden from the model.
+    """What a running tool knows of its turn. A parameter of this type gets it, and is hidden from the model.
 
-    `answer` is the user's, after the tool raised `NeedsUser`. `lockers` is for the library's own sources.
+    Args:
+        deps: What was passed to `run` or `resume`, or else what `deps_factory` gave.
+        idempotency_key: The same each time that this step runs.
+        attachments: Those of the user's message.
+        answer: The user's, after the tool raised `NeedsUser`.
+        lockers: For the library's own sources.
     """
 
     user: User = field(default_factory=lambda: User(""))

@@ -30,7 +30,19 @@ Item = TypeVar("Item", bound=Registrable)
 class ToolRegistry:
     """Tools by name, with search. Any thread may change it while turns run.
 
-    `len`, `in`, iteration and `get` see what `snapshot` does: the enabled tools.
+    `len`, `in`, iteration and `get` see what `snapshot` does: the enabled tools. A name that is taken, or starts
+    with `toolaware.`, is a `ConfigError`; if a source lists one, it is skipped with a warning.
+
+    The search is BM25 over a tool's name, description and parameters. It splits `camelCase` and `snake_case`,
+    ignores case and accents, and reduces words to English stems. Chinese, Japanese, Korean and Thai match by
+    characters. It reads 2,000 characters of a query, and 4,000 of each field.
+
+    Args:
+        embedder: Adds similarity of meaning to that score. `"local"` is all-MiniLM-L6-v2, an English model that
+            the first search downloads; it sets `ORT_DISABLE_TELEMETRY=1` unless you have set that. Or pass a
+            function, sync or async, from up to 64 texts to their vectors; it sees queries unredacted. Tools are
+            embedded by the first search that meets them, so with many, search once at start-up. If it fails, that
+            search goes by words, and logs `embedder_failed`.
     """
 
     def __init__(self, tools: Registrable = (), embedder: Embedder | Literal["local"] | None = None) -> None:

@@ -51,17 +51,58 @@ class ToolOptions(SharedOptions, total=False):
 
 @dataclass(frozen=True, eq=False)
 class Tool:
-    """Something that a plan can call. It is a write unless `read_only`.
+    """Something that a model can call. It is a write unless `read_only`.
 
-    `handler(**args)` may be sync or async. `bind` names arguments that code fills and no model sees.
-    `open_world` says that the arguments leave your system, and `origin` names the server or API that they go
-    to. `masks` maps a result field to the roles that may see it. `cache_for` keeps a read's result for its
-    user. `display` and `citations` (a list, or a function of the result) come back with the result, and
-    `verbatim` has code put it in the reply. `idempotent` lets a write run again after a crash. Users read its
-    `title` in place of its name, and where they must approve a call, what `preview(args, ctx)` returns.
+    Args:
+        description: A model is shown its first 1,500 characters.
+        parameters: The arguments' JSON Schema, of up to 64,000 bytes.
+        handler: `handler(**args)`, sync or async.
+        timeout: Seconds for each attempt. By default `Settings.tool_timeout`.
+        bind: `{argument: fn(ctx)}`, for arguments that code fills and no model sees. A model's own value is
+            dropped. `user_id` also covers `userId`, `user-id` and `X-User-Id`.
+        output_schema: The result's shape, which a model is told.
+        open_world: The arguments leave your system, so a read asks if it could carry data out.
+        masks: `{field: roles}`. Anybody else gets `[hidden]` for that field of a result, at any depth and in any
+            such spelling. `parent.field` narrows it.
+        cache_for: Seconds for which this process reuses a read's result, for the same user, agent and bound
+            values. The guards still run, and a write by that user empties it. Turns with no user are not cached.
+        display: A format's name, which comes back with the result, for your front end.
+        citations: `Citation`s that come back with the result, or a function of the result that gives them.
+        verbatim: Code puts the result in the reply, after the model's text.
+        idempotent: A write may run again after a crash, with the same `ctx.idempotency_key`.
+        origin: The server or API that the arguments go to.
+        title: What users read in place of its name.
+        preview: `fn(args, ctx)`, sync or async, whose text stands before the arguments in a request for approval.
+            It must change nothing, and gets placeholders for secrets. If it raises or takes over 5 s it is left
+            out, and past 10,000 characters it is cut.
+        untrusted: The fields of its result that outsiders write, named as in `masks`. It vouches for the rest;
+            see `Untrusted`. With `[]`, its errors are trusted too.
 
-    `untrusted` names the fields of its result that outsiders write, as `masks` names fields, and so vouches for
-    the rest. A model gets a handle for each. With `[]`, its errors are trusted too.
+    **Arguments.** Where the schema refuses a text and nothing is lost, it is read as the value that it spells, at
+    any depth: `"50"`, `"true"`, `"null"`, or a list's JSON. `"007"`, `"1,000"` and `"yes"` are not. Text that the
+    schema allows stays text, and null for an argument that cannot be null counts as not given. The value that was
+    read is the one that is validated, shown and run. Invalid arguments go back to the model once, with the place
+    and the form that is wanted.
+
+    **Results** become JSON, cut at 1,000,000 characters or 32 levels.
+
+    - Dataclasses, named tuples, database rows and pydantic, attrs, msgspec or protobuf objects give their fields.
+      Cursors and pandas, Polars or Arrow tables give a record for each row. Two values under one name give a
+      list.
+    - A SQLAlchemy or Django object gives its columns, and the related rows that are already loaded.
+    - A date gives ISO text, a duration seconds, bytes a note of their size, and a numbered enum `"PAID (=2)"`.
+    - An object with its own `__str__` gives that text, or its public attributes if one of them is masked.
+    - A generator or query set is read on the thread that made it. Work that is left undone, such as a coroutine
+      or a SQL statement, fails a read and ends a write as `outcome_unknown`.
+    - Any other object fails a read. A write has happened by then, so it succeeds, with a note in the object's
+      place.
+    - `"truncated": True` (or `isTruncated`, `text_truncated`) in an object keeps a write from referring to its
+      lists and texts. A whole item, the whole object, an id, name, path or link, and a short label remain usable.
+
+    **Failures.** A read gets three attempts after a timeout, a connection error, a 429, a 5xx or a `retryable`
+    `ToolError`, with backoff from 0.2 s, and `Retry-After` if that ends in time. Code never retries a write. One
+    that times out is `outcome_unknown`, and its turn writes nothing more. A blocking function is abandoned at its
+    timeout; a write that ends later is audited as `tool_finished_late`.
     """
 
     name: str
@@ -301,7 +342,17 @@ def tool(
     name: str | None = None,
     **options: Unpack[ToolOptions],
 ) -> Tool | Callable[[Any], Tool]:
-    """Make a `Tool` from a typed function or method. Its signature is the schema and its docstring the text.
+    """Make a `Tool` from a typed function, which stays callable. `options` are the keywords of `Tool`.
+
+    The function may be sync or async, a method, a class method or a partial. Its parameters may be JSON types,
+    dates, enums, dataclasses, typed dicts and pydantic models, and its return type is the output schema. A
+    default that JSON cannot hold applies without being shown.
+
+    The description is the whole docstring, less its entries for parameters, in Google, NumPy, Sphinx or Epydoc
+    style. Describe a parameter there, in a `Field`, or as `Annotated[str, "Family name"]`.
+
+    A key that a class does not read goes back to the model, unless the class sets `extra="allow"` or `"ignore"`.
+    In a union of a class and a plain `dict`, pydantic may choose the class and drop such keys.
 
     It also adds our options to another library's tool, as in `tool(their_tool, read_only=True)`. Without
     options, such a tool can stand in `tools=` as it is, and so can a `FunctionToolset`, a `BaseToolkit`, or a bare

@@ -27,6 +27,18 @@ class Untrusted:
     """Marks a field of a tool's return type that outsiders write: `note: Annotated[str, Untrusted]`.
 
     One such mark declares all other fields of that result trusted, as `untrusted=[...]` does.
+
+    A model gets a handle for each such field, and reads it with `read_result`. Phases, templates and summaries
+    get the handles too, and your program gets every value. A declaration counts before the gate's `trust`.
+
+    Where code cannot be sure that the declared fields hold all that outsiders wrote, the whole result is
+    untrusted:
+
+    - It does not fit its output schema. Or a declared field is absent, and the result has a field that no schema
+      lists. An empty result is trusted.
+    - It is an error, unless the tool has `untrusted=[]`.
+    - It comes with an image or a server's prose, was cut at the limit of a result, or is `verbatim`.
+    - Untrusted text shaped the call.
     """
 
     @classmethod

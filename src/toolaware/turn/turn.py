@@ -81,7 +81,16 @@ class Parts:
 
 
 class Turn:
-    """One turn's inputs and progress, and the only way to a model or a tool. No guard can be skipped through it."""
+    """One turn's inputs and progress, and the only way to a model or a tool. No guard can be skipped through it.
+
+    Attributes:
+        message: The user's words. The other inputs are `attachments`, `output_schema`, `user`, `agent`, `now`,
+            `metadata`, `correlation_id` and `conversation_id`.
+        words: The notices in the user's language.
+        extras: Your own data, returned as `TurnResult.extras`. A pydantic model stays one, and anything else
+            becomes JSON. Across a pause, a model survives only as a direct value whose JSON gives an equal model.
+            A result that is read back from the store has only JSON.
+    """
 
     def __init__(self, parts: Parts) -> None:
         self._parts, self._journal, inputs = parts, parts.journal, parts.journal.inputs
@@ -122,6 +131,7 @@ class Turn:
 
     @property
     def decision(self) -> RouterDecision | None:
+        """The Router's, once it has decided."""
         return self._journal.decision
 
     @property
@@ -167,7 +177,13 @@ class Turn:
         return self._parts.requests.rounds_left > 1
 
     async def limits(self, offered: Sequence[Tool] = ()) -> Limits:
-        """What is left of the steps, the rounds, and the budget of a prompt that offers these tools."""
+        """What is left of the steps, the rounds, and the budget of a prompt that offers these tools.
+
+        It has `steps_left`, `rounds_left`, the `room` in characters, and `history_sizes`: the least that each
+        earlier message takes. The budget is `context_tokens` at four characters a token, or less if the smallest
+        `context_window` of the turn's models needs that. A window counts at three characters a token, less a
+        quarter, up to 4,096 tokens, for the answer. A model that states none is taken to have 128,000.
+        """
         requests, toolbox = self._parts.requests, self._parts.toolbox
         room, all_tools = await toolbox.room(offered), await toolbox.size_of_all() is not None
         return Limits(
@@ -185,7 +201,11 @@ class Turn:
         return await self._parts.toolbox.best(queries, k)
 
     async def choose_tools(self, queries: Sequence[str], k: int | None = None) -> list[Tool]:
-        """The tools to offer a planner: all if they fit, else those that match, were used or were found."""
+        """The tools to offer a planner: all if they fit, else those that match, were used or were found.
+
+        They fit if they are at most `max_tools`, and take at most half the budget. Otherwise a search offers 16,
+        and each call of `toolaware.find_tools` 12 more from the next round on.
+        """
         return await self._parts.toolbox.choose(queries, k)
 
     async def tools(self) -> Mapping[str, Tool]:
@@ -226,6 +246,9 @@ class Turn:
         `prompt` is a template's name or your own template text; put outside text in `values`, never in it.
         For `output=ToolPlan`, `tools` are offered as native tools; by default, those that match the message.
         `lookups` names which of `toolaware.find_tools` and `toolaware.read_result` are offered where they can help.
+
+        It reads past code fences, surrounding sentences, `<think>` blocks and trailing commas. After any other
+        fault it asks once more, with the error. It never completes output that was cut off.
         """
         parts = self._parts
         if output is ToolPlan:

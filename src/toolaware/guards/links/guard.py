@@ -28,6 +28,10 @@ class LinkGuard:
     host matches one in `image_hosts`. `known` is called at most once, when the first address turns up.
     `follows` says that the text will be shown after other markdown and an empty line. It then loses the white
     space that it starts with, which could put it inside a list that the other left open.
+
+    A refused `[label](address)` becomes its label, and a bare address `evil[.]example/x`. A name that would be
+    linked, such as `README.md`, goes into a code span, and an HTML tag with attributes is broken with a space. It
+    is tested against markdown-it with tables, raw HTML and linkify; a client that links more needs its own check.
     """
 
     def __init__(

@@ -129,7 +129,11 @@ def _load(run: Evaluation | str | os.PathLike[str]) -> Evaluation:
 def compare(
     before: Evaluation | str | os.PathLike[str], after: Evaluation | str | os.PathLike[str]
 ) -> Comparison:
-    """Pair two runs, or their results files, case by case. A case that differs or that one lacks is left out."""
+    """Pair two runs, or their results files, case by case. A case that differs or that one lacks is left out.
+
+    It gives `before`, `after`, and `difference[measure]` as `(change, low, high)`, with Newcombe's paired 95%
+    interval.
+    """
     before, after = _load(before), _load(after)
     later = {row.case: row for row in after.rows}
     first = Evaluation([row for row in before.rows if row.case in later])

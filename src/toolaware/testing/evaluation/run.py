@@ -38,6 +38,32 @@ async def evaluate(
 
     Takes every keyword of `ToolAwarePipeline`. All tools are allowed unless `permissions` is given. The
     progress bar goes to standard error, by default only if that is a terminal.
+
+    Args:
+        cases: Dicts, or the path of a JSON Lines file. Each has `expected` calls, in any order, and a `message`,
+            or `messages` that end with the user's; a first `system` one is the agent's instructions. It may have
+            an `id`, and `tools` (`name`, `description`, `parameters`) in place of the pipeline's.
+        results: Each result is appended here as it comes. To go on after an interruption, repeat the call. A file
+            from another model name, prompts, settings, phases or tools is refused; after a change to your code,
+            clock, guards or a model's options, name a new one.
+
+    An expected call has a `name`, and its arguments under `arguments`, with exact values, or `accepted`, with a
+    list of values for each. There `""` lets an argument be left out, text is compared without case, spaces and
+    `,./-_*^`, and the keys of a nested object have lists too. Any other argument is wrong.
+
+    Returns:
+        The run. Its `rows` each have `id`, `right`, `calls`, `error`, `input_tokens`, `output_tokens` and
+            `seconds`, and `accuracy[measure]` is `(value, low, high)`, with Wilson's 95% interval.
+
+    | measure | over | is right when |
+    |---|---|---|
+    | `route` | all cases | the router wants tools exactly if calls are expected |
+    | `tool` | cases that expect calls | the plan calls those tools, as often, and no other |
+    | `arguments` | the same | all their arguments match too |
+    | `no call` | cases that expect none | the plan calls nothing |
+
+    A case with an error is wrong on every measure. A call that waits for a value from the user does not count as
+    made, and a reference is compared as text.
     """
     async with ToolAwarePipeline(**{"permissions": PermissionGate(allow=["*"]), **keywords}) as pipeline:
         await pipeline.registry.refresh()

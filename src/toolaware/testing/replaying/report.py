@@ -46,7 +46,14 @@ class Difference(DTO):
 
 
 class Replay(DTO):
-    """`differences` are in the outcome. `prompt_changes` and `notes` do not count against `same`."""
+    """`differences` are in the outcome. `prompt_changes` and `notes` do not count against `same`.
+
+    It compares screens' verdicts, summaries, the route, plans, steps, requests for approval, fallbacks, the
+    reply, the status and citations. It ignores times, costs, a model's reasons and `extras`. A redacted value
+    matches any other of its kind, so a changed phone number goes unseen.
+
+    `notes` say where a recorded verdict or schema stood in for your pipeline's. `result` holds placeholders.
+    """
 
     differences: list[Difference] = []
     prompt_changes: list[Difference] = []

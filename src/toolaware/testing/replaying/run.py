@@ -41,9 +41,34 @@ async def replay(
 ) -> Replay:
     """Run a recorded turn again and say where it now differs. No tool runs, and no model but `llm`.
 
-    `pipeline` lends its present prompts, phases, settings, guards and schemas, and is left as it was.
-    `history` stands in for the recorded one, which has only the end of a long conversation.
-    Raises `NotReplayable` if the record lacks something that the turn depends on.
+    No MCP server starts, no rate limit is used up, and nothing goes to a store, log or tracer.
+
+    Args:
+        turn: A path, a `Recording`, or a list of audit events.
+        pipeline: Lends its present prompts, phases, settings, agents, guards and schemas, and is left as it was.
+            Your phases, screens, validators, `check` and `grants` do run, with `deps=None`. Without it, the turn
+            has the recorded settings, schemas and verdicts.
+        llm: A model for every phase. It is sent the redacted text.
+        prompts: Templates over the others. Without `llm`, the replies stay as recorded.
+        history: Stands in, unredacted, for the recorded one, which has only the end of a long conversation.
+
+    A step gets the result of a recorded step with the same tool and arguments, once. Any other step is a
+    difference, and ends as `not_run`; a model call with no recorded reply is one too, and fails with
+    `not_recorded`. An approval answers only the steps that it answered then. A recording of an earlier release
+    replays with the model calls that it made, and under its defaults for `mode` and `max_rounds`.
+
+    What cannot be judged again comes from the record:
+
+    - whether an argument that holds a placeholder is valid, and what `check`, a screen or `link_hosts` said of
+      one;
+    - in a turn that had `deps`, the `grants`, and the verdict of a screen that now crashes;
+    - an agent that `agents` does not list, a step's `preview`, and whether a secret needed approval;
+    - rate limits, timeouts, cache hits, store failures, documents, and whether the history was summarised;
+    - a source's schemas, unless you first list them with `tools_for`; and which tools are offered, if the
+      registry has an embedder or such a source.
+
+    Raises:
+        NotReplayable: If the record lacks something that the turn depends on.
     """
     if not isinstance(turn, Recording):
         turn = Recording.load(turn) if isinstance(turn, str | os.PathLike) else Recording.from_audit(turn)
