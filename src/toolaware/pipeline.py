@@ -16,17 +16,18 @@ from toolaware.errors import ConfigError
 from toolaware.guards import PermissionGate, RateLimiter, Redactor, StepLimiter
 from toolaware.guards.permission_gate import Permission
 from toolaware.guards.screens import Screen
-from toolaware.inputs import Refusal, as_user
+from toolaware.guards.verdicts import Verdict
+from toolaware.inputs import as_user
 from toolaware.llm.port import LLM
 from toolaware.models import Models
 from toolaware.notices.catalogue import Notices, Overrides
 from toolaware.phases import ContextBroker, FinalComposer, OutcomeSummarizer, Router, ToolRunner, ToolSelector
 from toolaware.prompts import Prompts
-from toolaware.service import background, second_person, sign_in, start, waiting
+from toolaware.service import background, review, second_person, sign_in, start, waiting
 from toolaware.service.approvals import approvals
 from toolaware.service.conversations import Conversations
 from toolaware.service.records import Records
-from toolaware.service.request import Request, TurnOptions
+from toolaware.service.request import TurnOptions
 from toolaware.service.turns import TurnService
 from toolaware.settings import Settings
 from toolaware.store import Store
@@ -34,7 +35,6 @@ from toolaware.sync import Sync
 from toolaware.tools.registry import Registrable, ToolRegistry
 from toolaware.tools.tool import Tool
 from toolaware.turn.journal import Answer
-from toolaware.turn.turn import Parts
 
 Who = User | str | int | None
 Edits = Mapping[str, Mapping[str, Any]]
@@ -347,31 +347,49 @@ class ToolAwarePipeline:
         self, user: Who = None, *, agent: Agent | str | None = None, deps: Any = None
     ) -> list[Tool]:
         """The tools that this user may call."""
-        turn = await self._trial(user, agent, deps)
+        turn = await review.trial(self._turns, {"user": user, "agent": agent, "deps": deps})
         return list((await turn.toolbox.open()).values()) if turn else []
 
     async def permission(
         self, tool: str, user: Who = None, *, agent: Agent | str | None = None, deps: Any = None
     ) -> Permission:
         """Whether this user may call the tool, and why. The gate's `check` needs arguments, so is not asked."""
-        if (turn := await self._trial(user, agent, deps)) is None:
-            return Permission(False, "the agent is unknown or inactive, or an id is invalid")
+        if (turn := await review.trial(self._turns, {"user": user, "agent": agent, "deps": deps})) is None:
+            return Permission(False, review.NO_TURN)
         verdict = await turn.toolbox.permission(tool)
         faults = "".join(f" ({fault.code}: {fault.message})" for fault in turn.journal.faults)
         return verdict._replace(reason=verdict.reason + faults)
 
-    async def _trial(self, user: Who, agent: Agent | str | None, deps: Any) -> Parts | None:
-        """The start of a turn that is never run or recorded; `None` if it would be refused."""
-        options: TurnOptions = {"user": user, "agent": agent, "deps": deps}
-        try:
-            request = Request(self._turns.config, "?", options)
-        except Refusal:
-            return None
-        if request.refusal or (request.inputs.agent and not request.inputs.agent.active):
-            return None
-        execution = self._turns.new(request)
-        await execution.flow.load_deps()
-        return execution.parts
+    async def review(
+        self,
+        tool: str,
+        args: Mapping[str, Any] | str,
+        *,
+        user: Who = None,
+        history: Iterable[Any],
+        deps: Any = None,
+        agent: Agent | str | None = None,
+    ) -> Verdict:
+        """Put one call of your own tool loop to the rule. It runs nothing, stores nothing and needs no model.
+
+        Run the call only on `Allow`, which alone is true, or once a person has approved an `Ask`. Run it with
+        `verdict.args`: those were judged, and they hold the bound arguments. Give the model a `Deny`'s `reason`.
+        An `Ask` with `by` needs somebody else who has that role; unless its `cause` is `check`, the user first.
+
+        Permissions, the schema, `check`, `confirm`, secrets and the waivers count as in a turn. Screens, rate and
+        step limits and the cross-check do not.
+
+        Args:
+            tool: The name of a registered tool. Any other is denied.
+            args: As the model wrote them, or their JSON.
+            history: All that the model had read, in any shape that `run` takes, and from your own storage, never
+                from a browser. Nothing may be summarised or left out, since an assistant message is only as
+                untrusted as what stands before it. A result counts by its tool's name, and its declared
+                `untrusted` fields count as read.
+        """
+        return await review.review(
+            self._turns, tool, args, history, {"user": user, "agent": agent, "deps": deps}
+        )
 
     def turn_service(self) -> TurnService:
         """For the testing kit. It is no part of the public API."""

@@ -1,6 +1,6 @@
 """What the rule says of a call. A gate's `check` may give one too."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from toolaware.dto import Source
@@ -19,7 +19,7 @@ class Verdict:
     _: KW_ONLY
     cause: str = ""
     sources: tuple[Source, ...] = ()
-    args: dict[str, Any] | None = None
+    args: dict[str, Any] | None = field(default=None, repr=False)  # a bound one may be a secret
 
     def __post_init__(self) -> None:
         if not isinstance(self.reason, str):

@@ -52,9 +52,7 @@ _READ = {*_BODIES, *_FILE_LISTS, "toolinvocations", "refusal", "audio"}
 
 def read_history(history: Iterable[Any] | None) -> list[Message]:
     """`Message`s from ours or the SDKs'. Past the limits the oldest are dropped, and that is stated."""
-    if isinstance(history, str | bytes | Mapping):
-        raise Refusal("invalid_history", detail="The history must be a list of messages.")
-    items = with_calls([_parts(item, position) for position, item in enumerate(history or ())])
+    items = _by_item(history or ())
     kept: list[Message] = []
     room, position = MAX_HISTORY_CHARS, len(items)
     for_results = MAX_HISTORY_RESULT_CHARS
@@ -73,6 +71,17 @@ def read_history(history: Iterable[Any] | None) -> list[Message]:
         if prompt := [message.content for message in takewhile(is_instruction, dropped)]:  # the host's
             kept.append(Message("system", cut("\n\n".join(prompt), MAX_MESSAGE_CHARS)))
     return kept[::-1]
+
+
+def read_whole(history: Iterable[Any]) -> list[Message]:
+    """The same with nothing dropped or cut, where no prompt is made of it."""
+    return [message for messages in _by_item(history) for message in messages]
+
+
+def _by_item(history: Iterable[Any]) -> list[list[Message]]:
+    if isinstance(history, str | bytes | Mapping):
+        raise Refusal("invalid_history", detail="The history must be a list of messages.")
+    return with_calls([_parts(item, position) for position, item in enumerate(history)])
 
 
 def latest_results(of_each: Iterable[list[ToolResult]]) -> list[ToolResult]:

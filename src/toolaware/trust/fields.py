@@ -12,13 +12,24 @@ from toolaware.tools.masks import Found, masked_names, replace_fields
 from toolaware.tools.mcp.results import BESIDE
 from toolaware.tools.tool import Tool
 from toolaware.tools.untrusted import envelope
-from toolaware.trust.arguments import fields_in
+from toolaware.trust.arguments import fields_in, has_stray_key
 
 HANDLE_START = "[untrusted text; to read it: read_result, step "
 
 _EMPTY: tuple[Any, ...] = (None, "", [], {})
 _PLAIN_KEY = re.compile(r"[\w@.-]{1,24}", re.ASCII)
 _QUOTED_KEY = re.compile(r"""["']([^"'\\]{1,100})\\*["']\s*:""")
+
+
+def is_as_declared(tool: Tool, value: Any, size: int) -> bool:
+    if tool.has_marks and has_stray_key(value, tool.output_schema or {}):  # a subclass may mark its own
+        return False
+    return tool.untrusted is not None and fits(tool, value, size)
+
+
+def are_blank(tool: Tool, value: Any) -> bool:
+    """Whether its declared fields hold nothing."""
+    return all(found.value in _EMPTY for found in _found(value, list(tool.untrusted or ())))
 
 
 def fits(tool: Tool, value: Any, size: int) -> bool:

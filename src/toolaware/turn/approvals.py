@@ -71,7 +71,10 @@ class Approvals:
 
     async def judge(self, gate: PermissionGate, step: Step, tool: Tool, vetted: Facts) -> Verdict:
         """The rule's verdict. A second planner is asked only if its agreement would change that."""
-        facts = await self._facts(step, tool, vetted)
+        facts = await self.facts(step, tool, vetted)
+        needs_a_role = isinstance(vetted.checked, Ask) and vetted.checked.by and not step.cleared_by
+        if needs_a_role and await self._keeper.waits_elsewhere(step, tool):
+            facts = replace(facts, waits_as="an earlier request")
         verdict = rule.judge(tool, facts, gate)
         if not (gate.cross_check and isinstance(verdict, Ask)) or step.approved:
             return verdict
@@ -84,7 +87,7 @@ class Approvals:
             return if_agreed
         return verdict
 
-    async def _facts(self, step: Step, tool: Tool, vetted: Facts) -> Facts:
+    async def facts(self, step: Step, tool: Tool, vetted: Facts) -> Facts:
         journal, tools = self._journal, await self._toolbox.open()
         referred = provenance.referred(journal, step)
         origins = provenance.Origins()
@@ -94,10 +97,6 @@ class Approvals:
         names = {source.tool_id or "" for source in referred}
         equal, failed = mending.equal_calls(journal, step, tool), mending.failed_writes(journal, step)
         uncorrected = mending.uncorrected(journal, step, failed)
-        waits_as = next((f"step {s.id}" for s in equal if s.state == "awaiting"), "")
-        needs_a_role = isinstance(vetted.checked, Ask) and vetted.checked.by and not step.cleared_by
-        if needs_a_role and await self._keeper.waits_elsewhere(step, tool):
-            waits_as = "an earlier request"
 
         def named(source: Source) -> Source:
             """A source that names no turn is of this one. An empty name says that its turn is not known."""
@@ -115,7 +114,7 @@ class Approvals:
             holds_address=origins.holds_address,
             could_carry_out=origins.could_carry_out,
             declined_as=_first(s for s in equal if s.error_code == "declined" or s.was_turned_down),
-            waits_as=waits_as,
+            waits_as=next((f"step {s.id}" for s in equal if s.state == "awaiting"), ""),
             began_as=_first(s for s in equal if s.wrote),
             broke_as=_first(s for s in failed if s.plan.tool_id == tool.name and s.wrote and not s.mendable),
             failed_before=uncorrected.plan.tool_id if uncorrected else "",

@@ -461,6 +461,23 @@ class Journal(Entry):
         ]
         self.plans.append(plan)
 
+    def take_history(self, history: list[Message], writes: Iterable[ToolResult]) -> None:
+        """Stand in for another library's loop, which has read this history and made these writes in this turn."""
+        self.inputs = self.inputs.model_copy(update={"history": history})
+        for result in writes:
+            plan = PlanStep(id=result.step_id, tool_id=result.tool_id, args=result.args)
+            step = self.take_call(plan, result.args, is_write=True)
+            step.state, step.wrote, step.mendable = "done", True, not result.success
+            step.result = result.model_copy(update={"result": None})  # the history has it
+
+    def take_call(self, plan: PlanStep, args: dict[str, Any], *, is_write: bool) -> Step:
+        """One of that loop's calls, as a round of its own. Its id may be blank, or that of another."""
+        if not plan.id or self.step(plan.id):
+            plan = plan.model_copy(update={"id": f"{plan.id}#{len(self.steps) + 1}"})
+        self.accept(ToolPlan(plan_steps=[plan]), [], [plan.id] if is_write else [], {})
+        self.fill(self.steps[-1], args)
+        return self.steps[-1]
+
     def restore_result(self, place: int, whole: ToolResult) -> None:
         """Put a whole result in the place of the line that this message of the history had for it."""
         history = list(self.inputs.history)

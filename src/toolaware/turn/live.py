@@ -24,7 +24,6 @@ from toolaware.tools.context import Locker, ToolContext
 from toolaware.tools.schema import Problem
 from toolaware.tools.tool import Tool
 from toolaware.trust import fields
-from toolaware.trust.arguments import has_stray_key
 from toolaware.trust.outbound import holds_address
 from toolaware.turn import output, provenance
 from toolaware.turn.caches import Caches
@@ -53,11 +52,7 @@ def is_as_declared(tool: Tool, outcome: Outcome) -> bool:
     """An error or an image could hold any field's text."""
     if outcome.code or outcome.attachments:
         return tool.untrusted is not None and not tool.untrusted
-    if tool.has_marks and has_stray_key(
-        outcome.value, tool.output_schema or {}
-    ):  # a subclass may mark its own
-        return False
-    return tool.untrusted is not None and fields.fits(tool, outcome.value, outcome.size)
+    return fields.is_as_declared(tool, outcome.value, outcome.size)
 
 
 class LiveEffects:
@@ -90,7 +85,7 @@ class LiveEffects:
             [settings.timeout, *(getattr(llm, "turn_timeout", None) or 0.0 for llm in planners(self.model))]
         )
 
-    def _context(self) -> ToolContext:
+    def context(self) -> ToolContext:
         inputs, correlation_id = self._inputs, self._recorder.correlation_id
         ids = correlation_id, inputs.conversation_id
         attachments, lockers = tuple(inputs.attachments), lockers_of(self._config, inputs.user)
@@ -107,18 +102,18 @@ class LiveEffects:
             self._deps = await threads.call(self._config.deps_factory, self._inputs.user)
 
     async def screen(self, screen: Screen, text: str) -> object:
-        return await threads.call(screen, text, self._context())
+        return await threads.call(screen, text, self.context())
 
     async def admit_turn(self) -> float | None:
         return await self._config.rate_limiter.admit(self._inputs.user, self._inputs.agent)
 
     async def grants(self) -> tuple[str, ...]:
         gate, inputs = self._config.gate, self._inputs
-        await self._config.registry.refresh_for(self._context(), self.timer.for_work() * LISTING_SHARE)
+        await self._config.registry.refresh_for(self.context(), self.timer.for_work() * LISTING_SHARE)
         return await gate.grants_for(inputs.user, inputs.agent, self._deps) if gate else ()
 
     async def is_switched_on(self, tool: Tool) -> bool:
-        return tool.foreign is None or await tool.foreign.is_on(self._context())
+        return tool.foreign is None or await tool.foreign.is_on(self.context())
 
     async def search(self, query: str, k: int, among: Mapping[str, Tool]) -> list[Tool]:
         return await self._config.registry.search(query, k, among=among)
@@ -148,12 +143,12 @@ class LiveEffects:
         gate = self._config.gate
         if not (gate and (gate.check or tool.foreign)):
             return None
-        context = replace(self._context(), idempotency_key=f"{self._recorder.correlation_id}:{step.id}")
+        context = replace(self.context(), idempotency_key=f"{self._recorder.correlation_id}:{step.id}")
         return await gate.verdict_of_check(tool, deepcopy(self._real(step)), context)
 
     async def preview(self, step: Step, tool: Tool) -> object:
         shown = self._privacy.vault.handles.unmark(deepcopy(step.args or {}))
-        return tool.preview and await threads.call(tool.preview, shown, self._context())
+        return tool.preview and await threads.call(tool.preview, shown, self.context())
 
     async def admit_step(self, step: Step, tool: Tool) -> None:
         if self.timer.for_work() <= 0:
@@ -164,7 +159,7 @@ class LiveEffects:
 
     async def call(self, step: Step, tool: Tool) -> tuple[Tool, Outcome]:
         turn = self._config, self._caches, self._recorder, self._privacy.vault, self._keeper, self.timer
-        context = replace(self._context(), answer=deepcopy(step.answer), is_approved=step.is_settled)
+        context = replace(self.context(), answer=deepcopy(step.answer), is_approved=step.is_settled)
         outcome = await Invocation(*turn, tool, step.id, self._real(step), context).run()
         if tool.untrusted is not None:
             outcome.fits = await threads.work_if(

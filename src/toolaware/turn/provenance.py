@@ -38,13 +38,14 @@ def source_of(tool: Tool | None, name: str) -> str:
 
 
 def taint_of_output(gate: PermissionGate, tool: Tool, journal: Journal, step: Step, fits: bool) -> list[str]:
-    """A trusted tool is like any other once untrusted text has chosen what it looks up.
-
-    Where a tool declares its untrusted fields, that decides: whether this output `fits` the declaration.
-    """
-    is_vouched_for = fits if tool.untrusted is not None or tool.has_marks else gate.trusts(tool.name)
+    """A trusted tool is like any other once untrusted text has chosen what it looks up."""
     is_shaped = step.exposure or referred(journal, step)
-    return [source_of(tool, tool.name)] if is_shaped or not is_vouched_for else []
+    return [source_of(tool, tool.name)] if is_shaped or not is_vouched_for(gate, tool, fits) else []
+
+
+def is_vouched_for(gate: PermissionGate, tool: Tool, fits: bool) -> bool:
+    """Where a tool declares its untrusted fields, that decides: whether this output `fits` the declaration."""
+    return fits if tool.untrusted is not None or tool.has_marks else gate.trusts(tool.name)
 
 
 def taint_of_field(journal: Journal, result: ToolResult, place: int | None) -> list[str]:
@@ -143,7 +144,7 @@ def origins(
     holds_address = tool.read_only and outbound.holds_address(tool, args)
     read = list(_read(journal, step)) if step.exposure else []
     # A trusted tool's output is untrusted only because of something else, which is then the one to name.
-    first = [each for each in read if not _is_vouched_for(each, tools, gate)]
+    first = [each for each in read if not _is_declared_or_trusted(each, tools, gate)]
     first = [*_all_fields_read(journal), *first] if step.exposure else []
     read = list({as_json(each): each for each in first}.values()) or read
     read = read or [Source(kind="history")] * bool(step.exposure)
@@ -151,7 +152,7 @@ def origins(
     return Origins(tuple(read[:MAX_SOURCES]), holds_address, carries)
 
 
-def _is_vouched_for(source: Source, tools: Mapping[str, Tool], gate: PermissionGate) -> bool:
+def _is_declared_or_trusted(source: Source, tools: Mapping[str, Tool], gate: PermissionGate) -> bool:
     name = source.tool_id if source.kind == "tool" else None
     return bool(name and (gate.trusts(name) or getattr(tools.get(name), "untrusted", None) is not None))
 
@@ -174,7 +175,7 @@ def _read(journal: Journal, step: Step) -> Iterator[Source]:
     kinds: dict[Any, None] = {}
     for place, message in reversed(list(enumerate(journal.inputs.history))):
         for result in reversed(message.results):
-            if _was_given(result) and not is_trusted(message, result):
+            if was_given(result) and not is_trusted(message, result):
                 yield _earlier(journal, place, result)
         if message.role == "tool" and message.transcript:
             yield Source(tool_id=message.transcript[0].name, correlation_id="")
@@ -187,7 +188,7 @@ def _read(journal: Journal, step: Step) -> Iterator[Source]:
     yield from (Source(kind=kind) for kind in kinds)
 
 
-def _was_given(result: ToolResult) -> bool:
+def was_given(result: ToolResult) -> bool:
     return result.success or result.error_code == "tool_error"
 
 
@@ -195,7 +196,7 @@ def _context(journal: Journal, step: Step, tool: Tool, tools: Mapping[str, Tool]
     inputs, home = journal.inputs, source_of(tool, tool.name)
     results = [result for result, _ in _results(journal, journal.before(step))]
     own = [result for result in results if source_of(tools.get(result.tool_id), result.tool_id) == home]
-    has_others = sum(map(_was_given, results)) > sum(map(_was_given, own))
+    has_others = sum(map(was_given, results)) > sum(map(was_given, own))
     has_others = has_others or bool(inputs.attachments) or any(_holds_the_unknown(inputs.history))
     said = [inputs.message, inputs.instructions, *(m.content for m in inputs.history if m.role == "user")]
     said += map(str, inputs.agent.prefs.values()) if inputs.agent else ()

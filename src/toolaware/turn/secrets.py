@@ -28,16 +28,12 @@ def secrets_to_approve(
 
     Raises `StepRefused` if an argument holds the placeholder of a secret that cannot be restored.
     """
-    home, asks = registry.home_of(tool.name), []
+    asks = []
     for name, value in (step.args or {}).items():
         for placeholder in placeholders_in([name, value]):
             if holders := vault.handles.tools(placeholder):
-                goes_back = home in map(registry.home_of, holders)
-                if (
-                    _was_exposed(step, tool)
-                    or not goes_back
-                    or not _is_passed_whole(step.plan.args.get(name))
-                ):
+                is_whole = _is_passed_whole(step.plan.args.get(name))
+                if not (is_whole and _goes_back(holders, registry, step, tool)):
                     asks.append(holders[0])
             elif _stands_for_a_secret(placeholder, journal, vault, step):
                 raise StepRefused(
@@ -45,6 +41,17 @@ def secrets_to_approve(
                     f"{name}: {placeholder} stands for a secret that cannot be passed on. "
                     "Only one that a tool gave in this turn can.",
                 )
+    return list(dict.fromkeys(asks))
+
+
+def secrets_sent(vault: Vault, registry: ToolRegistry, step: Step, tool: Tool) -> list[str]:
+    """The same for a call whose model was shown the secrets themselves."""
+    handles, asks = vault.handles, []
+    args = handles.conceal(step.args, handles.names())
+    for placeholder in placeholders_in(args):
+        holders = handles.tools(placeholder)
+        if holders and not (_is_passed_whole(args) and _goes_back(holders, registry, step, tool)):
+            asks.append(holders[0])
     return list(dict.fromkeys(asks))
 
 
@@ -89,8 +96,11 @@ def _is_vouched_for(handle: str, journal: Journal) -> bool:
     return any(not step.taint or is_named(step.outcome().result) for step in holders)
 
 
-def _was_exposed(step: Step, tool: Tool) -> bool:
-    return bool(step.exposure) and (tool.open_world or not tool.read_only)
+def _goes_back(holders: list[str], registry: ToolRegistry, step: Step, tool: Tool) -> bool:
+    """Whether a secret only returns to where it came from, in a call that no planted text could have aimed."""
+    if step.exposure and (tool.open_world or not tool.read_only):
+        return False
+    return registry.home_of(tool.name) in map(registry.home_of, holders)
 
 
 def _is_passed_whole(planned: Any) -> bool:

@@ -14,6 +14,7 @@ from toolaware.config import Config
 from toolaware.dto import Citation, ErrorCode, ToolPlan, ToolResult
 from toolaware.errors import NEVER_HIDDEN
 from toolaware.guards import Ask, Deny, PermissionGate
+from toolaware.guards.verdicts import Verdict
 from toolaware.redaction.spans import placeholders_in
 from toolaware.tools.asking import Asked
 from toolaware.tools.masks import mask
@@ -162,10 +163,7 @@ class Steps:
         tool = await self._permitted(step)
         if bound := sorted(changes.keys() & tool.bind.keys()):
             raise StepRefused("invalid_args", f"{', '.join(bound)} cannot be edited")
-        if len(text := as_json(changes)) > MAX_ARGUMENT_CHARS or CUT_NOTE.search(text):
-            limits = f"{MAX_ARGUMENT_CHARS:,} characters and {MAX_DEPTH} levels"
-            raise StepRefused("invalid_args", f"an edit must be JSON, within {limits}")
-        args = tool.tidy({**(step.args or {}), **changes})
+        args = tool.tidy({**(step.args or {}), **within_limits(changes)})
         await self._vet(step.model_copy(update={"args": args, "approved": True}), tool)
         return args
 
@@ -266,12 +264,16 @@ class Steps:
 
         Returns what the rule needs to know of them: whose secrets they send, and what `check` says.
         """
-        effects, verdict = self._effects, self._recorder.verdict
         if not (step.is_settled or step.answer) or step.args is None:
             if provenance.fields_taken(self._journal, step):
                 self._journal.take_field(step)
-            self._journal.fill(step, effects.fill(step, tool))
-        secrets_from = self._secrets_to_approve(step, tool)
+            self._journal.fill(step, self._effects.fill(step, tool))
+        secrets_from = tuple(self._secrets_to_approve(step, tool))
+        return Facts(checked=await self.check(step, tool), secrets_from=secrets_from)
+
+    async def check(self, step: Step, tool: Tool) -> Verdict | None:
+        """What the host's `check` says of arguments that fit the schema. Raises `StepRefused`."""
+        effects, verdict = self._effects, self._recorder.verdict
         problems = effects.step_problems(step, tool)
         if not verdict("arguments", not problems, problems=problems, **step.ids):
             raise StepRefused("invalid_args", "; ".join(problems))
@@ -294,7 +296,7 @@ class Steps:
         if not verdict("check", not isinstance(checked, Deny), error=crash, **said, **step.ids):
             self._journal.deny(step, reason)
             raise StepRefused("denied", reason or NOT_ALLOWED)
-        return Facts(checked=checked, secrets_from=tuple(secrets_from))
+        return checked
 
     def _secrets_to_approve(self, step: Step, tool: Tool) -> list[str]:
         try:
@@ -420,6 +422,14 @@ class Steps:
         result = step.outcome().model_copy(update=update)
         self._journal.finish(step, result, self._privacy.stripped(result, *CONTENT), [], mendable)
         self._recorder.step_finished(step)
+
+
+def within_limits(args: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Arguments from the host, once they are known to have lost nothing in becoming JSON. Raises `StepRefused`."""
+    if len(text := as_json(args)) > MAX_ARGUMENT_CHARS or CUT_NOTE.search(text):
+        limits = f"{MAX_ARGUMENT_CHARS:,} characters and {MAX_DEPTH} levels"
+        raise StepRefused("invalid_args", f"the arguments must be JSON, within {limits}")
+    return args
 
 
 def _stops(earlier: Step, write: Step) -> bool:

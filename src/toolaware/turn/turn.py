@@ -74,9 +74,11 @@ class Parts:
         self.asking = Asking(self.model, plans, self.reply)
         self.requests = Requests(config, journal, recorder, privacy, effects, self.toolbox, self.window)
         self.cross_check = CrossCheck(self.model, self.requests)
-        approvals = Approvals(journal, recorder, privacy, effects, keeper, self.toolbox, self.cross_check)
+        self.approvals = Approvals(
+            journal, recorder, privacy, effects, keeper, self.toolbox, self.cross_check
+        )
         self.steps = Steps(
-            config, journal, recorder, privacy, effects, keeper, self.toolbox, plans, approvals
+            config, journal, recorder, privacy, effects, keeper, self.toolbox, plans, self.approvals
         )
 
 
