@@ -124,6 +124,7 @@ class Recorder:
             documents=[dict(document) for document in documents],
             had_deps=had_deps,
             setup=dict(setup),
+            **({"notes": notes} if (notes := [item.text for item in self._journal.transcript]) else {}),
             **described(inputs.attachments),
         )
 

@@ -134,7 +134,7 @@ async def _run(
 ) -> tuple[TurnResult, list[AuditEvent]]:
     """The turn, resumed for as long as the user answered the very question that the replay asks."""
     script, redact = replaying.script, privacy.vault.redact
-    journal = Journal(inputs=script.inputs, documents=script.documents[0])
+    journal = Journal(inputs=script.inputs, documents=script.documents[0], transcript=list(script.notes))
     early = [fault["code"] for fault in script.all("fault") if fault["code"] in _FAULTS_OF_THE_REQUEST]
     recorder = Recorder(config, script.events[0].correlation_id, journal, privacy, logs=False)
     answers = list(zip(script.all("turn_paused"), script.all("turn_resumed"), strict=False))

@@ -10,7 +10,7 @@ from typing import Any
 
 from toolaware import upgrades
 from toolaware._support.json_values import as_json
-from toolaware.dto import Agent, Attachment, Message, ToolResult, User
+from toolaware.dto import Agent, Attachment, Item, Message, ToolResult, User
 from toolaware.errors import ConfigError, ModelError, NotReplayable
 from toolaware.inputs import read_documents
 from toolaware.llm.port import LLMReply, ToolCall
@@ -102,6 +102,7 @@ class Script:
             leads = (each["content"] for data in self.all("model_request") for each in data["messages"][:1])
             self.has_cut_prompts = self.is_partial or any(lead.startswith("[cut: ") for lead in leads)
             self.inputs, self.has_own_history = self._inputs(), False
+            self.notes = [Item(kind="note", text=text) for text in self.start.get("notes", ())]
             fetched = self.all("turn_started", "documents_fetched")
             self.documents = [read_documents(data["documents"]) for data in fetched]
             ends = self.all("phase_finished", phase="broker")
