@@ -9,6 +9,8 @@ import griffe
 import pytest
 import yaml
 
+from toolaware import Settings
+
 ROOT = Path(__file__).parents[1]
 PAGE = (ROOT / "docs/api.md").read_text("utf-8")
 MODULES = re.findall(r"^## `(.*)`$", PAGE, re.MULTILINE)
@@ -63,6 +65,11 @@ def test_all_that_the_reference_shows_has_a_docstring(reference):
     pipeline = package["ToolAwarePipeline"].members.values()
     methods = [each for each in pipeline if each.is_function and not each.name.startswith("_")]
     assert [each.path for each in [*shown.values(), *methods] if not each.docstring] == []
+
+
+def test_the_reference_describes_every_setting(reference):
+    package, _ = reference
+    assert [name for name in Settings.model_fields if not package["Settings"][name].docstring] == []
 
 
 def private_uses(source):

@@ -1,4 +1,4 @@
-"""The `toolaware` command. It uses the public API only; docs/cli.md is its manual."""
+"""The `toolaware` command. It uses the public API only."""
 
 import sys
 

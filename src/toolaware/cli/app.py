@@ -30,7 +30,7 @@ def _version(asked: bool) -> None:
 @app.callback(
     no_args_is_help=True,
     epilog="Exit codes: 0 done, 1 the answer is no, 2 a mistake in the command or set-up, 3 no such turn or "
-    "not replayable, 4 a service is down.",
+    "not replayable, 4 a service is down, 130 Ctrl-C, 141 the pipe was closed.",
 )
 def _top(
     version: Annotated[

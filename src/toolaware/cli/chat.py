@@ -53,6 +53,13 @@ def chat(
     """Chat in the terminal, one message a line.
 
     /why tells how the last reply came about. Ctrl-C cancels a turn, and Ctrl-D leaves.
+
+    A yes approves a step, and anything else declines it. /edit shows its arguments, /edit NAME=VALUE changes
+    one, and /always approves the tool for this chat, unless it is under confirm. From a pipe, the next line is
+    the answer.
+
+    For a sign-in, pass --user, open the link, and paste the address that your browser ended at. Without a
+    secret key, a paused turn does not survive a restart.
     """
     code = 0
     with opened(target, store=store, llm=model, prompts=prompts, thinks=True) as pipeline:

@@ -36,6 +36,8 @@ def serve(
     """Open the viewer: a chat and an inspector.
 
     With a store alone it is the inspector. The token is TOOL_AWARE_VIEWER_TOKEN, or else a random one.
+
+    It has no TLS, so keep it on loopback.
     """
     with needs_extra("server", "The viewer"):
         import uvicorn

@@ -20,7 +20,10 @@ def list_tools(
     agent: options.AgentId = None,
     as_json: options.Json = False,
 ) -> None:
-    """List all tools, or those that a user may call."""
+    """List all tools, or those that a user may call.
+
+    With --json, "untrusted" is a list of fields, true for all of the output, or false for none.
+    """
     with opened(required(target)) as pipeline:
         _print(_visible(pipeline, user, roles, agent), _gate(pipeline), as_json)
 
@@ -52,7 +55,7 @@ def why(
 ) -> int:
     """Say why a user may or may not call a tool.
 
-    Exits with 1 if they may not.
+    Exits with 1 if they may not. The gate's check needs arguments, so it is not asked.
     """
     with opened(required(target)) as pipeline:
         verdict = wait(pipeline.permission(name, User(user or "", roles or ()), agent=agent))

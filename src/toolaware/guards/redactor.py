@@ -14,9 +14,41 @@ from toolaware.redaction.vault import Vault
 class Redactor:
     """Replaces secrets and personal data with numbered placeholders such as `[EMAIL_1]`.
 
-    `secrets` are exact texts and `patterns` are `{kind: regex}`; both count as secrets. `detectors` are
-    functions from a text to spans of further personal data. With `mask_for_model`, models see placeholders.
-    `allow` names fields that are not secrets, whatever their case and separators.
+    Args:
+        secrets: Exact texts. They are also found JSON-escaped and URL-encoded.
+        patterns: `{kind: regex}`, whose matches count as secrets. They run on untrusted text, so avoid nested
+            repeats.
+        detectors: Functions from a text to `Span`s or `(start, end, kind)` tuples of further personal data. If
+            one raises, the whole text becomes `[DETECTOR_FAILED_1]`, and with `mask_for_model` the prompt is
+            not sent.
+        mask_for_model: Models see placeholders for personal data too. Tools and the user get the real values.
+        allow: Fields that are no secrets, whatever their case and separators. A known secret or a vendor's key
+            is still removed from them.
+
+    **A `SECRET`** is found by:
+
+    - shape: vendors' keys, JWTs, private keys, passwords in URLs, and Bearer and Basic credentials;
+    - name: a value under `password`, `api_key`, `token` and the like, in data, text, flags and sentences. The
+      vaguer the name, the more stays, so `{"token": "USDC"}` does. A remark, a template such as `${API_KEY}`, a
+      token count and a cursor stay too;
+    - place: a webhook's address, a DSN, the password option of `curl`, `mysql` and other commands, a `name` and
+      `value` pair, a Kubernetes `Secret`, and SQL's `IDENTIFIED BY`.
+
+    **Personal data** is `EMAIL`, `PHONE` (by a country code, a common layout or a cue), `CARD` and `IBAN` (by
+    their check digits), `SSN` and `IP`. Cues are read in English, German, Spanish, French, Portuguese, Italian,
+    Russian, Chinese, Japanese and Korean. Dates, UUIDs, hashes, versions, prices and plain ids stay.
+
+    A value keeps its placeholder through a turn. Once a secret is recognised, it is removed everywhere in that
+    turn, if it has 6 to 4,096 characters and is not an ordinary word or two.
+
+    **A reply** often talks about passwords without holding one. So `public()` and the stored conversation
+    remove from it only your `secrets` and `patterns`, unmistakable shapes, and secrets that the turn has seen.
+    The audit applies every rule.
+
+    **Limits.** A password that reads as a label or a sentence is not found, nor an unquoted one all in Cyrillic
+    or CJK letters, nor base64 or spelled-out data. Without quotes, a value in text ends at the first space. An
+    id with a card's check digit is taken for a card, a bare four-part version for an IP address, and a bare
+    `user@host.example.com` for an e-mail address.
     """
 
     def __init__(

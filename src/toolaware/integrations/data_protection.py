@@ -29,10 +29,28 @@ _TOO_COMMON = re.compile(r"(?s).{0,5}|[a-z_]+")
 
 
 class DataProtectionTools:
-    """`NAME.redact` and `.classify`; with `screens`, `.check`; with a key, `.protect` and `.unprotect`.
+    """Reads that redact, classify, screen and encrypt a `text` of up to 100,000 characters.
 
-    The key is `secret_key`, else that of `settings`, else the environment's; `old_secret_keys` still read.
     Whoever may call `unprotect` can read every token, so grant it to one role.
+
+    Args:
+        redactor: For `NAME.redact`, which gives the text with placeholders, and `NAME.classify`, which gives
+            each finding's `kind`, `start`, `end` and `score`, never its value.
+        screens: Add `NAME.check`, which gives a `verdict` (`pass`, `flag` or `block`), and the `action` and
+            `code` of each that objects. The pipeline's own screens judge the message first.
+        secret_key: Adds `NAME.protect`, for up to 2,500 bytes, and `NAME.unprotect`. By default that of
+            `settings`, else the environment's.
+        settings: Its `old_secret_keys` still read tokens.
+        name: The tools' prefix.
+        title: For requests for approval: one, or a dict by tool name or glob.
+        preview: Likewise.
+
+    A token, `enc1…`, is AES-256-GCM in base 32. It differs each time, never expires, and reaches the user
+    exactly. Return one from your own tools under a name that is not like a secret's, or it is redacted.
+
+    `protect` makes its text a secret for that turn, so the audit and the conversation lack it, unless it is
+    under 6 characters or one lower-case word. The output of `unprotect` is an ordinary result, which models and
+    the audit get.
     """
 
     def __init__(

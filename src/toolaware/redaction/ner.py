@@ -17,7 +17,9 @@ _WINDOW, _OVERLAP = 192, 32  # in tokens; the model was trained on sentences and
 class NERDetector:
     """A detector for `Redactor(detectors=[...])`. `model` names a cased BERT on the Hub, or a folder.
 
-    The model runs on NumPy alone, which spares an application the gigabytes of PyTorch.
+    It finds `PERSON`, `LOCATION` and `ORGANIZATION` in English; house numbers and postcodes stay. The model,
+    about 430 MB by default, loads when this is built. It runs on NumPy alone, which spares an application the
+    gigabytes of PyTorch.
     """
 
     def __init__(self, model: str | Path = "dslim/bert-base-NER") -> None:
