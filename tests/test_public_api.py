@@ -18,6 +18,8 @@ MODULES = re.findall(r"^## `(.*)`$", PAGE, re.MULTILINE)
 SHARED = {
     "toolaware.__version__",
     "toolaware.errors.needs_extra",
+    "toolaware.history.read_history",
+    "toolaware.inputs.Refusal",
     "toolaware._support.sealing.Cipher",
     "toolaware._support.threads",
     "toolaware._support.lru.LRU",

@@ -297,13 +297,22 @@ class ToolAwarePipeline:
         return None if llm is None else self._turns.config.models.name_of(llm)
 
     async def finish_sign_in(
-        self, callback_url: str, *, user: Who, deps: Any = None, resume: bool = True
+        self,
+        callback_url: str,
+        *,
+        user: Who,
+        deps: Any = None,
+        resume: bool = True,
+        llm: str | LLM | None = None,
     ) -> SignIn:
         """Take the address that a sign-in sent the browser to, and go on with the turn that asked. Safe to repeat.
 
         `user` is whoever is signed in to your application in that browser. Never take it from the address.
+        `llm` is as for `resume`.
         """
-        return await waiting.result(sign_in.finish(self._turns, callback_url, as_user(user), deps, resume))
+        return await waiting.result(
+            sign_in.finish(self._turns, callback_url, as_user(user), deps, resume, self._name_of(llm))
+        )
 
     async def sign_out(self, source: str, *, user: Who) -> None:
         """Delete this user's tokens for the server of this name, and ask their issuer to revoke them."""

@@ -18,7 +18,9 @@ def _context(turns: TurnService, user: User) -> ToolContext:
     return ToolContext(user, lockers=lockers_of(turns.config, user))
 
 
-async def finish(turns: TurnService, callback_url: str, user: User, deps: Any, go_on: bool) -> SignIn:
+async def finish(
+    turns: TurnService, callback_url: str, user: User, deps: Any, go_on: bool, model: str | None
+) -> SignIn:
     """Safe to repeat: the code is exchanged once, and the turn goes on once."""
     for source in turns.config.registry.personal_sources():
         if callback := await source.finish_sign_in(callback_url, _context(turns, user)):
@@ -37,7 +39,9 @@ async def finish(turns: TurnService, callback_url: str, user: User, deps: Any, g
         )
     turn = None
     with suppress(UnknownTurn, Undecryptable):  # the sign-in stands without its turn
-        turn = await _go_on(turns, correlation_id, user, deps, source.name, declined) if go_on else None
+        turn = (
+            await _go_on(turns, correlation_id, user, deps, source.name, declined, model) if go_on else None
+        )
     state = "declined" if declined else "failed" if failure else "signed_in"
     return SignIn.model_validate(
         {"state": state, "source": source.name, "correlation_id": correlation_id, "turn": turn}
@@ -45,7 +49,13 @@ async def finish(turns: TurnService, callback_url: str, user: User, deps: Any, g
 
 
 async def _go_on(
-    turns: TurnService, correlation_id: str, user: User, deps: Any, source: str, declined: bool
+    turns: TurnService,
+    correlation_id: str,
+    user: User,
+    deps: Any,
+    source: str,
+    declined: bool,
+    model: str | None,
 ) -> TurnResult:
     """After a sign-in that failed, the tool asks again, with a new address."""
     record = await background.wait(turns, correlation_id, user, None)
@@ -57,7 +67,7 @@ async def _go_on(
     }
     if not answers:
         return await background.follow(turns, correlation_id, user, None)
-    return await resume.resume(turns, correlation_id, user, Answer(answers=answers), deps)
+    return await resume.resume(turns, correlation_id, user, Answer(answers=answers), deps, model=model)
 
 
 async def sign_out(turns: TurnService, name: str, user: User) -> None:

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError
 from pydantic.alias_generators import to_camel
 
-from toolaware import User
+from toolaware import TurnResult, User
 from toolaware.dto import StoredMessage
 from toolaware.integrations import front_ends
 from toolaware.integrations.front_ends import File, InvalidRun, Question
@@ -63,22 +63,26 @@ class _Answer(_Camel):
     input: dict[str, Any] | None = None
 
 
-def read(body: UIRequest, user: User) -> "Said | Answered":
-    """The one thing that the request asks for. Nothing else in its messages is looked at."""
+def read(body: UIRequest, user: User, is_stored: bool = True) -> "Said | Answered":
+    """The one thing that the request asks for. Nothing else in its messages is looked at.
+
+    The turns of a chat that is not stored here have no conversation, so their ids start with that of the chat.
+    """
     conversation_id = front_ends.conversation_of(PROTOCOL, user, body.id)
+    lead = "" if is_stored else f"{conversation_id}-"
     named = next((m for m in reversed(body.messages) if m.get("id") == body.message_id is not None), None)
     last = named if named and named.get("role") == "assistant" else body.messages[-1]
     if last.get("role") == "user":
-        return Said(body, _as(_Message, last, "A message"), conversation_id)
+        return Said(body, _as(_Message, last, "A message"), conversation_id, lead)
     if last.get("role") == "assistant" and body.trigger == "submit-message":
-        return Answered(body, _as(_Message, last, "A message"), conversation_id)
+        return Answered(body, _as(_Message, last, "A message"), conversation_id, lead)
     raise InvalidRun("The last message must be the user's, or answer an approval request.")
 
 
 class Said:
     """A user's message. It `is_repeated` if they edited it, or want another reply to it."""
 
-    def __init__(self, body: UIRequest, message: _Message, conversation_id: str) -> None:
+    def __init__(self, body: UIRequest, message: _Message, conversation_id: str, lead: str) -> None:
         self.conversation_id, self._id = conversation_id, message.id
         self.choices = front_ends.choices_in(body.model_dump(include={"agent_id", "model_id"}))
         self.is_repeated = body.trigger == "regenerate-message" or body.message_id == message.id
@@ -94,7 +98,7 @@ class Said:
                 raise InvalidRun("A user's message may hold only text, file and data parts.")
         self.text = "\n".join(texts)
         # It starts the id of each turn that answers this message, so that the store can find them again.
-        self._mark = front_ends.digest(conversation_id, message.id)[:20]
+        self._mark = lead + front_ends.digest(conversation_id, message.id)[:20]
 
     def correlation_id(self, *names: str) -> str:
         """The id of a turn that answers it. `names` tell that turn from the others that do."""
@@ -118,8 +122,8 @@ def last_to_keep(since: Sequence[StoredMessage], reads: Collection[str], turns: 
 class Answered:
     """Answers to one turn's approval requests. What runs is what the server stored, with the changes in `edit`."""
 
-    def __init__(self, body: UIRequest, message: _Message, conversation_id: str) -> None:
-        self.conversation_id = conversation_id
+    def __init__(self, body: UIRequest, message: _Message, conversation_id: str, lead: str) -> None:
+        self.conversation_id, self._lead = conversation_id, lead
         responded = (part for part in message.parts if part.get("state") == "approval-responded")
         given = (_as(_Answer, part, "An answer") for part in responded)
         self._answers = {Question.named(answer.approval.id): answer for answer in given}
@@ -146,6 +150,12 @@ class Answered:
             "remember": [approved[name] for name in body.remember],
             "answers": front_ends.by_request(values),
         }
+
+    def is_in_the_chat_of(self, turn: TurnResult) -> bool:
+        if self._lead:
+            return turn.conversation_id is None and turn.correlation_id.startswith(self._lead)
+        # A result that was rebuilt from the audit names no conversation.
+        return turn.conversation_id == self.conversation_id or not (turn.conversation_id or turn.pending)
 
     def is_about(self, pending: list[dict[str, Any]]) -> bool:
         """Whether it answers these steps, not earlier ones. A part of an answer is refused, as is a changed call."""

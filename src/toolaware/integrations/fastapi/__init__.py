@@ -142,6 +142,7 @@ full garbage collection stops all threads. Send files over the WebSocket in a bi
 from toolaware.errors import needs_extra
 
 with needs_extra("server", "The HTTP router"):
+    from toolaware.integrations.ai_sdk.own_history import ChatHistory
     from toolaware.integrations.fastapi.router import chat_router
 
-__all__ = ["chat_router"]
+__all__ = ["ChatHistory", "chat_router"]

@@ -1,13 +1,22 @@
 """What the host lets a request ask for, and the keywords of the turn that follow from it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from fastapi import Request
 
-from toolaware import StoreUnavailable, ToolAwarePipeline, TurnResult, UnknownConversation, User
+from toolaware import (
+    ConfigError,
+    Message,
+    StoreUnavailable,
+    ToolAwarePipeline,
+    TurnResult,
+    UnknownConversation,
+    UnknownTurn,
+    User,
+)
 from toolaware._support import threads
 from toolaware.integrations.fastapi.edge import UPLOADS, WORDS
 from toolaware.integrations.fastapi.problems import Problem, admitted
@@ -15,6 +24,7 @@ from toolaware.integrations.fastapi.uploads import decoded
 from toolaware.integrations.front_ends import File
 
 Narrowing = Callable[[User], Any]
+PerRequest = Callable[[User, Any], Any]
 
 
 @dataclass(frozen=True)
@@ -24,6 +34,33 @@ class Offer:
     models_of: Narrowing | None
     documents: Callable[..., Any] | None
     file_bytes: int
+    per_request: PerRequest | None = None
+
+    async def _hosts_choice(self, request: Request | None, who: User) -> Mapping[str, Any]:
+        given = await threads.call(self.per_request, who, request) if self.per_request else None
+        given = {} if given is None else given
+        if not isinstance(given, Mapping) or given.keys() - {"llm", "instructions"}:
+            raise ConfigError(
+                'per_request must return {"llm": model, "instructions": text}, or a part of that.'
+            )
+        if not isinstance(given.get("instructions"), str | None):
+            raise ConfigError("The instructions from per_request must be text.")
+        return given
+
+    async def llm(self, request: Request | None, who: User) -> Any:
+        """The model that the host gives this user's turns, if it does."""
+        return (await self._hosts_choice(request, who)).get("llm")
+
+    async def llm_to_resume(self, request: Request, who: User, correlation_id: str) -> Any:
+        """That of the turn's own user. An approver's model would be sent a conversation that they may not read."""
+        if not (self.per_request and who.roles):
+            return await self.llm(request, who)
+        try:
+            await self.pipeline.poll(correlation_id, user=who)
+        except UnknownTurn:
+            owners = {each.correlation_id: each.requested_by for each in await self.pipeline.approvals(who)}
+            return await self.llm(None, User(owner)) if (owner := owners.get(correlation_id)) else None
+        return await self.llm(request, who)
 
     async def agents(self, who: User) -> list[str]:
         return await _narrow((a.id for a in self.pipeline.agents.values() if a.active), self.agents_of, who)
@@ -42,7 +79,7 @@ class Offer:
         self,
         request: Request,
         who: User,
-        conversation_id: str,
+        conversation_id: str | None,
         files: Sequence[File],
         agent_id: str | None = None,
         model_id: str | None = None,
@@ -50,23 +87,37 @@ class Offer:
     ) -> dict[str, Any]:
         """The keywords of the turn, once every id in the request is known to be this user's to name."""
         await self.check_agent(agent_id, who)
-        model, may_be_barred = model_id, model_id is None and self.models_of is not None
-        if may_be_barred or not may_be_new:
+        hosts = await self._hosts_choice(request, who)
+        llm, kept = hosts.get("llm"), None
+        may_be_barred = model_id is None and (self.models_of or self.per_request)
+        if conversation_id is not None and (may_be_barred or not may_be_new):
             # With the store down the turn still answers, and it checks the owner again itself.
             with suppress(StoreUnavailable, *[UnknownConversation] * may_be_new):
                 kept = (await self.pipeline.conversations.get(conversation_id, user=who)).model
-                model = kept if model is None and kept in self.pipeline.models else model
-        if model is not None and model not in await self.models(who):
+        if llm is None:
+            llm = await self._picked(who, agent_id, model_id, kept)
+        elif model_id is not None:
             raise self._unknown("unknown_model", who)
         uploads, words = request.scope.pop(UPLOADS, None), request.scope[WORDS]
         return {
             "user": who,
             "conversation_id": conversation_id,
             "agent": agent_id,
-            "llm": model_id,
+            "llm": llm,
+            "history": [Message("system", text)] if (text := hosts.get("instructions")) else [],
             "documents": self.documents,
             "attachments": await decoded(files, uploads, self.file_bytes, words) if files else None,
         }
+
+    async def _picked(self, who: User, agent_id: str | None, model_id: str | None, kept: str | None) -> Any:
+        """The model of a turn for which the host names none. `kept` is that of its conversation."""
+        model = kept if model_id is None and kept in self.pipeline.models else model_id
+        if model is not None and model not in await self.models(who):
+            raise self._unknown("unknown_model", who)
+        if model is None and kept and self.per_request:  # the host gave it once, and its key may be gone
+            of_agent = self.pipeline.agents[agent_id].llm if agent_id else None
+            return of_agent or self.pipeline.keywords.get("llm") or self.pipeline.settings.model
+        return model_id
 
     async def submit(self, message: str, keywords: dict[str, Any]) -> TurnResult:
         """The request's deps end with it, so the turn gets those of the pipeline's `deps_factory`."""

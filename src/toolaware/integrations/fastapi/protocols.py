@@ -41,7 +41,7 @@ async def ag_ui(
 ) -> Response:
     pipeline, run = offer.pipeline, Run(body, who)
     if run.message is None:
-        return await _streamed(request, await _run_resumed(pipeline, run, who, deps), run)
+        return await streamed(request, await _run_resumed(offer, request, run, who, deps), run)
     keywords = await offer.options(
         request, who, run.conversation_id, run.files, **run.choices, may_be_new=True
     )
@@ -52,7 +52,7 @@ async def ag_ui(
         await replaced.end_pause()
     events = pipeline.stream(run.message, deps=deps, output=output, correlation_id=name, **keywords)
     events = retries.events_as_said(pipeline, who, events)
-    return await _streamed(request, replaced.by(events), run)
+    return await streamed(request, replaced.by(events), run)
 
 
 async def ai_sdk(
@@ -60,14 +60,14 @@ async def ai_sdk(
 ) -> Response:
     pipeline, asked = offer.pipeline, read(body, who)
     if isinstance(asked, Answered):
-        events, stream = await _resumed(pipeline, asked, who, deps), Stream(verdicts=asked.verdicts)
-        return await _streamed(request, events, stream, headers=HEADERS, last_line=LAST_LINE)
+        events, stream = await resumed(offer, request, asked, who, deps), Stream(verdicts=asked.verdicts)
+        return await streamed(request, events, stream, headers=HEADERS, last_line=LAST_LINE)
     keywords = await offer.options(
         request, who, asked.conversation_id, asked.files, **asked.choices, may_be_new=True
     )
     name = await retries.unrefused(pipeline, who, partial(asked.correlation_id, key or asked.text))
     replaced = None
-    if asked.is_repeated and not (key and await _exists(pipeline, name, who)):
+    if asked.is_repeated and not (key and await exists(pipeline, name, who)):
         replaced = await _rewind(pipeline, asked, who, keywords["agent"], deps)
     is_another_try = replaced is not None or (asked.is_repeated and not approves(asked.text))
     if is_another_try and key is None:
@@ -76,11 +76,15 @@ async def ai_sdk(
     events = retries.events_as_said(pipeline, who, events)
     if replaced:
         events = replaced.by(events)
-    return await _streamed(request, events, Stream(name), headers=HEADERS, last_line=LAST_LINE)
+    return await streamed(request, events, Stream(name), headers=HEADERS, last_line=LAST_LINE)
 
 
 async def ai_sdk_messages(pipeline: ToolAwarePipeline, chat_id: str, who: User, last: int) -> Response:
     stored = await _stored(pipeline, conversation_of(PROTOCOL, who, chat_id), who, last)
+    return await as_ui_messages(pipeline, stored, who)
+
+
+async def as_ui_messages(pipeline: ToolAwarePipeline, stored: list[StoredMessage], who: User) -> Response:
     pending: dict[int, list[dict[str, Any]]] = {}
     for last_of_turn in {message.correlation_id: message for message in stored}.values():
         if waits_for_a_role(last_of_turn.pending) or (last_of_turn.pending and last_of_turn is stored[-1]):
@@ -95,7 +99,7 @@ async def ai_sdk_messages(pipeline: ToolAwarePipeline, chat_id: str, who: User, 
     return await answers.json_response(await aside(answers.is_light(stored), convert))
 
 
-async def _streamed(
+async def streamed(
     request: Request, events: AsyncGenerator[Event], voice: Run | Stream, **how: Any
 ) -> Response:
     request.scope[ECHO] = False  # the client holds them in its thread
@@ -159,7 +163,7 @@ class _Replaced:
                 )
 
 
-async def _exists(pipeline: ToolAwarePipeline, correlation_id: str, who: User) -> bool:
+async def exists(pipeline: ToolAwarePipeline, correlation_id: str, who: User) -> bool:
     try:
         await pipeline.poll(correlation_id, user=who)
     except UnknownTurn:
@@ -184,7 +188,10 @@ async def _has_asked_a_role(pipeline: ToolAwarePipeline, run: Run, who: User) ->
     return False
 
 
-async def _run_resumed(pipeline: ToolAwarePipeline, run: Run, who: User, deps: Any) -> AsyncGenerator[Event]:
+async def _run_resumed(
+    offer: Offer, request: Request, run: Run, who: User, deps: Any
+) -> AsyncGenerator[Event]:
+    pipeline = offer.pipeline
     turn = await pipeline.poll(run.paused or "", user=who)
     if turn.pending:
         pending = (await answers.published(turn))["pending"]
@@ -192,21 +199,22 @@ async def _run_resumed(pipeline: ToolAwarePipeline, run: Run, who: User, deps: A
             return _as_it_stands(turn)
         run.edit_from(pending)
     answer: dict[str, Any] = {"approve": run.approved, "edit": run.edit, "remember": run.remember}
+    answer["llm"] = await offer.llm(request, who)
     return pipeline.resume_stream(turn.correlation_id, user=who, deps=deps, answers=run.answers, **answer)
 
 
-async def _resumed(
-    pipeline: ToolAwarePipeline, asked: Answered, who: User, deps: Any
+async def resumed(
+    offer: Offer, request: Request, asked: Answered, who: User, deps: Any
 ) -> AsyncGenerator[Event]:
-    turn = await pipeline.poll(asked.paused, user=who)
-    # A result that was rebuilt from the audit names no conversation.
-    if turn.conversation_id != asked.conversation_id and (turn.conversation_id or turn.pending):
+    turn = await offer.pipeline.poll(asked.paused, user=who)
+    if not asked.is_in_the_chat_of(turn):
         raise UnknownTurn
     if turn.pending:
         pending = (await answers.published(turn))["pending"]
         if waits_for_a_role(turn.pending) or not await aside(is_small(pending), asked.is_about, pending):
             return _as_it_stands(turn)
-    return pipeline.resume_stream(asked.paused, user=who, deps=deps, **asked.keywords)
+    llm = await offer.llm(request, who)
+    return offer.pipeline.resume_stream(asked.paused, user=who, deps=deps, llm=llm, **asked.keywords)
 
 
 async def _as_it_stands(turn: TurnResult) -> AsyncGenerator[Event]:
@@ -221,21 +229,38 @@ async def _rewind(
     stored = await _stored(pipeline, conversation, who, _NEAR)
     if len(stored) == _NEAR and not any(map(said.is_stored_as, stored)):
         stored = await _stored(pipeline, conversation, who)
-    # An earlier time that it was said is still there only because a write ran, or a role was asked.
-    if (seq := max((message.seq for message in stored if said.is_stored_as(message)), default=None)) is None:
+    if not any(map(said.is_stored_as, stored)):
         return None
-    since = [message for message in stored if message.seq >= seq]
-    tools = (
-        await pipeline.tools_for(who, agent=agent, deps=deps) if any(m.tool_results for m in since) else []
-    )
-    asked_a_role = {message.correlation_id for message in stored if waits_for_a_role(message.pending)}
-    keep = last_to_keep(since, {tool.name for tool in tools if tool.read_only}, asked_a_role)
-    gone = [message for message in since if message.seq > keep]
-    asks_the_user = stored[-1].pending and not waits_for_a_role(stored[-1].pending)
-    paused = stored[-1].correlation_id if asks_the_user else None
+    keep = await end_of_what_stays(pipeline, stored, said, who, agent, deps)
+    gone, paused = [message for message in stored if message.seq > keep], paused_for_its_user(stored)
     replaced = _Replaced(pipeline, who, conversation, paused, gone)
     if approves(said.text):  # it would be taken for an answer to the request that it replaces
         await replaced.end_pause()
     if gone:
         await pipeline.conversations.rewind(conversation, user=who, keep=keep)
     return replaced
+
+
+async def end_of_what_stays(
+    pipeline: ToolAwarePipeline,
+    stored: list[StoredMessage],
+    said: Said,
+    who: User,
+    agent: str | None,
+    deps: Any,
+) -> int:
+    """The `seq` at which the history ends when a message that is in it is said again."""
+    # An earlier time that it was said is still there only because a write ran, or a role was asked.
+    seq = max(message.seq for message in stored if said.is_stored_as(message))
+    since = [message for message in stored if message.seq >= seq]
+    tools = (
+        await pipeline.tools_for(who, agent=agent, deps=deps) if any(m.tool_results for m in since) else []
+    )
+    asked_a_role = {message.correlation_id for message in stored if waits_for_a_role(message.pending)}
+    return last_to_keep(since, {tool.name for tool in tools if tool.read_only}, asked_a_role)
+
+
+def paused_for_its_user(stored: list[StoredMessage]) -> str | None:
+    """The turn whose request the history ends with."""
+    last = stored[-1]
+    return last.correlation_id if last.pending and not waits_for_a_role(last.pending) else None

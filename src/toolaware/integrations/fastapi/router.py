@@ -13,12 +13,13 @@ from toolaware import ConfigError, Event, ToolAwarePipeline, UnknownTurn, User
 from toolaware.dto import Approval
 from toolaware.dto.attachments import MAX_ATTACHMENT_BYTES
 from toolaware.errors import Undecryptable
+from toolaware.integrations.ai_sdk.own_history import ChatHistory, OwnChat
 from toolaware.integrations.ai_sdk.request import UIRequest
-from toolaware.integrations.fastapi import answers, bodies, protocols, retries
+from toolaware.integrations.fastapi import answers, bodies, own_chats, protocols, retries
 from toolaware.integrations.fastapi.answers import json_response, turn_response
 from toolaware.integrations.fastapi.bodies import ChatRequest
 from toolaware.integrations.fastapi.edge import WORDS, BoundedRequest, route_class, signed_in
-from toolaware.integrations.fastapi.offer import Narrowing, Offer
+from toolaware.integrations.fastapi.offer import Narrowing, Offer, PerRequest
 from toolaware.integrations.fastapi.problems import admitted, answer_taken
 from toolaware.integrations.fastapi.retries import KeyHeader
 from toolaware.integrations.fastapi.sign_in import add_sign_in
@@ -51,6 +52,8 @@ def chat_router(
     max_body_bytes: int | None = None,
     max_attachment_bytes: int | None = None,
     output: type[BaseModel] | Callable[..., Any] | None = None,
+    per_request: PerRequest | None = None,
+    use_chat_history: ChatHistory | Callable[..., Any] | None = None,
 ) -> APIRouter:
     """Routes for `app.include_router`, behind your own login. The module's description has their formats.
 
@@ -71,14 +74,34 @@ def chat_router(
         max_attachment_bytes: Room for one message's files on top of that. The default and the most is 20 MB,
             and 0 refuses all files.
         output: The pydantic class of each typed answer, or a dependency that gives one or `None`.
+        per_request: `fn(user, request)`, sync or async, which returns `{"llm": ..., "instructions": ...}`, a
+            part of that, or `None`. It serves every route that starts or continues a turn.
+
+            `llm` is a spec, a name in the pipeline's `models=`, or a model object, which can hold a tenant's
+            key. Keep one object for each key, so that its connections are reused. No key is stored, so an
+            approval asks for the model again, on any worker. A durable engine's worker has no request: for its
+            turns give a spec or a name. A client that also sends a `model_id` gets `unknown_model`.
+
+            `instructions` follow the agent's, and hold for that turn to its end. They are trusted, so put no
+            text from the browser in them.
+
+            When somebody with a role answers another user's turn, it is called with `User(id)` of that user,
+            and with `None` for the request. If it then gives no model, the turn keeps the one it began with.
+        use_chat_history: Your own store of `useChat` chats, as a `ChatHistory`, or a dependency that gives one.
+            The `/ai-sdk/` routes then read and add to it, and keep no conversation in the pipeline's store.
+            The browser's copy is still never read. Approvals, typed answers, retries, edits and `regenerate()`
+            work as before; the outcome of a request that was answered elsewhere is added at the chat's next
+            request. Paused turns stay in the pipeline's store. The other routes are not affected.
     """
+    if not (per_request is None or callable(per_request)):
+        raise ConfigError("per_request takes a function of (user, request).")
     if not callable(user) or not all(each is None or callable(each) for each in (deps, output)):
         raise ConfigError(
             "user=, deps= and output= take a dependency itself. Pass user=current_user, with no Depends()."
         )
     notices, room = pipeline.notices, _room(max_body_bytes, max_attachment_bytes)
     file_bytes = MAX_ATTACHMENT_BYTES if max_attachment_bytes is None else max_attachment_bytes
-    offer = Offer(pipeline, agents, models, documents, file_bytes)
+    offer = Offer(pipeline, agents, models, documents, file_bytes, per_request)
     router = APIRouter(
         prefix=prefix.rstrip("/"),
         tags=["chat"],
@@ -88,6 +111,7 @@ def chat_router(
     as_turn: dict[str, Any] = {"response_model": bodies.ChatResponse}
     as_events: dict[str, Any] = {"response_class": EventStream, "responses": {"4XX": _REFUSED, 503: _REFUSED}}
     host_user, host_deps, host_output = Depends(user), Depends(deps or _nothing), Depends(_giving(output))
+    host_history = Depends(_giving(use_chat_history))
 
     async def identify(request: Request, found: Any = host_user) -> User:
         who = signed_in(found, request.scope[WORDS])
@@ -97,7 +121,7 @@ def chat_router(
         return who
 
     me = Depends(identify)
-    add_sign_in(router, pipeline, me, host_deps)
+    add_sign_in(router, offer, me, host_deps)
 
     async def options(request: Request, body: ChatRequest, who: User, header: str | None) -> dict[str, Any]:
         key = retries.one_key(header, body.idempotency_key)
@@ -198,7 +222,8 @@ def chat_router(
         request: Request, body: bodies.ApproveRequest, who: User = me, deps: Any = host_deps
     ) -> Response:
         """Continue a paused turn."""
-        resumed = pipeline.resume(body.correlation_id, user=who, deps=deps, **body.answer())
+        llm = await offer.llm_to_resume(request, who, body.correlation_id)
+        resumed = pipeline.resume(body.correlation_id, user=who, deps=deps, llm=llm, **body.answer())
         return await turn_response(answer_taken(await while_connected(request.receive, resumed)))
 
     @router.post("/approve/stream/", **as_events)
@@ -206,7 +231,8 @@ def chat_router(
         request: Request, body: bodies.ApproveRequest, who: User = me, deps: Any = host_deps
     ) -> Response:
         """Continue a paused turn as server-sent events."""
-        resumed = pipeline.resume_stream(body.correlation_id, user=who, deps=deps, **body.answer())
+        llm = await offer.llm_to_resume(request, who, body.correlation_id)
+        resumed = pipeline.resume_stream(body.correlation_id, user=who, deps=deps, llm=llm, **body.answer())
         return await streamed(request, resumed)
 
     @router.post("/cancel/", **as_turn)
@@ -237,8 +263,10 @@ def chat_router(
         return [bodies.Listing(id=each) for each in await offer.agents(who)]
 
     @router.get("/models/")
-    async def list_models(who: User = me) -> list[bodies.Listing]:
+    async def list_models(request: Request, who: User = me) -> list[bodies.Listing]:
         """The values of `model_id` that this user may send."""
+        if await offer.llm(request, who) is not None:
+            return []
         return [bodies.Listing(id=each) for each in await offer.models(who)]
 
     @router.websocket("/ws/")
@@ -263,8 +291,12 @@ def chat_router(
         who: User = me,
         deps: Any = host_deps,
         output: Any = host_output,
+        history: Any = host_history,
     ) -> Response:
         """One request of the Vercel AI SDK's `useChat`, answered as a UI message stream."""
+        if use_chat_history is not None:
+            chat = OwnChat(pipeline, history, who, body.id)
+            return await own_chats.ai_sdk(offer, chat, request, body, key, who, deps, output)
         return await protocols.ai_sdk(offer, request, body, key, who, deps, output)
 
     thread = replace(room, other=room.other * THREAD_FACTOR, messages=THREAD_FACTOR)
@@ -273,8 +305,11 @@ def chat_router(
     post("/ai-sdk/", ai_sdk, replace(thread, path=("messages", EACH, "parts", EACH, "url")), **as_events)
 
     @router.get("/ai-sdk/{chat_id}/", response_model=list[dict[str, Any]])
-    async def ai_sdk_messages(chat_id: str, who: User = me) -> Response:
+    async def ai_sdk_messages(chat_id: str, who: User = me, history: Any = host_history) -> Response:
         """A chat's latest stored messages, as `useChat` takes them."""
+        if use_chat_history is not None:
+            chat = OwnChat(pipeline, history, who, chat_id)
+            return await own_chats.messages(pipeline, chat, who, POLLED_MESSAGES)
         return await protocols.ai_sdk_messages(pipeline, chat_id, who, POLLED_MESSAGES)
 
     @router.get("/ai-sdk/{chat_id}/stream", status_code=204)
@@ -293,13 +328,14 @@ def _room(body: int | None, files: int | None) -> Room:
     return Room(MAX_BODY_BYTES if body is None else body, files, ("attachments", EACH, "data"))
 
 
-def _giving(output: Any) -> Any:
-    """`output` as a dependency."""
+def _giving(given: Any) -> Any:
+    """A value as a dependency, unless it is one."""
 
     async def fixed() -> Any:
-        return output
+        return given
 
-    return fixed if output is None or (isinstance(output, type) and issubclass(output, BaseModel)) else output
+    is_value = not callable(given) or (isinstance(given, type) and issubclass(given, BaseModel))
+    return fixed if is_value else given
 
 
 async def _nothing() -> None:
