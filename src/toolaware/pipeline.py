@@ -187,7 +187,9 @@ class ToolAwarePipeline:
         LangChain, LlamaIndex, pydantic-ai and AG-UI are read. A `system` or `developer` message joins the
         instructions, so never pass one that a browser sent. Other libraries' calls, results and unknown blocks
         are untrusted; their images are only noted, and their thinking is left out. Past 2,000 messages or
-        1,000,000 characters, the oldest are cut.
+        1,000,000 characters, the oldest are cut. A call with no result counts as `outcome_unknown`, and a message
+        that cannot be read blocks the turn, as `invalid_history`. To mark one yourself, put `untrusted: true` in
+        it, or in its `metadata`, `response_metadata` or `additional_kwargs`.
 
         The library knows its own replies by a digest in the store: an HMAC of the user's id and the reply, less
         white space, under `secret_key`. It lasts for `digest_ttl`, or until the user is erased. Once a text was
@@ -327,11 +329,18 @@ class ToolAwarePipeline:
         return await approvals(self._turns, as_user(user))
 
     async def submit(self, message: str, **options: Unpack[TurnOptions]) -> str:
-        """Start a turn in the background and return its id. Raises `EngineUnavailable` if nothing was started."""
+        """Start a turn in the background and return its id. Raises `EngineUnavailable` if nothing was started.
+
+        It takes the keywords of `run`, and applies screens and the rate limit first. The same `correlation_id`,
+        user and message give the same turn. Any other reuse of the id gets a new one, which polls as `blocked`.
+        """
         return await waiting.result(start.submit(self._turns, message, options))
 
     async def poll(self, correlation_id: str, *, user: Who) -> TurnResult:
-        """A turn's result, or `pending`."""
+        """A turn's result without its secrets, or one whose status is `pending`. It is kept for `result_ttl`.
+
+        Somebody else's turn raises `UnknownTurn`, here and in `watch` and `cancel`.
+        """
         return await background.poll(self._turns, correlation_id, as_user(user))
 
     def watch(self, correlation_id: str, *, user: Who) -> AsyncGenerator[Event]:

@@ -69,6 +69,10 @@ class OpenTelemetryTracer:
     - `execute_tool TOOL`, with `gen_ai.tool.*`. It covers a call and its retries, and the tool's own spans nest
       under it.
 
+    With `content`, they also have `gen_ai.system_instructions`, `gen_ai.input.messages`, `gen_ai.output.messages`,
+    `gen_ai.tool.call.arguments` and `gen_ai.tool.call.result`. Where it is reported, usage includes
+    `cache_read.input_tokens`, `cache_creation.input_tokens` and `reasoning.output_tokens`.
+
     Each has `toolaware.correlation_id` and any `gen_ai.conversation.id`, and never the user's id or an
     exception's text. A failure, or a phase that fell back, has the status `ERROR` and an `error.type`. A
     paused, degraded, blocked or cancelled turn is no error: read `toolaware.status`, `toolaware.error_code` and

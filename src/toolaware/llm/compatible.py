@@ -55,6 +55,9 @@ class OpenAICompatibleLLM(HostedLLM):
     llama.cpp drops the tools in silence if the chat template has no place for them. The adapter notices, and
     changes to `tool_calling="schema"`, unless you pass `client=` or a proxy replaces the `Server` header. That
     server's Responses and Messages APIs work too, but ignore the schema of a structured answer.
+
+    A call that the provider itself rejects as unreadable, as with Groq's `tool_use_failed` or Gemini's
+    `MALFORMED_FUNCTION_CALL`, is never shown as the reply: the model is asked again.
     """
 
     provider = "openai_compatible"

@@ -54,7 +54,11 @@ class Records:
     async def find(
         self, *, limit: int = 50, cursor: str | None = None, viewer: Viewer = None, **filters: Unpack[Filters]
     ) -> Page:
-        """Turns, the latest first."""
+        """Turns, the latest first.
+
+        The filters are `user`, `tool`, `status`, `conversation_id`, `since` and `until`. The page has `turns`,
+        and the `cursor` of the next.
+        """
         if not 1 <= limit <= MAX_PAGE:
             raise ValueError(f"limit is {limit}. Pass 1 to {MAX_PAGE}, and page on with the cursor.")
         before = _position(cursor) if cursor else None
@@ -70,7 +74,10 @@ class Records:
     async def usage(
         self, by: UsageKey = "user", *, viewer: Viewer = None, **filters: Unpack[Filters]
     ) -> list[UsageRow]:
-        """Calls, tokens and cost by `"user"`, `"tool"` or `"model"`."""
+        """Calls, tokens and cost by `"user"`, `"tool"` or `"model"`.
+
+        A tool is charged the whole cost of each turn that planned it.
+        """
         if by not in ("user", "tool", "model"):
             raise ValueError(f"by is {by!r}. Pass 'user', 'tool' or 'model'.")
         if (where := self._where(filters, viewer)) is None:

@@ -117,12 +117,16 @@ all.
 - `regenerate()` and editing delete that message and all later ones from the store, and end a pause, unless the
   new turn is refused. The last turn that ran a write is kept, with all before it, so the model still knows what
   was done.
+- A failed call has `errorText`, and a citation's `providerMetadata.toolaware` has all of it.
+- The conversation's id is a hash of the user and the chat's `id`. To send less, have
+  `prepareSendMessagesRequest` keep only the last message.
 - `stop()` is a disconnect, so `resume: true` finds no stream.
 
 ### AG-UI events
 
-- A phase is `STEP_*`, a call `TOOL_CALL_*`, its progress `CUSTOM` named `tool_progress`, and the reply
-  `TEXT_MESSAGE_*`. `RUN_FINISHED` has the turn as `result`, and a failure is `RUN_ERROR`.
+- A phase is `STEP_STARTED` and `STEP_FINISHED`. A call is `TOOL_CALL_START`, `_ARGS`, `_END` and `_RESULT`, and
+  its progress `CUSTOM` named `tool_progress`. The reply is `TEXT_MESSAGE_START`, `_CONTENT` and `_END`.
+  `RUN_FINISHED` has the turn as `result`, and a failure is `RUN_ERROR`.
 - A pending step is an interrupt, with the step as `metadata`. Only `resolved` with `{"approved": true}`
   approves. That payload may add `editedArgs` (all arguments), `edit` (those that change) and
   `"remember": true`.
@@ -130,7 +134,7 @@ all.
   Resolve it with the values, or cancel it.
 - A typed yes is a new message with no `resume`, or with every interrupt `cancelled`.
 - `forwardedProps` takes `agentId` and `modelId`. The client's `tools`, `context`, `state` and earlier messages
-  are ignored. As with `useChat`, the conversation's id is a hash of the user and the thread's id.
+  are ignored. The conversation's id is a hash of the user and `threadId`.
 
 ### Under load
 

@@ -51,7 +51,8 @@ class OpenAPITools:
 
     **Styles.** Each `style` is written as the specification says, and `deepObject` writes deeper levels as
     `items[0][price]=p`. A value that the server would misread, such as an item that holds its list's delimiter,
-    fails the step.
+    fails the step. The styles are `simple`, `label`, `matrix`, `form`, `spaceDelimited`, `pipeDelimited`
+    and `deepObject`, with `explode`, `allowReserved` and a form's `encoding` and `contentType`.
 
     **Uploads.** A file is its text, or an object with `content` and any of `filename`, `content_type` and
     `base64: true`. Nothing is read from the disk.
@@ -60,6 +61,12 @@ class OpenAPITools:
     `openapi_operation_skipped`: something malformed, a `$ref` that leaves the document, a body of XML, plain
     text or raw bytes, a bound name inside a nested value, TRACE or CONNECT, or a schema that is over 64,000
     bytes even without its descriptions.
+
+    **Schemas.** A field has the rules of all its `allOf` parts, and a `discriminator` picks the schema that a
+    value must fit. If `additionalProperties` gives a schema, a further argument that fits it is sent as a
+    field. What is left out for size is logged as `openapi_descriptions_left_out` or
+    `openapi_subtypes_left_out`. From 3.2, `query` operations are reads, `additionalOperations` are writes, and
+    a `querystring` is one argument.
     """
 
     def __init__(

@@ -35,7 +35,7 @@ class OAuth:
     try again, resume with `answers={request.id: {}}`.
 
     `finish_sign_in` gives the `state` `signed_in`, `declined` (the step is declined), `failed` (the turn waits,
-    with a new address) or `unknown`.
+    with a new address) or `unknown`. A failure is logged as `sign_in_failed`.
 
     Tokens are kept in the store under AES-256-GCM, for 180 days from the last refresh. They need `secret_key`,
     even with `plaintext_checkpoints`. A revoked token pauses the turn for a new sign-in. Erasing a user deletes

@@ -78,8 +78,11 @@ def load_mcp_json(
 
     `${VAR}`, `${env:VAR}`, `${VAR:-default}` and `$VAR` come from the environment, but the last is left to a
     shell that the command starts. `${workspaceFolder}`, `${workspaceFolderBasename}`, `${userHome}` and
-    `${pathSeparator}` are as in VS Code. Other forms, such as `%VAR%`, stay, and are logged as
-    `mcp_variable_unfilled`.
+    `${pathSeparator}` are as in VS Code. Other forms, such as `%VAR%`, stay, and are logged as `mcp_variable_unfilled`.
+
+    Servers start in `${workspaceFolder}` unless they have
+    `cwd`: the file's folder, or the one above `.vscode` or `.cursor`. With no `auth`, an entry's `oauth` is
+    logged as `mcp_oauth_unused`.
     """
     if not isinstance(auth, OAuth | None):
         raise ConfigError(

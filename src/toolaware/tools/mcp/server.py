@@ -94,6 +94,10 @@ class MCPServer:
     model, and other binary data gives only its type and size. `isError` is a `ToolError`. Results are not
     checked against `outputSchema`, so that a write which worked is never reported as failed.
 
+    A binary block is `{"type", "mime_type", "bytes"}`, with an image's or PDF's `Attachment` as `content`.
+    `resources.list` gives `resources`, each with `uri` and `name`, and `templates` with `uri_template`.
+    `resources.read` gives `contents`, each with `uri` and `text`.
+
     **Secrets.** A value in headers, `env`, flags or the URL that looks like a credential, by its name or place,
     is removed if the server echoes it. For any other, call `ctx.hide(value)` in `headers`. The SDK's own `mcp`
     loggers write whole messages at `DEBUG`, unredacted.
