@@ -51,30 +51,30 @@ nav:
   - Start:
       - Overview: index.md
       - Tutorial: tutorial.md
-      - examples.md
-      - glossary.md
-  - Guides:
       - tools.md
-      - built-in-tools.md
-      - mcp.md
       - approvals.md
-      - trust.md
       - conversations.md
+      - examples.md
+  - Build:
+      - trust.md
+      - models.md
+      - mcp.md
+      - built-in-tools.md
+      - turns.md
       - prompts.md
       - redaction.md
-      - models.md
+      - testing.md
+  - Run:
       - http.md
       - deployment.md
       - audit.md
-      - testing.md
-  - Reference:
+      - troubleshooting.md
+  - Look up:
       - api.md
-      - turns.md
       - configuration.md
       - cli.md
-      - troubleshooting.md
-  - Explanation:
-      - architecture.md
+  - Understand:
       - security.md
+      - architecture.md
       - performance.md
       - comparison.md
