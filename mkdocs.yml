@@ -51,6 +51,7 @@ nav:
   - Start:
       - Overview: index.md
       - Tutorial: tutorial.md
+      - moving-in.md
       - tools.md
       - approvals.md
       - conversations.md
