@@ -374,6 +374,9 @@ def tool(
     `thread_cleanup` do not reach it. `deps` that are no mapping stand under `config["configurable"]["deps"]`.
     A context's `usage` starts at zero, and is not added to the turn's.
 
+    An image or a PDF that it returns in that library's form becomes an `Attachment`. One that is given only by an
+    address is not fetched, and the model gets the address.
+
     These are a `ConfigError` when the tool is registered:
 
     - reading a part of the context that belongs to the other loop, such as `ctx.messages` or `runtime.state`.

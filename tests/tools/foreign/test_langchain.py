@@ -126,6 +126,35 @@ async def test_a_message_that_it_returns_is_a_result_or_a_failure():
     assert await result(pay, {"status": "error"}) == ("tool_error", "s1")
 
 
+@pytest.mark.parametrize(
+    "block",
+    [
+        {"type": "image", "base64": "ZG9n", "mime_type": "image/png"},
+        {"type": "image", "url": "data:image/png;base64,ZG9n"},
+        {"type": "image", "source_type": "base64", "data": "ZG9n", "mime_type": "image/png"},
+        {"type": "image", "source": {"type": "base64", "data": "ZG9n", "media_type": "image/png"}},
+        {"type": "image_url", "image_url": {"url": "data:image/png;base64,ZG9n"}},
+        {"type": "image_url", "image_url": "data:image/png;base64,ZG9n"},
+        {"type": "file", "file": {"file_data": "data:application/pdf;base64,ZG9n"}},
+    ],
+)
+async def test_a_file_in_any_block_that_langchain_takes_is_shown_as_a_file(block):
+    llm = scripted(("draw", {}))
+    await pipeline(
+        llm, [StructuredTool.from_function(lambda: [block], name="draw", description="Draw.")]
+    ).run("Hi")
+    assert [each.data for each in llm.calls[-1].attachments] == [b"dog"]
+    assert "ZG9n" not in llm.calls[-1].text
+
+
+@pytest.mark.parametrize("url", ["https://example.com/dog.png", "data:image/png;base64,no base64"])
+async def test_a_block_that_holds_no_file_stays_as_it_is(url):
+    block = {"type": "image_url", "image_url": {"url": url}}
+    assert await result(
+        StructuredTool.from_function(lambda: [block], name="draw", description="Draw."), {}
+    ) == [block]
+
+
 def orders(owner: Annotated[str, InjectedToolArg], since: int = 0) -> str:
     """List orders."""
     return owner

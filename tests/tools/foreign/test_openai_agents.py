@@ -10,6 +10,7 @@ from agents import (
     FunctionTool,
     RunContextWrapper,
     ToolGuardrailFunctionOutput,
+    ToolOutputFileContent,
     ToolOutputImage,
     ToolOutputText,
     WebSearchTool,
@@ -202,6 +203,25 @@ async def test_its_outputs_become_text_and_attachments():
     turn = await pipeline(scripted(("draw", {})), [draw]).run("Hi")
     assert turn.trace.steps[0].result[0] == "A dog"
     assert [each.data for each in turn.messages[-1].attachments] == [b"dog"]
+
+
+@pytest.mark.parametrize(
+    ("output", "media_type"),
+    [
+        ({"type": "image", "image_url": "data:image/png;base64,ZG9n"}, "image/png"),
+        (
+            (ToolOutputText(text="A dog"), ToolOutputImage(image_url="data:image/png;base64,ZG9n")),
+            "image/png",
+        ),
+        (ToolOutputFileContent(file_data="ZG9n", filename="dog.pdf"), "application/pdf"),
+        ([{"type": "file", "file_data": "data:application/pdf;base64,ZG9n"}], "application/pdf"),
+    ],
+)
+async def test_a_file_in_any_form_that_the_sdk_takes_is_shown_as_a_file(output, media_type):
+    llm = scripted(("draw", {}))
+    await pipeline(llm, [function_tool(lambda: output, name_override="draw")]).run("Hi")
+    assert [(each.data, each.media_type) for each in llm.calls[-1].attachments] == [(b"dog", media_type)]
+    assert "ZG9n" not in llm.calls[-1].text
 
 
 def reads_agent(ctx: ToolContext) -> str:

@@ -22,11 +22,10 @@ from langchain_core.tools.base import get_all_basemodel_annotations
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import BaseModel, Field, ValidationError, create_model
 
-from toolaware.dto.attachments import Attachment
 from toolaware.errors import OutcomeUnknown, ToolError
 from toolaware.tools.context import ToolContext
 from toolaware.tools.failures import WordedFailure
-from toolaware.tools.foreign.port import NO_TURN, Foreign
+from toolaware.tools.foreign.port import NO_TURN, Foreign, attachment
 from toolaware.tools.foreign.usage import Absent, named_by, refuse_reads
 from toolaware.tools.signature import hints_of
 
@@ -191,7 +190,18 @@ def _result(value: Any) -> Any:
 
 
 def _attached(block: Any) -> Any:
+    """LangChain takes a file in its own block, in the one before version 1, and in those of the providers."""
     match block:
-        case {"type": "image" | "file", "base64": str(data), "mime_type": str(media_type)}:
-            return Attachment.model_validate({"data": data, "media_type": media_type})
+        case (
+            {"type": "image" | "file" | "audio" | "video", "base64": str(data), "mime_type": str(media_type)}
+            | {"source_type": "base64", "data": str(data), "mime_type": str(media_type)}
+            | {"source": {"type": "base64", "data": str(data), "media_type": str(media_type)}}
+        ):
+            return attachment(data, media_type) or block
+        case (
+            {"type": "image_url", "image_url": {"url": str(url)} | str(url)}
+            | {"type": "image", "url": str(url)}
+            | {"type": "file", "file": {"file_data": str(url)}}
+        ):
+            return attachment(url) or block
     return block

@@ -1,6 +1,7 @@
 """The OpenAI Agents SDK's `FunctionTool`, and bare functions that take its context."""
 
 import json
+import mimetypes
 from collections.abc import Callable
 from copy import copy
 from inspect import isawaitable
@@ -27,11 +28,10 @@ from agents.tool_context import ToolContext as TheirContext
 from pydantic_core import to_json
 
 from toolaware._support import threads
-from toolaware.dto.attachments import Attachment
 from toolaware.errors import OutcomeUnknown, ToolError
 from toolaware.tools.context import ToolContext
 from toolaware.tools.failures import WordedFailure
-from toolaware.tools.foreign.port import NO_TURN, Foreign, Objection
+from toolaware.tools.foreign.port import NO_TURN, Foreign, Objection, attachment
 from toolaware.tools.foreign.usage import Absent, parameter_at, refuse_reads
 from toolaware.tools.signature import hints_of
 
@@ -113,7 +113,7 @@ class AgentsTool(Foreign):
                 return said["message"]
             if said["type"] != "allow":
                 raise OutcomeUnknown("A guardrail of the tool withheld its result.")
-        return [_plain(each) for each in value] if isinstance(value, list) else _plain(value)
+        return [_plain(each) for each in value] if type(value) in (list, tuple) else _plain(value)
 
     async def _fail(self, context: RunContextWrapper[Any], error: Exception) -> NoReturn:
         if isinstance(error, ToolError):
@@ -145,12 +145,13 @@ def _as_json(args: dict[str, Any]) -> str:
 
 
 def _plain(value: Any) -> Any:
-    match value:
-        case ToolOutputText():
-            return value.text
-        case ToolOutputImage(image_url=str(url)) | ToolOutputFileContent(file_data=str(url)):
-            head, is_data, data = url.partition(";base64,")
-            if is_data and head.startswith("data:"):
-                name = getattr(value, "filename", None)
-                return Attachment.model_validate({"data": data, "media_type": head[5:], "name": name})
+    """The SDK takes a file as an object or as a dict."""
+    if isinstance(value, ToolOutputText):
+        return value.text
+    match value.model_dump() if isinstance(value, ToolOutputImage | ToolOutputFileContent) else value:
+        case {"type": "image", "image_url": str(url)}:
+            return attachment(url) or value
+        case {"type": "file", "file_data": str(data), **rest}:
+            name = str(rest.get("filename") or "")
+            return attachment(data, mimetypes.guess_type(name)[0], name or None) or value
     return value

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from toolaware._support.json_schema import location
+from toolaware.dto.attachments import Attachment
 from toolaware.errors import ConfigError
 from toolaware.tools.context import ToolContext
 from toolaware.tools.schema import Problem
@@ -17,6 +18,7 @@ from toolaware.tools.signature import returned_by
 NO_TURN = ToolContext()  # for a tool that is called directly
 # The adapters take the result out of these, so their schemas are not the result's.
 _WRAPPERS = re.compile(r"\b(?:ToolReturn|BinaryContent|BinaryImage|ToolOutput\w+|ToolMessage)\b")
+_DATA_URL = re.compile(r"data:([^,]{1,200});base64,")
 
 
 class Objection(NamedTuple):
@@ -89,6 +91,16 @@ class Foreign:
 
     def cannot_keep(self, what: str, remedy: str) -> ConfigError:
         return ConfigError(f"Tool {self.name!r} {what}, which toolaware cannot provide for. {remedy}")
+
+
+def attachment(data: str, media_type: str | None = None, name: str | None = None) -> Attachment | None:
+    """The file in a data URL, or in base64 of a known type. `None` for all else: no address is fetched."""
+    if found := _DATA_URL.match(data):
+        data, media_type = data[found.end() :], found[1]
+    try:
+        return Attachment.model_validate({"data": data, "media_type": media_type, "name": name})
+    except ValidationError:
+        return None
 
 
 def _is_unfilled(fault: Mapping[str, Any], shown: Collection[str], bound: Collection[str]) -> bool:
