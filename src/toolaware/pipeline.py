@@ -403,7 +403,9 @@ class ToolAwarePipeline:
             history: All that the model had read, in any shape that `run` takes, and from your own storage, never
                 from a browser. Nothing may be summarised or left out, since an assistant message is only as
                 untrusted as what stands before it. A result counts by its tool's name, and its declared
-                `untrusted` fields count as read.
+                `untrusted` fields count as read. Those are found only in JSON, and openai-agents and LangChain write
+                some results as Python text, which is untrusted whole. Your own word on a call that did not run
+                counts as that tool's output.
         """
         return await review.review(
             self._turns, tool, args, history, {"user": user, "agent": agent, "deps": deps}

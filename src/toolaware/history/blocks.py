@@ -20,6 +20,7 @@ _TEXT = {"text", "inputtext", "outputtext", "textcontent", "refusal"}
 _MEDIA = re.compile(r"(?:input|output)?(image|audio|video)(?:url|file)?")
 _FILES = {"file", "inputfile", "document", "documenturl", "textplain", "uploadedfile", "binary"}
 _FILES |= {"inlinedata", "filedata", "containerupload"}
+_RETURNED_FILES = {"binary", "imageurl", "audiourl", "videourl", "documenturl", "uploadedfile"}
 _CALLS = {"tooluse", "servertooluse", "mcptooluse", "toolcall", "toolcallchunk", "invalidtoolcall"}
 _CALLS |= {"servertoolcall", "servertoolcallchunk", "builtintoolcall", "functioncall", "executablecode"}
 _NOT_SAID = _CALLS | {  # thinking, and a library's own markers
@@ -182,7 +183,7 @@ class Content:
         elif kind in _FILES or _MEDIA.fullmatch(kind):
             self.add_file(fields, kind)
         elif kind.endswith("toolreturn"):
-            self.steps.append(result_in({**fields, "content": None}, _as_text(fields.get("content"))))
+            self.steps.append(result_in({**fields, "content": None}, _returned(fields.get("content"))))
         elif kind == "retryprompt" and fields.get("toolname"):
             self.steps.append(result_in(fields, _as_text(block), failed=True))
         elif kind.endswith(("result", "output")):
@@ -258,6 +259,13 @@ def output_text(output: Any) -> str:
         except NoText:  # data that only looks like a block
             pieces.append(_as_text(block))
     return "\n".join(filter(None, pieces))
+
+
+def _returned(value: Any) -> str:
+    """What a tool of pydantic-ai's gave. Its model is shown the files in a list, so each is noted as a block is."""
+    items = [fields_of(each) or {} for each in value] if isinstance(value, list | tuple) else []
+    files = [each for each in items if folded(each.get("kind")) in _RETURNED_FILES]
+    return _as_text(value) + "\n[file]" * len(files)
 
 
 def _result_text(fields: Fields, block: Any) -> str:

@@ -48,11 +48,13 @@ _BODIES = ("parts", "blocks", "contentblocks", "content", "text")
 _FILE_LISTS = ("experimentalattachments", "attachments")
 _CALL_LISTS = ("toolcalls", "invalidtoolcalls", "functioncall")
 _READ = {*_BODIES, *_FILE_LISTS, "toolinvocations", "refusal", "audio"}
+# Stands for another library's picture or recording. No model of ours is sent it, but that library's was.
+_MEDIUM = Message("user", "", attachments=[Attachment(data=b"", media_type="application/octet-stream")])
 
 
 def read_history(history: Iterable[Any] | None) -> list[Message]:
     """`Message`s from ours or the SDKs'. Past the limits the oldest are dropped, and that is stated."""
-    items = _by_item(history or ())
+    items = [[each for each in item if each is not _MEDIUM] for item in _by_item(history or ())]
     kept: list[Message] = []
     room, position = MAX_HISTORY_CHARS, len(items)
     for_results = MAX_HISTORY_RESULT_CHARS
@@ -74,7 +76,7 @@ def read_history(history: Iterable[Any] | None) -> list[Message]:
 
 
 def read_whole(history: Iterable[Any]) -> list[Message]:
-    """The same with nothing dropped or cut, where no prompt is made of it."""
+    """The same with nothing dropped or cut, where no prompt is made of it. Media are empty attachments."""
     return [message for messages in _by_item(history) for message in messages]
 
 
@@ -185,14 +187,22 @@ def _unwrapped(item: Any) -> Fields:
 
 
 def _request(fields: Fields) -> Iterator[Part]:
-    """In a request of pydantic-ai's, each part has an author of its own."""
+    """In a request of pydantic-ai's, each part has an author of its own.
+
+    The `content` of a tool's `ToolReturn` follows its result as a user's prompt, and cannot be told from one.
+    """
     if not isinstance(parts := fields.get("parts"), list | tuple):
         raise NoText
+    follows_a_tool = False
     for part in parts:
         inner = fields_of(part) or {}
         if role := _PROMPTS.get(folded(inner.get("partkind"))):
-            yield from _said(role, inner)
+            yield from _said(
+                role, {**inner, "untrusted": True} if follows_a_tool and role == "user" else inner
+            )
         else:
+            is_an_answer = str(inner.get("toolname")).startswith("final_result")  # which ended a run
+            follows_a_tool |= folded(inner.get("partkind")) == "toolreturn" and not is_an_answer
             content = Content([part])
             yield from (*content.steps, *map(Output, filter(None, content.words)))
 
@@ -228,6 +238,8 @@ def _said(role: Role, fields: Fields) -> Iterator[Part]:
     outputs_end = (at + 1 for at, step in enumerate(content.steps) if isinstance(step, Output))
     split = max([content.said_after, *outputs_end])
     yield from content.steps[:split]
+    if content.attached and role != "assistant":
+        yield _MEDIUM
     text = "\n".join(filter(None, content.words))
     results, transcript = _ours(ToolResult, fields.get("results")), _ours(Item, fields.get("transcript"))
     ours = {name: None for name, read in (("results", results), ("transcript", transcript)) if read}

@@ -121,7 +121,7 @@ def _take_over(parts: Parts, gate: PermissionGate, messages: list[Message]) -> N
             history.append(Message("assistant", "", is_exposed, [result], transcript=[item]))
             if tool and not tool.read_only:
                 writes.append(result)
-        if message.role == "user":
+        if message.role == "user" and not message.untrusted:
             writes = []
         if said := _said(message, is_exposed):
             history.append(said)
@@ -155,9 +155,9 @@ def _is_trusted(result: ToolResult, tool: Tool | None, gate: PermissionGate) -> 
 
 
 def _said(message: Message, is_exposed: bool) -> Message | None:
-    """A reply that untrusted text could have shaped vouches for nothing: no guard has judged its links."""
-    if message.role in ("user", "system"):
-        return Message(message.role, message.content, message.untrusted, attachments=message.attachments)
+    """A message that untrusted text could have shaped vouches for nothing: no guard has judged its links."""
+    if message.role in ("user", "system") and not message.untrusted:
+        return Message(message.role, message.content, attachments=message.attachments)
     if message.role == "tool":
         return Message("assistant", "", True) if message.attachments else None
     if message.untrusted:
