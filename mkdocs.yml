@@ -74,6 +74,7 @@ nav:
       - api.md
       - configuration.md
       - cli.md
+      - glossary.md
   - Understand:
       - security.md
       - architecture.md

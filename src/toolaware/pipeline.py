@@ -200,6 +200,14 @@ class ToolAwarePipeline:
         run at the same time are all saved, but do not see each other. A turn's `llm` stays the conversation's
         model, so pass a spec or a name from `models` that other processes can find. If the store is down, the
         turn answers without the history and is `degraded`, as is one that cannot be saved.
+
+        A turn reads only the stored summary and the messages since, so a late turn costs about what an early one
+        does. If a process died during a write, the next turn tells the model that its outcome is unknown.
+
+        **A typed answer** is read in all seven languages, whatever the locale, and without regard to case, accents,
+        width or polite words. A yes with an attachment is no plain yes. After a message that is neither yes nor no,
+        the request ends in a stored conversation, and with your own `history` it still waits. While the store is
+        down, a yes or no is refused with `store_unavailable`.
         """
         return await waiting.result(start.start(self._turns, message, options))
 
@@ -311,6 +319,8 @@ class ToolAwarePipeline:
 
         `user` is whoever is signed in to your application in that browser. Never take it from the address.
         `llm` is as for `resume`.
+
+        To go on yourself, as with `resume_stream`, pass `resume=False`, and then `answers={request.id: {}}`.
         """
         return await waiting.result(
             sign_in.finish(self._turns, callback_url, as_user(user), deps, resume, self._name_of(llm))
@@ -406,6 +416,9 @@ class ToolAwarePipeline:
                 `untrusted` fields count as read. Those are found only in JSON, and openai-agents and LangChain write
                 some results as Python text, which is untrusted whole. Your own word on a call that did not run
                 counts as that tool's output.
+
+        The verdict's `sources` name the untrusted text behind it. Its `cause` names the line of the rule that
+        decided, such as `untrusted`, `data_out`, `repeat`, `secret`, `check`, `denied` or `invalid_args`.
         """
         return await review.review(
             self._turns, tool, args, history, {"user": user, "agent": agent, "deps": deps}

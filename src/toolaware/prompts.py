@@ -112,6 +112,8 @@ def check_prompts(prompts: str | os.PathLike[str] | Mapping[str, str]) -> list[s
     examples. It is offered 8 tools unless you set `max_tools`, and neither `find_tools` nor `read_result`. It
     sees only the last turn's results, and gets a further round only if it calls `toolaware.replan` or can correct
     a call.
+
+    Templates are sandboxed Jinja. Users' and tools' text enters as values, and is never rendered as a template.
     """
     return sorted(Prompts(prompts).changed)
 

@@ -93,7 +93,7 @@ class Settings(BaseSettings):
     retry_parse: bool = True
     """Ask once more, with the error, for output that cannot be used."""
     max_cost_usd: Annotated[float, Field(ge=0)] | None = None
-    """A turn's cost cap. It needs the model's price."""
+    """A turn's cost cap. A model that has no known price is then a `ConfigError`."""
 
     max_steps: PositiveInt = 10
     """The most steps in a turn."""
@@ -124,7 +124,10 @@ class Settings(BaseSettings):
     redact: bool = True
     """False turns off the default redactor."""
     secret_key: Key | None = None
-    """Encrypts the journals of paused and submitted turns in a database. It needs 32 characters or more."""
+    """Encrypts the journals of paused and submitted turns in a database. It needs 32 characters or more.
+
+    Use a random one, since it is not stretched. To rotate it, move it to `old_secret_keys`.
+    """
     old_secret_keys: Annotated[list[Key], NoDecode, Commas] = []
     """Former keys, which only decrypt."""
     plaintext_checkpoints: bool = False
@@ -143,7 +146,15 @@ class Settings(BaseSettings):
     image_hosts: Annotated[list[str], NoDecode, Commas] = []
     """Globs for the hosts whose images may stand in a reply."""
     link_hosts: Annotated[list[str], NoDecode, Commas] = []
-    """Globs for the hosts that a reply may link to, though no result or message had the link."""
+    """Globs for the hosts that a reply may link to, though no result or message had the link.
+
+    `["*"]` allows all web links. An allowed host gets any path. Of any other link, the reply keeps the label, or an
+    address such as `evil[.]example/x`. Code stays as it is, and an HTML tag that has attributes is broken with a space.
+
+    The guard works however a stream is split. It holds an open code span or tag back for about 600 characters at most,
+    and splits a word of over 4,096. It is tested against markdown-it with tables, raw HTML and linkify. A client that
+    links more, such as addresses inside code, needs a check of its own.
+    """
     locale: str = "en"
     """The language of code's own words, for a user with no `locale`."""
     tools_footer: bool = False

@@ -89,7 +89,12 @@ class InputNeeded(DTO):
 
 
 class Lookup(DTO):
-    """A call of `toolaware.find_tools` with a `query`, or of `toolaware.read_result` with the rest."""
+    """A call of `toolaware.find_tools` with a `query`, or of `toolaware.read_result` with the rest.
+
+    These two tools cost a round but no step, and one round may hold 10 of them. They reach no document, no secret
+    and no tool that the user may not call. `read_result` can search a cut result or read on in it, even one of an
+    earlier turn. For approvals, what it reads counts as this turn's output of that tool.
+    """
 
     tool_id: str
     query: str = ""

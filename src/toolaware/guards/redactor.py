@@ -49,6 +49,14 @@ class Redactor:
     or CJK letters, nor base64 or spelled-out data. Without quotes, a value in text ends at the first space. An
     id with a card's check digit is taken for a card, a bare four-part version for an IP address, and a bare
     `user@host.example.com` for an e-mail address.
+
+    Under `mask_for_model`, a placeholder that is forged in tool output restores to nothing. But a model can be
+    talked into writing a real one, which is why arguments are approved after they are restored. What was masked in
+    your instructions or the user's message is restored even if it is in `secrets`, so give a tool its key with
+    `bind`.
+
+    A secret that is recognised late leaves its own turn's audit. It stays in other turns' audits, and in messages
+    that were stored before, such as the request for its approval.
     """
 
     def __init__(

@@ -20,6 +20,8 @@ class FallbackLLM:
     a `ConfigError` is never hidden. A model that reads no attachments is passed over in a call that has any.
 
     Its `prompt_set` is the first model's. Each failure is logged as `model_failed`.
+
+    Its `context_window` is the smallest that is known among them.
     """
 
     def __init__(self, first: str | LLM, *others: str | LLM, timeout: float | None = None) -> None:

@@ -69,6 +69,13 @@ class OpenAILLM(HostedLLM):
 
     **Caching.** Each request starts with the one before it, so a provider's cache can serve all but the newest
     part. Claude, and OpenAI's models from `gpt-5.6`, get marks for that.
+
+    **Schemas and ids.** A tool's schema of an older draft becomes 2020-12. An `anyOf`, `oneOf` or `allOf` at its
+    top is merged, and restated in the description. A tool's name gets a checksum if it is taken, over 64 characters
+    or not ASCII. A call's id that the API would refuse becomes nine characters of its hash.
+
+    **Attachments** go before the text of their message. A tool's go in its result, but Chat Completions takes only
+    text there, so they follow in a user message. Only an image, through llama.cpp, has reached a real model.
     """
 
     provider = _seller = "openai"

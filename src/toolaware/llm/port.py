@@ -176,6 +176,10 @@ class LLM(Protocol):
     silent for all that is left. If a call submits a job, raise a retryable error only if the job was not taken,
     and withdraw it in `finally`.
 
+    An overload is a 529 or 498, a 503 with a JSON body, or a retryable error that has a `Retry-After` or speaks of
+    load or capacity. A used-up quota, a bad key and a bad request get one attempt. The broker, the summarizer and
+    the cross-check stop after three, since the turn can do without them.
+
     **What is taken out of a reply.** The turn drops leading reasoning, as in `<think>`, and control tokens such
     as `<|im_end|>`, unless they stand in code, quotes or a sentence. A call that is written as markup, in the
     forms of Hermes, Qwen, Llama, Command, Claude, MiniMax, DeepSeek, GLM, Mistral, Kimi, gpt-oss, Gemma or LFM,

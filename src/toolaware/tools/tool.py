@@ -103,6 +103,16 @@ class Tool:
     `ToolError`, with backoff from 0.2 s, and `Retry-After` if that ends in time. Code never retries a write. One
     that times out is `outcome_unknown`, and its turn writes nothing more. A blocking function is abandoned at its
     timeout; a write that ends later is audited as `tool_finished_late`.
+
+    A write can be made again after a `ToolError`, `invalid_args`, or a reference with nothing to give. After one
+    that began and failed in any other way, its tool is refused for the rest of the turn.
+
+    **Finer points of arguments.** A `date` takes midnight with no zone or in UTC, and no other time. `multipleOf`
+    goes by decimal digits, so 19.99 is a multiple of 0.01. A trailing comma and Python's quotes are understood. A
+    key with two values goes back to the model, and so does a doubtful single backslash, as in a Windows path.
+
+    **In a request for approval,** each argument is labelled with its field's title, or else its name in words. The
+    preview and the arguments stand in a code block that they cannot leave, with invisible characters spelled out.
     """
 
     name: str

@@ -14,6 +14,9 @@ a key to keep chats over a restart. For a sign-in, give the server
 link guard passed it, and an image becomes a link, since the page loads nothing from elsewhere. In what waits
 for approval, invisible characters are spelled out. The page's JSON routes may change: in a program, use
 `pipeline.records`.
+
+Its Content-Security-Policy allows only the page's own files, and forbids framing. The parser, markdown-it, ships in
+the package with its licences.
 """
 
 from toolaware.errors import needs_extra

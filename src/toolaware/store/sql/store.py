@@ -83,6 +83,10 @@ class SQLStore(SQLAudit):
     cannot pause and adds no message. PostgreSQL keeps deleted rows until their space is reused, and in its WAL
     and your backups. SQLite zeroes them. To remove the fragments of rows that it once moved, run
     `VACUUM; PRAGMA wal_checkpoint(TRUNCATE);`.
+
+    **Your own queries.** Times are UTC, but the journal's are Unix seconds. JSON is ASCII text, which PostgreSQL
+    reads as `data::jsonb`. Any string can be stored: other columns write NUL and lone surrogates as U+FFFF and four
+    hex digits, and that cast fails on a row that holds one.
     """
 
     def __init__(self, url: str) -> None:

@@ -53,6 +53,8 @@ class Replay(DTO):
     matches any other of its kind, so a changed phone number goes unseen.
 
     `notes` say where a recorded verdict or schema stood in for your pipeline's. `result` holds placeholders.
+
+    A field that was `[hidden]`, and that no mask of your pipeline hides now, differs as `[no longer masked]`.
     """
 
     differences: list[Difference] = []

@@ -67,6 +67,10 @@ class OpenAPITools:
     field. What is left out for size is logged as `openapi_descriptions_left_out` or
     `openapi_subtypes_left_out`. From 3.2, `query` operations are reads, `additionalOperations` are writes, and
     a `querystring` is one argument.
+
+    Of a body's media types, a JSON merge patch comes first, then other JSON, then a form. In a path, a `#label` is
+    not sent, and a query such as `?beta=true` always is. A streamed response is returned as text. A document that
+    cannot be read, or leaves no operation, is a `ConfigError`.
     """
 
     def __init__(

@@ -42,6 +42,10 @@ class HTTPTool:
       whole answer its outcome is unknown.
     - `SSL_CERT_FILE` and `SSL_CERT_DIR` replace the system's authorities, for hosted models too. `HTTPS_PROXY`,
       `HTTP_PROXY` and `NO_PROXY` are heeded. Verification cannot be turned off.
+
+    A required argument outside a JSON body fails the step if it is null or an empty list. In a write, so does an
+    optional empty list in the query. `headers` win over any argument. An untrusted certificate, or a proxy's 403 or
+    407, fails the step and is not retried.
     """
 
     def __init__(

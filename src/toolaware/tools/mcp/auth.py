@@ -40,6 +40,10 @@ class OAuth:
     Tokens are kept in the store under AES-256-GCM, for 180 days from the last refresh. They need `secret_key`,
     even with `plaintext_checkpoints`. A revoked token pauses the turn for a new sign-in. Erasing a user deletes
     their tokens, but only `sign_out` revokes them.
+
+    One process at a time refreshes an expired token, and the request that got a 401 is sent again. A token that the
+    server echoes becomes `[hidden]`, even with `redact=False`. Every turn reads one record from the store for each
+    such server.
     """
 
     callback_url: str

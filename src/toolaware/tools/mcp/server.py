@@ -115,6 +115,19 @@ class MCPServer:
     2026-07-28, a server asks in the middle of a call. Each user then gets a session or process of their own,
     and only the process that holds the call can answer. After a restart, in another process or too late, a
     write ends as `outcome_unknown` and a read fails.
+
+    A typed yes, `approve=` or values that do not fit the form leave the turn waiting, with `invalid_answer`. A
+    decline goes back to the server, and later writes of that round do not run. Approvals are asked for afterwards,
+    never in the same pause. A key in a link's address is whole in `request.url`, and hidden in the reply, the
+    conversation and the audit.
+
+    **Sharing.** Without `OAuth`, all users share one list of tools. Without `elicitation`, they share the one
+    process of a `command`. A forked child starts its own.
+
+    **Options.** Permissions apply to the tools for resources by name, but `include_tools` and `exclude_tools` do
+    not. Under `masks`, `other_content` is shown only to a role that may see every masked field, since prose could
+    tell any of them. A number that a float would round comes as text; over HTTP the SDK rounds one in
+    `structuredContent`, unless a text block repeats it.
     """
 
     def __init__(

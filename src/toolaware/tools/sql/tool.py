@@ -51,7 +51,8 @@ class SQLTool:
         queries: `{key: SQL or Query}`, each offered as `NAME.KEY`.
         name: The tools' prefix.
         free_select: Offer `NAME.select` for a model's own SQL. It reads all that the connection may, so it
-            cannot be combined with `bind` or `masks`. Its description lists the tables as they are now.
+            cannot be combined with `bind` or `masks`. Its description lists the tables as they were when
+            the tool was built.
         max_rows: The most rows in a result.
         max_bytes: The most bytes in a result, and four times the most in one text.
         **options: Given to each `Tool`. `bind` fills a `:parameter`. `timeout`, 10 s by default, is the
