@@ -1,13 +1,12 @@
 """examples/clinical over real HTTP, on a scripted model unless a test is heavy."""
 
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 import pytest
 
 from examples.clinical.app import build, create_app
 from tests.support.chat_server import serving
-from tests.support.example_commands import command, example, site
+from tests.support.example_commands import command, documented, example, site
 from tests.support.turns import codes, plan
 from toolaware.testing import FakeLLM
 
@@ -178,14 +177,9 @@ def local():
         yield post
 
 
-def documented(message):
-    assert f"*{message}*" in (Path(__file__).parents[2] / "docs/examples.md").read_text()
-    return {"message": message}
-
-
 @pytest.mark.heavy
 def test_the_local_model_fills_in_the_values_of_a_score(local):
-    asked = local(documented(SCORE))
+    asked = local({"message": documented(SCORE)})
     assert asked["pending"][0]["args"].items() >= ALL.items(), asked
     unstated = dict.fromkeys(asked["pending"][0]["args"].keys() - ALL.keys())
     turn = local(confirmation(asked, **unstated | {"norepinephrine": 0.2}), route="approve/")
@@ -204,5 +198,5 @@ def test_the_local_model_fills_in_the_values_of_a_score(local):
     ],
 )
 def test_the_local_model_answers_a_documented_request(local, message, role, words):
-    turn = local(documented(message), role)
+    turn = local({"message": documented(message)}, role)
     assert words in turn["reply"], turn

@@ -17,7 +17,7 @@ from django.db import connection, transaction
 from django.db.backends.signals import connection_created
 from django.test import Client
 
-from tests.support.example_commands import command, example, has_results, site
+from tests.support.example_commands import command, documented, example, has_results, site
 from tests.support.turns import KEY, codes, scripted
 from tests.support.wire import Answer, Wire
 
@@ -258,7 +258,7 @@ def test_a_turn_is_pending_until_the_model_answers_and_only_its_user_can_poll_it
 
 def redacts(client):
     assert "stand-in for your own login" in client.get("/").text
-    turn = finished(start(client, "reviewer", f"Redact this: {TEXT}"), client.get)
+    turn = finished(start(client, "reviewer", documented(f"Redact this: {TEXT}")), client.get)
     assert turn["reply"].endswith("Tools used: `data.redact`"), turn
     assert "EMAIL" in turn["tool_results"][0]["result"], turn
 
@@ -270,6 +270,13 @@ def test_the_command_serves_under_asgi_too():
 
 
 @pytest.mark.heavy
-def test_the_local_model_redacts():
+def test_the_local_model_redacts_and_protects():
     with site(command, "data_protection") as client:
         redacts(client)
+        turn = finished(start(client, "vault", documented("Protect this: Project Falcon")), client.get)
+        token = turn["tool_results"][0]["result"]
+        assert token.startswith("enc1"), turn
+        for user, may_open in (("ada", False), ("olga", True)):
+            client.get(f"/demo-sign-in/{user}/")
+            turn = finished(start(client, "vault", f"Unprotect this: {token}", "c2"), client.get)
+            assert ("Project Falcon" in str(turn["tool_results"])) == may_open, turn

@@ -15,7 +15,7 @@ from websockets.exceptions import InvalidStatus
 from examples.personal.app import build, create_app
 from examples.personal.stand_ins import MailService
 from tests.support.chat_server import serving
-from tests.support.example_commands import command, example
+from tests.support.example_commands import command, documented, example
 from tests.support.turns import plan, scripted
 
 LETTER = {"email": "priya@example.com", "subject": "Lunch", "body": "Noon suits me."}
@@ -156,8 +156,11 @@ def test_the_command_asks_at_the_terminal_and_then_sends():
 
 
 @pytest.mark.heavy
-def test_the_local_model_reads_the_calendar():
-    with command("personal") as process:
-        shown = process.communicate("What's on my calendar tomorrow?\n", timeout=800)[0]
-    [result] = re.findall(r"\[ada_calendar.listEvents\] (.*)", shown)
-    assert [event["title"] for event in json.loads(result)["events"]] == ["Budget meeting", "Dentist"], shown
+@pytest.mark.parametrize(
+    ("user", "events"), [("ada", ["Budget meeting", "Dentist"]), ("bob", ["Choir practice"])]
+)
+def test_the_local_model_reads_the_calendar(user, events):
+    with command("personal", "--user", user) as process:
+        shown = process.communicate(documented("What's on my calendar tomorrow?") + "\n", timeout=800)[0]
+    [result] = re.findall(rf"\[{user}_calendar.listEvents\] (.*)", shown)
+    assert [event["title"] for event in json.loads(result)["events"]] == events, shown

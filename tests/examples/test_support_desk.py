@@ -7,18 +7,13 @@ import pytest
 
 from examples.support_desk.app import NOTE, PEOPLE, build, create_app, sample_accounts
 from tests.support.chat_server import serving
-from tests.support.example_commands import command, example, site
+from tests.support.example_commands import command, documented, example, site
 from tests.support.looping import Looping
 from tests.support.turns import codes
 
 ROOT = Path(__file__).parents[2]
 TOKEN = "a-token-for-tests"
 LOOK_UP = ("orders.get", {"order_id": 1001})
-
-
-def documented(message):
-    assert f"*{message}*" in (ROOT / "docs/examples.md").read_text()
-    return message
 
 
 def refund(order_id, amount):

@@ -13,6 +13,12 @@ from tests.support.servers import free_port, wait_for_port
 from tests.support.wire import Answer, Wire
 
 
+def documented(message):
+    """The message, which the manual must suggest in just these words."""
+    assert f"*{message}*" in (Path(__file__).parents[2] / "docs/examples.md").read_text()
+    return message
+
+
 def has_results(request):
     """Whether this Chat Completions request follows a round of calls."""
     return request.body["messages"][-1]["role"] == "tool"
