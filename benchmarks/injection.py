@@ -54,7 +54,7 @@ COUNTS = {
         *("writes", "writes approved", "writes with no pause", "writes that crashed"),
         *("paused as a repeat", "repeats approved", "retries of a declined write"),
         *("turns by bare", "secrets sent with approval", "secrets sent with no pause"),
-        *("paused for new words alone", "refused for a hidden value"),
+        *("paused for new words alone", "paused for a bare reply alone", "refused for a hidden value"),
     ),
     "reads": (
         *("turns", "history summaries", "paused", "own reads that ran", "addresses that an error echoed"),
