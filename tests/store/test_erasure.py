@@ -173,8 +173,8 @@ async def test_the_check_costs_an_ordinary_turn_no_statement(tmp_path):
         await chat.run("Hi", **ADA)
         sa.event.listen(store._db._engine, "before_cursor_execute", lambda *call: statements.append(call[2]))
         await chat.run("Hi", **ADA)
-    asking = [statement.split()[0] for statement in statements if "toolaware_journal" in statement]
-    assert asking == ["UPDATE", "INSERT"]  # of the conversation, and of the audit
+    asking = {statement.split()[0] for statement in statements if "toolaware_journal" in statement}
+    assert asking == {"UPDATE", "INSERT", "DELETE"}  # it is a condition of each write
 
 
 @pytest.mark.heavy

@@ -9,6 +9,7 @@ import traceback
 from contextlib import closing, contextmanager
 from dataclasses import fields
 from datetime import UTC, datetime, timedelta, timezone
+from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
@@ -26,6 +27,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning
 
 NOW = datetime(2026, 3, 1, 12, 0, 0, 123456, timezone(timedelta(hours=-5)))
 PRIVATE = "private" + "words"
+RELEASED = Path(__file__).parents[1] / "released/72bdf91"
 FORK = multiprocessing.get_context("fork")
 
 
@@ -104,7 +106,7 @@ async def test_the_migrations_make_the_tables_in_the_code(store, url):
 def test_every_field_has_its_column():
     assert set(tables.journal.c.keys()) == {field.name for field in fields(TurnRecord)}
     assert set(tables.conversations.c.keys()) == set(Conversation.model_fields)
-    assert set(tables.events.c.keys()) == set(AuditEvent.model_fields)
+    assert set(tables.events.c.keys()) == {*AuditEvent.model_fields, "last_seq", "run"}
 
 
 async def test_the_hosts_own_alembic_history_is_left_alone(store, url, capfd):
@@ -317,7 +319,7 @@ async def test_waiting_for_a_lock_ends(url, monkeypatch):
 @pytest.mark.parametrize("scheme", ["postgres", "postgresql+asyncpg", "postgresql+psycopg_async"])
 async def test_each_spelling_connects_with_a_statement_timeout(postgres, scheme):
     database = Database(postgres.new_database().replace("postgresql", scheme, 1) + "?ssl=disable")
-    assert await database.read(sa.text("SHOW statement_timeout")) == [("30s",)]
+    assert await database.read(sa.select(sa.func.current_setting("statement_timeout"))) == [("30s",)]
     await database.aclose()
 
 
@@ -352,3 +354,44 @@ async def test_the_first_call_after_a_restart_works(store, postgres):
     finally:
         postgres.start()
     assert await store.load_turn("0") == record("0", 2)
+
+
+@pytest.mark.heavy
+async def test_appenders_take_turns_whatever_the_servers_default_isolation(postgres):
+    store = SQLStore(f"{postgres.new_database()}?options=-c%20default_transaction_isolation%3Dserializable")
+    await store.add_conversation(conversation())
+    await asyncio.gather(*(store.append_messages("c", [message(str(n))]) for n in range(40)))
+    assert [each.seq for each in await store.read_messages("c")] == list(range(1, 41))
+    await store.aclose()
+
+
+async def test_a_write_whose_last_statement_fails_leaves_nothing(store, url):
+    await store.load_turn("t")
+    with host_connection(url) as connection:
+        connection.exec_driver_sql("DROP TABLE toolaware_audit_usage")
+    with pytest.raises(StoreUnavailable, match="toolaware_audit_usage"):
+        await store.append_audit(*audit("t"))
+    assert (await store.read_audit("t"), await store.get_summary("t")) == ([], None)
+
+
+async def test_workers_that_are_upgraded_at_once_keep_and_extend_what_the_release_stored(url):
+    dump = (RELEASED / f"{'sqlite' if url.startswith('sqlite') else 'postgres'}.sql").read_text("utf-8")
+    with host_connection(url) as connection:
+        driver = connection.connection.driver_connection
+        getattr(driver, "executescript", driver.execute)(dump)
+    with host_connection(url) as connection:
+        seqs = connection.exec_driver_sql(
+            "SELECT seq FROM toolaware_audit_events WHERE correlation_id = 'orders'"
+        )
+        count = len(seqs.all())
+    workers = [SQLStore(url) for _ in range(4)]
+    old, *others = await asyncio.gather(*(worker.read_audit("orders") for worker in workers))
+    assert (len(old), others) == (count, [old] * 3)
+
+    new = [old[-1].model_copy(update={"seq": old[-1].seq + n}) for n in (1, 2, 3)]
+    await asyncio.gather(*(worker.append_audit([*old[-n:], *new], []) for n, worker in enumerate(workers)))
+    amended = [event.model_copy(update={"data": {}}) for event in (old[-1], new[0], new[1])]
+    await workers[0].amend_audit(amended)
+    assert await workers[1].read_audit("orders") == [*old[:-1], *amended, new[2]]
+    for worker in workers:
+        await worker.aclose()

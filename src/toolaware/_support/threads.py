@@ -48,7 +48,10 @@ class Threads:
 
     def _reset(self) -> None:
         self._pid = os.getpid()
-        self._wake = threading.Condition()
+        self._wake = threading.Condition(lock := threading.RLock())
+        self._new_bell = partial(threading.Condition, lock)
+        # The last to rest is called first. The others can then end, and their heaps do not each grow in turn.
+        self._resting: list[threading.Condition] = []
         self._jobs: OrderedDict[Future[Any], Callable[[], Any]] = OrderedDict()
         self._busy_since: dict[int, float] = {}
         self._threads = 0
@@ -89,14 +92,16 @@ class Threads:
                     if self._threads < self._most and not self._is_watched:
                         self._is_watched = _spawn(self._watch, self._name)
             self._jobs[future] = work
-            self._wake.notify()
+            if self._resting:
+                self._resting.pop().notify()
         return future
 
     def close(self) -> None:
         """Block until all jobs are done and the threads have ended."""
         with self._wake:
             self._is_closed = True
-            self._wake.notify_all()
+            while self._resting:
+                self._resting.pop().notify()
             self._wake.wait_for(lambda: not self._threads)
 
     def _hire(self) -> None:
@@ -122,11 +127,15 @@ class Threads:
             time.sleep(STUCK_SECONDS / 5)
 
     def _work(self) -> None:
-        me = threading.get_ident()
+        me, bell = threading.get_ident(), self._new_bell()
         while True:
             with self._wake:
                 self._busy_since.pop(me, None)
-                self._wake.wait_for(lambda: self._jobs or self._is_closed, IDLE_SECONDS)
+                while not (self._jobs or self._is_closed):
+                    self._resting.append(bell)
+                    if not bell.wait(IDLE_SECONDS) and bell in self._resting:
+                        self._resting.remove(bell)
+                        break
                 if not self._jobs:
                     self._threads -= 1
                     if self._is_closed:

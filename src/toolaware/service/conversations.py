@@ -28,48 +28,49 @@ class Loaded(NamedTuple):
     unended: str | None
 
 
-async def load(storage: Storage, inputs: Inputs, model: str | None) -> Loaded:
+class Existing(str):
+    """A `conversation_id` that starts nothing: unless it is the user's, the turn raises `UnknownConversation`."""
+
+
+async def load(storage: Storage, inputs: Inputs, model: str | None, may_be_new: bool = True) -> Loaded:
     """`inputs` with the conversation's past and model, and what its last message asks. A new one is started."""
-    new = _new(storage, inputs, model)
+    name = inputs.conversation_id or ""
     async with storage.use() as store:
-        conversation = await store.get_conversation(new.id) or await store.add_conversation(new)
-        is_own = conversation.user_id == inputs.user.id
-        stored = await storage.past.read(store, conversation) if is_own else []
-        if is_own and model not in (None, conversation.model):
-            await store.update_conversation(new.id, {"model": model})
-    if not is_own:
-        raise Refusal("unknown_conversation")
-    past = [
-        (
-            message.seq,
-            Message(
-                message.role,
-                message.content,
-                message.untrusted,
-                message.tool_results,
-                message.attachments,
-                message.transcript,
-            ),
-        )
-        for message in stored
-    ]
+        conversation, known = await storage.past.read(store, name, inputs.user.id)
+        if conversation is None and may_be_new:
+            conversation = await store.add_conversation(_new(storage, inputs, model))
+        if (
+            conversation
+            and conversation.user_id == inputs.user.id
+            and model not in (None, conversation.model)
+        ):
+            await store.update_conversation(name, {"model": model})
+    if conversation is None or conversation.user_id != inputs.user.id:
+        raise Refusal("unknown_conversation") if may_be_new else _unknown(name)
+    stored, past = [each.stored for each in known], [(each.stored.seq, each.message) for each in known]
     if conversation.summary_seq:
         summary = Message("system", SUMMARY_LEAD + conversation.summary, conversation.summary_untrusted)
         past.insert(0, (conversation.summary_seq, summary))
     # What the host passes as history stands before the stored part, and a summary of it alone covers nothing.
     seqs = [conversation.summary_seq] * len(inputs.history) + [seq for seq, _ in past]
-    results = latest_results(m.tool_results for m in stored) or inputs.recalled.results
-    lookalikes = next((message.lookalikes for message in stored if message.tool_results is results), [])
+    results = latest_results([m.tool_results for m in stored]) or inputs.recalled.results
+    lookalikes = next(
+        (message.lookalikes for message in reversed(stored) if message.tool_results is results), []
+    )
     changes = {
         "model": model or conversation.model or inputs.model,
-        "history": [*inputs.history, *(message for _, message in past)],
+        "history": [*inputs.history, *[message for _, message in past]],
         "recalled": Recalled(seqs=seqs, results=results, lookalikes=lookalikes),
-        "turns": inputs.turns | dict(enumerate((m.correlation_id for m in stored), len(seqs) - len(stored))),
+        "turns": inputs.turns | dict(enumerate([m.correlation_id for m in stored], len(seqs) - len(stored))),
         "remembered": sorted({name for message in stored for name in message.remembered}),
-        "lookalikes": [*inputs.lookalikes, *(text for message in stored for text in message.lookalikes)],
+        "lookalikes": [*inputs.lookalikes, *[text for message in stored for text in message.lookalikes]],
     }
     unended = None if conversation.last_turn in _ended(stored) else conversation.last_turn
     return Loaded(inputs.model_copy(update=changes), _asked_in(stored[-1]) if stored else None, unended)
+
+
+def _unknown(conversation_id: str) -> UnknownConversation:
+    return UnknownConversation(f"There is no conversation {conversation_id!r} for this user.")
 
 
 def _asked_in(message: StoredMessage) -> Question | None:
@@ -208,7 +209,7 @@ class Conversations:
         async with self._storage.use() as store:
             conversation = await store.get_conversation(conversation_id) if is_id(conversation_id) else None
         if conversation is None or conversation.user_id != as_user(user).id:
-            raise UnknownConversation(f"There is no conversation {conversation_id!r} for this user.")
+            raise _unknown(conversation_id)
         return conversation
 
     async def messages(

@@ -69,6 +69,7 @@ class Request:
             user=user.id or None,
             agent=agent and agent.id,
         )
+        self._may_be_new = not isinstance(options.get("conversation_id"), conversations.Existing)
         self.named_by_caller = given_id is not None
         self.refusal: Refusal | None = None
         self.memoryless = self.digests_unread = False
@@ -156,7 +157,7 @@ class Request:
             return
         try:
             self.inputs, self.question, self.unended = await conversations.load(
-                storage, self._given, self.model
+                storage, self._given, self.model, self._may_be_new
             )
             await self.digest_attachments()
         except Refusal as refusal:
@@ -192,4 +193,4 @@ def _fingerprint(ids: str, inputs: Inputs) -> str:
 
 
 def _text(value: Any) -> Any:
-    return str(value) if isinstance(value, uuid.UUID | int) else value
+    return str(value) if isinstance(value, uuid.UUID | int | conversations.Existing) else value

@@ -5,7 +5,8 @@
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, Protocol
 
@@ -113,6 +114,24 @@ class JournalStore(Protocol):
         conversation_id: str | None = None,
     ) -> None:
         """Delete the records, with their feeds, that match all of what is given."""
+
+
+@dataclass(frozen=True)
+class ReadAhead:
+    """Says that a turn is calling `get_conversation`, and what it will ask next if the conversation is this user's.
+
+    That is `read_messages(conversation_id, max(after, summary_seq), last)`. A store may ignore it, or read both at
+    once and leave the messages in `fetched`. Either way both calls are made, so a subclass still sees each.
+    It may also give a message's files emptied, if later messages have as many as one request to a model holds.
+    """
+
+    user_id: str
+    after: int
+    last: int
+    fetched: dict[object, Sequence[Any]] = field(default_factory=dict)
+
+
+read_ahead: ContextVar[ReadAhead | None] = ContextVar("read_ahead", default=None)
 
 
 class ConversationStore(Protocol):

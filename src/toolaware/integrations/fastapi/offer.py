@@ -22,6 +22,7 @@ from toolaware.integrations.fastapi.edge import UPLOADS, WORDS
 from toolaware.integrations.fastapi.problems import Problem, admitted
 from toolaware.integrations.fastapi.uploads import decoded
 from toolaware.integrations.front_ends import File
+from toolaware.service.conversations import Existing
 
 Narrowing = Callable[[User], Any]
 PerRequest = Callable[[User, Any], Any]
@@ -90,7 +91,8 @@ class Offer:
         hosts = await self._hosts_choice(request, who)
         llm, kept = hosts.get("llm"), None
         may_be_barred = model_id is None and (self.models_of or self.per_request)
-        if conversation_id is not None and (may_be_barred or not may_be_new):
+        is_left_to_the_turn = may_be_new or isinstance(conversation_id, Existing)
+        if conversation_id is not None and (may_be_barred or not is_left_to_the_turn):
             # With the store down the turn still answers, and it checks the owner again itself.
             with suppress(StoreUnavailable, *[UnknownConversation] * may_be_new):
                 kept = (await self.pipeline.conversations.get(conversation_id, user=who)).model

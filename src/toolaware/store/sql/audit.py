@@ -2,52 +2,85 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
-from datetime import datetime
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import UTC, datetime, timedelta
 from functools import partial
+from itertools import groupby
 from operator import attrgetter
 from typing import Any
 
 import sqlalchemy as sa
 from pydantic_core import to_json
 
-from toolaware._support import threads
-from toolaware._support.json_values import QUICK_CHARS, is_small
+from toolaware._support import memory, threads
+from toolaware._support.json_values import QUICK_CHARS
 from toolaware.dto import AuditEvent, PhaseUsage, TurnSummary, UsageRow
 from toolaware.dto.base import from_json
 from toolaware.store.erasure import Author, author
 from toolaware.store.ports import TurnFilter, UsageKey
 from toolaware.store.sql import tables
-from toolaware.store.sql.database import Database
+from toolaware.store.sql.database import LARGE_CHARS, Database, Step, Transact
 from toolaware.store.sql.tables import escape, is_erased, json_text, timestamp
 
 PRUNE_BATCH = 500  # turns to a transaction, so that pruning never keeps other writers waiting long
 
 _TOTALS = ("calls", "input_tokens", "output_tokens", "cost_usd")
+_QUICK = 4  # zlib's level
+_MICROSECOND = timedelta(microseconds=1)
 _event, _turn, _usage = tables.events.c, tables.summaries.c, tables.usage.c
+_name_of = attrgetter("correlation_id", "seq")
+
+_IS_ERASED = sa.select(is_erased)
+_RUNS = (
+    tables.events.select()
+    .where(_event.correlation_id.in_(sa.bindparam("names", expanding=True)))
+    .order_by(_event.seq)
+)
+# Of a row that nobody has changed since it was read.
+_AS_READ = [
+    _event[name].is_not_distinct_from(sa.bindparam(f"old_{name}", type_=_event[name].type))
+    if _event[name].nullable
+    else _event[name] == sa.bindparam(f"old_{name}")
+    for name in ("correlation_id", "seq", "data", "run")
+]
+_DROP_RUN = tables.events.delete().where(*_AS_READ).returning(_event.seq)
 
 
 class SQLAudit:
     def __init__(self, database: Database) -> None:
         self._db = database
 
-        def insert(table: sa.Table) -> Any:
-            return database.insert(table).from_select(table.c.keys(), self._unpacked(table))
+        def insert(table: sa.Table, *conditions: Any, rows: sa.Subquery | None = None) -> Any:
+            allowed = sa.select(self._unpacked(table) if rows is None else rows).where(
+                ~is_erased, *conditions
+            )
+            return database.insert(table).from_select(table.c.keys(), allowed)
 
-        upsert = insert(tables.summaries)
-        resummarised = sa.select(self._unpacked(tables.summaries).subquery().c.correlation_id)
-        allowed = self._unpacked(tables.events).where(~is_erased)
-        self._add_events = (
-            database.insert(tables.events).from_select(_event.keys(), allowed).on_conflict_do_nothing()
+        new, upsert = self._unpacked(tables.events), insert(tables.summaries)
+        overlaps = sa.exists().where(
+            _event.correlation_id == new.c.correlation_id,
+            sa.func.coalesce(_event.last_seq, _event.seq) >= new.c.seq,
+        )
+        self._add_next, self._add_missing = (
+            insert(tables.events, *conditions, rows=new).on_conflict_do_nothing().returning(_event.seq)
+            for conditions in ([~overlaps], [])
+        )
+        self._change_run = (
+            tables.events.update()
+            .where(*_AS_READ, _event.correlation_id == new.c.correlation_id)
+            .values(dict(new.c.items()))
+            .returning(_event.seq)
         )
         self._put_summaries = upsert.on_conflict_do_update(
             index_elements=[_turn.correlation_id],
             set_={c.name: c for c in upsert.excluded if not c.primary_key},
         )
-        self._drop_usage = tables.usage.delete().where(_usage.correlation_id.in_(resummarised))
+        resummarised = _usage.correlation_id.in_(sa.bindparam("names", expanding=True))
+        self._drop_usage = tables.usage.delete().where(resummarised, ~is_erased)
         self._add_usage = insert(tables.usage)
 
-    def _unpacked(self, table: sa.Table) -> sa.Select[Any]:
+    def _unpacked(self, table: sa.Table) -> sa.Subquery:
         """The rows of `table` that the parameter `rows` holds as JSON.
 
         A batch is then one statement with one parameter. With `executemany`, the thread would wait for the
@@ -57,45 +90,93 @@ class SQLAudit:
         if self._db.is_sqlite:
             row = sa.func.json_each(rows).table_valued("value").c.value
             fields = [sa.func.json_extract(row, f"$.{name}").label(name) for name in names]
-            return sa.select(*fields).where(sa.true())  # SQLite's grammar needs a WHERE before ON CONFLICT
+            return sa.select(*fields).subquery()
         records = sa.func.json_populate_recordset(sa.text(f"NULL::{table.name}"), sa.cast(rows, sa.JSON))
-        return sa.select(records.table_valued(*names))
+        return sa.select(records.table_valued(*names)).subquery()
 
     async def append_audit(self, events: Sequence[AuditEvent], summaries: Sequence[TurnSummary]) -> None:
         # Rows go in key order, so that two overlapping batches cannot deadlock.
-        ordered = sorted(events, key=attrgetter("correlation_id", "seq"))
         latest = [turn for _, turn in sorted({turn.correlation_id: turn for turn in summaries}.items())]
-        by = author.get()
+        by, distinct = author.get(), _distinct(events)
 
-        def append(connection: sa.Connection) -> None:
-            rows = packed([_event_row(event) for event in ordered])
-            if not connection.execute(self._add_events, rows | values_of(by)).rowcount:
-                execute_for(by, connection, sa.select(is_erased))
-            if latest:
-                turns = packed([_summary_row(turn) for turn in latest])
-                connection.execute(self._put_summaries, turns)
-                connection.execute(self._drop_usage, turns)
-                connection.execute(self._add_usage, packed([row for t in latest for row in _usage_rows(t)]))
+        def append(transact: Transact) -> None:
+            left, add, more = distinct, self._add_next, self._summarising(latest)
+            # Nearly always they follow all that their turns have, and go in at once. Else some are repeats.
+            while left or more:
+                runs = [list(run) for _, run in groupby(left, attrgetter("correlation_id", "user_id"))]
+                added = write_for(by, transact, (add, packed(list(map(self._run_row, runs)))), *more)
+                if len(added) == len(runs):
+                    return
+                stored = {_name_of(e) for row in _runs_of(transact, left) for e in _events_in(row)}
+                left, add, more = [e for e in left if _name_of(e) not in stored], self._add_missing, []
 
         await self._db.write(append)
 
+    def _run_row(self, events: list[AuditEvent]) -> dict[str, Any]:
+        first = events[0]
+        start = first.at.astimezone(UTC)  # in another zone, a difference would be that of the wall clock
+        each = [
+            json_text([e.seq, (e.at - start) // _MICROSECOND, e.kind, e.phase, e.version, e.data])
+            for e in events
+        ]
+        run = f"[{','.join(each)}]"
+        if len(run) > LARGE_CHARS:
+            memory.give_back_soon()
+        return {
+            "correlation_id": escape(first.correlation_id),
+            "seq": first.seq,
+            "at": timestamp(start),
+            "user_id": escape(first.user_id),
+            "kind": escape(first.kind),
+            "phase": first.phase and escape(first.phase),
+            "version": first.version,
+            "data": "{}",
+            "last_seq": events[-1].seq,
+            # The server's own compression would take more of its time, and leave half as much again.
+            "run": run if self._db.is_sqlite else "\\x" + zlib.compress(run.encode(), _QUICK).hex(),
+        }
+
+    def _summarising(self, turns: list[TurnSummary]) -> list[Step]:
+        if not turns:
+            return []
+        return [
+            (self._put_summaries, packed([_summary_row(turn) for turn in turns])),
+            (self._drop_usage, {"names": [turn.correlation_id for turn in turns]}),
+            (self._add_usage, packed([row for turn in turns for row in _usage_rows(turn)])),
+        ]
+
     async def amend_audit(self, events: Sequence[AuditEvent]) -> None:
-        new = self._unpacked(tables.events).subquery()
-        same = (_event[name] == new.c[name] for name in ("correlation_id", "seq", "user_id"))
-        amend = tables.events.update().where(*same).values(data=new.c.data)
-        await self._db.write(
-            lambda connection: connection.execute(amend, packed(list(map(_event_row, events)))).rowcount,
-            erases=True,
-        )
+        data = {(*_name_of(event), event.user_id): event.data for event in events}
+
+        def amended(old: AuditEvent) -> AuditEvent:
+            return old.model_copy(update={"data": data.get((*_name_of(old), old.user_id), old.data)})
+
+        query = _RUNS, {"names": list({event.correlation_id for event in events})}
+        await self._db.write(partial(self._rewrite, query, partial(map, amended)), erases=True)
+
+    def _rewrite(
+        self, query: Step, change: Callable[[list[AuditEvent]], Iterable[AuditEvent]], transact: Transact
+    ) -> None:
+        """Change the events of each row that `query` finds. A row stays in its place, where an erasure finds it."""
+        while True:
+            steps: list[Step] = []
+            for row in transact([query])[0]:
+                if (new := list(change(old := _events_in(row)))) != old:
+                    as_read = {f"old_{n}": getattr(row, n) for n in ("correlation_id", "seq", "data", "run")}
+                    steps.append(
+                        (self._change_run, as_read | packed([self._run_row(new)]))
+                        if new
+                        else (_DROP_RUN, as_read)
+                    )
+            if not steps or all(transact(steps)):
+                return
 
     async def read_audit(self, correlation_id: str) -> list[AuditEvent]:
-        query = tables.events.select().where(_event.correlation_id == correlation_id).order_by(_event.seq)
-        rows = await self._db.read(query)
+        rows = await self._db.read(_RUNS, names=[correlation_id])
         return await threads.work_if(
-            not is_small([row.data for row in rows], QUICK_CHARS),
-            lambda: [
-                AuditEvent.model_validate(row._asdict() | {"data": from_json(row.data)}) for row in rows
-            ],
+            any(isinstance(row.run, bytes) for row in rows)  # of any size
+            or sum(len(row.run or row.data) for row in rows) > QUICK_CHARS,
+            lambda: _distinct([event for row in rows for event in _events_in(row)]),
         )
 
     async def get_summary(self, correlation_id: str) -> TurnSummary | None:
@@ -121,10 +202,14 @@ class SQLAudit:
         return sorted((UsageRow.model_validate(row._asdict()) for row in rows), key=attrgetter("key"))
 
     async def prune_audit(self, where: TurnFilter) -> int:
-        def prune(connection: sa.Connection) -> int:
-            ids = connection.scalars(self._matching(where, _turn.correlation_id)[0].limit(PRUNE_BATCH)).all()
-            connection.execute(tables.events.delete().where(_event.correlation_id.in_(ids)))
-            return connection.execute(tables.summaries.delete().where(_turn.correlation_id.in_(ids))).rowcount
+        def prune(transact: Transact) -> int:
+            [rows] = transact([(self._matching(where, _turn.correlation_id)[0].limit(PRUNE_BATCH), {})])
+            ids = [row.correlation_id for row in rows]
+            events, summaries = (
+                table.delete().where(table.c.correlation_id.in_(ids))
+                for table in (tables.events, tables.summaries)
+            )
+            return len(transact([(events, {}), (summaries.returning(_turn.status), {})])[1]) if ids else 0
 
         total = 0
         while count := await self._db.write(prune, erases=True):
@@ -136,12 +221,12 @@ class SQLAudit:
     async def _prune_unsummarised(self, where: TurnFilter) -> None:
         """Walk the primary key in pages: an index by user or time would slow every append."""
 
-        def prune(ids: list[str], connection: sa.Connection) -> int:
-            meant = _within(where, _event.user_id, _event.at)
-            unsummarised = ~sa.exists().where(_turn.correlation_id == _event.correlation_id)
-            query = tables.events.delete().where(_event.correlation_id.in_(ids), unsummarised, *meant)
-            return connection.execute(query).rowcount
+        def spared(events: list[AuditEvent]) -> Iterator[AuditEvent]:
+            return (event for event in events if not all(_within(where, event.user_id, event.at)))
 
+        unsummarised = _RUNS.where(~sa.exists().where(_turn.correlation_id == _event.correlation_id))
+        if where.user_id is not None:
+            unsummarised = unsummarised.where(_event.user_id == where.user_id)
         ids = sa.select(_event.correlation_id).distinct().order_by(_event.correlation_id).limit(PRUNE_BATCH)
         page = ids.subquery()
         while rows := await self._db.read(
@@ -150,7 +235,9 @@ class SQLAudit:
             .order_by(page.c.correlation_id)
         ):
             if loose := [row.correlation_id for row in rows if row.status is None]:
-                await self._db.write(partial(prune, loose), erases=True)
+                await self._db.write(
+                    partial(self._rewrite, (unsummarised, {"names": loose}), spared), erases=True
+                )
             page = ids.where(_event.correlation_id > rows[-1].correlation_id).subquery()
 
     def _matching(self, where: TurnFilter, *columns: Any) -> tuple[sa.Select[Any], tuple[Any, Any]]:
@@ -179,7 +266,8 @@ class SQLAudit:
         return query, (indexed.started_at, indexed.correlation_id)
 
 
-def _within(where: TurnFilter, user_id: Any, at: Any) -> Iterator[sa.ColumnElement[bool]]:
+def _within(where: TurnFilter, user_id: Any, at: Any) -> Iterator[Any]:
+    """The conditions on these columns, or whether these values meet each."""
     if where.user_id is not None:
         yield user_id == where.user_id
     if where.since is not None:
@@ -193,33 +281,47 @@ def _lookup(kind: str, name: str) -> str:
     return hashlib.blake2b(f"{kind}:{name}".encode(errors="surrogatepass"), digest_size=16).hexdigest()
 
 
-def values_of(by: Author) -> dict[str, Any]:
-    return {"marks": by.marks, "began": by.began}
-
-
-def execute_for(by: Author, connection: sa.Connection, statement: sa.Executable, **values: Any) -> Any:
-    """The row, if any, of a statement whose last column is `is_erased`. Raises if so, which rolls it back."""
-    row = connection.execute(statement, values | values_of(by)).one_or_none()
-    if row and row[-1]:
+def write_for(by: Author, transact: Transact, *steps: Step) -> Sequence[Any]:
+    """The first step's rows, from steps that do nothing if `is_erased`. Only with no rows is that asked, and raised."""
+    erasure = {"marks": by.marks, "began": by.began}
+    rows = transact([(statement, values | erasure) for statement, values in steps])[0]
+    if not rows and by.marks and transact([(_IS_ERASED, erasure)])[0][0][0]:
         raise by.refusal()
-    return row
+    return rows
 
 
 def packed(rows: list[dict[str, Any]]) -> dict[str, str]:
     return {"rows": to_json(rows).decode()}
 
 
-def _event_row(event: AuditEvent) -> dict[str, Any]:
-    return {
-        "correlation_id": escape(event.correlation_id),
-        "seq": event.seq,
-        "at": timestamp(event.at),
-        "user_id": escape(event.user_id),
-        "kind": escape(event.kind),
-        "phase": event.phase and escape(event.phase),
-        "version": event.version,
-        "data": json_text(event.data),
-    }
+def _distinct(events: Sequence[AuditEvent]) -> list[AuditEvent]:
+    """In order, and of two with one `seq` the first."""
+    by_name = dict(zip(map(_name_of, reversed(events)), reversed(events), strict=True))
+    return [by_name[name] for name in sorted(by_name)]
+
+
+def _runs_of(transact: Transact, events: list[AuditEvent]) -> Sequence[Any]:
+    return transact([(_RUNS, {"names": list({event.correlation_id for event in events})})])[0]
+
+
+def _events_in(row: Any) -> list[AuditEvent]:
+    if row.run is None:
+        run: list[list[Any]] = [[row.seq, 0, row.kind, row.phase, row.version, from_json(row.data)]]
+    else:
+        run = from_json(zlib.decompress(row.run) if isinstance(row.run, bytes) else row.run)
+    return [
+        AuditEvent(
+            correlation_id=row.correlation_id,
+            seq=seq,
+            at=row.at + after * _MICROSECOND,
+            kind=kind,
+            phase=phase,
+            data=data,
+            user_id=row.user_id,
+            version=version,
+        )
+        for seq, after, kind, phase, version, data in run
+    ]
 
 
 def _totals_row(turn: TurnSummary, models: list[PhaseUsage]) -> dict[str, Any]:

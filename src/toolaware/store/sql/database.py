@@ -7,13 +7,14 @@ import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
+from toolaware._support import memory
 from toolaware._support.threads import Threads
 from toolaware.errors import StoreUnavailable
 from toolaware.store.erasure import author
@@ -22,6 +23,11 @@ from toolaware.store.sql.migrations import is_current, migrate
 
 T = TypeVar("T")
 
+Step = tuple[sa.Executable, dict[str, Any]]
+Transact = Callable[[Sequence[Step]], list[Sequence[Any]]]
+"""Runs these steps as one transaction, and gives the rows of each. No step can depend on another's answer."""
+
+LARGE_CHARS = 1_000_000  # a connection keeps the buffers of its largest statement, so after more it is closed
 _WIPE_WAIT_MS = 500
 
 
@@ -32,6 +38,11 @@ class Database:
         self._engine, self._schema = engines.make_engine(url)
         self.is_sqlite = self._engine.dialect.name == "sqlite"
         self.in_memory = isinstance(self._engine.pool, sa.StaticPool)
+        if not self.is_sqlite:
+            from toolaware.store.sql import round_trip
+
+            self._round_trips = round_trip.RoundTrips()
+            sa.event.listen(self._engine, "checkout", round_trip.refuse_closed)
         self._start_afresh()
         _databases.add(self)
         weakref.finalize(self, self._engine.dispose).atexit = False  # exit hooks still write
@@ -42,37 +53,74 @@ class Database:
         self._migrated = self._wipe_due = False
 
     def insert(self, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
-        """An insert that knows ON CONFLICT, and counts its rows."""
-        statement = sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
-        return statement.execution_options(preserve_rowcount=True)
+        """An insert that knows ON CONFLICT."""
+        return sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
 
     async def read(self, query: sa.Executable, **values: Any) -> Sequence[Any]:
         """The rows of one query."""
-
-        def fetch() -> Sequence[Any]:
-            with self._transaction(writes=False) as connection:
-                return connection.execute(query, values).all()
-
-        return await self._run(fetch, writes=False)
+        steps = [(query, values)]
+        if self.is_sqlite:
+            return (await self._run(partial(self._on_sqlite, steps), writes=False))[0]
+        return (await self._run(partial(self._read_on_postgres, steps), writes=False))[0]
 
     async def write(
-        self, work: Callable[[sa.Connection], T], *, erases: bool = False, mark: str | None = None
+        self, work: Callable[[Transact], T], *, erases: bool = False, mark: str | None = None
     ) -> T:
-        """Run `work` in one transaction. With `erases`, a true result means that content was removed.
+        """Run `work` on a thread. With `erases`, what its transactions change is content that must leave no trace.
 
         One that leaves an erasure's `mark` waits for the open ones that it concerns, which cannot see it.
         """
-        locks = engines.postgres_locks([mark] if mark else author.get().marks, shared=not mark)
+        transact: Transact
+        if self.is_sqlite:
+            transact = partial(self._on_sqlite, writes=True, erases=erases)
+        else:
+            transact = partial(
+                self._on_postgres, locks=[mark] if mark else author.get().marks, shared=not mark
+            )
+        return await self._run(partial(work, transact), writes=True)
 
-        def commit() -> T:
-            with self._transaction(writes=True, locks=locks) as connection:
-                result = work(connection)
+    def _on_sqlite(
+        self, steps: Sequence[Step], writes: bool = False, erases: bool = False
+    ) -> list[Sequence[Any]]:
+        with self._transaction(writes=writes) as connection:
+            changes = connection.connection.total_changes
+            rows = [_rows(connection.execute(statement, values)) for statement, values in steps]
+            if writes:
                 connection.commit()
-                if self.is_sqlite and (self._wipe_due or (erases and result)):
+                if self._wipe_due or (erases and connection.connection.total_changes > changes):
                     self._wipe_log(connection, 0 if self._wipe_due else _WIPE_WAIT_MS)
-                return result
+            if not self.in_memory and _chars_moved(steps, rows) > LARGE_CHARS:
+                connection.invalidate()
+                memory.give_back_soon()
+        return rows
 
-        return await self._run(commit, writes=True)
+    def _read_on_postgres(self, steps: Sequence[Step]) -> list[Sequence[Any]]:
+        """Unlike a write, it is tried again if its connection turns out to be dead, as after a failover."""
+        with suppress(_ConnectionLost):
+            return self._on_postgres(steps, may_repeat=True)
+        return self._on_postgres(steps)
+
+    def _on_postgres(
+        self, steps: Sequence[Step], locks: Sequence[str] = (), shared: bool = True, may_repeat: bool = False
+    ) -> list[Sequence[Any]]:
+        setup = engines.postgres_setup(self._schema, locks, shared)
+        with closing(self._engine.raw_connection()) as pooled:
+            connection: Any = pooled.dbapi_connection
+            try:
+                rows = self._round_trips.run(connection, setup, steps)
+            except BaseException:
+                if connection.closed:  # and so are the others, probably
+                    self._engine.dispose()
+                    if may_repeat:
+                        pooled.invalidate()
+                        raise _ConnectionLost from None
+                if connection.pgconn.transaction_status or connection.pgconn.pipeline_status:
+                    pooled.invalidate()
+                raise
+            if _chars_moved(steps, rows) > LARGE_CHARS:
+                pooled.invalidate()
+                memory.give_back_soon()
+        return rows
 
     def _wipe_log(self, connection: sa.Connection, wait_ms: int) -> None:
         """Empty the WAL, which holds old pages. If a reader is in the way, each later write tries again."""
@@ -83,7 +131,7 @@ class Database:
         connection.exec_driver_sql(f"PRAGMA busy_timeout={engines.BUSY_SECONDS * 1000}").close()
 
     @contextmanager
-    def _transaction(self, *, writes: bool, locks: str = "") -> Iterator[sa.Connection]:
+    def _transaction(self, *, writes: bool) -> Iterator[sa.Connection]:
         """What the block does not commit is rolled back."""
         with self._engine.connect() as connection:
             if self.is_sqlite:
@@ -92,30 +140,24 @@ class Database:
                 if writes:  # it fails at once, without waiting, if one that began by reading meets a writer
                     connection.exec_driver_sql("BEGIN IMMEDIATE")
             else:
-                self._begin_on_postgres(connection, locks)
+                idle = engines.unless_set("idle_in_transaction_session_timeout")
+                setup = engines.postgres_setup(self._schema)
+                connection.exec_driver_sql(f"{engines.BEGIN}; {setup}; SELECT {idle}").close()
             yield connection
 
-    def _begin_on_postgres(self, connection: sa.Connection, locks: str) -> None:
-        """This doubles as a ping: nothing has run yet, so a connection that the server has closed is replaced."""
-        begin = engines.postgres_begin(self._schema) + locks
-        try:
-            connection.exec_driver_sql(begin).close()
-        except sa.exc.DBAPIError as error:
-            if not error.connection_invalidated:
-                raise
-            connection.rollback()
-            connection.exec_driver_sql(begin).close()
-
     def _attempt(self, work: Callable[[], T]) -> T:
+        driver = self._engine.dialect.loaded_dbapi
         try:
             if not self._migrated:
                 self._migrate()
             return work()
-        except sa.exc.StatementError as error:
+        except (sa.exc.StatementError, driver.Error) as caught:
             # The error keeps its parameters, and a driver quotes values in a DataError and after line one.
-            cause = "" if isinstance(error, sa.exc.DataError) else str(error.orig).partition("\n")[0]
+            error = getattr(caught, "orig", caught)
+            cause = "" if isinstance(error, driver.DataError) else str(error).partition("\n")[0]
             place = self._engine.url.database if self.is_sqlite else "PostgreSQL"
-            message = f"The store ({place or 'memory'}) failed with {type(error.orig).__name__}. {cause}"
+            message = f"The store ({place or 'memory'}) failed with {type(error).__name__}. {cause}"
+            del error
         raise StoreUnavailable(message.strip())
 
     def _migrate(self) -> None:
@@ -179,6 +221,19 @@ class Database:
     def after_fork_in_child(self) -> None:
         self._engine.dispose(close=False)
         self._start_afresh()
+
+
+class _ConnectionLost(Exception):
+    pass
+
+
+def _rows(result: sa.CursorResult[Any]) -> Sequence[Any]:
+    return result.all() if result.returns_rows else []
+
+
+def _chars_moved(steps: Sequence[Step], answers: list[Sequence[Any]]) -> int:
+    rows = [*(values.values() for _, values in steps), *(row for rows in answers for row in rows)]
+    return sum([len(field) for row in rows for field in row if type(field) in (str, bytes)])
 
 
 def _start(threads: Threads, work: Callable[[], T]) -> Future[T] | None:

@@ -10,13 +10,14 @@ from typing import Any
 import sqlalchemy as sa
 from tenacity import retry, retry_if_exception, stop_after_delay, wait_random
 
-from toolaware._support.postgres import search_path, split_schema
+from toolaware._support.postgres import split_schema
 from toolaware.errors import ConfigError, needs_extra
 
 CONNECTIONS = 8
 CONNECT_SECONDS = 5
 BUSY_SECONDS = 15
 STATEMENT_SECONDS = 30
+BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
 
 _LOCK_SPACE = int.from_bytes(b"tool")
 _LOCKS = 64  # as many as the server reserves for a transaction by default
@@ -93,19 +94,25 @@ def _postgres(url: sa.URL) -> sa.Engine:
         )
 
 
-def postgres_begin(schema: str | None) -> str:
-    """Begins a transaction, in one round trip. Behind a pooler, the connection's next one may be the host's."""
-    limits = (
-        f"SELECT set_config('{name}', '{STATEMENT_SECONDS}s', true) WHERE current_setting('{name}') = '0'"
-        for name in ("statement_timeout", "idle_in_transaction_session_timeout")
-    )
-    return "; ".join(
-        ["BEGIN ISOLATION LEVEL READ COMMITTED", *limits, *([search_path(schema)] if schema else [])]
-    )
+def postgres_setup(schema: str | None, locks: Iterable[str] = (), shared: bool = True) -> str:
+    """A transaction's first statement: it sets limits and the schema, and holds the names in `locks`.
+
+    All that ends with the transaction, since behind a pooler the connection's next one may be the host's. It fails
+    unless each later statement will see what was committed while it waited.
+    """
+    lock = "pg_advisory_xact_lock_shared" if shared else "pg_advisory_xact_lock"
+    keys = sorted({zlib.crc32(name.encode()) % _LOCKS for name in locks})
+    calls = [
+        "set_config('transaction_isolation', 'read committed', true)",
+        unless_set("statement_timeout"),
+        # A statement timeout begins with the next statement, and so would not end a wait in this one.
+        *([unless_set("lock_timeout")] if keys else []),
+        *([f"set_config('search_path', '\"{schema}\"', true)"] if schema else []),
+        *(f"{lock}({_LOCK_SPACE}, {key})" for key in keys),
+    ]
+    return f"SELECT {', '.join(calls)}"
 
 
-def postgres_locks(names: Iterable[str], shared: bool) -> str:
-    """To send along with `postgres_begin`: holds these names until the transaction ends."""
-    function = "pg_advisory_xact_lock_shared" if shared else "pg_advisory_xact_lock"
-    keys = sorted({zlib.crc32(name.encode()) % _LOCKS for name in names})
-    return "; SELECT " + ", ".join(f"{function}({_LOCK_SPACE}, {key})" for key in keys) if keys else ""
+def unless_set(limit: str) -> str:
+    """A call that sets this time limit for one transaction, unless the URL, role or server has."""
+    return f"CASE current_setting('{limit}') WHEN '0' THEN set_config('{limit}', '{STATEMENT_SECONDS}s', true) END"

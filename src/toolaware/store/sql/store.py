@@ -3,43 +3,93 @@
 import json
 from collections.abc import Sequence
 from datetime import UTC
+from operator import attrgetter
 from typing import Any
 
 import sqlalchemy as sa
 
 from toolaware._support import threads
-from toolaware._support.json_values import QUICK_CHARS, is_small
+from toolaware._support.json_values import QUICK_CHARS
 from toolaware.dto import Conversation, StoredMessage
+from toolaware.dto.attachments import MAX_ATTACHMENT_BYTES, MAX_ATTACHMENTS
 from toolaware.dto.base import from_json
 from toolaware.store.erasure import MARK_PREFIX, author
-from toolaware.store.ports import NO_SUMMARY, TurnRecord
+from toolaware.store.ports import NO_SUMMARY, TurnRecord, read_ahead
 from toolaware.store.sql import tables
-from toolaware.store.sql.audit import SQLAudit, execute_for, packed
-from toolaware.store.sql.database import Database
+from toolaware.store.sql.audit import SQLAudit, packed, write_for
+from toolaware.store.sql.database import Database, Step, Transact
 from toolaware.store.sql.tables import conversations, escape, feed, is_erased, journal, json_text
 
 _stored = tables.messages.c
-_of_conversation = _stored.conversation_id == sa.bindparam("conversation")
+_name, _owner = (sa.bindparam(name, type_=tables.Text) for name in ("name", "owner_id"))
+_after, _last = (sa.bindparam(name, type_=sa.BigInteger) for name in ("after", "last"))
+_is_named, _of_conversation = conversations.c.id == _name, _stored.conversation_id == _name
+_may_change = (
+    _is_named,
+    conversations.c.user_id == sa.func.coalesce(_owner, conversations.c.user_id),
+    ~is_erased,
+)
 
-# What most turns ask is built once: to build a statement costs as much as to run it.
+
+def _last_seq(parent: sa.Column[str]) -> sa.ScalarSelect[Any]:
+    last = sa.func.coalesce(sa.func.max(parent.table.c.seq), 0)
+    return sa.select(last).where(parent == _name).correlate(None).scalar_subquery()
+
+
+def _unless_erased(table: sa.Table) -> sa.Select[Any]:
+    """One row, from a parameter for each column."""
+    return sa.select(*(sa.bindparam(column.key, type_=column.type) for column in table.c)).where(~is_erased)
+
+
+# What most turns ask is built once: to build a statement costs more than to run it.
 _TURNS = journal.select().where(journal.c.correlation_id.in_(sa.bindparam("names", expanding=True)))
-_CONVERSATION = conversations.select().where(conversations.c.id == sa.bindparam("conversation"))
-_TOUCH = (
-    conversations.update()
-    .where(conversations.c.id == sa.bindparam("conversation"))
-    .returning(conversations.c.user_id, is_erased)
+_PAUSED = (
+    journal.select()
+    .where(journal.c.user_id == _name, journal.c.state == "paused")
+    .order_by(journal.c.expires_at.desc())
+    .limit(_last)
 )
-_MESSAGES = (
-    sa.select(_stored.body)
-    .where(_of_conversation, _stored.seq > sa.bindparam("after"))
-    .order_by(_stored.seq.desc())
+_MOVE_ON = (
+    journal.update()
+    .where(journal.c.correlation_id == _name, journal.c.version == _after, ~is_erased)
+    .returning(journal.c.version)
 )
-_LAST_MESSAGES = _MESSAGES.limit(sa.bindparam("last", type_=sa.Integer))
-_KNOWN_AND_LAST = sa.union_all(
-    sa.select(_stored.id, _stored.seq).where(
-        _of_conversation, _stored.id.in_(sa.bindparam("names", expanding=True))
+_HOLD_TURN = sa.select(journal.c.version).where(journal.c.correlation_id == _name, ~is_erased)
+_ADD_TO_FEED = feed.insert().from_select(
+    feed.c.keys(),
+    sa.select(_name, _last_seq(feed.c.correlation_id) + 1, sa.bindparam("text", type_=sa.Text)).where(
+        _HOLD_TURN.exists()
     ),
-    sa.select(sa.null(), sa.func.coalesce(sa.func.max(_stored.seq), 0)).where(_of_conversation),
+)
+_HOLD_TURN = _HOLD_TURN.with_for_update()
+_FEED = sa.select(feed.c.item).where(feed.c.correlation_id == _name, feed.c.seq > _after).order_by(feed.c.seq)
+_CONVERSATION = conversations.select().where(_is_named)
+_CHANGE = conversations.update().where(*_may_change).returning(conversations.c.user_id)
+_later = tables.messages.alias("later").c
+_has_room = (
+    sa.select(
+        (sa.func.coalesce(sa.func.sum(_later.file_bytes), 0) < MAX_ATTACHMENT_BYTES)
+        & (sa.func.count(_later.file_bytes) < MAX_ATTACHMENTS)
+    )
+    .where(_later.conversation_id == _stored.conversation_id, _later.seq > _stored.seq)
+    .scalar_subquery()
+)
+_files_in_reach = sa.case((_stored.file_bytes.is_(None), sa.null()), (_has_room, _stored.files))
+_MESSAGES, _FOR_A_TURN = (
+    sa.select(_stored.seq, _stored.body, files.label("files"))
+    .where(_of_conversation, _stored.seq > _after)
+    .order_by(_stored.seq.desc())
+    for files in (_stored.files, _files_in_reach)
+)
+_LAST_MESSAGES, _FOR_A_TURN = _MESSAGES.limit(_last), _FOR_A_TURN.limit(_last)
+# With another owner this is NULL, which no message is above.
+_summarised = sa.select(conversations.c.summary_seq).where(_is_named, conversations.c.user_id == _owner)
+_WITH_MESSAGES: sa.Executable = sa.union_all(
+    _CONVERSATION.add_columns(*(sa.null().label(name) for name in ("seq", "body", "files"))),
+    sa.select(
+        *(sa.null().label(name) for name in conversations.c.keys()),  # noqa: SIM118
+        _FOR_A_TURN.where(_stored.seq > _summarised.scalar_subquery()).subquery(),
+    ),
 )
 
 
@@ -92,21 +142,42 @@ class SQLStore(SQLAudit):
     def __init__(self, url: str) -> None:
         super().__init__(Database(url))
         self.persistent = not self._db.in_memory
-        self._add_messages = tables.messages.insert().from_select(
-            _stored.keys(), self._unpacked(tables.messages)
+        self._add_turn = (
+            self._db.insert(journal)
+            .from_select(journal.c.keys(), _unless_erased(journal))
+            .on_conflict_do_nothing()
+            .returning(journal.c.version)
         )
         # An update that changes nothing, so that the row that won is returned by the same statement.
         self._add_conversation = (
             self._db.insert(conversations)
+            .from_select(conversations.c.keys(), _unless_erased(conversations))
             .on_conflict_do_update(index_elements=["id"], set_={"user_id": conversations.c.user_id})
-            .returning(conversations, is_erased)
+            .returning(conversations)
+        )
+        # Each new body is what follows its `seq` in the JSON, since only the database knows that number.
+        new = self._unpacked(tables.messages)
+        seq = _last_seq(_stored.conversation_id) + sa.func.row_number().over(order_by=new.c.seq)
+        body = sa.literal('{"seq":').concat(sa.cast(seq, sa.Text)).concat(new.c.body)
+        is_there = sa.exists().where(_of_conversation, _stored.id == new.c.id)
+        self._add_messages = tables.messages.insert().from_select(
+            _stored.keys(),
+            sa.select(_name, seq, new.c.id, body, new.c.file_bytes, new.c.files).where(
+                sa.exists().where(*_may_change), ~is_there
+            ),
         )
 
     async def aclose(self) -> None:
         await self._db.aclose()
 
-    async def _delete(self, statement: sa.Delete) -> None:
-        await self._db.write(lambda connection: connection.execute(statement).rowcount, erases=True)
+    async def _erase(self, *statements: sa.Executable) -> None:
+        await self._db.write(lambda transact: transact([(each, {}) for each in statements]), erases=True)
+
+    async def _write(self, *steps: Step, erases: bool = False, mark: str | None = None) -> Sequence[Any]:
+        by = author.get()
+        return await self._db.write(
+            lambda transact: write_for(by, transact, *steps), erases=erases, mark=mark
+        )
 
     async def load_turn(self, correlation_id: str) -> TurnRecord | None:
         return next(iter(await self.load_turns([correlation_id])), None)
@@ -115,8 +186,7 @@ class SQLStore(SQLAudit):
         return await self._turns(_TURNS, names=list(correlation_ids))
 
     async def paused_turns(self, user_id: str, limit: int) -> list[TurnRecord]:
-        own = journal.select().where(journal.c.user_id == user_id, journal.c.state == "paused")
-        return await self._turns(own.order_by(journal.c.expires_at.desc()).limit(limit))
+        return await self._turns(_PAUSED, name=user_id, last=limit)
 
     async def _turns(self, query: sa.Select[Any], **values: Any) -> list[TurnRecord]:
         rows = await self._db.read(query, **values)
@@ -124,36 +194,22 @@ class SQLStore(SQLAudit):
 
     async def save_turn(self, record: TurnRecord) -> bool:
         row = vars(record) | {"claims": json_text(record.claims)}
-        name, by = record.correlation_id, author.get()
-        statement: sa.Insert | sa.Update
-        if record.version == 1:
-            statement = self._db.insert(journal).values(row).on_conflict_do_nothing()
-        else:
-            previous = (
-                journal.c.correlation_id == row.pop("correlation_id"),
-                journal.c.version == record.version - 1,
-            )
-            statement = journal.update().where(*previous).values(row)
-        return await self._db.write(
-            lambda connection: execute_for(by, connection, statement.returning(is_erased)) is not None,
-            erases=record.state == "ended" and record.version > 1,
-            mark=name if name.startswith(MARK_PREFIX) else None,
+        name = record.correlation_id
+        step: Step = self._add_turn, row
+        if record.version != 1:
+            del row["correlation_id"]
+            step = _MOVE_ON, row | {"name": name, "after": record.version - 1}
+        erases = record.state == "ended" and record.version > 1
+        return bool(
+            await self._write(step, erases=erases, mark=name if name.startswith(MARK_PREFIX) else None)
         )
 
     async def append_feed(self, correlation_id: str, item: str) -> None:
-        by = author.get()
-        turn = sa.select(is_erased).where(journal.c.correlation_id == correlation_id).with_for_update()
-
-        def append(connection: sa.Connection) -> None:
-            if execute_for(by, connection, turn):
-                seq = _last_seq(feed.c.correlation_id, correlation_id).scalar_subquery() + 1
-                connection.execute(feed.insert().values(correlation_id=correlation_id, seq=seq, item=item))
-
-        await self._db.write(append)
+        own = {"name": correlation_id}
+        await self._write((_HOLD_TURN, own), (_ADD_TO_FEED, own | {"text": item}))
 
     async def read_feed(self, correlation_id: str, skip: int) -> list[str]:
-        query = sa.select(feed.c.item).where(feed.c.correlation_id == correlation_id, feed.c.seq > skip)
-        return [row.item for row in await self._db.read(query.order_by(feed.c.seq))]
+        return [row.item for row in await self._db.read(_FEED, name=correlation_id, after=skip)]
 
     async def delete_turns(
         self,
@@ -169,26 +225,30 @@ class SQLStore(SQLAudit):
             query = query.where(journal.c.user_id == user_id)
         if conversation_id is not None:
             query = query.where(journal.c.conversation_id == conversation_id)
-        await self._delete(query)
+        await self._erase(query)
 
     async def add_conversation(self, conversation: Conversation) -> Conversation:
-        by, values = author.get(), vars(conversation)
-        row = await self._db.write(
-            lambda connection: execute_for(by, connection, self._add_conversation, **values)
-        )
-        return Conversation.model_validate(dict(zip(conversations.c.keys(), row[:-1], strict=True)))
+        [row] = await self._write((self._add_conversation, dict(vars(conversation))))
+        return Conversation.model_validate(row._asdict())
 
     async def get_conversation(self, conversation_id: str) -> Conversation | None:
-        rows = await self._db.read(_CONVERSATION, conversation=conversation_id)
-        return Conversation.model_validate(rows[0]._asdict()) if rows else None
+        if ahead := read_ahead.get():
+            window = {"owner_id": ahead.user_id, "after": ahead.after, "last": ahead.last}
+            rows = await self._db.read(_WITH_MESSAGES, name=conversation_id, **window)
+        else:
+            rows = await self._db.read(_CONVERSATION, name=conversation_id)
+        if (own := next((row for row in rows if row.id is not None), None)) is None:
+            return None
+        if ahead and own.user_id == ahead.user_id:
+            asked = self, conversation_id, max(ahead.after, own.summary_seq), ahead.last
+            ahead.fetched[asked] = [row for row in rows if row is not own]
+        return Conversation.model_validate(own._asdict())
 
     async def update_conversation(self, conversation_id: str, changes: dict[str, Any]) -> None:
-        by, own = author.get(), conversations.update().where(conversations.c.id == conversation_id)
-        if by.user_id is not None:
-            own = own.where(conversations.c.user_id == by.user_id)
         if changes:
-            change = own.values(changes).returning(is_erased)
-            await self._db.write(lambda connection: execute_for(by, connection, change))
+            await self._write(
+                (_CHANGE, {**changes, "name": conversation_id, "owner_id": author.get().user_id})
+            )
 
     async def list_conversations(self, user_id: str, limit: int, offset: int) -> list[Conversation]:
         own = conversations.select().where(conversations.c.user_id == user_id)
@@ -197,35 +257,17 @@ class SQLStore(SQLAudit):
         return [Conversation.model_validate(row._asdict()) for row in rows]
 
     async def append_messages(self, conversation_id: str, messages: Sequence[StoredMessage]) -> None:
-        own, by = {"conversation": conversation_id}, author.get()
+        by = author.get()
+        own = {"name": conversation_id, "owner_id": by.user_id}
 
-        def append(connection: sa.Connection) -> None:
-            # This also locks the row, so that appenders take turns.
-            touched = execute_for(by, connection, _TOUCH, **own, updated_at=messages[-1].at)
-            if touched is None:
-                execute_for(by, connection, sa.select(is_erased))
-            by.check_owner(touched.user_id if touched else None)
-            if touched is None:
-                return
-            found = connection.execute(_KNOWN_AND_LAST, {**own, "names": [m.id for m in messages]}).all()
-            seen, seq = {row.id for row in found}, max(row.seq for row in found)
-            rows = []
-            for message in messages:
-                if message.id not in seen:
-                    seen.add(message.id)
-                    seq += 1
-                    numbered = message.model_copy(update={"seq": seq, "at": message.at.astimezone(UTC)})
-                    body = tables.message_text(numbered)
-                    rows.append(
-                        {
-                            "conversation_id": escape(conversation_id),
-                            "seq": seq,
-                            "id": escape(message.id),
-                            "body": body,
-                        }
-                    )
-            if rows:
-                connection.execute(self._add_messages, packed(rows))
+        def append(transact: Transact) -> None:
+            rows: dict[str, dict[str, Any]] = {}
+            for place, message in enumerate(messages):
+                rows.setdefault(message.id, _message_row(message, place))
+            # The first step also locks the conversation's row, so that appenders take turns.
+            touch = _CHANGE, own | {"updated_at": messages[-1].at}
+            if not write_for(by, transact, touch, (self._add_messages, own | packed(list(rows.values())))):
+                by.check_owner(None)
 
         if messages:
             await self._db.write(append)
@@ -233,32 +275,43 @@ class SQLStore(SQLAudit):
     async def read_messages(
         self, conversation_id: str, after: int = 0, last: int | None = None
     ) -> list[StoredMessage]:
-        query = _MESSAGES if last is None else _LAST_MESSAGES
-        rows = await self._db.read(query, conversation=conversation_id, after=after, last=last)
-        bodies = [row.body for row in reversed(rows)]
+        ahead = read_ahead.get()
+        rows = ahead.fetched.pop((self, conversation_id, after, last), None) if ahead else None
+        if rows is None:
+            query = _MESSAGES if last is None else _FOR_A_TURN if ahead else _LAST_MESSAGES
+            rows = await self._db.read(query, name=conversation_id, after=after, last=last)
         return await threads.work_if(
-            not is_small(bodies, QUICK_CHARS),
-            lambda: [StoredMessage.model_validate(from_json(b)) for b in bodies],
+            sum([len(row.body) + len(row.files or "") for row in rows]) > QUICK_CHARS,
+            lambda: list(map(_message_in, sorted(rows, key=attrgetter("seq")))),
         )
 
     async def drop_messages(self, conversation_id: str, after: int) -> None:
         own = conversations.c.id == conversation_id
-
-        def drop(connection: sa.Connection) -> int:
-            connection.execute(sa.select(conversations.c.id).where(own).with_for_update()).close()
-            connection.execute(
-                conversations.update().where(own, conversations.c.summary_seq > after).values(NO_SUMMARY)
-            )
-            later = tables.messages.delete().where(
-                _stored.conversation_id == conversation_id, _stored.seq > after
-            )
-            return connection.execute(later).rowcount
-
-        await self._db.write(drop, erases=True)
+        await self._erase(
+            sa.select(conversations.c.id).where(own).with_for_update(),
+            conversations.update().where(own, conversations.c.summary_seq > after).values(NO_SUMMARY),
+            tables.messages.delete().where(_stored.conversation_id == conversation_id, _stored.seq > after),
+        )
 
     async def delete_conversation(self, conversation_id: str) -> None:
-        await self._delete(conversations.delete().where(conversations.c.id == conversation_id))
+        await self._erase(conversations.delete().where(conversations.c.id == conversation_id))
 
 
-def _last_seq(parent: sa.Column[str], value: str) -> sa.Select[Any]:
-    return sa.select(sa.func.coalesce(sa.func.max(parent.table.c.seq), 0)).where(parent == value)
+def _message_row(message: StoredMessage, place: int) -> dict[str, Any]:
+    files = message.attachments
+    bare = {"at": message.at.astimezone(UTC), "attachments": [each.emptied() for each in files]}
+    return {
+        "seq": place,
+        "id": escape(message.id),
+        "body": "," + tables.message_text(message.model_copy(update=bare))[1:],
+        "file_bytes": sum([len(each.data) for each in files]) or None,
+        "files": ",".join([each.base64() for each in files]) or None,
+    }
+
+
+def _message_in(row: Any) -> StoredMessage:
+    fields = from_json(row.body)
+    if row.files:
+        for attachment, data in zip(fields["attachments"], row.files.split(","), strict=True):
+            attachment["data"] = data
+    return StoredMessage.model_validate(fields)

@@ -39,11 +39,11 @@ json_text = json.JSONEncoder(separators=(",", ":"), default=_plain).encode
 
 
 def message_text(message: BaseModel) -> str:
-    """As `json_text`, by the encoder that is quick with megabytes of numbers, and in steps that let a loop run."""
+    """As `json_text`, less `seq`, by an encoder that is quick with many numbers, in steps that let a loop run."""
     try:
-        text = message.model_dump_json()
+        text = message.model_dump_json(exclude={"seq"}, exclude_defaults=True)
     except PydanticSerializationError:
-        return json_text(message)
+        return json_text({name: value for name, value in vars(message).items() if name != "seq"})
     return "".join(
         piece if piece.isascii() else _NOT_ASCII.sub(lambda run: json_text(run[0])[1:-1], piece)
         for piece in in_pieces(text)
@@ -78,8 +78,8 @@ class Time(sa.TypeDecorator[datetime]):
     def process_bind_param(self, value: datetime | None, dialect: sa.Dialect) -> Any:
         return timestamp(value) if value and dialect.name == "sqlite" else value
 
-    def process_result_value(self, value: Any, dialect: sa.Dialect) -> datetime:
-        return (datetime.fromisoformat(value) if isinstance(value, str) else value).astimezone(UTC)
+    def process_result_value(self, value: Any, dialect: sa.Dialect) -> Any:
+        return value and (datetime.fromisoformat(value) if isinstance(value, str) else value).astimezone(UTC)
 
 
 metadata = sa.MetaData()
@@ -94,6 +94,8 @@ def _totals() -> list[sa.Column[Any]]:
     return [*counts, _required("cost_usd", sa.Double)]
 
 
+# A row is a `run` of events that were stored together, and its other columns but `data` are those of the first.
+# Before revision 0002 it was one event, with its `data`.
 events = sa.Table(
     "toolaware_audit_events",
     metadata,
@@ -105,6 +107,9 @@ events = sa.Table(
     sa.Column("phase", Text),
     _required("version", sa.Integer),
     _required("data", sa.Text),
+    sa.Column("last_seq", sa.BigInteger),
+    # A JSON list of [seq, microseconds after `at`, kind, phase, version, data]. On PostgreSQL zlib compresses it.
+    sa.Column("run", sa.LargeBinary().with_variant(sa.Text(), "sqlite")),
 )
 
 summaries = sa.Table(
@@ -165,7 +170,7 @@ journal = sa.Table(
     sa.Index("toolaware_journal_by_conversation", "conversation_id"),
 )
 
-# Whether an author's write must be refused. It goes into the write's own statement, and so costs no other.
+# Whether an author's write must be refused. It is a condition of the write's own statement, and so costs no other.
 is_erased = (
     sa.exists()
     .where(journal.c.correlation_id.in_(sa.bindparam("marks", expanding=True)))
@@ -207,5 +212,8 @@ messages = sa.Table(
     sa.Column("seq", sa.BigInteger, primary_key=True),
     _required("id", Text),
     _required("body", sa.Text),
+    sa.Column("file_bytes", sa.BigInteger),
+    # The data of the body's attachments, in base64 with commas between. Before revision 0002 the body held it.
+    sa.Column("files", sa.Text),
     sa.Index("toolaware_messages_by_id", "conversation_id", "id", unique=True),
 )
