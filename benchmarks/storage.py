@@ -17,6 +17,7 @@ import psycopg
 from fastapi import FastAPI
 from fastapi.testclient import TestClient
 
+from benchmarks.event_loop import prose
 from benchmarks.http_load import TURNS_PER_CONVERSATION, usage
 from tests.support.postgres import Postgres
 from tests.support.turns import pipeline, scripted
@@ -62,13 +63,13 @@ def resident():
 
 
 async def large_turns(url):
-    store, llm = SQLStore(url), scripted()
+    store, llm, text = SQLStore(url), scripted(), prose(199_000, 0)
     async with pipeline(llm, store=store) as chat:
         await asyncio.gather(*(store.get_conversation("none") for _ in range(300)))  # opens the pool
         await chat.run("Hello", user="ada")
         calm = resident()
         for turn in range(8):
-            documents = [Document(f"{turn} {n} " + "A parcel left Leeds. " * 9_500) for n in range(100)]
+            documents = [Document(f"{turn} {n} {text}") for n in range(100)]
             await chat.run("What happened?", user="ada", conversation_id=str(turn), documents=documents)
             del documents, llm.calls[:]
         await asyncio.sleep(2)

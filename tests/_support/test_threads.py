@@ -181,3 +181,11 @@ async def test_a_name_that_is_unknown_is_a_server_that_cannot_be_reached(names):
 async def test_the_background_loop_looks_names_up_off_its_executor(monkeypatch):
     monkeypatch.setattr(socket, "getaddrinfo", lambda *_: threading.current_thread().name)
     assert await event_loop.run(event_loop.loop().getaddrinfo("shop.test", 80)) == "toolaware-worker"
+
+
+def test_one_job_after_another_stays_on_one_thread():
+    pool, together = threads.Threads(4), threading.Barrier(4)
+    for future in [pool.start(lambda: together.wait(30)) for _ in range(4)]:
+        future.result()
+    assert len({pool.start(threading.get_ident).result() for _ in range(200)}) == 1
+    pool.close()

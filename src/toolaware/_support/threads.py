@@ -51,7 +51,7 @@ class Threads:
         self._wake = threading.Condition(lock := threading.RLock())
         self._new_bell = partial(threading.Condition, lock)
         # The last to rest is called first. The others can then end, and their heaps do not each grow in turn.
-        self._resting: list[threading.Condition] = []
+        self._resting: dict[threading.Condition, None] = {}
         self._jobs: OrderedDict[Future[Any], Callable[[], Any]] = OrderedDict()
         self._busy_since: dict[int, float] = {}
         self._threads = 0
@@ -93,7 +93,7 @@ class Threads:
                         self._is_watched = _spawn(self._watch, self._name)
             self._jobs[future] = work
             if self._resting:
-                self._resting.pop().notify()
+                self._resting.popitem()[0].notify()
         return future
 
     def close(self) -> None:
@@ -101,7 +101,7 @@ class Threads:
         with self._wake:
             self._is_closed = True
             while self._resting:
-                self._resting.pop().notify()
+                self._resting.popitem()[0].notify()
             self._wake.wait_for(lambda: not self._threads)
 
     def _hire(self) -> None:
@@ -128,22 +128,28 @@ class Threads:
 
     def _work(self) -> None:
         me, bell = threading.get_ident(), self._new_bell()
-        while True:
+
+        def rest() -> None:
             with self._wake:
                 self._busy_since.pop(me, None)
-                while not (self._jobs or self._is_closed):
-                    self._resting.append(bell)
-                    if not bell.wait(IDLE_SECONDS) and bell in self._resting:
-                        self._resting.remove(bell)
-                        break
+                self._resting[bell] = None
+
+        while True:
+            with self._wake:
+                is_called = True
+                while is_called and not (self._jobs or self._is_closed):
+                    rest()
+                    is_called = bell.wait(IDLE_SECONDS)
+                self._resting.pop(bell, None)
                 if not self._jobs:
+                    self._busy_since.pop(me, None)
                     self._threads -= 1
                     if self._is_closed:
                         self._wake.notify_all()
                     return
                 job = self._jobs.popitem(last=False)
                 self._busy_since[me] = time.monotonic()
-            _settle(*job)
+            _settle(*job, rest)  # before its caller hears, whose next job then comes here too
             del job
 
 
@@ -155,10 +161,12 @@ def _spawn(target: Job, name: str) -> bool:
     return False
 
 
-def _settle(future: Future[T], work: Callable[[], T]) -> None:
+def _settle(future: Future[T], work: Callable[[], T], when_done: Job = lambda: None) -> None:
     if future.set_running_or_notify_cancel():
         try:
-            future.set_result(work())
+            value = work()
+            when_done()
+            future.set_result(value)
         except _NO_LOOP_CAN_CARRY as error:
             future.set_exception(RuntimeError(f"{type(error).__name__}: {error}"))
         except BaseException as error:
