@@ -9,5 +9,6 @@ multi_turn_base (ShishirPatil/gorilla, Apache-2.0).
 
 `table` registers each conversation's own tools. `crowded` registers all of them and 1,000 more. `approvals`
 counts the writes that ask, with nothing trusted. `reads` counts the reads that ask, as the tools are and with
-each group of them as an `open_world` server. benchmarks/README.md has the method.
+each group of them as an `open_world` server. `benchmarks.conversations.notes` counts the writes that ask once
+fields are declared. benchmarks/README.md has the method.
 """
