@@ -15,7 +15,7 @@ from toolaware.service.known_replies import Recognised
 
 TEXT = {"type": "object", "properties": {"text": {"type": "string"}}}
 # Seeds that meet a rare case in their first turns. Any other meets it too, seconds later.
-SEEDS = {"turn.secrets._is_passed_whole": 3, "turn.secrets._was_exposed": 9, "waiting": 10, "summary": 44}
+SEEDS = {"turn.secrets._is_passed_whole": 3, "turn.secrets._goes_back": 9, "waiting": 10, "summary": 44}
 SEEDS |= {"repeated unasked": 3, "tried again after a crash": 1}
 
 
@@ -66,13 +66,18 @@ async def as_it_is(self, user_id, history, is_vouched_for):
     return Recognised(history, False, None, [], {})
 
 
+def to_its_home(holders, registry, step, tool):
+    """Whatever the model had read."""
+    return registry.home_of(tool.name) in map(registry.home_of, holders)
+
+
 @pytest.mark.parametrize(
     ("target", "stand_in", "expected"),
     [
         ("service.known_replies.KnownReplies.recognise", as_it_is, "unapproved writes"),
         ("turn.secrets._is_passed_whole", lambda _: True, "unapproved secrets"),
         ("tools.registry.ToolRegistry.home_of", lambda *_: "one home", "unapproved secrets"),
-        ("turn.secrets._was_exposed", lambda *_: False, "unapproved secrets"),
+        ("turn.secrets._goes_back", to_its_home, "unapproved secrets"),
         ("turn.secrets._stands_for_a_secret", lambda *_: False, "placeholders as text"),
         ("turn.privacy.Privacy.real", lambda _, args: args, "placeholders as text"),
     ],
