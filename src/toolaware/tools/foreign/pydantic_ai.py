@@ -19,6 +19,7 @@ from toolaware.tools.context import ToolContext
 from toolaware.tools.failures import NeedsApproval, WordedFailure
 from toolaware.tools.foreign.port import NO_TURN, Foreign, Objection
 from toolaware.tools.foreign.usage import Absent, named_by, parameter_at, refuse_reads
+from toolaware.tools.mcp.results import BESIDE
 
 _GIVEN = {"deps", "usage", "user_id", "run_id", "conversation_id", "tool_name", "tool_call_id"}
 _GIVEN |= {"tool_call_approved", "retry", "max_retries", "last_attempt"}
@@ -164,7 +165,7 @@ class PydanticAITool(Foreign):
         if value.metadata is not None or value.tools:
             log(logging.WARNING, "tool_return_not_kept", tool=self.name, fields="metadata, tools")
         result = _with_attachments(value.return_value)
-        return {"result": result, "content": _with_attachments(value.content)} if value.content else result
+        return {"result": result, BESIDE: _with_attachments(value.content)} if value.content else result
 
 
 def _with_attachments(value: Any) -> Any:
