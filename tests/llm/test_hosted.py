@@ -230,6 +230,16 @@ async def test_http_errors_are_classed_and_never_retried_or_given_the_key(provid
     assert len(wire.requests) == len(cases)
 
 
+@pytest.mark.parametrize(
+    ("provider", "said", "is_hinted"),
+    [("openai", "Not found", True), ("openai", "No such model", False), ("compatible", "Not found", False)],
+)
+async def test_a_server_with_no_responses_api_is_pointed_to_chat_completions(provider, said, is_hinted):
+    with Wire(Answer(status=404, error={"message": said})) as wire:
+        error = await failure(wire.llm(provider))
+    assert (error.code, said in str(error), "compatible:ID" in str(error)) == ("model_error", True, is_hinted)
+
+
 async def test_a_server_that_is_down_is_unavailable():
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))

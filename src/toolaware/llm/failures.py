@@ -145,6 +145,12 @@ def refuses_attachments(error: ModelError) -> bool:
     )
 
 
+def is_unknown_path(error: ModelError) -> bool:
+    """A 404 is also the answer for an unknown model, and then says so."""
+    said = str(error)
+    return said.startswith(("HTTP 404", "HTTP 405")) and not re.search("model|deployment", said, re.I)
+
+
 def unavailable(message: str) -> ModelError:
     return ModelError(message, code="model_unavailable", retryable=True)
 

@@ -56,6 +56,7 @@ class HostedLLM(ABC):
 
     _sdk_name: ClassVar[str]
     _path: ClassVar[str]
+    _if_not_found: ClassVar[str] = ""  # the remedy, where the server does not know that path
     _seller: str  # as genai-prices knows it
     _plain_keys: ClassVar[bool] = False
     _gapless: ClassVar[bool] = False
@@ -356,6 +357,8 @@ class HostedLLM(ABC):
         error = failures.translate(cause, self._sdk)
         if request.attachments and failures.refuses_attachments(error):
             error = failures.attachments_unsupported(str(error))
+        elif self._if_not_found and failures.is_unknown_path(error):
+            error = ModelError(f"{self._if_not_found} {error}")
         message = dialogue.unquoted(str(error)) if dialogue else str(error)
         for name in ("api_key", "auth_token", "access_token", "aws_secret_key", "aws_session_token"):
             if isinstance(secret := getattr(client, name, None), str) and secret:

@@ -81,6 +81,10 @@ class OpenAILLM(HostedLLM):
     provider = _seller = "openai"
     _sdk_name = "openai"
     _path = "/responses"
+    _if_not_found = (
+        "the server has no Responses API at this address. "
+        'If it speaks only Chat Completions, use "compatible:ID" with TOOL_AWARE_BASE_URL.'
+    )
     _options = OPTIONS
     _optional: ClassVar[Mapping[str, str]] = {"reasoning_effort": "reasoning.effort"}
     _format = "text"
