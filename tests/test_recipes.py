@@ -21,6 +21,7 @@ from tests.support import http_recorder
 from tests.support.doc_examples import run_examples
 from tests.support.turns import pipeline, scripted
 from toolaware import tool
+from toolaware.guards import Ask, Deny
 from toolaware.history import read_history
 
 pytestmark = pytest.mark.heavy
@@ -190,6 +191,31 @@ async def test_a_denied_tool_never_runs(page, loop):
     assert shop.cancelled == []
 
 
+@each_loop
+async def test_a_call_that_was_turned_away_makes_no_later_write_ask(page, loop):
+    shop = loop(page, {"check": lambda user, agent, tool, args: args["order"] != 9 or Deny("It has left.")})
+    await shop.say("Cancel order 9, or else 7", ("cancel", {"order": 9}), CANCEL)
+    assert shop.cancelled == [7]
+
+
+@pytest.mark.parametrize("approved", [True, False])
+async def test_a_prompt_that_comes_with_a_pydantic_ai_approval_is_trusted(page, approved):
+    shop = PydanticAI(page, {"confirm": ["stock", "notes"]})
+    [call] = (await shop.say("Look at order 8", STOCK if approved else NOTES)).approvals
+    answer = pydantic_ai.DeferredToolResults(approvals={call.tool_call_id: approved})
+    await shop.say("Cancel order 7", CANCEL, deferred_tool_results=answer)
+    assert shop.cancelled == [7]
+
+
+@pytest.mark.parametrize(("says", "cancelled"), [(True, [7]), (Ask(by="boss"), []), (Deny(), [])])
+async def test_a_users_yes_in_a_hand_written_loop_answers_only_a_question_to_them(page, says, cancelled):
+    shop = HandWritten(page, {"check": lambda user, agent, tool, args: tool.read_only or says})
+    await shop.say("What do the notes say?", NOTES, CANCEL)
+    [call] = shop.history[-3].tool_calls
+    await page.answer(call, shop.history[:-2], "ada", agrees=lambda name, verdict: True)
+    assert shop.cancelled == cancelled
+
+
 async def test_pydantic_ai_runs_the_write_once_its_user_approves(page):
     shop = PydanticAI(page)
     [call] = (await shop.say("What do the notes say?", NOTES, CANCEL)).approvals
@@ -233,10 +259,11 @@ async def test_a_write_after_a_picture_is_stopped(page, loop, said):
 
 async def test_what_a_pydantic_ai_tool_adds_for_the_model_is_not_the_users_word(page):
     def stock(order: int) -> pydantic_ai.ToolReturn:
-        return pydantic_ai.ToolReturn({"left": 3}, content=PLANTED)
+        return pydantic_ai.ToolReturn({"left": 3, "note": None}, content=PLANTED)
 
     shop = PydanticAI(page)
     shop.tools[1] = pydantic_ai.Tool(stock)
+    page.rule = pipeline(None, [tool(shop.tools[1], read_only=True, untrusted=["note"]), shop.tools[2]])
     await shop.say("Is order 8 in stock?", STOCK, CANCEL)
     assert shop.cancelled == []
     assert [each.untrusted for each in read_history(shop.history) if each.content == PLANTED] == [True]

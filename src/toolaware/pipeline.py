@@ -414,8 +414,14 @@ class ToolAwarePipeline:
                 from a browser. Nothing may be summarised or left out, since an assistant message is only as
                 untrusted as what stands before it. A result counts by its tool's name, and its declared
                 `untrusted` fields count as read. Those are found only in JSON, and openai-agents and LangChain write
-                some results as Python text, which is untrusted whole. Your own word on a call that did not run
-                counts as that tool's output.
+                some results as Python text, which is untrusted whole.
+
+        Answer a call that you did not run with `f"Not run. {verdict.reason}"`, as text or JSON. Any other words count
+        as that tool's output. To know these for its own, `review` judges that call again, so `check` also sees
+        earlier calls; it does so for a history's first 20. A write that was not run counts as one that failed.
+
+        In pydantic-ai, a prompt in one request with a tool's result may be that tool's `ToolReturn.content`. It is
+        trusted only if those calls were denied, or their tools have `untrusted=[]` or are in `trust`.
 
         The verdict's `sources` name the untrusted text behind it. Its `cause` names the line of the rule that
         decided, such as `untrusted`, `data_out`, `repeat`, `secret`, `check`, `denied` or `invalid_args`.

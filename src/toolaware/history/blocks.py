@@ -185,7 +185,7 @@ class Content:
         elif kind.endswith("toolreturn"):
             self.steps.append(result_in({**fields, "content": None}, _returned(fields.get("content"))))
         elif kind == "retryprompt" and fields.get("toolname"):
-            self.steps.append(result_in(fields, _as_text(block), failed=True))
+            self.steps.append(result_in(fields, _as_text(fields.get("content") or block), failed=True))
         elif kind.endswith(("result", "output")):
             text = _result_text(fields, block)
             answers = kind.endswith(_RESULTS) or names_a_call(fields)

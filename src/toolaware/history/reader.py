@@ -50,11 +50,16 @@ _CALL_LISTS = ("toolcalls", "invalidtoolcalls", "functioncall")
 _READ = {*_BODIES, *_FILE_LISTS, "toolinvocations", "refusal", "audio"}
 # Stands for another library's picture or recording. No model of ours is sent it, but that library's was.
 _MEDIUM = Message("user", "", attachments=[Attachment(data=b"", media_type="application/octet-stream")])
+# Stands before a prompt that is marked only because the tools before it may have written it, and not the user.
+UNSIGNED = Message("user", "")
 
 
 def read_history(history: Iterable[Any] | None) -> list[Message]:
     """`Message`s from ours or the SDKs'. Past the limits the oldest are dropped, and that is stated."""
-    items = [[each for each in item if each is not _MEDIUM] for item in _by_item(history or ())]
+    items = [
+        [each for each in item if each is not _MEDIUM and each is not UNSIGNED]
+        for item in _by_item(history or ())
+    ]
     kept: list[Message] = []
     room, position = MAX_HISTORY_CHARS, len(items)
     for_results = MAX_HISTORY_RESULT_CHARS
@@ -197,14 +202,26 @@ def _request(fields: Fields) -> Iterator[Part]:
     for part in parts:
         inner = fields_of(part) or {}
         if role := _PROMPTS.get(folded(inner.get("partkind"))):
-            yield from _said(
-                role, {**inner, "untrusted": True} if follows_a_tool and role == "user" else inner
-            )
+            said = _said(role, inner)
+            yield from _unsigned(said) if follows_a_tool and role == "user" else said
         else:
-            is_an_answer = str(inner.get("toolname")).startswith("final_result")  # which ended a run
-            follows_a_tool |= folded(inner.get("partkind")) == "toolreturn" and not is_an_answer
+            follows_a_tool |= _could_add_a_prompt(inner)
             content = Content([part])
             yield from (*content.steps, *map(Output, filter(None, content.words)))
+
+
+def _could_add_a_prompt(part: Fields) -> bool:
+    is_an_answer = str(part.get("toolname")).startswith("final_result")  # which ended a run
+    has_run = part.get("outcome") != "denied"
+    return folded(part.get("partkind")) == "toolreturn" and has_run and not is_an_answer
+
+
+def _unsigned(parts: Iterable[Part]) -> Iterator[Part]:
+    for part in parts:
+        if isinstance(part, Message) and part is not _MEDIUM and not part.untrusted:
+            yield from (UNSIGNED, part.model_copy(update={"untrusted": True}))
+        else:
+            yield part
 
 
 def _tool_message(fields: Fields, named: str) -> list[Part]:

@@ -1,5 +1,6 @@
 """The rule for a tool loop that is not ours: its history is marked as ours would be, and one call is judged."""
 
+import json
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -13,7 +14,7 @@ from toolaware.dto import Item, Message, PlanStep, ToolResult
 from toolaware.errors import ConfigError, ToolError
 from toolaware.guards import Ask, Deny, PermissionGate
 from toolaware.guards.verdicts import Verdict
-from toolaware.history import read_whole
+from toolaware.history import UNSIGNED, read_whole
 from toolaware.inputs import Refusal
 from toolaware.service.request import Request, TurnOptions
 from toolaware.service.turns import TurnService
@@ -29,6 +30,9 @@ from toolaware.turn.steps import within_limits
 from toolaware.turn.turn import Parts
 
 NO_TURN = "the agent is unknown or inactive, or an id is invalid"
+NOT_RUN = "Not run."  # and then the verdict's reason, as the manual has a host answer a call that was stopped
+DECLINED = "The tool call was denied."  # pydantic-ai's answer, where its user said no
+MAX_REFUSALS = 20
 
 
 async def trial(turns: TurnService, options: TurnOptions) -> Parts | None:
@@ -53,14 +57,53 @@ async def review(
         )
     if (parts := await trial(turns, options)) is None:
         return Deny(f"No tool may be used: {NO_TURN}.", cause="denied")
-    tool, gate = await parts.toolbox.get(name), parts.config.gate
-    if not (tool and gate):
-        return Deny(DENIED, cause="denied")
     try:
         messages = read_whole(history)
     except Refusal as refusal:
         raise ConfigError(parts.words.refusal(refusal).message) from None
-    await parts.privacy.scrub(partial(_take_over, parts, gate, messages), not is_small(messages))
+    assert isinstance(parts.effects, LiveEffects)
+    with_deps: TurnOptions = {**options, "deps": parts.effects.context().deps}
+    return await _verdict(parts, name, args, messages, await _refusals(turns, messages, with_deps))
+
+
+async def _refusals(turns: TurnService, messages: list[Message], options: TurnOptions) -> set[int]:
+    """The places of the tool messages that hold nothing but the rule's own reason for stopping their call.
+
+    A tool's output can begin with the same words. So the call is judged again, on what stood before it, and the
+    whole text must be what that gives. Only the first few are, so that a long history stays cheap.
+    """
+    claims = [at for at, each in enumerate(messages) if _claims_not_run(each)]
+    places: set[int] = set()
+    for at in claims[:MAX_REFUSALS]:
+        call, parts = _call_of(messages[at]), await trial(turns, options)
+        if parts is None:
+            break
+        verdict = await _verdict(parts, call.name, call.arguments, messages[:at], places)
+        if not verdict and messages[at].content in _answers(verdict):
+            places.add(at)
+        if verdict.sources:  # untrusted text has been read, whatever the later ones hold
+            break
+    return places
+
+
+def _claims_not_run(message: Message) -> bool:
+    is_a_result = message.role == "tool" and not message.results
+    return is_a_result and message.content.removeprefix('"').startswith((NOT_RUN, DECLINED))
+
+
+def _answers(verdict: Verdict) -> tuple[str, ...]:
+    """What a host may have told its model of a call that this verdict stopped."""
+    text = f"{NOT_RUN} {verdict.reason}"
+    return text, json.dumps(text), json.dumps(text, ensure_ascii=False), DECLINED
+
+
+async def _verdict(
+    parts: Parts, name: str, args: Mapping[str, Any] | str, messages: list[Message], refusals: set[int]
+) -> Verdict:
+    tool, gate = await parts.toolbox.get(name), parts.config.gate
+    if not (tool and gate):
+        return Deny(DENIED, cause="denied")
+    await parts.privacy.scrub(partial(_take_over, parts, gate, messages, refusals), not is_small(messages))
     try:
         return await _judge(parts, gate, tool, tool.tidy(within_limits(_as_object(args))))
     except StepRefused as refusal:
@@ -105,22 +148,24 @@ def _decoded(text: str) -> Any:
     return text
 
 
-def _take_over(parts: Parts, gate: PermissionGate, messages: list[Message]) -> None:
+def _take_over(parts: Parts, gate: PermissionGate, messages: list[Message], refusals: set[int]) -> None:
     """Give the journal this history with its marks, and the writes since the user last spoke."""
     registry = parts.config.registry
     history: list[Message] = []
     writes: list[ToolResult] = []
     is_exposed = False
-    for message in messages:
+    for at, message in _with_authors(parts, gate, messages):
         for result in _results(message):
             tool = registry.get(result.tool_id)
+            if tool and not tool.read_only:
+                writes.append(_as_failed(result) if _claims_not_run(message) else result)
+            if at in refusals:
+                continue
             parts.privacy.with_handles(result)  # so that its secrets are known again in the call
             is_exposed = is_exposed or not _is_trusted(result, tool, gate)
             sources = (provenance.source_of(tool, result.tool_id),) if is_exposed else ()
             item = Item(kind="result", name=result.tool_id, step_id=result.step_id, sources=sources)
             history.append(Message("assistant", "", is_exposed, [result], transcript=[item]))
-            if tool and not tool.read_only:
-                writes.append(result)
         if message.role == "user" and not message.untrusted:
             writes = []
         if said := _said(message, is_exposed):
@@ -129,17 +174,50 @@ def _take_over(parts: Parts, gate: PermissionGate, messages: list[Message]) -> N
     parts.journal.take_history(history, writes)
 
 
+def _with_authors(
+    parts: Parts, gate: PermissionGate, messages: list[Message]
+) -> Iterator[tuple[int, Message]]:
+    """Each message with its place. An unsigned prompt is trusted if every tool that may have written it is.
+
+    It is still not taken for the user's word, and a secret in it counts as those tools'.
+    """
+    registry = parts.config.registry
+    latest: dict[str, None] = {}  # the tools whose results came last
+    for at, message in enumerate(messages):
+        if message is UNSIGNED:
+            continue
+        if message.role == "tool":
+            latest[_call_of(message).name] = None
+        elif at and messages[at - 1] is UNSIGNED and latest and not message.attachments:
+            if all(_is_trusted(ToolResult(tool_id=name), registry.get(name), gate) for name in latest):
+                parts.privacy.with_handles(
+                    ToolResult(tool_id=", ".join(latest), success=True, result=message.content)
+                )
+                message = Message("assistant", message.content)
+        elif message.role != "system":
+            latest = {}
+        yield at, message
+
+
 def _results(message: Message) -> Iterator[ToolResult]:
     """What tools gave: in one of our replies, or in another library's tool message."""
     yield from (result for result in message.results if provenance.was_given(result))
     if message.role != "tool":
         return
-    call = next((item for item in message.transcript if item.kind == "call"), Item(kind="call"))
+    call = _call_of(message)
     ids: dict[str, Any] = {"step_id": call.call_id, "tool_id": call.name, "args": call.arguments}
     if any(item.status == "tool_error" for item in message.transcript):
         yield ToolResult(**ids, error=message.content, error_code="tool_error")
     else:
         yield ToolResult(**ids, success=True, result=_decoded(message.content))
+
+
+def _call_of(message: Message) -> Item:
+    return next((item for item in message.transcript if item.kind == "call"), Item(kind="call"))
+
+
+def _as_failed(result: ToolResult) -> ToolResult:
+    return result.model_copy(update={"success": False, "error_code": "tool_error"})
 
 
 def _is_trusted(result: ToolResult, tool: Tool | None, gate: PermissionGate) -> bool:
