@@ -17,8 +17,8 @@ import psycopg
 from fastapi import FastAPI
 from fastapi.testclient import TestClient
 
-from benchmarks.event_loop import prose
 from benchmarks.http_load import TURNS_PER_CONVERSATION, usage
+from benchmarks.long_conversations import prose
 from tests.support.postgres import Postgres
 from tests.support.turns import pipeline, scripted
 from toolaware import Document, Tool
@@ -63,7 +63,7 @@ def resident():
 
 
 async def large_turns(url):
-    store, llm, text = SQLStore(url), scripted(), prose(199_000, 0)
+    store, llm, text = SQLStore(url), scripted(), prose(200_000)[:199_000]
     async with pipeline(llm, store=store) as chat:
         await asyncio.gather(*(store.get_conversation("none") for _ in range(300)))  # opens the pool
         await chat.run("Hello", user="ada")

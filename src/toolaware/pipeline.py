@@ -187,7 +187,8 @@ class ToolAwarePipeline:
         LangChain, LlamaIndex, pydantic-ai and AG-UI are read. A `system` or `developer` message joins the
         instructions, so never pass one that a browser sent. Other libraries' calls, results and unknown blocks
         are untrusted; their images are only noted, and their thinking is left out. Past 2,000 messages or
-        1,000,000 characters, the oldest are cut. A call with no result counts as `outcome_unknown`, and a message
+        1,000,000 characters, the oldest are cut. Of more than 4,000 items the earlier ones are not read, but for
+        the opening instructions, and count as untrusted. A call with no result is `outcome_unknown`, and a message
         that cannot be read blocks the turn, as `invalid_history`. To mark one yourself, put `untrusted: true` in
         it, or in its `metadata`, `response_metadata` or `additional_kwargs`.
 

@@ -1,17 +1,25 @@
 """A turn reads and writes only what it uses. Rows, bytes and statements are counted, and nothing is timed."""
 
+import asyncio
+import threading
+from dataclasses import replace
+
 import pytest
 import sqlalchemy as sa
 from fastapi import FastAPI
 from fastapi.testclient import TestClient
 
 from benchmarks import storage
+from tests.released.shop import NoWorkerYet
 from tests.support.postgres import Postgres
-from tests.support.turns import pipeline, scripted
-from toolaware import Attachment
+from tests.support.turns import KEY, Clock, pipeline, scripted
+from toolaware import Attachment, Tool
 from toolaware.dto.attachments import MAX_ATTACHMENTS
+from toolaware.errors import Undecryptable
+from toolaware.history.reader import MAX_READ_ITEMS, read_history
 from toolaware.integrations.fastapi import chat_router
-from toolaware.store.sql import SQLStore, database
+from toolaware.store import TurnRecord
+from toolaware.store.sql import SQLStore, database, lines, tables
 
 ADA = {"user": "ada", "conversation_id": "c"}
 
@@ -88,3 +96,82 @@ async def test_a_turn_reads_no_file_that_its_model_cannot_be_sent(url, moved):
         await another.conversations.rewind("c", user="ada", keep=4)
         await another.run("And now?", **ADA)
         assert list(llm.calls[-1].attachments) == files[:2]
+
+
+async def test_a_running_turn_moves_its_file_twice_however_often_it_is_saved_and_polled(url, moved):
+    file, is_replying, go = scan(1, 300_000), threading.Event(), threading.Event()
+
+    async def reply(call):
+        is_replying.set()
+        await asyncio.to_thread(go.wait, 30)
+        return "Done."
+
+    tools = [Tool("pay", handler=lambda: "paid")]
+    llm, store = scripted(("pay", {}), composer=reply), SQLStore(url)
+    async with pipeline(llm, tools, {"unattended": ["pay"]}, store=store, secret_key=KEY) as chat:
+        name = await chat.submit("Pay it", user="ada", attachments=[file])
+        watching = asyncio.create_task(follow(chat.watch(name, user="ada")))
+        assert await asyncio.to_thread(is_replying.wait, 30)
+        for _ in range(3):
+            assert (await chat.poll(name, user="ada")).status == "pending"
+        assert sum(size > len(file.data) for size in moved) == 2  # as it was handed over, and taken up
+        assert (await store.load_turn(name)).version > 3
+        go.set()
+        assert (await watching).status == "completed"
+        assert llm.calls[-1].attachments == (file,)
+        assert await store._db.read(tables.journal_lines.select()) == []
+
+
+async def follow(events):
+    return [event async for event in events][-1].result
+
+
+async def test_a_large_turn_that_no_worker_took_is_ended_by_whoever_watches(url):
+    clock, llm, engine = Clock(), scripted(), NoWorkerYet()
+    engine.patience = 60
+    async with pipeline(llm, store=url, secret_key=KEY, engine=engine, clock=clock) as chat:
+        name = await chat.submit("Read it", attachments=[file := scan(1, 300_000)], **ADA)
+        clock.advance(hours=1)
+        assert (await follow(chat.watch(name, user="ada"))).status == "failed"
+        assert (await chat.conversations.messages("c", user="ada"))[0].attachments == [file]
+
+
+async def test_only_the_winner_of_a_race_changes_a_journals_lines(url):
+    store = SQLStore(url)
+    a, b, c = (letter * (lines.LONG_CHARS + 1) for letter in "abc")
+    first = TurnRecord("t", "ada", "f", 1, journal=f"short\n{a}\n{a}")
+    won, lost = (replace(first, version=2, journal=text) for text in (f"{a}\n{b}", c))
+    saved = [
+        await store.save_turn(record) for record in (first, first, won, won, lost, replace(lost, version=1))
+    ]
+    assert (saved, await store.load_turn("t")) == ([True, False, True, False, False, False], won)
+    assert sorted(row.line for row in await store._db.read(tables.journal_lines.select())) == [a, b]
+    await store.delete_turns(user_id="ada")
+    assert await store._db.read(tables.journal_lines.select()) == []
+    await store.aclose()
+
+
+async def test_a_paused_turn_that_lacks_one_of_its_parts_does_not_resume(url):
+    paid, store = [], SQLStore(url)
+    tools = [Tool("pay", handler=lambda: paid.append(1))]
+    async with pipeline(scripted(("pay", {})), tools, store=store, secret_key=KEY) as chat:
+        turn = await chat.run("Pay", user="ada", attachments=[scan(1, 300_000)])
+        record = await store.load_turn(turn.correlation_id)
+        await store.save_turn(
+            replace(record, version=record.version + 1, journal=record.journal.rpartition("\n")[0])
+        )
+        with pytest.raises(Undecryptable, match="parts do not belong"):
+            await chat.resume(turn.correlation_id, user="ada", approve=["s1"])
+    assert paid == []
+
+
+def test_a_history_far_past_the_limit_is_not_read_and_keeps_its_instructions():
+    opening = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hi"}]
+    latest = [{"role": "user", "content": str(n)} for n in range(MAX_READ_ITEMS)]
+    prompt, note, *kept = read_history([*opening, *[object()] * 1_000, *latest])  # those could not be read
+    assert (prompt.content, note.content, note.untrusted) == (
+        "Be brief.",
+        "[cut: 3,002 earlier messages]",
+        True,
+    )
+    assert [message.content for message in kept] == [each["content"] for each in latest[-2_000:]]

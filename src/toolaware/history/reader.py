@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
@@ -32,6 +32,7 @@ from toolaware.turn.budget import STUB_CHARS
 from toolaware.turn.journal import is_instruction
 
 MAX_HISTORY_MESSAGES = 2_000
+MAX_READ_ITEMS = 2 * MAX_HISTORY_MESSAGES  # a call and its output may be two. What is not read is untrusted.
 MAX_HISTORY_CHARS = 1_000_000
 MAX_HISTORY_RESULT_CHARS = 2_000_000
 
@@ -56,9 +57,11 @@ UNSIGNED = Message("user", "")
 
 def read_history(history: Iterable[Any] | None) -> list[Message]:
     """`Message`s from ours or the SDKs'. Past the limits the oldest are dropped, and that is stated."""
+    given_items = _as_list(history or ())
+    unread = max(len(given_items) - MAX_READ_ITEMS, 0)
     items = [
         [each for each in item if each is not _MEDIUM and each is not UNSIGNED]
-        for item in _by_item(history or ())
+        for item in _by_item(given_items, unread)
     ]
     kept: list[Message] = []
     room, position = MAX_HISTORY_CHARS, len(items)
@@ -70,25 +73,35 @@ def read_history(history: Iterable[Any] | None) -> list[Message]:
             if message.results:
                 message, for_results = _with_plain_results(message, for_results)
             kept.append(message)
-    if position:
+    if position or unread:
         # What is kept may have been made from a tool message that is dropped.
         dropped = [message for messages in items[:position] for message in messages]
-        marked = any(message.untrusted or message.attachments for message in dropped)
-        kept.append(Message("system", f"[cut: {position:,} earlier messages]", marked))
-        if prompt := [message.content for message in takewhile(is_instruction, dropped)]:  # the host's
+        marked = unread > 0 or any(message.untrusted or message.attachments for message in dropped)
+        kept.append(Message("system", f"[cut: {unread + position:,} earlier messages]", marked))
+        opening = chain(_one_by_one(given_items[:unread]), dropped)
+        if prompt := [message.content for message in takewhile(is_instruction, opening)]:  # the host's
             kept.append(Message("system", cut("\n\n".join(prompt), MAX_MESSAGE_CHARS)))
     return kept[::-1]
 
 
 def read_whole(history: Iterable[Any]) -> list[Message]:
     """The same with nothing dropped or cut, where no prompt is made of it. Media are empty attachments."""
-    return [message for messages in _by_item(history) for message in messages]
+    return [message for messages in _by_item(_as_list(history)) for message in messages]
 
 
-def _by_item(history: Iterable[Any]) -> list[list[Message]]:
+def _as_list(history: Iterable[Any]) -> list[Any]:
     if isinstance(history, str | bytes | Mapping):
         raise Refusal("invalid_history", detail="The history must be a list of messages.")
-    return with_calls([_parts(item, position) for position, item in enumerate(history)])
+    return list(history)
+
+
+def _by_item(items: list[Any], start: int = 0) -> list[list[Message]]:
+    return with_calls([_parts(item, position) for position, item in enumerate(items[start:], start)])
+
+
+def _one_by_one(items: list[Any]) -> Iterator[Message]:
+    for position, item in enumerate(items):
+        yield from with_calls([_parts(item, position)])[0]
 
 
 def latest_results(of_each: Iterable[list[ToolResult]]) -> list[ToolResult]:

@@ -21,6 +21,7 @@ from toolaware.service.feed import read_feed
 from toolaware.service.lease import LeaseLost
 from toolaware.service.turns import LIVE, TurnService
 from toolaware.store import TurnRecord
+from toolaware.store.ports import LEFT_OUT, state_only
 from toolaware.turn.flow import CANCELLED, Ending
 from toolaware.turn.journal import Answer
 from toolaware.turn.recorder import Sink
@@ -148,17 +149,34 @@ async def _give_up(turns: TurnService, execution: Execution) -> TurnResult:
 
 async def poll(turns: TurnService, correlation_id: str, user: User) -> TurnResult:
     """A turn's result, or `pending`. Looking is also what ends a turn that nobody will finish."""
-    record = await turns.own(correlation_id, user)
+    record = await _glance(turns, correlation_id, user)
     if record.state not in LIVE:
         return await turns.result_of(record)
     if turns.is_abandoned(record):
+        if (whole := await _whole(turns, record)).version != record.version:
+            return await poll(turns, correlation_id, user)
         with suppress(LeaseLost):
-            return await _give_up(turns, await turns.reopen(record))
+            return await _give_up(turns, await turns.reopen(whole))
     elif turns.is_unheld(record):
         await _remind_engine(turns, record)
         message = turns.config.notices.words(user.locale).say("status.no_worker")
         return results.pending(record, TurnError(code="no_worker", message=message))
     return results.pending(record)
+
+
+async def _glance(turns: TurnService, correlation_id: str, user: User) -> TurnRecord:
+    """The record, perhaps without the bulk of its journal."""
+    token = state_only.set(True)
+    try:
+        return await turns.own(correlation_id, user)
+    finally:
+        state_only.reset(token)
+
+
+async def _whole(turns: TurnService, record: TurnRecord) -> TurnRecord:
+    """What a glance gave, or if that lacks something, the record as it is now."""
+    is_short = LEFT_OUT in (record.journal or "")
+    return await turns.own(record.correlation_id, User(record.user_id)) if is_short else record
 
 
 async def start_again(turns: TurnService, record: TurnRecord) -> None:
@@ -174,7 +192,8 @@ async def _remind_engine(turns: TurnService, record: TurnRecord) -> None:
     if turns.config.time() >= (turns.reminded.get(correlation_id) or 0.0):
         turns.reminded.put(correlation_id, turns.config.time() + turns.config.settings.lease)
         try:
-            await start_again(turns, record)
+            if (record := await _whole(turns, record)).state in LIVE:
+                await start_again(turns, record)
         except EngineUnavailable as error:
             log(logging.WARNING, "engine_unavailable", correlation_id=correlation_id, error=str(error))
 
@@ -185,7 +204,7 @@ async def wait(
     """The record of a turn that runs elsewhere, once it pauses, ends or is abandoned. Passes on its feed."""
     pause = FIRST_POLL_SECONDS
     while True:
-        record = await turns.own(correlation_id, user)  # before the feed, so that an end finds all of it
+        record = await _glance(turns, correlation_id, user)  # before the feed, so that an end finds all of it
         if sink and record.submitted:
             async with turns.storage.use(correlation_id) as store:
                 items = await store.read_feed(correlation_id, seen)
@@ -194,7 +213,9 @@ async def wait(
                 for event in read_feed(turns.storage, correlation_id, item):
                     sink(event)
         if record.state not in LIVE or turns.is_abandoned(record):
-            return record
+            if (whole := await _whole(turns, record)).version == record.version:
+                return whole
+            continue
         if turns.is_unheld(record):
             await _remind_engine(turns, record)
         await asyncio.sleep(pause)

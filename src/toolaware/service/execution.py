@@ -22,7 +22,7 @@ from toolaware.service.feed import Feed
 from toolaware.service.interruptions import INTERRUPTED, MAX_WAITING
 from toolaware.service.known_replies import KnownReplies
 from toolaware.service.lease import Lease, declined
-from toolaware.service.storage import Storage
+from toolaware.service.storage import SealedLines, Storage
 from toolaware.store import TurnRecord
 from toolaware.store.erasure import Author
 from toolaware.tools.tool import Tool
@@ -57,6 +57,7 @@ class Execution:
         sink: Sink | None = None,
         refusal: Refusal | None = None,
         id_unchecked: bool = False,
+        lines: SealedLines | None = None,
     ) -> None:
         config = for_one_turn(storage.config)
         self._storage, self._recent, self._replies = storage, recent, replies
@@ -69,7 +70,7 @@ class Execution:
         self.is_saved = True  # whether its conversation had what the user was told, in its place
         self.is_silent = False  # nobody is told of its end
         self._is_named = record.submitted  # in its conversation, as the last turn
-        self._storing = asyncio.Lock()
+        self._storing, self._lines = asyncio.Lock(), lines or {}
         self._summary: TurnSummary | None = None
         self._unsaved: TurnResult | None = None  # what its conversation lacks
         self._feed = Feed(storage, record.correlation_id, self._author, sink) if record.submitted else None
@@ -205,7 +206,7 @@ class Execution:
 
     async def _sealed_journal(self) -> str:
         snapshot = self.journal.snapshot(self._privacy.vault.state())
-        return await self._storage.seal_journal(snapshot, self.correlation_id)
+        return await self._storage.seal_journal(snapshot, self.correlation_id, self._lines)
 
     async def save(self, *, audit: bool = True, **changes: Any) -> None:
         """Store the journal and these changes to the record, or raise `StoreUnavailable`.

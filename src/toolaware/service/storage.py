@@ -1,25 +1,26 @@
 """The store as the service uses it: for a bounded time, sealed, and with one writer for the audit."""
 
 import asyncio
+import hashlib
 import logging
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from pydantic import BaseModel
 
 from toolaware import upgrades
 from toolaware._support import event_loop, threads
-from toolaware._support.json_values import QUICK_CHARS, is_small
+from toolaware._support.json_values import QUICK_CHARS, as_json, is_small
 from toolaware._support.logs import log
 from toolaware._support.sealing import Sealer
 from toolaware.audit import WAIT_SECONDS, AuditLog, describe
 from toolaware.config import Config
 from toolaware.dto.base import SecretFilter, from_json, json_text
-from toolaware.errors import NEVER_HIDDEN, ConfigError, StoreUnavailable
+from toolaware.errors import NEVER_HIDDEN, ConfigError, StoreUnavailable, Undecryptable
 from toolaware.models import CHARS_PER_TOKEN
 from toolaware.service import patience
 from toolaware.service.past import Past
@@ -29,10 +30,15 @@ from toolaware.turn.journal import Journal
 from toolaware.turn.privacy import Privacy
 
 M = TypeVar("M", bound=BaseModel)
+SealedLines = dict[str, str]  # of one turn's journal, by the digest of what each holds
 
 STORE_SECONDS = 10.0
 SWEEP_SECONDS = 60.0
 RETRY_SECONDS = 0.5
+
+
+def _digest(part: bytes) -> str:
+    return hashlib.sha256(part).hexdigest()
 
 
 class Storage:
@@ -77,23 +83,54 @@ class Storage:
                 author.check(await store.load_turns(author.marks))
         return author.is_erased
 
-    async def seal_journal(self, journal: Journal, correlation_id: str) -> str:
-        return await threads.work_if(
-            not is_small(journal.held, QUICK_CHARS),
-            lambda: self.sealer.seal(json_text(journal).encode(), correlation_id),
+    async def seal_journal(self, journal: Journal, correlation_id: str, lines: SealedLines) -> str:
+        """A large one is sealed in parts, a line each. A part that is among `lines` keeps its text, which a store
+        need not write again. The first line has the rest, and the parts' digests.
+        """
+
+        def seal(text: str) -> str:
+            return self.sealer.seal(text.encode(), correlation_id)
+
+        def in_parts() -> str:
+            parts = [json_text(journal, include={"inputs", "documents"}), *map(json_text, journal.steps)]
+            digests = [_digest(part.encode()) for part in parts]
+            sealed = {
+                digest: lines.get(digest) or seal(part) for digest, part in zip(digests, parts, strict=True)
+            }
+            lines.clear()
+            lines.update(sealed)
+            rest = json_text(journal, exclude={"inputs", "documents", "steps"})
+            return "\n".join(
+                [seal(f'{{"parts":{as_json(digests)},{rest[1:]}'), *map(sealed.__getitem__, digests)]
+            )
+
+        return (
+            seal(json_text(journal)) if is_small(journal.held, QUICK_CHARS) else await threads.work(in_parts)
         )
 
-    async def unseal(
-        self, kind: type[M], text: str, correlation_id: str, upgrade: Callable[[Any], Any] = dict
-    ) -> M:
+    async def unseal(self, kind: type[M], text: str, correlation_id: str) -> M:
         return await threads.work_if(
             len(text) > QUICK_CHARS,
-            lambda: kind.model_validate(upgrade(from_json(self.sealer.open(text, correlation_id)))),
+            lambda: kind.model_validate(from_json(self.sealer.open(text, correlation_id))),
         )
 
-    async def open_journal(self, record: TurnRecord) -> Journal:
-        name = record.correlation_id
-        journal = await self.unseal(Journal, record.journal or "", name, upgrades.journal)
+    async def open_journal(self, record: TurnRecord, lines: SealedLines | None = None) -> Journal:
+        """Its parts are added to `lines`, unless they may have been sealed in a way that is on its way out."""
+        name, text, settings = record.correlation_id, record.journal or "", self.config.settings
+
+        def read() -> Journal:
+            first, *others = text.split("\n")
+            fields = from_json(self.sealer.open(first, name))
+            parts = [self.sealer.open(line, name) for line in others]
+            if (digests := fields.pop("parts", [])) != list(map(_digest, parts)):
+                raise Undecryptable(f"Turn {name} has been changed: its parts do not belong together.")
+            if parts:
+                fields |= from_json(parts[0]) | {"steps": list(map(from_json, parts[1:]))}
+            if lines is not None and not (settings.old_secret_keys or settings.plaintext_checkpoints):
+                lines.update(zip(digests, others, strict=True))
+            return Journal.model_validate(upgrades.journal(fields))
+
+        journal = await threads.work_if(len(text) > QUICK_CHARS, read)
         if journal.version > upgrades.JOURNAL_VERSION:
             raise ConfigError(f"Turn {name} was stored by a newer toolaware. Upgrade this one.")
         if journal.inputs.user.id != record.user_id:

@@ -21,7 +21,7 @@ from toolaware.service.interruptions import Interruptions, Place, waiting_in
 from toolaware.service.known_replies import KnownReplies
 from toolaware.service.lease import LeaseLost, begun, declined
 from toolaware.service.request import Request
-from toolaware.service.storage import Storage
+from toolaware.service.storage import SealedLines, Storage
 from toolaware.store import TurnRecord
 from toolaware.turn.attachments import with_digests
 from toolaware.turn.caches import Caches
@@ -52,7 +52,8 @@ class TurnService:
     ) -> Execution:
         """A stored turn, whose lease is yet to be taken. `given` are the `deps`, `retriever` and `sink`."""
         storage = self.storage
-        journal = await storage.open_journal(record) if record.journal else self._from_claims(record)
+        lines: SealedLines = {}
+        journal = await storage.open_journal(record, lines) if record.journal else self._from_claims(record)
         inputs, agent = journal.inputs, journal.inputs.agent
         if agent and (current := self.config.agents.get(agent.id)):
             agent = replace(agent, tools=current.tools if current.active else ())
@@ -67,7 +68,7 @@ class TurnService:
                 async with storage.use(record.correlation_id) as store:
                     events = await store.read_audit(record.correlation_id)
                 journal.audited(max((event.seq for event in events), default=0))
-        execution = self._execution(record, journal, **given)
+        execution = self._execution(record, journal, lines=lines, **given)
         execution.parts.recorder.follow([*events, *journal.unaudited])
         execution.parts.steps.withdraw(declined(record))
         return execution

@@ -64,8 +64,9 @@ class TurnRecord:
     """The one row that says who is running a turn. Times are Unix seconds.
 
     `state` is `queued`, `running`, `paused` or `ended`. `claims` holds the ids of the writes that were
-    started. `journal` and `result` are opaque ASCII text. A typed yes with an id of its own `answers` a paused turn,
-    and its `claims` are the steps that it approved.
+    started. `journal` and `result` are opaque ASCII text, and a long line of a `journal` often stays from one version
+    to the next. A typed yes with an id of its own `answers` a paused turn, and its `claims` are the steps that it
+    approved.
     """
 
     correlation_id: str
@@ -84,6 +85,11 @@ class TurnRecord:
     journal: str | None = None
     result: str | None = None
     answers: str | None = None
+
+
+LEFT_OUT = "§"  # stands in a `journal`, before a digest, for a line that was not read
+# While this is set, whoever loads a turn has no use for its journal, and a store may leave long lines of that out.
+state_only: ContextVar[bool] = ContextVar("state_only", default=False)
 
 
 class JournalStore(Protocol):

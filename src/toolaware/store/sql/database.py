@@ -58,10 +58,12 @@ class Database:
 
     async def read(self, query: sa.Executable, **values: Any) -> Sequence[Any]:
         """The rows of one query."""
-        steps = [(query, values)]
-        if self.is_sqlite:
-            return (await self._run(partial(self._on_sqlite, steps), writes=False))[0]
-        return (await self._run(partial(self._read_on_postgres, steps), writes=False))[0]
+        return await self.reading(lambda transact: transact([(query, values)])[0])
+
+    async def reading(self, work: Callable[[Transact], T]) -> T:
+        """Run `work`, which changes nothing, on a thread."""
+        transact = self._on_sqlite if self.is_sqlite else self._read_on_postgres
+        return await self._run(partial(work, transact), writes=False)
 
     async def write(
         self, work: Callable[[Transact], T], *, erases: bool = False, mark: str | None = None

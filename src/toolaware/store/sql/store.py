@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from datetime import UTC
+from itertools import starmap
 from operator import attrgetter
 from typing import Any
 
@@ -14,8 +15,8 @@ from toolaware.dto import Conversation, StoredMessage
 from toolaware.dto.attachments import MAX_ATTACHMENT_BYTES, MAX_ATTACHMENTS
 from toolaware.dto.base import from_json
 from toolaware.store.erasure import MARK_PREFIX, author
-from toolaware.store.ports import NO_SUMMARY, TurnRecord, read_ahead
-from toolaware.store.sql import tables
+from toolaware.store.ports import NO_SUMMARY, TurnRecord, read_ahead, state_only
+from toolaware.store.sql import lines, tables
 from toolaware.store.sql.audit import SQLAudit, packed, write_for
 from toolaware.store.sql.database import Database, Step, Transact
 from toolaware.store.sql.tables import conversations, escape, feed, is_erased, journal, json_text
@@ -65,6 +66,12 @@ _HOLD_TURN = _HOLD_TURN.with_for_update()
 _FEED = sa.select(feed.c.item).where(feed.c.correlation_id == _name, feed.c.seq > _after).order_by(feed.c.seq)
 _CONVERSATION = conversations.select().where(_is_named)
 _CHANGE = conversations.update().where(*_may_change).returning(conversations.c.user_id)
+_ADD_FILES = tables.messages.update().where(
+    _of_conversation,
+    _stored.id == sa.bindparam("message"),
+    _stored.file_bytes.is_not(None),
+    _stored.files.is_(None),  # so it has just been added
+)
 _later = tables.messages.alias("later").c
 _has_room = (
     sa.select(
@@ -142,6 +149,7 @@ class SQLStore(SQLAudit):
     def __init__(self, url: str) -> None:
         super().__init__(Database(url))
         self.persistent = not self._db.in_memory
+        self._add_line = lines.adding(self._db)
         self._add_turn = (
             self._db.insert(journal)
             .from_select(journal.c.keys(), _unless_erased(journal))
@@ -162,7 +170,7 @@ class SQLStore(SQLAudit):
         is_there = sa.exists().where(_of_conversation, _stored.id == new.c.id)
         self._add_messages = tables.messages.insert().from_select(
             _stored.keys(),
-            sa.select(_name, seq, new.c.id, body, new.c.file_bytes, new.c.files).where(
+            sa.select(_name, seq, new.c.id, body, new.c.file_bytes, sa.null()).where(
                 sa.exists().where(*_may_change), ~is_there
             ),
         )
@@ -173,11 +181,9 @@ class SQLStore(SQLAudit):
     async def _erase(self, *statements: sa.Executable) -> None:
         await self._db.write(lambda transact: transact([(each, {}) for each in statements]), erases=True)
 
-    async def _write(self, *steps: Step, erases: bool = False, mark: str | None = None) -> Sequence[Any]:
+    async def _write(self, *steps: Step) -> Sequence[Any]:
         by = author.get()
-        return await self._db.write(
-            lambda transact: write_for(by, transact, *steps), erases=erases, mark=mark
-        )
+        return await self._db.write(lambda transact: write_for(by, transact, *steps))
 
     async def load_turn(self, correlation_id: str) -> TurnRecord | None:
         return next(iter(await self.load_turns([correlation_id])), None)
@@ -189,20 +195,37 @@ class SQLStore(SQLAudit):
         return await self._turns(_PAUSED, name=user_id, last=limit)
 
     async def _turns(self, query: sa.Select[Any], **values: Any) -> list[TurnRecord]:
-        rows = await self._db.read(query, **values)
-        return [TurnRecord(**row._asdict() | {"claims": tuple(json.loads(row.claims))}) for row in rows]
+        is_enough = state_only.get()
+
+        def load(transact: Transact) -> list[TurnRecord]:
+            before = None
+            while True:
+                [rows] = transact([(query, values)])
+                records = [TurnRecord(**r._asdict() | {"claims": tuple(json.loads(r.claims))}) for r in rows]
+                if is_enough:
+                    return records
+                records = [lines.put_back(record, transact) for record in records]
+                if not any(map(lines.is_short, records)) or records == before:  # the latter are damaged
+                    return records
+                before = records
+
+        return await self._db.reading(load)
 
     async def save_turn(self, record: TurnRecord) -> bool:
-        row = vars(record) | {"claims": json_text(record.claims)}
-        name = record.correlation_id
-        step: Step = self._add_turn, row
-        if record.version != 1:
+        name, by = record.correlation_id, author.get()
+
+        def save(transact: Transact) -> bool:
+            short, steps = lines.set_apart(record, self._add_line, transact)
+            row = vars(record) | {"claims": json_text(record.claims), "journal": short}
+            if record.version == 1:
+                return bool(write_for(by, transact, (self._add_turn, row), *steps))
             del row["correlation_id"]
-            step = _MOVE_ON, row | {"name": name, "after": record.version - 1}
+            return bool(
+                write_for(by, transact, (_MOVE_ON, row | {"name": name, "after": record.version - 1}), *steps)
+            )
+
         erases = record.state == "ended" and record.version > 1
-        return bool(
-            await self._write(step, erases=erases, mark=name if name.startswith(MARK_PREFIX) else None)
-        )
+        return await self._db.write(save, erases=erases, mark=name if name.startswith(MARK_PREFIX) else None)
 
     async def append_feed(self, correlation_id: str, item: str) -> None:
         own = {"name": correlation_id}
@@ -261,12 +284,20 @@ class SQLStore(SQLAudit):
         own = {"name": conversation_id, "owner_id": by.user_id}
 
         def append(transact: Transact) -> None:
-            rows: dict[str, dict[str, Any]] = {}
-            for place, message in enumerate(messages):
-                rows.setdefault(message.id, _message_row(message, place))
+            firsts: dict[str, StoredMessage] = {}
+            for message in messages:
+                firsts.setdefault(message.id, message)
             # The first step also locks the conversation's row, so that appenders take turns.
-            touch = _CHANGE, own | {"updated_at": messages[-1].at}
-            if not write_for(by, transact, touch, (self._add_messages, own | packed(list(rows.values())))):
+            steps: list[Step] = [
+                (_CHANGE, own | {"updated_at": messages[-1].at}),
+                (self._add_messages, own | packed(list(starmap(_message_row, enumerate(firsts.values()))))),
+            ]
+            for message in firsts.values():  # apart, since a database copies what it unpacks and numbers
+                if files := ",".join([each.base64() for each in message.attachments]):
+                    steps.append(
+                        (_ADD_FILES, {"name": conversation_id, "message": message.id, "files": files})
+                    )
+            if not write_for(by, transact, *steps):
                 by.check_owner(None)
 
         if messages:
@@ -297,7 +328,7 @@ class SQLStore(SQLAudit):
         await self._erase(conversations.delete().where(conversations.c.id == conversation_id))
 
 
-def _message_row(message: StoredMessage, place: int) -> dict[str, Any]:
+def _message_row(place: int, message: StoredMessage) -> dict[str, Any]:
     files = message.attachments
     bare = {"at": message.at.astimezone(UTC), "attachments": [each.emptied() for each in files]}
     return {
@@ -305,7 +336,6 @@ def _message_row(message: StoredMessage, place: int) -> dict[str, Any]:
         "id": escape(message.id),
         "body": "," + tables.message_text(message.model_copy(update=bare))[1:],
         "file_bytes": sum([len(each.data) for each in files]) or None,
-        "files": ",".join([each.base64() for each in files]) or None,
     }
 
 

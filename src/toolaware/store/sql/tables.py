@@ -178,6 +178,17 @@ is_erased = (
     .correlate(None)
 )
 
+# The long lines of a journal, each written once. The journal holds `LEFT_OUT` and the digest in its place.
+journal_lines = sa.Table(
+    "toolaware_journal_lines",
+    metadata,
+    sa.Column(
+        "correlation_id", Text, sa.ForeignKey(journal.c.correlation_id, ondelete="CASCADE"), primary_key=True
+    ),
+    sa.Column("digest", Text, primary_key=True),
+    _required("line", sa.Text),
+)
+
 feed = sa.Table(
     "toolaware_feed",
     metadata,
