@@ -10,6 +10,7 @@ workers have shut down, each turn's audit and stored messages are read back. Nee
 
     python benchmarks/http_load.py
     python benchmarks/http_load.py --against ../release --turns 1500
+    python benchmarks/http_load.py --beside-a-loop --turns 600 --concurrency 40
 """
 
 import argparse
@@ -203,12 +204,12 @@ def workers_of(server):
 
 
 @contextmanager
-def served(model, store, checkout=None):
+def served(model, store, checkout=None, module="http_load"):
     """The port and the workers of a warm server, which runs the toolaware of `checkout` if one is given."""
     from tests.support.servers import free_port, wait_for_port
 
     port = free_port()
-    command = [sys.executable, "-m", "uvicorn", "http_load:service", "--factory", "--port", str(port)]
+    command = [sys.executable, "-m", "uvicorn", f"{module}:service", "--factory", "--port", str(port)]
     command += ["--app-dir", str(Path(__file__).parent), "--workers", str(WORKERS), "--log-level", "warning"]
     command += ["--timeout-worker-healthcheck", "60", "--timeout-graceful-shutdown", "30"]
     environment = {**os.environ, "LOAD_MODEL": model, "LOAD_STORE": store}
@@ -225,18 +226,32 @@ def served(model, store, checkout=None):
             server.terminate()
 
 
-def side_by_side(postgres, model, checkouts, plan, rounds):
-    """The checkouts take turns under the full load, so that other work on the machine falls on both."""
-    figures = {name: [] for name in checkouts}
+def cpu_of_postgres(postgres):
+    """Seconds, of the server and of all its children, also those that have ended."""
+    children, ticks = Path(f"/proc/{postgres.pid}/task/{postgres.pid}/children").read_text().split(), 0
+    for pid in (postgres.pid, *children):
+        with suppress(OSError):
+            ticks += sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15]))
+    return ticks / os.sysconf("SC_CLK_TCK")
+
+
+def side_by_side(postgres, model, services, plan, rounds):
+    """The services take turns under the full load, so that other work on the machine falls on both."""
+    figures = {name: [] for name in services}
     with ExitStack() as stack:
         servers = {
-            name: stack.enter_context(served(model, postgres.new_database(), checkout))
-            for name, checkout in checkouts.items()
+            name: stack.enter_context(served(model, postgres.new_database(), **which))
+            for name, which in services.items()
         }
         for _, (name, server) in itertools.product(range(rounds), servers.items()):
-            figures[name].append(asyncio.run(run(*server, *plan))[1])
-            print(name, json.dumps(figures[name][-1]), file=sys.stderr)
-    compared = ("turns_per_second", "worker_cpu_ms_per_turn")
+            before = cpu_of_postgres(postgres)
+            own = asyncio.run(run(*server, *plan))[1]
+            own["postgres_cpu_ms_per_turn"] = round(
+                1000 * (cpu_of_postgres(postgres) - before) / own["turns"], 2
+            )
+            figures[name].append(own)
+            print(name, json.dumps(own), file=sys.stderr)
+    compared = ("turns_per_second", "worker_cpu_ms_per_turn", "postgres_cpu_ms_per_turn")
     return {
         name: {key: statistics.median(each[key] for each in runs) for key in compared}
         | {"outcomes": sum((each["outcomes"] for each in runs), Counter())}
@@ -256,6 +271,9 @@ def main():
     parser.add_argument("--outage", type=float, default=3.0, help="seconds for which PostgreSQL stays down")
     parser.add_argument("--seconds", type=float, default=900, help="after which a run starts no more turns")
     parser.add_argument("--against", type=Path, help="another checkout, to compare with under the full load")
+    parser.add_argument(
+        "--beside-a-loop", action="store_true", help="compare with hand_written.py in that way"
+    )
     parser.add_argument("--rounds", type=int, default=3, help="of that comparison, whose medians are given")
     args = parser.parse_args()
 
@@ -273,8 +291,10 @@ def main():
         pipe, theirs = multiprocessing.Pipe()
         multiprocessing.Process(target=model_server, args=(theirs,), daemon=True).start()
         model, store, done = f"{pipe.recv()}/v1", postgres.new_database(), {}
-        if args.against:
-            sources = {"this": Path(__file__).parents[1], "against": args.against}
+        if args.against or args.beside_a_loop:
+            sources = {"this": {"checkout": Path(__file__).parents[1]}}
+            sources |= {"against": {"checkout": args.against}} if args.against else {}
+            sources |= {"hand-written": {"module": "hand_written"}} if args.beside_a_loop else {}
             print(json.dumps(side_by_side(postgres, model, sources, runs["full"], args.rounds)))
             return
         with served(model, store) as (port, workers):

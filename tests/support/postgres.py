@@ -64,6 +64,10 @@ class Postgres:
         self.stop()
         shutil.rmtree(self._home)
 
+    @property
+    def pid(self):
+        return self._process.pid
+
     def new_database(self):
         """The URL of a new, empty database."""
         name = f"test_{next(self._numbers)}"
