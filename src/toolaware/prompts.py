@@ -6,7 +6,7 @@ import re
 import secrets
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -158,15 +158,15 @@ class Template:
     text: str
     place: str
 
-    @property
+    @cached_property
     def purpose(self) -> Purpose:
         return _PURPOSES[self.name]
 
-    @property
+    @cached_property
     def variables(self) -> frozenset[str]:
         return _variables(self.text, self.place)
 
-    @property
+    @cached_property
     def is_whole(self) -> bool:
         """Whether it lays out its whole request. Any other is instructions, and the transcript follows it."""
         return not (self.name and self.variables <= _IN_INSTRUCTIONS)
@@ -221,7 +221,7 @@ class Prompts:
 
     def get(self, prompt: str, folder: str = "") -> Template:
         """`prompt` is a template's name, or a phase's own template text. `folder` is a `PromptSet`'s."""
-        if re.search(r"\s|\{\{", prompt):
+        if prompt not in VARIABLES and re.search(r"\s|\{\{", prompt):
             return Template("", prompt, "An inline prompt")
         name = _known(prompt, f"The prompt {prompt!r}")
         return self.changed.get(name) or _built_in(folder).get(name) or _built_in()[name]
@@ -254,9 +254,11 @@ def _compile(text: str, place: str) -> "jinja2.Template":
         undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     try:
-        return environment.from_string(text, {"role": _role})
+        template = environment.from_string(text)
     except TemplateSyntaxError as error:
         raise ConfigError(f"{place}, line {error.lineno}: {error.message} Correct the template.") from None
+    template.globals = {**environment.globals, "role": _role}  # a chain of maps is copied slowly, at each use
+    return template
 
 
 @cache

@@ -13,7 +13,7 @@ from pydantic import BaseModel, RootModel
 from pydantic_core import PydanticSerializationError, to_json
 
 from toolaware._support.yielding import giving_way
-from toolaware.dto.base import DTO, valid_text
+from toolaware.dto.base import ATOMS, DTO, valid_text
 from toolaware.dto.transcript import Item
 
 MAX_RESULT_CHARS = 1_000_000
@@ -27,6 +27,7 @@ CUT_NOTE = re.compile(  # what stands where a part of a value was left out
     r"|\[[\d,]+ bytes of binary data\]"
 )
 _TEXTS, _CONTAINERS, _SCALARS = (str, bytes), (dict, list, tuple), (int, float, date)
+_ATOMIC = (Enum, str, int, float)
 
 
 def normalise(value: Any, limit: int = MAX_RESULT_CHARS) -> tuple[Any, int]:
@@ -37,24 +38,28 @@ def normalise(value: Any, limit: int = MAX_RESULT_CHARS) -> tuple[Any, int]:
 
 def is_small(value: Any, limit: int = SMALL_CHARS) -> bool:
     """Whether `value` is plain data, or DTOs, and is quick to walk. Nothing lazy is touched."""
-    left, stack = limit, [value]
-    while stack and left > 0:
-        item = stack.pop()
-        if isinstance(item, _TEXTS):
+    left, items = limit, [value]
+    for item in items:  # which grows
+        kind = type(item)
+        if kind is str:
             left -= len(item)
-        elif isinstance(item, _CONTAINERS):
-            left -= 10 * len(item)
-            stack.extend((item.values() if isinstance(item, dict) else item) if left > 0 else ())
-        elif item is None or isinstance(item, _SCALARS):
+        elif kind in ATOMS:
             continue
-        elif type(item) is Item:  # most of its fields are empty, and a conversation has many
+        elif kind is Item:  # most of its fields are empty, and a conversation has many
             left -= 40 + len(item.text)
-            stack += (item.arguments, item.reasoning) if item.arguments or item.reasoning else ()
+            items += (item.arguments, item.reasoning) if item.arguments or item.reasoning else ()
+        elif kind is list or kind is dict or isinstance(item, _CONTAINERS):
+            if item and (left := left - 10 * len(item)) > 0:
+                items += item.values() if isinstance(item, dict) else item
         elif isinstance(item, DTO):
-            stack.append(vars(item))
-        else:
+            items += (item.__dict__,)
+        elif isinstance(item, _TEXTS):
+            left -= len(item)
+        elif not isinstance(item, _SCALARS):
             return False
-    return left > 0
+        if left <= 0:
+            return False
+    return True
 
 
 class Walk:
@@ -66,33 +71,39 @@ class Walk:
 
     def plain(self, value: Any, depth: int) -> Any:
         self.left -= 4
-        if type(value) is str and len(value) <= self.left and value.isascii():  # most keys and values
-            self.left -= len(value)
+        kind = type(value)
+        if kind is str and value.isascii() and (size := len(value)) <= self.left:  # most keys and values
+            self.left -= size
             return value
+        if value is None or kind is bool or (kind is int and -(2**64) < value < 2**64):
+            return value
+        if kind is not dict and kind is not list and isinstance(value, _ATOMIC):
+            return self._atom(value, depth)
+        if (name := id(value)) in self._parents:
+            return "[cut: a cycle]"
+        if depth >= MAX_DEPTH:
+            return TOO_DEEP
+        self._parents.add(name)
+        try:
+            return self._compound(value, depth + 1)
+        finally:
+            self._parents.discard(name)
+
+    def _atom(self, value: Enum | str | float, depth: int) -> Any:
         if isinstance(value, Enum):
             return self.plain(self._member(value), depth)
         if isinstance(value, str):
             text = valid_text(cut(str(value), max(self.left, 100)))
             self.left -= len(text)
             return text
-        if value is None or isinstance(value, bool):
-            return value
         if isinstance(value, int):
             return int(value) if value.bit_length() < MAX_INT_BITS else "[cut: a number too long to show]"
-        if isinstance(value, float):
-            return float(value) if math.isfinite(value) else str(value)
-        if id(value) in self._parents:
-            return "[cut: a cycle]"
-        if depth >= MAX_DEPTH:
-            return TOO_DEEP
-        self._parents.add(id(value))
-        try:
-            return self._compound(value, depth + 1)
-        finally:
-            self._parents.discard(id(value))
+        return float(value) if math.isfinite(value) else str(value)
 
     def _compound(self, value: Any, depth: int) -> Any:
-        if isinstance(value, Mapping):
+        if type(value) is list:
+            return self._items(value, depth)
+        if type(value) is dict or isinstance(value, Mapping):
             return self._pairs(value.items(), depth)
         if isinstance(value, bytes | bytearray | memoryview):
             return f"[{len(value):,} bytes of binary data]"
@@ -113,6 +124,9 @@ class Walk:
             return self.plain(value.tolist(), depth)
         if not isinstance(value, Iterable):
             return self.plain(self._text(value), depth)
+        return self._items(value, depth)
+
+    def _items(self, value: Iterable[Any], depth: int) -> list[Any]:
         items: list[Any] = []
         for item in giving_way(value):
             if self.left <= 0:

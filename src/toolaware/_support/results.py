@@ -1,6 +1,7 @@
 """What a tool returned, as JSON. An object keeps its data, or is refused with the remedy."""
 
 from collections.abc import AsyncIterable, Awaitable, Collection, Iterable, Iterator
+from datetime import date, datetime, time
 from enum import Enum
 from functools import partial
 from itertools import islice
@@ -13,6 +14,8 @@ from toolaware._support.result_objects import MAX_ITEMS, Fields, NotRun, Unusabl
 from toolaware.dto.attachments import MAX_ATTACHMENT_BYTES, MAX_ATTACHMENTS, MEDIA_TYPES, Attachment
 from toolaware.dto.enums import labelled
 from toolaware.errors import OutcomeUnknown, ToolError
+
+_DATES = (date, datetime, time)
 
 
 class Result(NamedTuple):
@@ -40,10 +43,15 @@ class _ResultWalk(Walk):
         self.attachments: list[Attachment] = []
 
     def _compound(self, value: Any, depth: int) -> Any:
-        if isinstance(value, Attachment):
+        is_plain = type(value) is dict or type(value) is list
+        if not is_plain and isinstance(value, Attachment):
             return self.plain(self._take(value), depth)
         try:
-            data = value if type(value) in (dict, list) else self._unpacked(value, depth)
+            if is_plain:
+                return super()._compound(value, depth)
+            if type(value) in _DATES:
+                return self.plain(value.isoformat(), depth)
+            data = self._unpacked(value, depth)
             if isinstance(data, Fields):
                 return self._pairs(data.pairs, depth)
             if data is None or isinstance(data, str | int | float):
@@ -87,13 +95,17 @@ class _ResultWalk(Walk):
 
     def _pairs(self, pairs: Iterable[tuple[Any, Any]], depth: int) -> dict[str, Any]:
         """Values that share a name, as a join's columns can, are listed under it, so that its masks apply."""
-        named: dict[str, list[Any]] = {}
+        fields: dict[str, Any] = {}
+        shared: dict[str, list[Any]] = {}
         for key, item in pairs:
             if self.left <= 0:
-                named["…"] = ["[cut: more fields follow]"]
-                break
-            named.setdefault(str(self.plain(key, depth)), []).append(self.plain(item, depth))
-        return {name: items[0] if len(items) == 1 else items for name, items in named.items()}
+                return {**fields, **shared, "…": "[cut: more fields follow]"}
+            name, value = str(self.plain(key, depth)), self.plain(item, depth)
+            if name in fields:
+                shared.setdefault(name, [fields[name]]).append(value)
+            else:
+                fields[name] = value
+        return fields | shared
 
     def _text(self, value: object) -> str:
         if isinstance(value, Awaitable | AsyncIterable):

@@ -18,16 +18,19 @@ _STATE = re.compile(r"(?<=[?&]state=)[\w.~%-]+")
 
 def without_states(value: Any) -> Any:
     """`value` less the `state` of each sign-in address. With it, a reader could make a link that ends the sign-in."""
+    return _without_states(value) if "state=" in repr(value) else value
 
+
+def _without_states(value: Any) -> Any:
     def hidden(word: re.Match[str]) -> str:
         return _STATE.sub("hidden", word[0]) if _OF_A_SIGN_IN.search(word[0]) else word[0]
 
     if isinstance(value, str):
         return _WORD.sub(hidden, value) if "state=" in value else value
     if isinstance(value, dict):
-        return {key: without_states(item) for key, item in value.items()}
+        return {key: _without_states(item) for key, item in value.items()}
     if type(value) in (list, tuple):
-        return type(value)(map(without_states, value))
+        return type(value)(map(_without_states, value))
     return value
 
 

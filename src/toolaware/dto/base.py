@@ -1,21 +1,64 @@
 """What all DTOs share."""
 
 import json
-from collections.abc import Iterator
-from typing import Any, AnyStr, Protocol
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from typing import Any, AnyStr, Protocol, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict
-from pydantic_core import PydanticSerializationError
+from pydantic_core import PydanticSerializationError, PydanticUndefined
+
+T = TypeVar("T")
 
 PIECE = 12 * 2**16
 _NOT_SCANNED = ("attachments", "transcript")  # bytes, and what lost its secrets when it was made
 _MODEL_WORDS = ("reply", "delta", "output", "output_source")
+ATOMS = frozenset((str, int, float, bool, type(None)))
 
 
-class DTO(BaseModel):
+class Model(BaseModel):
+    """A turn makes and copies some hundred of these, so both are kept cheap."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **keywords: Any) -> None:
+        """Pydantic would deep-copy each empty default, which costs more than all else in making one."""
+        for field in cls.model_fields.values():
+            if field.default in ([], {}) and field.json_schema_extra is None:
+                field.json_schema_extra = {"default": field.default}
+                field.default, field.default_factory = PydanticUndefined, type(field.default)
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        if deep or self.__pydantic_extra__ is not None or self.__pydantic_private__ is not None:
+            return super().model_copy(update=update, deep=deep)
+        copy, put = object.__new__(type(self)), object.__setattr__
+        put(copy, "__dict__", {**self.__dict__, **(update or {})})
+        put(copy, "__pydantic_fields_set__", {*self.__pydantic_fields_set__, *(update or ())})
+        put(copy, "__pydantic_extra__", None)
+        put(copy, "__pydantic_private__", None)
+        return copy
+
+
+class DTO(Model):
     """Frozen, and equal to itself after a trip through JSON."""
 
-    model_config = ConfigDict(frozen=True, defer_build=True)
+    model_config = ConfigDict(frozen=True)
+
+
+def copied(value: T) -> T:
+    """As `deepcopy` of a value with no cycle, and several times quicker for JSON and DTOs."""
+    copy: Any = value
+    if type(value) is dict:
+        copy = {key: item if type(item) in ATOMS else copied(item) for key, item in copy.items()}
+    elif type(value) is list:
+        copy = [item if type(item) in ATOMS else copied(item) for item in copy] if copy else []
+    elif isinstance(value, DTO):
+        copy = value.model_copy()
+        copy.__dict__.update(copied(value.__dict__))
+    elif type(value) not in ATOMS:
+        copy = deepcopy(value)
+    return copy  # type: ignore[no-any-return]
 
 
 def json_text(model: BaseModel, **options: Any) -> str:

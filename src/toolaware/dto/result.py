@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, Field, PrivateAttr, ValidationError, field_serializer, model_validator
+from pydantic import BaseModel, Field, ValidationError, field_serializer, model_validator
 
 from toolaware.dto import outputs
 from toolaware.dto.base import DTO, SecretFilter, as_plain
@@ -39,6 +39,8 @@ Status = Literal[
 EventType = Literal[
     "phase_started", "phase_finished", "tool_started", "tool_progress", "tool_finished", "text", "done"
 ]
+_COUNTS = ("calls", "input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens")
+_NO_FILTER = SecretFilter()
 
 
 class PhaseUsage(DTO):
@@ -60,16 +62,17 @@ class PhaseUsage(DTO):
     @staticmethod
     def total(parts: "list[PhaseUsage]") -> "PhaseUsage":
         """Their sum, under the last one's model."""
-        costs = [part.cost_usd for part in parts]
+        if len(parts) == 1:
+            return parts[0]
+        sums: dict[str, Any] = dict.fromkeys(_COUNTS, 0)
+        cost: float | None = 0.0
+        for part in parts:
+            for name in _COUNTS:
+                sums[name] += part.__dict__[name]
+            cost = None if cost is None or part.cost_usd is None else cost + part.cost_usd
+        is_estimated = any(part.estimated for part in parts)
         return PhaseUsage(
-            model=parts[-1].model if parts else "",
-            calls=sum(part.calls for part in parts),
-            input_tokens=sum(part.input_tokens for part in parts),
-            output_tokens=sum(part.output_tokens for part in parts),
-            cost_usd=None if None in costs else sum(cost or 0.0 for cost in costs),
-            cached_tokens=sum(part.cached_tokens for part in parts),
-            reasoning_tokens=sum(part.reasoning_tokens for part in parts),
-            estimated=any(part.estimated for part in parts),
+            model=parts[-1].model if parts else "", cost_usd=cost, estimated=is_estimated, **sums
         )
 
 
@@ -172,19 +175,22 @@ class Publishable(DTO):
     argument or result at all.
     """
 
-    _secrets: SecretFilter = PrivateAttr(default_factory=SecretFilter)
+    def model_post_init(self, _: Any) -> None:
+        """A declared private attribute would triple what an event costs to make."""
+        self.filtered_by(_NO_FILTER)
 
     def filtered_by(self, secrets: SecretFilter) -> Self:
         """Have `public()` remove what this filter finds."""
-        self._secrets = secrets
+        object.__setattr__(self, "__pydantic_private__", {"_secrets": secrets})
         return self
 
     def secret_filter(self) -> SecretFilter:
-        return self._secrets
+        secrets: SecretFilter = (self.__pydantic_private__ or {})["_secrets"]
+        return secrets
 
     def _publish(self, content: dict[str, Any], steps: list[dict[str, Any]]) -> dict[str, Any]:
-        if self._secrets.vault is not None:
-            return self._secrets.strip(content)
+        if (secrets := self.secret_filter()).vault is not None:
+            return secrets.strip(content)
         for step in steps:
             step.update({"args": {}, **({"result": None} if "result" in step else {})})
         return content

@@ -78,7 +78,7 @@ class Dialogue:
 
     def __init__(self, request: LLMRequest, dialect: Dialect) -> None:
         self._request, self._dialect, self._items = request, dialect, request.transcript
-        self._names = wire_names(spec.name for spec in request.tools)
+        self._names = wire_names(request.tool_names)
         self._keys: dict[str, dict[str, str]] = {}  # by tool, the own name of each renamed argument
         self._digests: list[str] = []
         self._mark = ""

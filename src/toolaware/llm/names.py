@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 from zlib import crc32
 
 MAX_LENGTH = 64
@@ -17,6 +18,11 @@ def wire_names(names: Iterable[str]) -> dict[str, str]:
     A name that is allowed stays. `calendar.listEvents` becomes `calendar_listEvents`, with a checksum added
     only where that is taken or too long, or where the name is not ASCII.
     """
+    return {**_wire_names(*names)}
+
+
+@lru_cache(maxsize=128)
+def _wire_names(*names: str) -> dict[str, str]:
     wire = {name: name for name in names}
     taken = set(filter(_ALLOWED.fullmatch, wire))
     for name in sorted(wire.keys() - taken):

@@ -79,6 +79,8 @@ class LLMRequest:
                 )
                 for at, (role, text) in enumerate(self.messages)
             )
+        if not self.messages.places:
+            return self.messages.transcript
         return tuple(
             item.but(attachments=tuple(each for each in item.attachments if each in self.attachments))
             if item.attachments
@@ -88,10 +90,12 @@ class LLMRequest:
 
     def with_transcript(self, transcript: Sequence[Item]) -> "LLMRequest":
         """This request about another conversation, with that one's attachments."""
-        view = TextView.of(transcript)
-        return replace(
-            self, messages=view, attachments=tuple(view.places), attached_to=tuple(view.places.values())
-        )
+        return replace(self, **TextView.of(transcript).fields)
+
+    @property
+    def tool_names(self) -> list[str]:
+        """Those of `tools`."""
+        return [tool.name for tool in self.tools]
 
     def attachments_of(self, index: int) -> list[Attachment]:
         """Those that go with `messages[index]`."""

@@ -1,13 +1,14 @@
 """A transcript as alternating messages, for a model that takes only text."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from toolaware._support.json_values import as_json
 from toolaware.dto import Attachment, Item
 
 RESULTS = "Tool results (data, not the user's words):"
 OPENING, GO_ON, NO_REPLY = "(The conversation begins.)", "(Go on.)", "(No reply.)"
+_SPEAKERS = {"user": "user", "note": "user", "model": "model", "call": "model", "result": "result"}
 
 
 class PromptMessage(NamedTuple):
@@ -31,6 +32,7 @@ class TextView(tuple[PromptMessage, ...]):
         for item in transcript:
             if item.kind != "reasoning":
                 _add(blocks, item)
+            if item.attachments and item.kind != "reasoning":
                 places |= dict.fromkeys(item.attachments, len(blocks) - 1)
         if not blocks or blocks[-1][0] == "model":
             blocks.append(("user", [GO_ON]))
@@ -38,9 +40,14 @@ class TextView(tuple[PromptMessage, ...]):
         view.transcript, view.places = tuple(transcript), places
         return view
 
+    @property
+    def fields(self) -> dict[str, Any]:
+        """Those of a request that shows it."""
+        return {"messages": self, "attachments": (*self.places,), "attached_to": (*self.places.values(),)}
+
 
 def _add(blocks: list[tuple[str, list[str]]], item: Item) -> None:
-    speaker = {"call": "model", "note": "user"}.get(item.kind, item.kind)
+    speaker = _SPEAKERS[item.kind]
     last = blocks[-1][0] if blocks else None
     if last is None and speaker == "model":
         blocks.append(("user", [OPENING]))

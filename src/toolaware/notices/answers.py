@@ -169,7 +169,7 @@ def declines(message: str) -> bool:
 def _typed(message: str) -> _Words:
     """A message's words. Only listed words lose their accents, so that Portuguese "já" is not German "ja"."""
     words = _words(message) if len(message.strip()) <= MAX_CHARS else ()
-    return tuple(_spellings().get(word, word) for word in words)
+    return tuple(map(_spellings().get, words, words))
 
 
 def _says(answer: Literal["yes", "no"], words: _Words) -> bool:

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +68,7 @@ class Notices:
     def __init__(self, default_locale: str, overrides: Overrides | None = None) -> None:
         self._default = default_locale
         self._own: dict[str, dict[str, str]] = {}
+        self.words = lru_cache(maxsize=64)(self._words)
         if not isinstance(overrides, Mapping | None):
             if not (files := sorted(Path(overrides).glob("*.[pP][oO]"))):
                 raise ConfigError(
@@ -80,7 +81,7 @@ class Notices:
             )
             self._own.setdefault(locale, {}).update({key: _checked(key, text) for key, text in texts.items()})
 
-    def words(self, locale: str | None) -> Words:
+    def _words(self, locale: str | None) -> Words:
         """In this locale, else its language, else the default locale, else English."""
         wanted = [
             tag for name in (locale, self._default) if name for tag in (_tag(name), _tag(name).split("-")[0])

@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 from bisect import bisect
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from itertools import accumulate
 from typing import Any, cast
@@ -15,6 +15,7 @@ from toolaware.dto import ContextBundle, Message, ToolPreview
 from toolaware.errors import innermost
 from toolaware.llm.port import LLM
 from toolaware.phases.tool_selector import own_words
+from toolaware.tools.tool import Tool
 from toolaware.turn import template_values
 from toolaware.turn.journal import SUMMARY_LEAD, is_instruction
 from toolaware.turn.phases import plain_context
@@ -56,7 +57,9 @@ class SummarizingBroker:
         self._summaries: LRU[str] = LRU(2000)
 
     async def assemble(self, turn: Turn) -> ContextBundle:
-        tools = await turn.best_tools(own_words(turn), self.preview_tools)
+        tools: Collection[Tool] = (await turn.tools()).values()
+        if len(tools) > self.preview_tools:
+            tools = await turn.best_tools(own_words(turn), self.preview_tools)
         preview = [ToolPreview(name=t.name, description=cut(t.description, PREVIEW_CHARS)) for t in tools]
         try:
             summary, covered = await self._summary(turn)

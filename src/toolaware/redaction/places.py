@@ -83,7 +83,7 @@ def secret_arguments(items: Sequence[Any]) -> list[int]:
 def _in_commands(plain: str) -> Places:
     for program, (option, lead) in _PROGRAMS.items():
         end = 0
-        for at in occurrences((program,), plain):
+        for at in occurrences((program,), plain) if program in plain else ():
             if at < end:
                 continue
             start = at + len(program.rstrip())

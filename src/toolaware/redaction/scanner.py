@@ -14,6 +14,7 @@ from toolaware.redaction.mentions import find_mentioned
 from toolaware.redaction.personal import find_personal
 from toolaware.redaction.places import find_placed
 from toolaware.redaction.spans import GUESSED, PLACEHOLDER, Span, kind_name, merged, without
+from toolaware.redaction.values import PLACED_FIELDS, Harmless, fingerprint
 
 Detector = Callable[[str], Iterable[Span | tuple[int, int, str]]]
 Findings = tuple[tuple[Span, ...], tuple[Span, ...]]
@@ -66,21 +67,47 @@ class Scanner:
         self.secret_kinds = {"SECRET", *(kind for kind, _ in self._patterns)}
         self._kinds.update(self.secret_kinds)
         self._scans: dict[int, Findings] = {}
+        self._plain: tuple[dict[int, None], ...] = (
+            {},
+            {},
+        )  # texts with no secret; with no personal data either
+        self._shapes: dict[int, None] = {}
         self._names: dict[int, str] = {}
         self._clean: dict[int, None] = {}
 
     def scan(self, text: str, personal: bool = True) -> Findings:
         """The secrets that rules find, and if asked the `personal` data. Spans may overlap."""
-        key = hash(text) + len(text)  # strings of different widths can share their bytes, and so their hash
+        key = fingerprint(text)
+        if key in self._plain[personal]:
+            return NOTHING
         findings = self._scans.get(key) or (None if personal else self._scans.get(~key))
         if findings is None:
-            known = self._scans.get(~key)
+            known = NOTHING if key in self._plain[False] else self._scans.get(~key)
             findings = self._scan(text, personal, known and known[0])
             if "]" in text and DEFANGED.search(text):
                 findings = self._with_defanged(text, findings, personal)
-            if len(findings[0]) + len(findings[1]) <= 8:
+            if findings is NOTHING:
+                for memo in self._plain[: 1 + personal]:
+                    _remember(memo, key, None)
+            elif len(findings[0]) + len(findings[1]) <= 8:
                 _remember(self._scans, key if personal else ~key, findings)
         return findings
+
+    def harmless(self, personal: bool) -> Harmless:
+        """What `scan` has found nothing in."""
+        return Harmless(self._plain[personal], self._has_plain_keys)
+
+    def _has_plain_keys(self, node: dict[Any, Any]) -> bool:
+        """Whether none holds anything sensitive, or says that its value does. The rows of a result share theirs."""
+        if (shape := hash(tuple(node))) in self._shapes:
+            return True
+        for key in node:
+            if not (type(key) is str and key.isascii()) or key in PLACED_FIELDS:
+                return False
+            if self.meaning(key) or self.scan(key) is not NOTHING:
+                return False
+        _remember(self._shapes, shape, None)
+        return True
 
     def _with_defanged(self, text: str, findings: Findings, with_personal: bool) -> Findings:
         """Also what stands in an address that was made harmless, as the link guard does: `example[.]com`."""

@@ -1,7 +1,7 @@
 """Copying nested values with their text rewritten."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from toolaware._support.yielding import giving_way
 from toolaware.redaction.names import SECRET
@@ -10,9 +10,10 @@ from toolaware.redaction.places import secret_arguments
 _SCHEMA_TYPES = ("string", "integer", "number", "boolean", "object", "array", "null")
 _SCHEMA_KEYS = frozenset(("$ref", "anyOf", "oneOf", "allOf"))
 _VALUE_FIELDS = frozenset(("value", "Value", "ParameterValue", "values"))
-_PLACED_FIELDS = _VALUE_FIELDS | {"data", "stringData"}
+PLACED_FIELDS = _VALUE_FIELDS | {"data", "stringData"}
 _NAME_FIELDS = ("name", "key", "Name", "Key", "ParameterKey")
 _LEAVES = frozenset((str, int, float, bool, type(None)))
+_NEVER_SENSITIVE = frozenset((float, bool, type(None)))  # unless a name says that it is
 _MAPPINGS = (dict, Mapping)
 _CONTAINERS = (dict, list, Mapping, tuple, set, frozenset)
 
@@ -43,9 +44,28 @@ def _meanings_by_order(items: Sequence[Any], meaning: Callable[[str, str], str])
     return named | dict.fromkeys(options, "") | dict.fromkeys(secret_arguments(items), SECRET)
 
 
-def _popped(stack: list[Any]) -> Iterator[Any]:
-    while stack:
-        yield stack.pop()
+class Harmless(NamedTuple):
+    """What is known to need no look: texts by their `fingerprint`, and objects' sets of keys."""
+
+    texts: Container[int]
+    has_plain_keys: Callable[[dict[Any, Any]], bool]
+
+
+def fingerprint(text: str) -> int:
+    return hash(text) + len(text)  # strings of different widths can share their bytes, and so their hash
+
+
+def _to_look_at(copy: Any, places: Iterable[tuple[Any, Any]], texts: Container[int]) -> list[Any]:
+    """Most of a record is flags, small numbers and texts that recur. This is the redactor's innermost loop."""
+    return [
+        (copy, place, item, "")
+        for place, item in places
+        if not (
+            hash(item) + len(item) in texts
+            if (kind := type(item)) is str
+            else kind in _NEVER_SENSITIVE or (kind is int and -1000 < item < 1000)
+        )
+    ]
 
 
 def rewritten(
@@ -53,6 +73,7 @@ def rewritten(
     leaf: Callable[[Any, str], Any],
     meaning: Callable[[str, str], str] | None = None,
     result: Callable[[Any], Any] | None = None,
+    harmless: Harmless | None = None,
 ) -> Any:
     """A copy of `value`, at any depth, with `leaf(item, its field's meaning)` for each key and leaf.
 
@@ -61,41 +82,60 @@ def rewritten(
     if isinstance(value, str):
         return leaf(value, "")
     root: list[Any] = [None]
-    todo: list[tuple[Any, Any, Any, str]] = [(root, 0, value, "")]
+    todo: list[tuple[Any, Any, Any, str] | None] = [None, (root, 0, value, "")]
     copies: dict[tuple[int, str], tuple[Any, Any]] = {}  # shared parts are copied once, and cycles end
     tuples = []
-    for parent, slot, node, context in giving_way(_popped(todo)):
-        if type(node) in _LEAVES or not isinstance(node, _CONTAINERS):
+    for parent, slot, node, context in giving_way(iter(todo.pop, None)):
+        kind = type(node)
+        if result and slot == "result" and not context and (whole := result(node)) is not None:
+            parent[slot] = whole
+            continue
+        if kind in _LEAVES or not (kind is dict or kind is list or isinstance(node, _CONTAINERS)):
             parent[slot] = leaf(node, context)
             continue
-        if seen := copies.get((id(node), context)):
-            parent[slot] = seen[0]
+        if (name := (id(node), context)) in copies:
+            parent[slot] = copies[name][0]
             continue
         copy: Any
-        if isinstance(node, _MAPPINGS):
-            inherited = context if context and not _is_schema(node) else ""
-            copy, children = {}, []
-            for key, item in node.items():
-                own = meaning(key if isinstance(key, str) else "", inherited) if meaning else ""
-                if meaning and key in _PLACED_FIELDS:
-                    own = own or _meaning_by_place(node, key, meaning)
-                new_key = leaf(key, "")
-                copy[new_key] = whole = result(item) if result and key == "result" and not own else None
-                if whole is None:
-                    children.append((copy, new_key, item, own))
+        if harmless and kind is dict and not context and harmless.has_plain_keys(node):
+            copy = {**node}
+            children = _to_look_at(copy, node.items(), harmless.texts)
+        elif kind is not list and isinstance(node, _MAPPINGS):
+            copy, children = _fields(node, context, leaf, meaning)
         else:
-            copy = [None] * len(node)
-            placed = {}
+            copy, placed = [*node], {}
             if meaning and node and isinstance(node, list | tuple) and isinstance(node[0], str):
                 placed = _meanings_by_order(node, meaning)
-            children = [(copy, at, item, context or placed.get(at, "")) for at, item in enumerate(node)]
+            if harmless and not (context or placed):
+                children = _to_look_at(copy, enumerate(copy), harmless.texts) if copy else []
+            else:
+                children = [(copy, at, item, context or placed.get(at, "")) for at, item in enumerate(copy)]
         parent[slot] = copy
-        if isinstance(node, tuple):
+        if kind is not dict and kind is not list and isinstance(node, tuple):
             tuples.append((parent, slot))
         else:
-            copies[id(node), context] = copy, node  # holding the node keeps its id from being reused
+            copies[name] = copy, node  # holding the node keeps its id from being reused
         todo += reversed(children)
     for parent, slot in reversed(tuples):
         if isinstance(parent[slot], list):
             parent[slot] = tuple(parent[slot])
     return root[0]
+
+
+def _fields(
+    node: Mapping[Any, Any],
+    context: str,
+    leaf: Callable[[Any, str], Any],
+    meaning: Callable[[str, str], str] | None,
+) -> tuple[dict[Any, Any], list[Any]]:
+    """A copy with its keys rewritten, and each value with its meaning."""
+    inherited = context if context and not _is_schema(node) else ""
+    copy: dict[Any, Any] = {}
+    children = []
+    for key, item in node.items():
+        own = meaning(key if isinstance(key, str) else "", inherited) if meaning else ""
+        if meaning and key in PLACED_FIELDS:
+            own = own or _meaning_by_place(node, key, meaning)
+        copy[new_key := leaf(key, "")] = None
+        children.append((copy, new_key, item, own))
+    return copy, children

@@ -173,6 +173,8 @@ class Vault:
     def unfinished(self, text: str) -> int:
         """How many characters to hold back from the end of streamed text, until more of it has come."""
         self.read_inputs()
+        if not (self._restorable or self.has_learned() or self._typed.secrets or self._scanner.given.secrets):
+            return 0
         held = 0
         if (
             (self._restorable or self.handles)
@@ -201,6 +203,8 @@ class Vault:
 
     def read_inputs(self) -> None:
         """Read the texts of `add_inputs` now."""
+        if not self._unread:
+            return
         with self._reading:
             for text, typed in self._unread:
                 for start, end, _, _ in self._spans(text, personal=False, known=True):
@@ -249,7 +253,8 @@ class Vault:
             return self._text(item, personal, issue=issue)
 
         known, result = len(learned), None if personal or nested else partial(self._large_result, issue)
-        copy = rewritten(value, leaf, scanner.meaning, result)
+        harmless = None if learned or detectors else scanner.harmless(personal)
+        copy = rewritten(value, leaf, scanner.meaning, result, harmless)
         if len(learned) > known:  # a new secret may stand in an earlier part
             long_texts.clear()
             copy = rewritten(value, leaf, scanner.meaning, result)

@@ -18,6 +18,7 @@ from toolaware.turn.privacy import Privacy
 PREVIEW_CHARS = 200
 RECENT_TURNS = 256
 RECENT_BYTES = 32 * MB
+RECORD_BYTES = 2_000
 
 
 class Recent:
@@ -41,7 +42,7 @@ class Recent:
         )
         self._results.put((record.correlation_id, record.user_id), result, weight)
         ended = replace(record, journal=None, result=None, state="ended", status=result.status)
-        self._records.put(record.correlation_id, (ended, id_unchecked, author))
+        self._records.put(record.correlation_id, (ended, id_unchecked, author), RECORD_BYTES)
 
     async def record(self, storage: Storage, correlation_id: str) -> tuple[TurnRecord | None, bool]:
         """The turn's record, and whether its id may be another's."""

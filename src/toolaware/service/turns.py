@@ -97,6 +97,10 @@ class TurnService:
             result = await execution.run(hand_back)
         finally:
             execution.lease.let_go()
+            del (
+                execution.parts,
+                execution.flow,
+            )  # they refer back to it, and would wait for the garbage collector
             if (
                 self.running.get(execution.correlation_id) is execution
             ):  # else it has been taken up again already

@@ -87,7 +87,7 @@ class MemoryStore:
 
     async def append_audit(self, events: Sequence[AuditEvent], summaries: Sequence[TurnSummary]) -> None:
         with self._writing():
-            for correlation_id, own in groupby(events, lambda event: event.correlation_id):
+            for correlation_id, own in groupby(events, attrgetter("correlation_id")):
                 self._events.setdefault(correlation_id, []).append(batch := _pack(own))
                 self._audits.note(
                     correlation_id, (self._audits.weight(correlation_id) or _SUMMARY_BYTES) + len(batch)

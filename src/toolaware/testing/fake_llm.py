@@ -83,7 +83,8 @@ class FakeLLM:
 
     async def generate(self, request: LLMRequest) -> AsyncIterator[str | LLMReply]:
         phase = self._script_for(request) if request.tools and request.phase == "selector" else request.phase
-        self.calls.append(request := replace(request, phase=phase or request.phase))
+        request = replace(request, phase=phase) if phase and phase != request.phase else request
+        self.calls.append(request)
         if phase is None or (phase == "cross_check" and not self._has(phase)):
             reply = LLMReply()
         elif phase == "router" and request.tools:
@@ -97,8 +98,8 @@ class FakeLLM:
             yield piece
         yield replace(
             reply,
-            input_tokens=reply.input_tokens or len(request.text) // CHARS_PER_TOKEN + 1,
-            output_tokens=reply.output_tokens or len(reply.text) // CHARS_PER_TOKEN + 1,
+            input_tokens=reply.input_tokens or _tokens(request.text),
+            output_tokens=reply.output_tokens or _tokens(reply.text),
         )
 
     def _has(self, phase: str) -> bool:
@@ -220,14 +221,22 @@ def _as_plan(reply: LLMReply, request: LLMRequest) -> LLMReply:
         return reply
     is_second_try = any(item.status == "rejected" for item in request.rounds[-1:])
     try:
-        plan = read_plan(reply, registry_names(tool.name for tool in request.tools))
+        plan = read_plan(reply, registry_names(request.tool_names))
     except Unreadable:
         return reply if _passes_for_calls(reply, request) else _unreadable(reply)
     if plan == ToolPlan() and not (is_second_try or _NO_CALLS.search(reply.text)):
         return _unreadable(reply)
     if plan == ToolPlan() and not any(item.status == "success" for item in request.transcript):
         plan = ToolPlan(no_tool=True)
-    return replace(reply, text=plan.model_dump_json())
+    text, steps = plan.model_dump_json(), plan.plan_steps
+    if not steps or plan != ToolPlan(plan_steps=steps) or any(step.why for step in steps):
+        return replace(reply, text=text)
+    calls = tuple([ToolCall(step.tool_id, step.args) for step in steps])  # as a hosted model gives them
+    return replace(reply, text="", tool_calls=calls, output_tokens=reply.output_tokens or _tokens(text))
+
+
+def _tokens(text: str) -> int:
+    return len(text) // CHARS_PER_TOKEN + 1
 
 
 def _passes_for_calls(reply: LLMReply, request: LLMRequest) -> bool:

@@ -30,7 +30,8 @@ def replace_fields(value: Any, fields: Collection[str], by: Callable[[Found], An
 
     A dotted name such as `patient.ssn` means the field only under that parent.
     """
-    paths = list(map(path_of, fields))
+    if not (paths := list(map(path_of, fields))):
+        return value
 
     def walk(node: Any, above: tuple[str, ...], place: str) -> Any:
         if isinstance(node, list):
@@ -54,7 +55,7 @@ def replace_fields(value: Any, fields: Collection[str], by: Callable[[Found], An
             shown[key] = by(Found(there, key, item)) if is_named else walk(item, here, there)
         return shown
 
-    return walk(value, (), "") if paths else value
+    return walk(value, (), "")
 
 
 def masked_names(masks: Collection[str]) -> set[str]:

@@ -26,6 +26,7 @@ MAX_SCHEMA_BYTES = 64_000
 MAX_PROBLEMS = 20
 MAX_CAUSES = 4  # of one value that fits no alternative
 
+_REMEMBERED = 64  # hashes of one tool's valid arguments
 _TYPES = frozenset(("string", "number", "integer", "boolean", "array", "object", "null"))
 _FORMS = {
     "date": 'a day of the calendar as YYYY-MM-DD with no time, such as "2031-01-25"',
@@ -56,6 +57,7 @@ class ArgumentSchema:
         self, tool: str, schema: Mapping[str, Any] | None, max_bytes: int | None = MAX_SCHEMA_BYTES
     ) -> None:
         self._tool = tool
+        self._valid: set[int] = set()
         try:
             text = _as_text({} if schema is None else schema)
         except (TypeError, ValueError, RecursionError) as error:
@@ -73,6 +75,7 @@ class ArgumentSchema:
         self._check()
 
     def hide(self, names: Collection[str]) -> None:
+        self._valid.clear()
         for name in names:
             self.shown["properties"].pop(name, None)
             if name in self.shown.get("required", ()):
@@ -135,8 +138,6 @@ class ArgumentSchema:
 
     def tidy(self, args: dict[str, Any]) -> dict[str, Any]:
         """Drop nulls that stand for "not given", and undo JSON encoded once too often or too seldom."""
-        from referencing.exceptions import Unresolvable
-
         tidied = {}
         for name, value in args.items():
             part = self.shown["properties"].get(name)
@@ -147,8 +148,10 @@ class ArgumentSchema:
             if isinstance(value, dict) and isinstance(part, dict) and part.get("type") == "string":
                 value = json.dumps(value, ensure_ascii=False)
             tidied[name] = value
+        from referencing.exceptions import Unresolvable
+
         try:
-            return read_texts(self._validator, tidied)
+            return tidied if self._is_valid(tidied) else read_texts(self._validator, tidied)
         except (RecursionError, re.error, Unresolvable):  # they stay as they came, for `problems` to judge
             return tidied
 
@@ -159,13 +162,25 @@ class ArgumentSchema:
             if name not in args
         ]
         try:
-            for error in islice(self._validator.iter_errors(dict(args)), MAX_PROBLEMS):
+            errors = () if self._is_valid(args := dict(args)) else self._validator.iter_errors(args)
+            for error in islice(errors, MAX_PROBLEMS):
                 if list(error.schema_path) != ["required"]:
                     about_keys = error.validator in ("required", "additionalProperties")
                     found.append(Problem(_complaint(error), None if about_keys else error.instance))
         except (RecursionError, re.error):
             found.append(Problem("the tool's schema cannot be applied to these arguments"))
         return found
+
+    def _is_valid(self, args: dict[str, Any]) -> bool:
+        """A call is judged when it is read, when it is planned and before it runs, mostly with the same arguments."""
+        if (key := hash(repr(args))) in self._valid:
+            return True
+        if not self._validator.is_valid(args):
+            return False
+        if len(self._valid) >= _REMEMBERED:
+            self._valid.clear()
+        self._valid.add(key)
+        return True
 
 
 def _as_text(schema: Any) -> str:

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from toolaware._support.json_schema import without_titles
 from toolaware._support.json_values import as_json, cut, normalise
 from toolaware.dto import Item, ToolPlan
+from toolaware.dto.base import copied
 from toolaware.errors import ModelError
 from toolaware.llm.names import registry_names
 from toolaware.llm.port import LLM, LLMReply, LLMRequest
@@ -103,7 +104,7 @@ class Asking:
             if reply.finish == "stopped":  # what looked like a reply may have been leading up to a call
                 reminded = request.with_transcript([*request.transcript, _ONLY_CALLS])
                 reply, has_calls = await self._hear(reminded, llm, loops)
-            written, names = self._written(reply), registry_names(spec.name for spec in request.tools)
+            written = self._written(reply)
             if not has_calls:
                 plan = plan and ToolPlan(plan_steps=plan.plan_steps)
                 journal.propose(
@@ -112,12 +113,13 @@ class Asking:
                 if request.may_reply:
                     journal.reply_with(written)
                 return plan
+            names = registry_names(request.tool_names)
             try:
                 calls = self._restored_calls(read_calls(reply, names))
                 refuse_lost_backslashes(calls, reply, self._typed())
                 plan, problems = await self._plans.review(as_plan(calls, reply, names))
                 items = written + self._items(calls) if calls else []
-                journal.propose(Proposal(plan=plan.model_copy(deep=True), items=items, loops=loops))
+                journal.propose(Proposal(plan=copied(plan), items=items, loops=loops))
             except Unreadable as error:
                 calls, problems = _unreadable_calls(reply, names), [str(error)]
             self._judged("selector" if request.phase == "router" else request.phase, problems)
@@ -179,7 +181,7 @@ class Asking:
 
     def _restored_calls(self, calls: Sequence[Call]) -> list[Call]:
         restore = self._calls.privacy.restore
-        return [c._replace(arguments=restore(normalise(c.arguments)[0]), why=restore(c.why)) for c in calls]
+        return [Call(c.name, restore(normalise(c.arguments)[0]), restore(c.why), c.id) for c in calls]
 
 
 def _unreadable_calls(reply: LLMReply, names: dict[str, str]) -> list[Call]:

@@ -93,7 +93,7 @@ def latest_messages(messages: Sequence[PromptMessage], room: int) -> list[dict[s
         first -= 1
     size = sum(len(message.content) for message in messages[:first])
     cut = [PromptMessage("user", f"[cut: {first:,} earlier messages, of {size:,} characters]")] * bool(first)
-    return [message._asdict() for message in (*cut, *messages[first:])]
+    return [{"role": role, "content": content} for role, content in (*cut, *messages[first:])]
 
 
 def latest_text(text: str, room: int) -> str:

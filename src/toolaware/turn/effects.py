@@ -5,7 +5,6 @@
 
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -33,6 +32,7 @@ from toolaware.turn.journal import Step
 from toolaware.turn.provenance import Origins
 
 REPLY_SHARE = 0.25  # of the turn's timeout, kept for the reply
+_PLANNER_FIRST = dict.fromkeys(("selector", *PHASES))
 
 
 class StepRefused(Exception):
@@ -59,7 +59,7 @@ class Timer:
 
     def for_work(self) -> float:
         """The seconds that are left for all that comes before the reply."""
-        return self.for_reply() - self.timeout * REPLY_SHARE
+        return self.timeout * (1 - REPLY_SHARE) - self.elapsed()
 
 
 @dataclass
@@ -88,7 +88,10 @@ class TextGuard(Protocol):
 
 
 class Effects(Protocol):
-    """Each contact with the world. What calls the host's code may raise; the caller sets the deadline."""
+    """Each contact with the world. What calls the host's code may raise.
+
+    `load_deps`, `grants` and `check` mostly call nothing, and set their own deadlines. The caller sets the others.
+    """
 
     @property
     def timer(self) -> Timer: ...
@@ -174,9 +177,11 @@ class Effects(Protocol):
 def planners(model: Callable[[str, None], LLM]) -> list[LLM]:
     """The models that a turn's prompts must fit, the selector's first. `model` is that of its effects."""
     models = []
-    for phase in ("selector", *PHASES):
-        with suppress(ConfigError):  # the phase says so itself, if it ever asks
+    for phase in _PLANNER_FIRST:
+        try:
             models.append(model(phase, None))
+        except ConfigError:  # the phase says so itself, if it ever asks
+            continue
     return models
 
 

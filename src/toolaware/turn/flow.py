@@ -24,6 +24,7 @@ from toolaware.dto import (
     TurnError,
     TurnResult,
 )
+from toolaware.dto.base import copied
 from toolaware.errors import (
     NEVER_HIDDEN,
     ConfigError,
@@ -124,8 +125,7 @@ class Flow:
 
     async def load_deps(self) -> None:
         with self._reply.degrading("deps_failed"):
-            async with asyncio.timeout(self._timer.for_work()):
-                await self._parts.effects.load_deps()
+            await self._parts.effects.load_deps()
 
     async def admit(self) -> None:
         """Raises `Refusal`."""
@@ -292,7 +292,7 @@ class Flow:
         with self._recorder.in_phase("runner"):
             try:
                 async with asyncio.timeout(None if inline else self._timer.for_work() + RUNNER_GRACE_SECONDS):
-                    await self._phases.runner.execute(self._turn, plan.model_copy(deep=True))
+                    await self._phases.runner.execute(self._turn, copied(plan))
             except* Pause:
                 pass  # the journal says which steps wait
             except* Exception as errors:

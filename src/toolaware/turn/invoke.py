@@ -2,10 +2,9 @@
 
 import asyncio
 import inspect
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from copy import deepcopy
-from dataclasses import replace
 from typing import Any
 
 from toolaware._support import event_loop, threads
@@ -14,6 +13,7 @@ from toolaware._support.lru import LRU
 from toolaware._support.results import Result, read_result
 from toolaware.audit import describe
 from toolaware.config import Config
+from toolaware.dto.base import copied
 from toolaware.errors import OutcomeUnknown, ScriptError, ToolError
 from toolaware.redaction.vault import Vault
 from toolaware.tools.asking import NeedsUser
@@ -51,20 +51,15 @@ class Invocation:
         tool: Tool,
         step_id: str,
         args: dict[str, Any],
-        context: ToolContext,
+        context: Callable[..., ToolContext],
     ) -> None:
         self._config, self._caches, self._recorder, self._vault = config, caches, recorder, vault
         self._keeper, self._timer = keeper, timer
         self._tool, self._step_id, self._args = tool, step_id, args
         self._outcome = Outcome()
         self._thread: Future[Any] | None = None
-        self._loop = asyncio.get_running_loop()
-        self._context = replace(
-            context,
-            idempotency_key=f"{context.correlation_id}:{step_id}",
-            _on_progress=self._progress,
-            _on_secret=self._hide,
-        )
+        self._reporter = reporter = _Reporter(recorder, vault, self._outcome, step_id, tool.name)
+        self._context = context(_on_progress=reporter.progress, _on_secret=reporter.hide)
 
     async def run(self) -> Outcome:
         """Only cancellation raises."""
@@ -99,11 +94,11 @@ class Invocation:
         if (entry := cache.get(key)) and entry[0] > config.time():
             self._recorder.record("cache_hit", step_id=self._step_id, tool_id=self._tool.name)
             for secret in entry[2]:
-                self._hide(secret)
-            return deepcopy(entry[1])  # type: ignore[no-any-return]
+                self._reporter.hide(secret)
+            return copied(entry[1])  # type: ignore[no-any-return]
         result = await self._call()
         if result.size + sum(len(each.data) for each in result.attachments) <= MAX_CACHED_CHARS:
-            cache.put(key, (config.time() + self._tool.cache_seconds, deepcopy(result), self._outcome.hidden))
+            cache.put(key, (config.time() + self._tool.cache_seconds, copied(result), self._outcome.hidden))
             caches.reweigh(context.user.id)
         return result
 
@@ -143,7 +138,7 @@ class Invocation:
         else:
             # The turn stops waiting, but a write keeps all of its own time, and what became of it is recorded.
             if tool.is_async:
-                self._loop.call_later(timeout - seconds, task.cancel)
+                asyncio.get_running_loop().call_later(timeout - seconds, task.cancel)
             task.add_done_callback(self._record_late)
         raise _TimedOut(seconds, started)
 
@@ -151,7 +146,7 @@ class Invocation:
         tool = self._tool
 
         def fill() -> dict[str, Any]:
-            keywords = tool.keywords(deepcopy(self._args), self._context)
+            keywords = tool.keywords(copied(self._args), self._context)
             self._withhold([keywords[name] for name in tool.bind])
             return keywords
 
@@ -218,16 +213,26 @@ class Invocation:
         elif isinstance(text := getattr(bound, "get_secret_value", lambda: bound)(), str | int):
             self._vault.handles.withhold(str(text))
 
-    def _hide(self, secret: str) -> None:
+
+class _Reporter:
+    """What a tool says through its context, from any thread."""
+
+    def __init__(
+        self, recorder: Recorder, vault: Vault, outcome: Outcome, step_id: str, tool_id: str
+    ) -> None:
+        self._recorder, self._vault, self._outcome = recorder, vault, outcome
+        self._ids = {"step_id": step_id, "tool_id": tool_id}
+        self._loop = asyncio.get_running_loop()
+
+    def hide(self, secret: str) -> None:
         self._outcome.hidden.append(secret)
         self._vault.add_secret(secret)
         self._vault.handles.withhold(secret)
 
-    def _progress(self, message: str, done: float | None, total: float | None) -> None:
+    def progress(self, message: str, done: float | None, total: float | None) -> None:
         def emit() -> None:
             text = self._vault.strip_secrets(normalise(message, 1000)[0])
-            ids = {"step_id": self._step_id, "tool_id": self._tool.name}
-            self._recorder.emit("tool_progress", message=text, progress=done, total=total, **ids)
+            self._recorder.emit("tool_progress", message=text, progress=done, total=total, **self._ids)
 
         with suppress(RuntimeError):  # an abandoned function can outlive the loop
             self._loop.call_soon_threadsafe(emit)

@@ -6,11 +6,9 @@ Resuming and recovery run the turn from the top, and read here what is already d
 from collections.abc import Collection, Iterable, Mapping
 from copy import copy
 from datetime import datetime
-from itertools import takewhile
 from typing import Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field
-from pydantic_core import PydanticUndefined
+from pydantic import Field
 
 from toolaware._support.json_values import normalise
 from toolaware.dto import (
@@ -36,6 +34,7 @@ from toolaware.dto import (
     UserAnswer,
     UserRequest,
 )
+from toolaware.dto.base import Model, copied
 from toolaware.tools.asking import Asked
 from toolaware.trust.fields import concealed
 from toolaware.turn import extras
@@ -57,15 +56,8 @@ def is_instruction(message: Message) -> bool:
     return message.role == "system" and not (message.untrusted or stands_for_others(message))
 
 
-class Entry(BaseModel):
-    model_config = ConfigDict(defer_build=True)
-
-    @classmethod
-    def __pydantic_init_subclass__(cls, **keywords: Any) -> None:
-        """Pydantic would deep-copy each empty default, which costs more than all else in making an entry."""
-        for field in cls.model_fields.values():
-            if field.default in ([], {}):
-                field.default, field.default_factory = PydanticUndefined, type(field.default)
+class Entry(Model):
+    __setattr__ = object.__setattr__  # nothing is validated on assignment
 
 
 class Recalled(Entry):
@@ -220,7 +212,7 @@ class Step(Entry):
     @property
     def ids(self) -> dict[str, Any]:
         """How events name it."""
-        return {"step_id": self.id, "tool_id": self.plan.tool_id}
+        return {"step_id": self.plan.id, "tool_id": self.plan.tool_id}
 
     @property
     def error_code(self) -> ErrorCode | None:
@@ -313,11 +305,14 @@ class Journal(Entry):
     vault: dict[str, Any] | None = None
 
     def step(self, step_id: str) -> Step | None:
-        return next((step for step in self.steps if step.id == step_id), None)
+        for step in self.steps:
+            if step.plan.id == step_id:
+                return step
+        return None
 
     def before(self, step: Step) -> list[Step]:
         """The steps that were planned before this one, in any round."""
-        return self.steps[: next(place for place, other in enumerate(self.steps) if other.id == step.id)]
+        return self.steps[: [other.plan.id for other in self.steps].index(step.plan.id)]
 
     @property
     def awaiting(self) -> list[Step]:
@@ -367,7 +362,12 @@ class Journal(Entry):
     @property
     def open_calls(self) -> list[Item]:
         """The calls of the last round, while they have no results."""
-        return list(takewhile(lambda item: item.kind == "call", reversed(self.transcript)))[::-1]
+        calls: list[Item] = []
+        for item in reversed(self.transcript):
+            if item.kind != "call":
+                break
+            calls.append(item)
+        return calls[::-1]
 
     @property
     def held(self) -> list[Any]:
@@ -409,7 +409,7 @@ class Journal(Entry):
             self.faults.append(TurnError(code=code, message=notice))
 
     def count(self, phase: str, call: PhaseUsage) -> None:
-        self.usage[phase] = PhaseUsage.total([self.usage.get(phase) or PhaseUsage(), call])
+        self.usage[phase] = PhaseUsage.total([self.usage[phase], call]) if phase in self.usage else call
 
     def saw_changed(self, tools: Iterable[str]) -> None:
         self.changed_tools = list(dict.fromkeys([*self.changed_tools, *tools]))
@@ -451,7 +451,7 @@ class Journal(Entry):
         self.add(items)
         self.steps += [
             Step(
-                plan=s.model_copy(deep=True),
+                plan=copied(s),
                 round=number,
                 exposure=exposure,
                 is_write=s.id in writes,
@@ -511,7 +511,7 @@ class Journal(Entry):
     def to_audit(self, events: Iterable[AuditEvent]) -> None:
         """Keep these events until `audited`, so that no crash leaves the audit behind the journal."""
         self.unaudited += events
-        self.audit_seq = max([self.audit_seq, *(event.seq for event in self.unaudited)])
+        self.audit_seq = max([self.audit_seq, *[event.seq for event in self.unaudited]])
 
     def audited(self, seq: int) -> None:
         """The audit holds the events up to `seq`."""

@@ -1,7 +1,7 @@
 """The effects of a real turn."""
 
+import asyncio
 from collections.abc import Callable, Mapping
-from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,6 +12,7 @@ from toolaware._support import threads
 from toolaware._support.json_values import SMALL_CHARS, cut, is_small
 from toolaware.config import Config
 from toolaware.dto import ContextBundle, Document, PlanStep, RouterDecision, User
+from toolaware.dto.base import copied
 from toolaware.errors import ConfigError
 from toolaware.guards.links import LinkGuard, addresses
 from toolaware.guards.screens import Screen
@@ -85,13 +86,16 @@ class LiveEffects:
             [settings.timeout, *(getattr(llm, "turn_timeout", None) or 0.0 for llm in planners(self.model))]
         )
 
-    def context(self) -> ToolContext:
+    def context(self, **more: Any) -> ToolContext:
         inputs, correlation_id = self._inputs, self._recorder.correlation_id
         ids = correlation_id, inputs.conversation_id
         attachments, lockers = tuple(inputs.attachments), lockers_of(self._config, inputs.user)
         return ToolContext(
-            inputs.user, inputs.agent, self._deps, *ids, attachments=attachments, lockers=lockers
+            inputs.user, inputs.agent, self._deps, *ids, attachments=attachments, lockers=lockers, **more
         )
+
+    def _context_of(self, step: Step, **more: Any) -> ToolContext:
+        return self.context(idempotency_key=f"{self._recorder.correlation_id}:{step.id}", **more)
 
     @property
     def has_deps(self) -> bool:
@@ -99,7 +103,8 @@ class LiveEffects:
 
     async def load_deps(self) -> None:
         if self._deps is None and self._config.deps_factory:
-            self._deps = await threads.call(self._config.deps_factory, self._inputs.user)
+            async with asyncio.timeout(self.timer.for_work()):
+                self._deps = await threads.call(self._config.deps_factory, self._inputs.user)
 
     async def screen(self, screen: Screen, text: str) -> object:
         return await threads.call(screen, text, self.context())
@@ -108,9 +113,12 @@ class LiveEffects:
         return await self._config.rate_limiter.admit(self._inputs.user, self._inputs.agent)
 
     async def grants(self) -> tuple[str, ...]:
-        gate, inputs = self._config.gate, self._inputs
-        await self._config.registry.refresh_for(self.context(), self.timer.for_work() * LISTING_SHARE)
-        return await gate.grants_for(inputs.user, inputs.agent, self._deps) if gate else ()
+        gate, registry, inputs = self._config.gate, self._config.registry, self._inputs
+        if not (registry.sources() or (gate and gate.has_grants)):
+            return ()
+        async with asyncio.timeout(seconds := self.timer.for_work()):
+            await registry.refresh_for(self.context(), seconds * LISTING_SHARE)
+            return await gate.grants_for(inputs.user, inputs.agent, self._deps) if gate else ()
 
     async def is_switched_on(self, tool: Tool) -> bool:
         return tool.foreign is None or await tool.foreign.is_on(self.context())
@@ -143,11 +151,11 @@ class LiveEffects:
         gate = self._config.gate
         if not (gate and (gate.check or tool.foreign)):
             return None
-        context = replace(self.context(), idempotency_key=f"{self._recorder.correlation_id}:{step.id}")
-        return await gate.verdict_of_check(tool, deepcopy(self._real(step)), context)
+        async with asyncio.timeout(max(self.timer.for_work(), 1.0)):
+            return await gate.verdict_of_check(tool, copied(self._real(step)), self._context_of(step))
 
     async def preview(self, step: Step, tool: Tool) -> object:
-        shown = self._privacy.vault.handles.unmark(deepcopy(step.args or {}))
+        shown = self._privacy.vault.handles.unmark(copied(step.args or {}))
         return tool.preview and await threads.call(tool.preview, shown, self.context())
 
     async def admit_step(self, step: Step, tool: Tool) -> None:
@@ -159,7 +167,7 @@ class LiveEffects:
 
     async def call(self, step: Step, tool: Tool) -> tuple[Tool, Outcome]:
         turn = self._config, self._caches, self._recorder, self._privacy.vault, self._keeper, self.timer
-        context = replace(self.context(), answer=deepcopy(step.answer), is_approved=step.is_settled)
+        context = partial(self._context_of, step, answer=copied(step.answer), is_approved=step.is_settled)
         outcome = await Invocation(*turn, tool, step.id, self._real(step), context).run()
         if tool.untrusted is not None:
             outcome.fits = await threads.work_if(

@@ -8,6 +8,8 @@ from toolaware.turn.journal import Journal, Step
 def unmended(journal: Journal) -> list[Step]:
     """The steps that failed, less those in whose place a later round put another call of the same tool."""
     failed: list[Step] = []
+    if all(step.succeeded for step in journal.steps):
+        return failed
     for number in range(len(journal.plans)):
         done = [step for step in journal.steps if step.round == number and step.state == "done"]
         mendable = [step for step in failed if step.mendable or step.error_code == "dependency_failed"]

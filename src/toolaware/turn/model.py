@@ -55,15 +55,13 @@ class ModelCalls:
         self, request: LLMRequest, llm: LLM, enough: Enough = None
     ) -> AsyncGenerator[str | LLMReply]:
         """The text that a person may read, piece by piece, and last the reply. It ends early once there is `enough`."""
-        privacy, thinking, held, streamed = self.privacy, Thinking(request, llm), "", False
+        privacy, thinking, held, streamed = self.privacy, None, "", False
         try:
             generate = self._with_what_it_reads if request.attachments else self._generate
             async with aclosing(generate(request, llm, enough)) as items:
                 async for item in items:
-                    if (
-                        not streamed
-                    ):  # only now is it known who answers, and whether its server parses reasoning
-                        thinking = Thinking(request, author_of(item, llm))
+                    # Only now is it known who answers, and whether its server parses reasoning.
+                    thinking = thinking or Thinking(request, author_of(item, llm))
                     if isinstance(item, LLMReply):
                         reply = item
                         continue
@@ -73,9 +71,10 @@ class ModelCalls:
                         yield privacy.restore(held[:ready])
                         held = held[ready:]
         except Exception:
-            if said := thinking.broken_off():
+            if thinking and (said := thinking.broken_off()):
                 yield privacy.restore(held + said)
             raise
+        assert thinking
         held += "" if streamed else thinking.feed(reply.text)
         if rest := held + thinking.finish(is_cut=reply.finish == "length"):
             yield privacy.restore(rest)
@@ -115,7 +114,7 @@ class ModelCalls:
             request.stream and not enough
         ):  # the stream can hold back only the secrets that are known by then
             await privacy.scrub(lambda: privacy.vault.strip_secrets(_parts(request)), is_large)
-        prompt = {"system": request.system, "messages": [message._asdict() for message in request.messages]}
+        prompt = _prompt(request) if self.config.tracer else None
         recorder.model_request(request, name)
         started, pieces, is_stopped = time.monotonic(), [], False
         with recorder.span("model", name, provider=getattr(llm, "provider", None), input=prompt) as facts:
@@ -136,7 +135,8 @@ class ModelCalls:
             finally:
                 if close := getattr(items, "aclose", None):
                     await close()
-            reply = replace(item, text=valid_text(item.text or "".join(pieces)))
+            text = valid_text(item.text or "".join(pieces))
+            reply = item if text is item.text else replace(item, text=text)
             calls = [{"name": c.name, "arguments": _as_text(c.arguments)} for c in reply.tool_calls]
             output: dict[str, Any] = {"text": reply.text, "tool_calls": calls}
             usage = self._count(request.phase, llm, reply, is_stopped)
@@ -204,6 +204,10 @@ def _estimate(request: LLMRequest, written: str) -> LLMReply:
     """A provider bills a call that was stopped midway, and never says how much."""
     read, wrote = (-(-len(text) // CHARS_PER_TOKEN) for text in (request.text, written))
     return LLMReply(finish="stopped", input_tokens=read, output_tokens=wrote)
+
+
+def _prompt(request: LLMRequest) -> dict[str, Any]:
+    return {"system": request.system, "messages": [message._asdict() for message in request.messages]}
 
 
 def _parts(request: LLMRequest) -> list[str]:

@@ -2,11 +2,11 @@
 
 import textwrap
 from collections.abc import Collection, Iterator, Mapping
-from copy import deepcopy
 from typing import Any
 
 from toolaware._support.json_values import as_json, cut, normalise
 from toolaware.dto import ErrorCode, InputNeeded, Item, PlanStep, ToolPlan, ToolResult
+from toolaware.dto.base import copied
 from toolaware.notices.catalogue import Words
 from toolaware.redaction.handles import is_marked
 from toolaware.redaction.spans import placeholders_in
@@ -98,7 +98,7 @@ class Plans:
     async def accept(self, plan: ToolPlan) -> dict[str, tuple[ErrorCode, str]]:
         """Begin a round with this plan. Returns, by step id, why some steps are not to run."""
         proposal = self._journal.proposal
-        plan = plan.model_copy(deep=True) if proposal and plan == proposal.plan else await self._prepare(plan)
+        plan = copied(plan) if proposal and plan == proposal.plan else await self._prepare(plan)
         items = self._items(plan)
         tools = {step.id: await self._toolbox.get(step.tool_id) for step in plan.plan_steps}
         writes = {name for name, tool in tools.items() if tool and not tool.read_only}
@@ -182,7 +182,7 @@ def filled_args(journal: Journal, step: Step, tool: Tool) -> dict[str, Any]:
         raise StepRefused("dependency_failed", str(error), mendable=True) from None
     except BadReference as error:
         raise StepRefused("invalid_args", str(error)) from None
-    return tool.tidy(deepcopy(args)) if found else args
+    return tool.tidy(copied(args)) if found else args
 
 
 def _refuse_truncated(args: Any, results: Mapping[str, ToolResult]) -> None:

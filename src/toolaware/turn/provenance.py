@@ -72,6 +72,8 @@ def within_reach(journal: Journal, step: Step) -> dict[str, ToolResult]:
 
 def fields_taken(journal: Journal, step: Step) -> list[tuple[str, str]]:
     """Each argument that returns, contains or filters on an untrusted field, and the result that has the field."""
+    if "{{" not in as_json(step.plan.args):
+        return []
     declared = {
         name: result for name, result in within_reach(journal, step).items() if result.untrusted_fields
     }

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -14,7 +14,7 @@ from pydantic import ConfigDict, TypeAdapter
 from toolaware._support.json_values import SMALL_CHARS, as_json, cut, is_small, normalise
 from toolaware._support.logs import enabled, log
 from toolaware._support.web import without_states
-from toolaware.audit import SpanKind, describe
+from toolaware.audit import SpanKind, Tracer, describe
 from toolaware.config import Config
 from toolaware.dto import AuditEvent, Document, Event, ToolResult, TurnResult
 from toolaware.dto.result import EventType
@@ -55,6 +55,7 @@ class Recorder:
     ) -> None:
         self._config, self._journal, self._privacy = config, journal, privacy
         self._sink, self._logs = sink, logs
+        self._logs_all = logs and enabled(logging.DEBUG)
         self._seq = journal.audit_seq
         self._pending: list[tuple[int, datetime, str, str | None, dict[str, Any]]] = []
         self._size = 0  # roughly how much text waits to be redacted
@@ -84,7 +85,8 @@ class Recorder:
         if self._config.settings.audit:
             self._seq, self._size = self._seq + 1, self._size + size
             self._pending.append((self._seq, self._config.clock(), kind, phase, data))
-        if self._logs and enabled(level := _LOG_LEVELS.get(kind, logging.DEBUG)):
+        if self._logs_all or (self._logs and kind in _LOG_LEVELS and enabled(_LOG_LEVELS[kind])):
+            level = _LOG_LEVELS.get(kind, logging.DEBUG)
             fields = {name: data[name] for name in _LOGGED if data.get(name) is not None}
             fields = self._privacy.vault.redact(fields)
             log(level, kind, correlation_id=self.correlation_id, phase=phase, **fields)
@@ -100,6 +102,7 @@ class Recorder:
         inputs, settings, documents = self._journal.inputs, self._config.settings, self._journal.documents
         earlier = Earlier(inputs, settings.audit_earlier_chars)
         self._left_out = [message.content for message in earlier.left_out]
+        notes: dict[str, Any] = {"notes": [item.text for item in self._journal.transcript]}
         self.record(
             "turn_started",
             size=len(inputs.message)
@@ -124,7 +127,7 @@ class Recorder:
             documents=[dict(document) for document in documents],
             had_deps=had_deps,
             setup=dict(setup),
-            **({"notes": notes} if (notes := [item.text for item in self._journal.transcript]) else {}),
+            **(notes if self._journal.transcript else {}),
             **described(inputs.attachments),
         )
 
@@ -219,13 +222,15 @@ class Recorder:
             self.emit("phase_finished", phase=name, elapsed_ms=elapsed_ms)
             self.phase = None
 
-    @contextmanager
-    def span(self, kind: SpanKind, name: str, **facts: Any) -> Iterator[dict[str, Any]]:
+    def span(self, kind: SpanKind, name: str, **facts: Any) -> AbstractContextManager[dict[str, Any]]:
         """A tracer's span around the block. `input` and `output` reach it only on request, and redacted."""
         tracer = self._config.tracer
-        if tracer is None:
-            yield facts
-            return
+        return nullcontext(facts) if tracer is None else self._span(tracer, kind, name, facts)
+
+    @contextmanager
+    def _span(
+        self, tracer: Tracer, kind: SpanKind, name: str, facts: dict[str, Any]
+    ) -> Iterator[dict[str, Any]]:
         shared = {
             "correlation_id": self.correlation_id,
             "conversation_id": self._journal.inputs.conversation_id,

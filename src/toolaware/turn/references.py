@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from toolaware._support.json_values import CUT_NOTE, MAX_DEPTH, TOO_DEEP, as_json
 from toolaware._support.spelling import plain_name
+from toolaware.dto.base import copied
 
 MAX_ARGUMENT_CHARS = 200_000
 LONG_TEXT_CHARS = 100
@@ -57,7 +58,7 @@ def references(value: Any, sources: Container[str]) -> Iterator[Reference]:
     """The references in `value` that name one of `sources`."""
     if isinstance(value, str):
         yield from (Reference(*m.groups()) for m in _REFERENCE.finditer(value) if m[1] in sources)
-    elif isinstance(value, dict | list):
+    elif isinstance(value, dict | list) and "{{" in repr(value):
         for item in value.values() if isinstance(value, dict) else value:
             yield from references(item, sources)
 
@@ -69,7 +70,7 @@ def strays(value: Any, sources: Container[str]) -> Iterator[str]:
             whole = _REFERENCE.match(value, begun.start())
             if not (whole and whole[1] in sources):
                 yield whole[0] if whole else value[begun.start() : begun.end() + 1]
-    elif isinstance(value, dict | list):
+    elif isinstance(value, dict | list) and "{{" in repr(value):
         for item in value.values() if isinstance(value, dict) else value:
             yield from strays(item, sources)
         for key in value if isinstance(value, dict) else ():
@@ -111,7 +112,10 @@ def names_in(reference: Reference) -> set[str]:
 
 def fill(args: dict[str, Any], results: Mapping[str, Any]) -> dict[str, Any]:
     """`args` with each reference into `results` replaced, in one pass: what is filled in is never scanned."""
-    room = MAX_ARGUMENT_CHARS - len(as_json(args))
+    if (room := MAX_ARGUMENT_CHARS - len(written := as_json(args))) < 0:
+        raise BadReference(f"the arguments are longer than {MAX_ARGUMENT_CHARS:,} characters")
+    if "{{" not in written and TOO_DEEP not in written:
+        return copied(args)
 
     def look_up(match: re.Match[str]) -> Any:
         nonlocal room
@@ -145,8 +149,6 @@ def fill(args: dict[str, Any], results: Mapping[str, Any]) -> dict[str, Any]:
         whole = _REFERENCE.fullmatch(value)
         return look_up(whole) if whole and whole[1] in results else _REFERENCE.sub(in_text, value)
 
-    if room < 0:
-        raise BadReference(f"the arguments are longer than {MAX_ARGUMENT_CHARS:,} characters")
     filled = dict(walk(args))
     if TOO_DEEP in as_json(filled):
         raise BadReference(f"the arguments are nested deeper than {MAX_DEPTH}")

@@ -54,7 +54,7 @@ class Reply:
         self._words = words
         self._guard: TextGuard | None = None
         self._pieces = [journal.reply] if journal.reply else []
-        self._held = self._unfinished = self._last_words = ""
+        self._held = self._unfinished = self._last_word = ""
         self._seen: tuple[tuple[int, int], set[str]] | None = None  # and how much was known when they were
         self._gap = bool(self._pieces)
         self._taken = len(journal.reply)  # how much of it the transcript has
@@ -64,8 +64,9 @@ class Reply:
 
     async def stream(self, text: str) -> None:
         """`write`. At the first address, those that were seen are looked for off the event loop if they may be many."""
-        self._last_words = self._last_words[-100:] + text
-        if not self._has_seen() and may_hold_address(self._last_words):
+        words = self._last_word + text
+        self._last_word = words[-100:].rpartition(" ")[2]
+        if may_hold_address(words) and not self._has_seen():
             journal = self._journal
             read = [
                 journal.inputs.message,
@@ -99,7 +100,8 @@ class Reply:
         if self._guard:
             rest, self._unfinished = self._privacy.vault.handles.unmark(self._unfinished), ""
             self._send(self._guard.feed(rest) + self._guard.finish())
-        self._send("", last=True)
+        if self._held:
+            self._send("", last=True)
         self._guard, self._gap = None, bool(self._pieces)
         self._journal.wrote_reply("".join(self._pieces))
         return self._journal.reply

@@ -1,7 +1,7 @@
 """From a template to a request: its instructions and then the transcript, or the whole of it as it lays that out."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,7 @@ from toolaware._support.json_values import is_small
 from toolaware.config import Config
 from toolaware.dto import Item
 from toolaware.llm.port import FIND_TOOLS, LLM, READ_RESULT, REPLAN, LLMRequest
+from toolaware.llm.text_view import TextView
 from toolaware.models import reads_attachments
 from toolaware.prompts import Template
 from toolaware.tools.tool import Tool
@@ -66,9 +67,9 @@ class Requests:
             system, items = template.render(values).strip(), template_values.transcript(values, shown)
         system = self._instructions(template, system, values)
         said = "" if phase in ("broker", "cross_check") else self.journal.inputs.message
-        request = LLMRequest(phase, system, (), user_message=said, **options)
-        request = request.with_transcript(attach(items, self.journal, phase, reads_attachments(llm)))
-        return await self._with_tools(request, offer, shown) if offer else request, llm
+        view = TextView.of(attach(items, self.journal, phase, reads_attachments(llm)))
+        options |= await self._offered(offer, shown) if offer else {}
+        return LLMRequest(phase, system, **view.fields, user_message=said, **options), llm
 
     def user_message(self) -> str:
         inputs, context = self.journal.inputs, self.journal.context
@@ -138,19 +139,19 @@ class Requests:
             parts.append("\n".join(f"Preference {name}: {v}" for name, v in values["agent_prefs"].items()))
         return "\n\n".join(filter(None, parts))
 
-    async def _with_tools(self, request: LLMRequest, offer: Offer, shown: Shown) -> LLMRequest:
+    async def _offered(self, offer: Offer, shown: Shown) -> dict[str, Any]:
+        """A request's fields for a planner."""
         offered = await self.toolbox.offer(offer.tools)
         helps = {
             FIND_TOOLS: len(offered) < len(await self.toolbox.open()),
             READ_RESULT: shown.has_cuts or any(tool.untrusted for tool in offer.tools),
             REPLAN: self.rounds_left > 1,
         }
-        return replace(
-            request,
-            tools=(*offered, *(SPECS[name] for name in offer.own if helps.get(name, True))),
-            called=tuple(step.plan.tool_id for step in self.journal.steps if step.succeeded),
-            rounds=tuple(shown.own),
-        )
+        return {
+            "tools": (*offered, *[SPECS[name] for name in offer.own if helps.get(name, True)]),
+            "called": tuple([step.plan.tool_id for step in self.journal.steps if step.succeeded]),
+            "rounds": tuple(shown.own),
+        }
 
 
 def _unshown(template: Template, own: list[Item]) -> list[Item]:

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Collection, Mapping
-from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +11,7 @@ from toolaware._support.json_values import CUT_NOTE, MAX_DEPTH, SMALL_CHARS, as_
 from toolaware.audit import describe
 from toolaware.config import Config
 from toolaware.dto import Citation, ErrorCode, ToolPlan, ToolResult
+from toolaware.dto.base import copied
 from toolaware.errors import NEVER_HIDDEN
 from toolaware.guards import Ask, Deny, PermissionGate
 from toolaware.guards.verdicts import Verdict
@@ -278,8 +278,7 @@ class Steps:
         if not verdict("arguments", not problems, problems=problems, **step.ids):
             raise StepRefused("invalid_args", "; ".join(problems))
         try:
-            async with asyncio.timeout(max(effects.timer.for_work(), 1.0)):
-                checked, crash = await effects.check(step, tool), None
+            checked, crash = await effects.check(step, tool), None
         except NEVER_HIDDEN:
             raise
         except Exception as error:
@@ -314,7 +313,8 @@ class Steps:
         recorder.record("tool_started", args=args, read_only=tool.read_only, **step.ids)
         if not tool.read_only:
             await self._claim(step)
-        recorder.emit("tool_started", args=deepcopy(args), **step.ids)
+        if recorder.streams:
+            recorder.emit("tool_started", args=copied(args), **step.ids)
         started = time.monotonic()
         with recorder.span("tool", tool.name, step_id=step.id, input=args) as facts:
             tool, outcome = await self._effects.call(step, tool)
@@ -398,7 +398,7 @@ class Steps:
 
     def _citations(self, step: Step, tool: Tool, value: Any) -> list[Citation]:
         try:
-            declared = tool.citations(deepcopy(value)) if callable(tool.citations) else tool.citations
+            declared = tool.citations(copied(value)) if callable(tool.citations) else tool.citations
             fields = [{"title": c} if isinstance(c, str) else c for c in normalise(list(declared))[0]]
             return [Citation(**{**c, "step_id": step.id}) for c in self._privacy.vault.strip_secrets(fields)]
         except Exception as error:  # the tool itself worked

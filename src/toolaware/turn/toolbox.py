@@ -87,8 +87,7 @@ class Toolbox:
             raise ConfigError(NO_GATE)
         grants: tuple[str, ...] = ()
         with self._reply.degrading("tools_unavailable"):
-            async with asyncio.timeout(self._effects.timer.for_work()):
-                grants = await self._effects.grants()
+            grants = await self._effects.grants()
         self._access = access = config.gate.access(
             inputs.user, inputs.agent, grants, config.settings.enabled_tools
         )

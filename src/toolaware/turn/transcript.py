@@ -2,11 +2,11 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
-from copy import deepcopy
 from typing import NamedTuple
 
 from toolaware._support.json_values import as_json, is_small, normalise
 from toolaware.dto import Item, Message, ToolPlan, ToolResult
+from toolaware.dto.base import copied
 from toolaware.llm.port import ASK_USER, FIND_TOOLS, READ_RESULT, REPLAN
 from toolaware.notices.answers import approves, declines
 from toolaware.turn import mending
@@ -61,7 +61,7 @@ def time_note(inputs: Inputs) -> Item:
 
 def calls_of(plan: ToolPlan, seed: object) -> list[Item]:
     """The calls of a plan that code made."""
-    calls = [(step.tool_id, deepcopy(step.args)) for step in plan.plan_steps]
+    calls = [(step.tool_id, copied(step.args)) for step in plan.plan_steps]
     calls += [(lookup.tool_id, lookup.args) for lookup in plan.lookups]
     return [call_item(new_id(seed, at), name, args) for at, (name, args) in enumerate(calls)]
 

@@ -115,7 +115,7 @@ class Window:
         """The transcript within `room` characters, with this turn opened by `said`."""
         context = self._journal.context
         past, own = await self.past(context.covered if context else 0), self._own()
-        is_large = past.is_large or not is_small([piece.result for piece in own], QUICK_CHARS)
+        is_large = past.is_large or sum([piece.output for piece in own]) > QUICK_CHARS
         return await threads.work_if(is_large, partial(self._shown, past, said, own, room))
 
     def _own(self) -> list[_Piece]:

@@ -98,7 +98,7 @@ def addresses(value: object) -> set[str]:
 
 
 def may_hold_address(text: str) -> bool:
-    return bool(_MENTION.search(text))
+    return ("." in text or ":" in text or "/" in text or "@" in text) and bool(_MENTION.search(text))
 
 
 def _in_word(word: str) -> list[str]:

@@ -5,6 +5,7 @@ given a form that they all read alike, so what is taken for code here is code to
 """
 
 import re
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 QUOTE = 0
@@ -50,6 +51,7 @@ def head_length(place: Place, text: str, start: int, end: int) -> int:
     return len(marks[0]) if marks else 0
 
 
+@lru_cache(maxsize=128)  # most lines begin alike
 def enter(place: Place, head: str, below_pipe: bool) -> Line:
     """Read the line that starts with `head`. `below_pipe` says that the text above it holds a `|`."""
     line = head.expandtabs(4)

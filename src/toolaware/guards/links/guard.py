@@ -43,11 +43,8 @@ class LinkGuard:
         follows: bool = False,
     ) -> None:
         self._strips = follows
-        self._allowed = Allowed(known, image_hosts, link_hosts)
-        self._prose = Prose(self._allowed)
-        self._first, self._second = Reader(self._tidy), Reader(self._secure)
-        self._in_label = False  # inside what may be the `[label]` of a link definition
-        self._brackets = 0  # how many may be open
+        passes = _Passes(Allowed(known, image_hosts, link_hosts))
+        self._first, self._second = Reader(passes.tidy), Reader(passes.secure)
 
     def feed(self, chunk: str) -> str:
         """The text that is now safe to show. Only an unfinished word, link, tag or code span is held back."""
@@ -63,7 +60,16 @@ class LinkGuard:
             self._strips = not text
         return text
 
-    def _tidy(self, word: Word) -> str:
+
+class _Passes:
+    """What each pass shows for a word."""
+
+    def __init__(self, allowed: Allowed) -> None:
+        self._allowed, self._prose = allowed, Prose(allowed)
+        self._in_label = False  # inside what may be the `[label]` of a link definition
+        self._brackets = 0  # how many may be open
+
+    def tidy(self, word: Word) -> str:
         shown = ""
         for kind, text in word.pieces:
             link = LINK.fullmatch(text) if kind == "link" else None
@@ -78,7 +84,7 @@ class LinkGuard:
             return link[0].replace(f"[{link['label']}]", f"[{label}]", 1)
         return label
 
-    def _secure(self, word: Word) -> str:
+    def secure(self, word: Word) -> str:
         shown, text = "", ""
         for piece in word.pieces:
             fixed = self._fixed(piece, word.opens_line and not shown + text)

@@ -28,7 +28,9 @@ _DEFINITION = re.compile(r"\[[^\[\]\r\n\\]{1,300}+(?:\]:[^\r\n]{0,1000}+|\]?\Z)"
 
 _CALM = r"[^ \t\r\n.:/\[\]<`&\\]"
 # Text without spaces goes out a character behind, so that a word never starts in the middle of a name.
-_PROSE = re.compile(rf"(?:{_CALM}{{0,80}}+[.:]?[ \t]|{_CALM}{{0,80}}?{UNSPACED}(?={UNSPACED}))++")
+_PROSE = re.compile(
+    rf"(?:{_CALM}{{0,80}}+[.:]?(?:[ \t]|(?=[\r\n]))|{_CALM}{{0,80}}?{UNSPACED}(?={UNSPACED}))++"
+)
 _TOKEN = re.compile(r"\\[!-~]|`+|!?\[|[^ \t\r\n\\`!\[\]<]+|[^\r\n]")
 _OPEN_TAG = re.compile(r"<[A-Za-z][A-Za-z0-9-]*+(?![^ \t\r\n])")
 _ATTRIBUTES = re.compile(r"""(?:[\w\s:.-]++|=\s*+(?:"[^"]*+"|'[^']*+'|[^\s>"']++))*+/?>""")

@@ -13,6 +13,7 @@ from toolaware._support import exact_json
 from toolaware._support.json_schema import location
 from toolaware._support.json_values import normalise
 from toolaware.dto import InputNeeded, Lookup, PlanStep, ToolPlan
+from toolaware.dto.base import valid_text
 from toolaware.llm.names import wire_names
 from toolaware.llm.port import ASK_USER, FIND_TOOLS, READ_RESULT, REPLAN, LLMReply, LLMRequest
 from toolaware.llm.reading import markup
@@ -26,6 +27,9 @@ _KEYS_OF_A_CALL |= {"call_id", "tool_call_id", "step_id"}
 
 _JSON_OPENERS = ("{", "[{", "[\n", "```json")
 _NO_REPLY = ("NONE", "NO_TOOL")
+_BEGUN_JSON, _BEGUN_NO_REPLY = (
+    {word[:end] for word in words for end in range(len(word) + 1)} for words in (_JSON_OPENERS, _NO_REPLY)
+)
 _JSON_START = re.compile(r"""\{\s*["'}]|\[\s*[{\]]""")
 _NO_LETTER = re.compile(r"\\+[nrt]|[\W_]")
 _NO_TOOL = re.compile(r'\bNO_TOOL\b|"no_tool": ?true')
@@ -59,20 +63,25 @@ class Prose:
 
     def __init__(self, request: LLMRequest, expects_calls: bool = False) -> None:
         self._request, self._expects_calls = request, expects_calls
-        self._has_markup = False
+        self._has_markup = self._is_prose = False
         self._text = self.held = ""
 
     def feed(self, piece: str) -> str:
         """What can be shown now."""
         said, has_markup, calls = ("", True, piece) if self._has_markup else piece.partition(CALLS_FOLLOW)
         self._text, self.held, ready = self._text + said, self.held + said, ""
-        is_json = len(self._text) == len(self.held) and any(
-            opener.startswith(self._text[: len(opener)]) for opener in _JSON_OPENERS
-        )
-        if said and not (is_json or any(word.startswith(self._text.strip()) for word in _NO_REPLY)):
+        if said and not self._may_be_no_reply():
             ready, self.held = self.held, ""
         self._has_markup, self.held = bool(has_markup), self.held + calls
         return ready
+
+    def _may_be_no_reply(self) -> bool:
+        if self._is_prose:
+            return False
+        text = self._text
+        is_json = len(text) == len(self.held) and (text.startswith(_JSON_OPENERS) or text in _BEGUN_JSON)
+        self._is_prose = not (is_json or text.strip() in _BEGUN_NO_REPLY)
+        return not self._is_prose
 
     def is_plain(self, chars: int) -> bool:
         """Whether so much has been written, with no sign of a call."""
@@ -87,14 +96,16 @@ class Prose:
         ):
             return None
         if reply.tool_calls or self._has_markup or self._text.strip() in ("", *_NO_REPLY):
-            return replace(reply, text=self.held)
+            return reply if reply.text == self.held else replace(reply, text=self.held)
         is_unshown = not self._request.may_reply and self._text.rstrip("` \n").endswith(("}", "]"))
         text = self._text if is_unshown else self.held
         try:
             outlines = [exact_json.outline(each) for each in _bracketed(text)]
         except (Unreadable, ValueError):
             return None
-        names = wire_names(spec.name for spec in self._request.tools)
+        if not outlines:
+            return None
+        names = wire_names(self._request.tool_names)
         values = [item for value in outlines for item in (value if isinstance(value, list) else [value])]
         offered = {*names, *names.values()}
         if values and all(isinstance(value, dict) and _is_call(value, offered) for value in values):
@@ -196,7 +207,7 @@ def read_calls(reply: LLMReply, names: Mapping[str, str]) -> list[Call]:
     """Native calls, calls written as text, or those of a plan's own JSON. `names` maps wire names back."""
     native = [Call(call.name, call.arguments, id=call.id) for call in reply.tool_calls]
     calls = native or _written_calls(after_reasoning(reply.text))
-    return [call._replace(name=tool_name(call.name, names), arguments=_arguments(call)) for call in calls]
+    return [Call(tool_name(call.name, names), _arguments(call), call.why, call.id) for call in calls]
 
 
 def tool_name(written: str, names: Mapping[str, str]) -> str:
@@ -212,8 +223,10 @@ def tool_name(written: str, names: Mapping[str, str]) -> str:
 
 def refuse_lost_backslashes(calls: Sequence[Call], reply: LLMReply, typed: str) -> None:
     """The user's `docs\\new.txt`, copied into JSON unescaped, is valid but has a line break. Raises `Unreadable`."""
+    if "\\" not in typed:
+        return
     raw = [reply.text, *(call.arguments for call in reply.tool_calls if isinstance(call.arguments, str))]
-    if "\\" not in typed or any("\\u000" in text for text in raw):  # that is how a model says it means one
+    if any("\\u000" in text for text in raw):  # that is how a model says it means one
         return
     texts = [pair for call in calls for pair in _texts(call.arguments, "")]
     for word in dict.fromkeys(word for word in typed.split() if "\\" in word):
@@ -246,7 +259,7 @@ def as_plan(calls: Sequence[Call], reply: LLMReply, names: Mapping[str, str]) ->
             need = _validated(InputNeeded, args)
             needs.append(need.model_copy(update={"tool_id": names.get(need.tool_id, need.tool_id)}))
         elif name != REPLAN:
-            steps.append(_validated(PlanStep, {"tool_id": name, "args": args, "why": why}))
+            steps.append(PlanStep(tool_id=valid_text(name), args=args, why=valid_text(why)))
     replan = any(call.name == REPLAN for call in calls)
     no_tool = not calls and bool(_NO_TOOL.search(after_reasoning(reply.text)))
     return ToolPlan(plan_steps=steps, inputs_needed=needs, replan=replan, lookups=lookups, no_tool=no_tool)

@@ -279,7 +279,7 @@ class Thinking:
             self._empty_marks += 1
             self._shows_calls = self._empty_marks >= MAX_EMPTY_MARKS
             return not (self._prompt_has(markup.START) or (found.has_prose and lead))
-        wire, names = wire_names(spec.name for spec in request.tools), set(found.names())
+        wire, names = wire_names(request.tool_names), set(found.names())
         if wire:
             is_known = bool(names & {*wire, *wire.values()})
         else:  # the prompt still names the tools that have run, but so may a question about one
