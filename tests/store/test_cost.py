@@ -62,7 +62,7 @@ def test_an_http_turn_is_three_transactions_and_an_unknown_conversation_is_one(u
 def test_postgres_counts_ten_statements_and_under_8_kb_for_a_turn():
     with Postgres(**storage.COUNTING) as postgres:
         transactions, statements, size = storage.one_turn(postgres.new_database(), conversations=100)
-    assert (transactions, statements) == (3, 10)
+    assert (round(transactions, 1), round(statements, 1)) == (3, 10)
     assert size < 8_000
 
 

@@ -395,3 +395,17 @@ async def test_workers_that_are_upgraded_at_once_keep_and_extend_what_the_releas
     assert await workers[1].read_audit("orders") == [*old[:-1], *amended, new[2]]
     for worker in workers:
         await worker.aclose()
+
+
+@pytest.mark.heavy
+async def test_what_recurs_is_prepared_on_a_direct_connection_and_outlives_a_failure(postgres):
+    store = SQLStore(f"{postgres.new_database()}?schema=chat")
+    prepared = sa.select(sa.func.count()).select_from(sa.table("pg_prepared_statements"))
+    for version in range(1, 20):
+        assert await store.save_turn(record(version=version))
+        assert await store.load_turn("t") == record(version=version)
+        if version == 8:
+            with pytest.raises(StoreUnavailable):
+                await store.save_turn(record(version=9, state=None))
+    assert (await store._db.read(prepared))[0][0] == 3
+    await store.aclose()

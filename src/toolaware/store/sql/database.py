@@ -42,6 +42,7 @@ class Database:
             from toolaware.store.sql import round_trip
 
             self._round_trips = round_trip.RoundTrips()
+            sa.event.listen(self._engine, "connect", round_trip.note_pooler)
             sa.event.listen(self._engine, "checkout", round_trip.refuse_closed)
         self._start_afresh()
         _databases.add(self)
@@ -109,15 +110,14 @@ class Database:
         with closing(self._engine.raw_connection()) as pooled:
             connection: Any = pooled.dbapi_connection
             try:
-                rows = self._round_trips.run(connection, setup, steps)
+                rows = self._round_trips.run(pooled, setup, steps)
             except BaseException:
                 if connection.closed:  # and so are the others, probably
                     self._engine.dispose()
                     if may_repeat:
                         pooled.invalidate()
                         raise _ConnectionLost from None
-                if connection.pgconn.transaction_status or connection.pgconn.pipeline_status:
-                    pooled.invalidate()
+                pooled.invalidate()  # it may be in a transaction, or hold statements that nobody knows of
                 raise
             if _chars_moved(steps, rows) > LARGE_CHARS:
                 pooled.invalidate()

@@ -89,7 +89,7 @@ def _postgres(url: sa.URL) -> sa.Engine:
         return _create(
             url.set(query=defaults | given),
             pool_size=CONNECTIONS,
-            # A prepared statement would outlive its transaction, and the best plan depends on a filter's value.
+            # Behind a pooler, a prepared statement would outlive its transaction.
             connect_args={"prepare_threshold": None},
         )
 
