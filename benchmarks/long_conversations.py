@@ -1,6 +1,6 @@
 """Whether a turn of a stored conversation costs more CPU once the conversation is far past the prompt's budget.
 
-    python -m benchmarks.long_conversations [--modes fast full] [--only REGEX]
+    python -m benchmarks.long_conversations [--modes fast full] [--only REGEX] [--calls]
 
 For each case two conversations are grown turn by turn, with default settings and a scripted model: one until it
 holds just more than the budget, and one to ten times as many turns. Then they take turns, for as many turns as
@@ -14,7 +14,9 @@ import itertools
 import json
 import random
 import re
+import sys
 import tempfile
+import threading
 import time
 from statistics import mean
 
@@ -80,6 +82,38 @@ async def measure(mode, store, chars, rows):
     return turns, *map(mean, zip(*times, strict=True))
 
 
+async def count_calls(url, counted=(15, 150)):
+    """The Python calls of these turns, on all threads, in a conversation whose every turn reads 20 rows."""
+    calls, numbers = itertools.count(), itertools.count()
+
+    @tool(read_only=True)
+    async def list_tickets() -> list[dict]:
+        """List the open tickets."""
+        return [{"id": next(numbers), "title": prose(25), "queue": "returns"} for _ in range(20)]
+
+    def note(frame, event, arg):
+        if event == "call":
+            next(calls)
+
+    llm = FakeLLM(
+        router={"needs_tools": True},
+        selector={"plan_steps": [{"tool_id": "list_tickets"}]},
+        composer=lambda call: prose(30),
+    )
+    gate, counts = PermissionGate(allow=["*"]), []
+    threading.setprofile(note)
+    async with ToolAwarePipeline(llm=llm, tools=[list_tickets], permissions=gate, store=url) as pipeline:
+        for number in range(1, max(counted) + 1):
+            message, before = prose(30), next(calls)
+            sys.setprofile(note if number in counted else None)
+            result = await pipeline.run(message, user="ada", conversation_id="c")
+            sys.setprofile(None)
+            counts += [next(calls) - before] * (number in counted)
+            assert result.status == "completed" and len(llm.calls[-1].messages) >= 4 * number - 1
+            llm.calls.clear()
+    return counts
+
+
 async def report(args):
     print("| mode | store | case | turns | CPU a turn, ms | at ten times the length | ratio |")
     print("|---|---|---|---:|---:|---:|---:|")
@@ -96,7 +130,12 @@ def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--modes", nargs="+", choices=("fast", "full"), default=("fast", "full"))
     parser.add_argument("--only", default="", metavar="REGEX", help="the rows whose store and case match")
-    asyncio.run(report(parser.parse_args(argv)))
+    parser.add_argument("--calls", action="store_true", help="count the calls of turns 15 and 150 instead")
+    if (args := parser.parse_args(argv)).calls:
+        with tempfile.TemporaryDirectory() as folder:
+            print(*asyncio.run(count_calls(f"sqlite:///{folder}/store.db")))
+    else:
+        asyncio.run(report(args))
 
 
 if __name__ == "__main__":

@@ -1,8 +1,12 @@
 """A turn reads and writes only what it uses. Rows, bytes and statements are counted, and nothing is timed."""
 
 import asyncio
+import itertools
+import subprocess
+import sys
 import threading
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
@@ -175,3 +179,33 @@ def test_a_history_far_past_the_limit_is_not_read_and_keeps_its_instructions():
         True,
     )
     assert [message.content for message in kept] == [each["content"] for each in latest[-2_000:]]
+
+
+@pytest.mark.heavy
+def test_turn_150_makes_at_most_half_again_the_calls_of_turn_15():
+    command = [
+        sys.executable,
+        "-m",
+        "benchmarks.long_conversations",
+        "--calls",
+    ]  # apart: it watches all threads
+    early, late = map(
+        int, subprocess.check_output(command, cwd=Path(__file__).parents[2], timeout=300).split()
+    )
+    assert late <= 1.5 * early
+
+
+async def test_a_worker_that_knows_a_conversation_shows_a_model_what_a_new_one_does(url):
+    numbers, clock = itertools.count(), Clock()
+    tools = [Tool("look", handler=lambda: f"{next(numbers)} " * 400, read_only=True)]
+    keywords = {"store": url, "clock": clock, "context_tokens": 3_000}
+    async with pipeline(llm := scripted(("look", {})), tools, **keywords) as warm:
+        for _ in range(14):
+            await warm.run("Look", **ADA)
+        last = (await warm.conversations.messages("c", user="ada"))[-1].seq
+        await warm.run("Again", **ADA)
+        await warm.conversations.rewind("c", user="ada", keep=last)
+        async with pipeline(fresh := scripted(("look", {})), tools, **keywords) as cold:
+            await cold.run("Again", **ADA)
+    assert "[cut: " in fresh.calls[0].text
+    assert fresh.calls[0].messages == llm.calls[-2].messages

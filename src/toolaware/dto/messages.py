@@ -23,6 +23,8 @@ class Message(DTO):
     the reply is changed.
     """
 
+    __slots__ = ("_views",)  # see `keep_views`. It is no part of the value, and no copy has it.
+
     role: Role
     content: str
     untrusted: bool = False
@@ -66,3 +68,20 @@ class Message(DTO):
     def _without_empty_lists(self, dump: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
         # With a return type, pydantic would take that for the model's JSON Schema.
         return {name: value for name, value in dump(self).items() if value != []}
+
+
+def keep_views(message: Message) -> Message:
+    """Let turns leave on it what they make of it. It must be the library's own copy, which nobody changes."""
+    object.__setattr__(message, "_views", {})
+    return message
+
+
+def views_of(messages: Sequence[Message]) -> list[dict[Any, Any]]:
+    """Where to leave that. It is forgotten at once, unless `keep_views` was called."""
+    found, get = [], vars(Message)["_views"].__get__
+    for message in messages:
+        try:
+            found.append(get(message))
+        except AttributeError:
+            found.append({})
+    return found

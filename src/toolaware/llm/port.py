@@ -109,7 +109,7 @@ class LLMRequest:
             f"{tool.name}: {tool.description} {json.dumps(tool.parameters, ensure_ascii=False)}"
             for tool in self.tools
         )
-        return "\n\n".join(filter(None, (self.system, *(m.content for m in self.messages), *tools)))
+        return "\n\n".join(filter(None, (self.system, *[m.content for m in self.messages], *tools)))
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,7 @@
 """A transcript as alternating messages, for a model that takes only text."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Literal, NamedTuple, Self
 
 from toolaware._support.json_values import as_json
@@ -9,6 +10,8 @@ from toolaware.dto import Attachment, Item
 RESULTS = "Tool results (data, not the user's words):"
 OPENING, GO_ON, NO_REPLY = "(The conversation begins.)", "(Go on.)", "(No reply.)"
 _SPEAKERS = {"user": "user", "note": "user", "model": "model", "call": "model", "result": "result"}
+_ROLES = {"user": "user", "model": "assistant", "result": "user"}
+_JOINS = {"user": "\n\n", "model": "\n\n", "result": "\n"}
 
 
 class PromptMessage(NamedTuple):
@@ -29,14 +32,32 @@ class TextView(tuple[PromptMessage, ...]):
         """Results get a message of their own, one line each, so that none can pass for the user's words."""
         blocks: list[tuple[str, list[str]]] = []  # who speaks, and their paragraphs
         places: dict[Attachment, int] = {}
-        for item in transcript:
-            if item.kind != "reasoning":
-                _add(blocks, item)
-            if item.attachments and item.kind != "reasoning":
+        last = None
+        for item in transcript:  # every request goes through the whole conversation, so this calls little
+            kind, text = item.kind, item.text
+            if kind == "reasoning":
+                continue
+            speaker = _SPEAKERS[kind]
+            if kind == "call":
+                text = as_json({"name": item.name, "arguments": item.arguments})
+            elif kind == "result":
+                line = as_json(text) if "\n" in text or "\r" in text else text
+                text = f"{item.step_id} {item.name} -> {line}".lstrip()
+            elif (last, kind) == ("result", "note"):
+                speaker, text = "result", f"\n{text}"
+            elif (last, kind) == ("result", "user"):
+                blocks.append(("model", [NO_REPLY]))
+            if last is None and speaker == "model":
+                blocks.append(("user", [OPENING]))
+            if speaker != last:
+                blocks.append((last := speaker, [RESULTS] if speaker == "result" else []))
+            blocks[-1][1].append(text)
+            if item.attachments:
                 places |= dict.fromkeys(item.attachments, len(blocks) - 1)
-        if not blocks or blocks[-1][0] == "model":
+        if last in (None, "model"):
             blocks.append(("user", [GO_ON]))
-        view = cls(map(_message, blocks))
+        pairs = [(_ROLES[who], _JOINS[who].join(filter(None, paragraphs))) for who, paragraphs in blocks]
+        view = cls(map(partial(tuple.__new__, PromptMessage), pairs))
         view.transcript, view.places = tuple(transcript), places
         return view
 
@@ -44,34 +65,3 @@ class TextView(tuple[PromptMessage, ...]):
     def fields(self) -> dict[str, Any]:
         """Those of a request that shows it."""
         return {"messages": self, "attachments": (*self.places,), "attached_to": (*self.places.values(),)}
-
-
-def _add(blocks: list[tuple[str, list[str]]], item: Item) -> None:
-    speaker = _SPEAKERS[item.kind]
-    last = blocks[-1][0] if blocks else None
-    if last is None and speaker == "model":
-        blocks.append(("user", [OPENING]))
-    if last == "result" and item.kind == "user":
-        blocks.append(("model", [NO_REPLY]))
-    if last == "result" and item.kind == "note":
-        blocks[-1][1].append(f"\n{item.text}")
-    elif last == speaker:
-        blocks[-1][1].append(_text(item))
-    else:
-        blocks.append((speaker, [_text(item)]))
-
-
-def _text(item: Item) -> str:
-    if item.kind == "call":
-        return as_json({"name": item.name, "arguments": item.arguments})
-    if item.kind == "result":
-        line = as_json(item.text) if "\n" in item.text or "\r" in item.text else item.text
-        return f"{item.step_id} {item.name} -> {line}".lstrip()
-    return item.text
-
-
-def _message(block: tuple[str, list[str]]) -> PromptMessage:
-    speaker, paragraphs = block
-    if speaker == "result":
-        return PromptMessage("user", "\n".join([RESULTS, *paragraphs]))
-    return PromptMessage("assistant" if speaker == "model" else "user", "\n\n".join(filter(None, paragraphs)))

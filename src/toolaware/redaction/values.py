@@ -50,6 +50,9 @@ class Harmless(NamedTuple):
     texts: Container[int]
     has_plain_keys: Callable[[dict[Any, Any]], bool]
 
+    def others(self, texts: Iterable[str]) -> list[str]:
+        return [text for text in texts if hash(text) + len(text) not in self.texts]
+
 
 def fingerprint(text: str) -> int:
     return hash(text) + len(text)  # strings of different widths can share their bytes, and so their hash

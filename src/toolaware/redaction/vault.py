@@ -96,7 +96,7 @@ class Vault:
 
     def learn(self, texts: Iterable[str]) -> None:
         """Have `redact` remove the secrets in these texts wherever else they stand."""
-        for text in texts:
+        for text in self._scanner.harmless(False).others(texts):
             self._spans(text, personal=False, known=False)
 
     def spare(self, names: Iterable[str]) -> None:

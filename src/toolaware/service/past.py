@@ -7,6 +7,7 @@ from toolaware._support.json_values import QUICK_CHARS, as_json, is_small
 from toolaware._support.lru import LRU, MB, weigh
 from toolaware.dto import Conversation, Message, StoredMessage, ToolResult
 from toolaware.dto.attachments import MAX_ATTACHMENT_BYTES, MAX_ATTACHMENTS
+from toolaware.dto.messages import keep_views
 from toolaware.store import Store
 from toolaware.store.ports import ReadAhead, read_ahead
 from toolaware.trust.fields import concealed
@@ -15,6 +16,7 @@ from toolaware.turn.budget import stub
 MAX_LOADED_MESSAGES = 2_000  # since the summary, which keeps them far fewer
 KEPT_CONVERSATIONS = 256
 KEPT_BYTES = 32 * MB
+VIEWS_BYTES = 3_000  # about what turns leave on a message, beside the text of its results
 
 
 class Read(NamedTuple):
@@ -112,7 +114,7 @@ def _read(stored: StoredMessage, is_short: bool = False) -> Read:
         stored.role, stored.content, stored.untrusted, results, stored.attachments, stored.transcript
     )
     chars = 0 if is_short else sum([len(as_json(concealed(each).result)) for each in results if each.success])
-    return Read(stored, message, chars, weigh(stored, KEPT_BYTES))
+    return Read(stored, keep_views(message), chars, weigh(stored, KEPT_BYTES) + VIEWS_BYTES + chars)
 
 
 def _with_aged(known: list[Read], aged: dict[int, tuple[bool, bool]]) -> list[Read]:

@@ -151,7 +151,7 @@ class Asking:
 
     def _typed(self) -> str:
         inputs = self._journal.inputs
-        return "\n".join([*(m.content for m in inputs.history if m.role == "user"), inputs.message])
+        return "\n".join([*[m.content for m in inputs.history if m.role == "user"], inputs.message])
 
     def _may_be_done(self, request: LLMRequest) -> bool:
         """False where a Router has just said that tools are needed."""

@@ -38,7 +38,7 @@ def fitting(attachments: Iterable[Attachment]) -> Iterator[Attachment]:
 
 def with_latest(history: list[Message], own: Sequence[Attachment]) -> list[Message]:
     """`history` without the bytes that no request of this turn could hold."""
-    if not any(message.attachments for message in history):
+    if not [message for message in history if message.attachments]:
         return history
     latest = (each for message in reversed(history) for each in reversed(message.attachments) if each.data)
     kept = set(map(id, fitting([*own, *latest])))

@@ -43,7 +43,7 @@ class Earlier:
             self.fields["left_out"] = {
                 "messages": len(left_out),
                 "untrusted": any(message.untrusted or message.attachments for message in left_out),
-                "instructions": [message.content for message in left_out if is_instruction(message)],
+                "instructions": [m.content for m in left_out if m.role == "system" and is_instruction(m)],
                 "has_results": any(result.success for message in left_out for result in message.results),
             }
         if inputs.conversation_id or inputs.recalled.results:
@@ -91,7 +91,7 @@ def latest_messages(messages: Sequence[PromptMessage], room: int) -> list[dict[s
     first = len(messages) - 1
     while first and (room := room - len(messages[first - 1].content) - MESSAGE_CHARS) >= 0:
         first -= 1
-    size = sum(len(message.content) for message in messages[:first])
+    size = sum([len(message.content) for message in messages[:first]])
     cut = [PromptMessage("user", f"[cut: {first:,} earlier messages, of {size:,} characters]")] * bool(first)
     return [{"role": role, "content": content} for role, content in (*cut, *messages[first:])]
 

@@ -89,7 +89,7 @@ class Flow:
     def _check_attachments(self) -> None:
         """The turn is refused if a model would miss this message's, and degraded if it misses earlier ones."""
         inputs = self._journal.inputs
-        if not (inputs.attachments or any(m.attachments for m in inputs.history if m.role == "user")):
+        if not (inputs.attachments or any(m.role == "user" for m in inputs.history if m.attachments)):
             return
         for name in ("router", "selector", "composer") if self._settings.enabled else ("composer",):
             pinned = getattr(self._phases.swapped.get(name), "llm", None)

@@ -105,7 +105,7 @@ class ModelCalls:
         self, request: LLMRequest, llm: LLM, enough: Enough
     ) -> AsyncGenerator[str | LLMReply]:
         recorder, privacy, name = self.recorder, self.privacy, label(llm)
-        is_large = len(request.system) + sum(len(m.content) for m in request.messages) > SMALL_CHARS
+        is_large = len(request.system) + sum([len(m.content) for m in request.messages]) > SMALL_CHARS
         self._check_cost(request, llm)
         self.effects.before_model_call(request)
         if privacy.masking:
@@ -213,7 +213,7 @@ def _prompt(request: LLMRequest) -> dict[str, Any]:
 def _parts(request: LLMRequest) -> list[str]:
     """Its texts apart, as the audit has them, so that the redactor scans each once and knows those that recur."""
     tools = (text for tool in request.tools for text in (tool.description, as_json(tool.parameters)))
-    return [request.system, *(m.content for m in request.messages if m.role == "user"), *tools]
+    return [request.system, *[m.content for m in request.messages if m.role == "user"], *tools]
 
 
 def is_retryable(error: Exception) -> bool:

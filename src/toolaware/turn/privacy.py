@@ -63,7 +63,7 @@ class Privacy:
     def read_inputs(self, inputs: Inputs) -> None:
         """Note the texts whose secrets a model could repeat."""
         history, agent = inputs.history, inputs.agent
-        said = [inputs.message, *(m.content for m in history if m.role == "user")]
+        said = [inputs.message, *[m.content for m in history if m.role == "user"]]
         given = [
             agent.instructions if agent else "",
             *(m.content for m in history if m.role in ("system", "tool")),

@@ -107,7 +107,7 @@ class Recorder:
             "turn_started",
             size=len(inputs.message)
             + sum(len(d.text) for d in documents)
-            + sum(len(m.content) for m in inputs.history),
+            + sum([len(m.content) for m in inputs.history]),
             message=inputs.message,
             fingerprint=fingerprint,
             flow=FLOW_VERSION,

@@ -2,11 +2,13 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 from toolaware._support.json_values import as_json, is_small, normalise
 from toolaware.dto import Item, Message, ToolPlan, ToolResult
 from toolaware.dto.base import copied
+from toolaware.dto.messages import views_of
 from toolaware.llm.port import ASK_USER, FIND_TOOLS, READ_RESULT, REPLAN
 from toolaware.notices.answers import approves, declines
 from toolaware.turn import mending
@@ -22,12 +24,14 @@ _SHOWN_BELOW = " (The user is shown this below your reply: do not repeat it.)"
 _ANSWERS = {ASK_USER: "The user is asked.", REPLAN: "Go on."}
 
 
-class Entry(NamedTuple):
+@dataclass(slots=True)
+class Entry:
     """An item, the result whose output it stands for, and the place of its message in the history."""
 
     item: Item
     result: ToolResult | None = None
     place: int | None = None
+    piece: Any = field(default=None, compare=False)  # what the window has made of it
 
 
 def new_id(*parts: object) -> str:
@@ -123,37 +127,37 @@ def read(history: Sequence[Message], first: int = 0) -> list[Entry]:
     entries: list[Entry] = []
     paused: dict[object, list[Entry]] = {}  # by turn, where the conversation moved on while a call waited
     skip_to = first
-    for place in range(first, len(history)):
+    for place, views in enumerate(views_of(history[first:]), first):
         if place < skip_to:
             continue
-        if answered := _answered_at(history, place):  # that message has the whole turn again
+        if (told := views.get("told")) is None or told[0] != place:
+            message = history[place]
+            told = views["told"] = place, _entries(message, place), _turn_of(message), _waits(message)
+        _, own, turn, waits = told
+        if waits and (answered := _answered_at(history, place)):  # that message has the whole turn again
             skip_to = answered
             continue
-        message = history[place]
-        own = _entries(message, place)
-        turn = _turn_of(message)
         entries += _late(paused.pop(turn), own) if turn in paused else own
-        if turn and _waits(message):
+        if turn and waits:
             paused[turn] = own
     return entries
 
 
-def with_own_ids(entries: Iterable[Entry]) -> list[Entry]:
+def with_own_ids(items: Iterable[Item]) -> list[Item]:
     """Some servers give the same ids in each answer. A call gets the same new one in every request."""
     taken: set[str] = set()
     waiting: list[str] = []
     renamed = []
-    for entry in entries:
-        call_id = entry.item.call_id
-        if entry.item.kind == "call":
+    for item in items:
+        call_id = item.call_id
+        if item.kind == "call":
             while not call_id or call_id in taken:
                 call_id = new_id(call_id, len(taken))
             taken.add(call_id)
             waiting.append(call_id)
-        elif entry.item.kind == "result":
+        elif item.kind == "result":
             call_id = waiting.pop(0)
-        is_same = call_id == entry.item.call_id
-        renamed.append(entry if is_same else entry._replace(item=entry.item.but(call_id=call_id)))
+        renamed.append(item if call_id == item.call_id else item.but(call_id=call_id))
     return renamed
 
 
@@ -258,7 +262,7 @@ def _late(paused: list[Entry], whole: list[Entry]) -> Iterator[Entry]:
         if now and now.item.status != before.item.status:
             name, status, handle = as_json(now.item.name), now.item.status, now.item.handle
             text = f"The earlier call of {name} has an outcome now: {status}. {reading_on(handle)}"
-            yield now._replace(item=Item(kind="note", text=text, handle=handle))
+            yield Entry(Item(kind="note", text=text, handle=handle), now.result, now.place)
     rest = whole[len(paused) :]
     is_paired = sum(e.item.kind == "call" for e in rest) == sum(e.item.kind == "result" for e in rest)
     yield from (entry for entry in rest if is_paired or entry.item.kind == "model")
@@ -277,7 +281,8 @@ def without_refused(history: Sequence[Message], notice: str) -> list[Message]:
     for last, reply in enumerate(history):
         if reply.role != "assistant":
             continue
-        if reply.transcript[-1] != REFUSED if reply.transcript else notice not in reply.content:
+        end = reply.transcript[-1] if reply.transcript else None
+        if not (end.status == REFUSED.status and end == REFUSED if end else notice in reply.content):
             continue
         first = last
         while paused := [at for at in range(max(first - 2, 0), first) if _answered_at(history, at) == first]:

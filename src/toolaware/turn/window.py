@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import groupby, starmap
+from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
 from pydantic import BaseModel
@@ -17,7 +18,6 @@ from toolaware.turn.attachments import ATTACHMENT_CHARS, labelled
 from toolaware.turn.budget import ITEM_CHARS, STUB_CHARS, excerpt, is_stub, result_text, shortened, stub
 from toolaware.turn.journal import Journal
 from toolaware.turn.privacy import CONTENT, Privacy
-from toolaware.turn.transcript import Entry
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -45,7 +45,8 @@ class _Piece:
 
     def __init__(self, item: Item, result: ToolResult | None = None, place: int | None = None) -> None:
         self.item, self.result, self.place = item, result, place
-        self._shown: dict[int, Item] = {}
+        self.last = -1, item  # the limit with which it was last shown, and how
+        self.is_output = item.kind == "result"
         self.output, self.least = 0, len(item.text) + 10
         if item.kind == "result":
             self.output = item.size if result else len(item.text)
@@ -54,12 +55,9 @@ class _Piece:
             self.least = ITEM_CHARS + len(item.name) + (item.size or len(as_json(item.arguments)))
 
     def shown(self, limit: int) -> Item:
-        """With so many characters of its output, which is written out again only when that number changes."""
-        if self.item.kind != "result":
-            return self.item
-        if limit not in self._shown:
-            self._shown = {limit: _rendered(self.item, self.result, limit)}
-        return self._shown[limit]
+        """With so many characters of its output."""
+        last = self.last = limit, _rendered(self.item, self.result, limit) if self.is_output else self.item
+        return last[1]
 
 
 class _Past(NamedTuple):
@@ -85,7 +83,7 @@ class Window:
         if self._history is None:
             notice = self._words.say("failure.model_refused")
             history = transcript.without_refused(self._journal.inputs.history, notice)
-            self._history = list(map(self._message, history))
+            self._history = list(map(self._message, history)) if self._may_change(history) else history
         return list(self._history)
 
     def documents(self) -> list[Document]:
@@ -145,10 +143,14 @@ class Window:
         room -= ATTACHMENT_CHARS * len(journal.inputs.attachments)
         lead, past = _within(self._summary(), read, room - sum(piece.least for piece in own))
         kept = history[past[0].place :] if past else ()
-        room -= len(lead) + ATTACHMENT_CHARS * sum(len(message.attachments) for message in kept)
+        room -= len(lead) + ATTACHMENT_CHARS * sum([len(message.attachments) for message in kept])
         pieces = [*past, *own]
-        entries = map(Entry, map(_Piece.shown, pieces, _limits(pieces, room)))
-        items = [entry.item for entry in transcript.with_own_ids(entries)]
+        # A result is written out again only when its limit changes, also from one turn to the next.
+        limits = zip(pieces, _limits(pieces, room), strict=True)
+        items = [
+            last[1] if (last := piece.last)[0] == limit else piece.shown(limit) for piece, limit in limits
+        ]
+        items = transcript.with_own_ids(items)
         returned: dict[int | None, list[Attachment]] = {
             at: m.attachments for at, m in enumerate(history) if m.role == "assistant" and m.attachments
         }
@@ -163,6 +165,16 @@ class Window:
             return item
         return self._privacy.defanged(item, "text", "arguments")
 
+    def _may_change(self, history: list[Message]) -> bool:
+        """Most histories are shown as they are, and one pass over all their texts tells so."""
+        if self._privacy.masking or [1 for m in history for result in m.results if result.untrusted_fields]:
+            return True
+        texts = [
+            None,
+            *[m.content for m in history if m.untrusted],
+        ]  # a text in front would make it a command line
+        return len(texts) > 1 and self._privacy.vault.strip_secrets(texts) != texts
+
     def _message(self, message: Message) -> Message:
         if any(self._privacy.masking or result.untrusted_fields for result in message.results):
             results = list(map(self._privacy.for_phases, message.results))
@@ -174,14 +186,18 @@ class Window:
 
 
 def as_lines(messages: Sequence[Message]) -> str:
-    return "\n".join(f"{m.role}: {labelled(m.content, m.attachments)}" for m in messages)
+    return "\n".join(
+        [f"{m.role}: {labelled(m.content, m.attachments) if m.attachments else m.content}" for m in messages]
+    )
 
 
 def _read(history: Sequence[Message], first: int, is_large: bool) -> _Past:
-    pieces = list(starmap(_Piece, transcript.read(history, first)))
-    sizes = [0] * len(history)
-    for place, own in groupby(pieces, lambda piece: piece.place or 0):
-        sizes[place] = sum(piece.least for piece in own) + ATTACHMENT_CHARS * len(history[place].attachments)
+    pieces, sizes = [], [0] * len(history)
+    for entry in transcript.read(history, first):
+        piece = entry.piece = entry.piece or _Piece(entry.item, entry.result, entry.place)
+        place = entry.place or 0
+        sizes[place] = (sizes[place] or ATTACHMENT_CHARS * len(history[place].attachments)) + piece.least
+        pieces.append(piece)
     return _Past(pieces, sizes, is_large)
 
 
@@ -216,13 +232,16 @@ def _limits(pieces: Sequence[_Piece], room: int) -> list[int]:
     more: dict[int, int] = {}  # what each result takes beyond its line
     latest: list[int] = []
     taken = 0
-    for is_output, group in groupby(range(len(pieces)), lambda at: pieces[at].item.kind == "result"):
-        places = list(group)
-        room -= sum(pieces[at].least for at in places)
-        if is_output:
-            latest = [at for at in places if limits[at] > _SHORT_CHARS]
-            more |= {at: limits[at] - STUB_CHARS for at in latest}
-            taken += sum(more[at] for at in latest)
+    at = 0
+    for is_output, group in groupby(pieces, attrgetter("is_output")):
+        latest = [] if is_output else latest
+        for piece in group:
+            room -= piece.least
+            if piece.output > _SHORT_CHARS:
+                latest.append(at)
+                more[at] = piece.output - STUB_CHARS
+                taken += more[at]
+            at += 1
         if taken > room:
             more = _cleared(more, latest, max(room, 0))
             taken = sum(more.values())
@@ -236,7 +255,7 @@ def _cleared(more: dict[int, int], latest: Sequence[int], room: int) -> dict[int
     sizes = [more[at] for at in latest]
     kept = dict(zip(latest, sizes if sum(sizes) <= room else shares(sizes, room * 2 // 3), strict=True))
     left = min(room, max(room // 2, sum(kept.values()) + room // 8)) - sum(kept.values())
-    for at in sorted(more.keys() - kept.keys(), key=lambda at: (more[at] > room // 8, -at)):
+    for _, _, at in sorted([(more[at] > room // 8, -at, at) for at in more.keys() - kept.keys()]):
         if (left := left - more[at]) < 0:
             break
         kept[at] = more[at]
