@@ -113,6 +113,10 @@ class SecretFilter:
             clean |= {name: message[name] for name in _NOT_SCANNED if name in message}
         return {**stripped, **{name: self.vault.strip_known(value) for name, value in words.items()}}
 
+    def strip_words(self, text: str) -> str:
+        """A model's words, less secrets."""
+        return text if self.vault is None else str(self.vault.strip_known(text))
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, SecretFilter)
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, Field, ValidationError, field_serializer, model_validator
 
 from toolaware.dto import outputs
-from toolaware.dto.base import DTO, SecretFilter, as_plain
+from toolaware.dto.base import DTO, SecretFilter, as_plain, valid_text
 from toolaware.dto.documents import Citation
 from toolaware.dto.messages import Message
 from toolaware.dto.phases import (
@@ -309,6 +309,8 @@ class Event(Publishable):
             return {**ids, "phase": self.phase} | (
                 {} if self.elapsed_ms is None else {"elapsed_ms": self.elapsed_ms}
             )
+        if self.type == "text" and self.delta is not None:  # most events
+            return {**ids, "delta": self.secret_filter().strip_words(valid_text(self.delta))}
         fields = as_plain(self, exclude={"type", "correlation_id"})
         content = {name: value for name, value in fields.items() if value is not None}
         return {

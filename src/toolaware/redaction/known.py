@@ -45,6 +45,8 @@ class KnownSecrets:
 
     def find(self, text: str) -> Iterator[tuple[int, int]]:
         """The longest secret at each place where one starts."""
+        if not self.secrets:
+            return
         heads = self._heads
         with self._lock:
             many = len(heads) > _FEW

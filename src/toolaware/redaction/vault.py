@@ -137,7 +137,8 @@ class Vault:
         Nothing is guessed from a name or a cue, and nothing is learned.
         """
         self.read_inputs()
-        value = self.handles.unmark(value)
+        if type(value := self.handles.unmark(value)) is str:
+            return self._without_known(value)
         return rewritten(value, lambda item, _: self._without_known(item) if isinstance(item, str) else item)
 
     def mask(self, text: str) -> str:

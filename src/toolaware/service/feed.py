@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 
 from toolaware._support import event_loop, threads
-from toolaware._support.json_values import as_json, is_small
+from toolaware._support.json_values import is_small, piecewise_json
 from toolaware.dto import Event
 from toolaware.errors import StoreUnavailable
 from toolaware.service.storage import Storage
@@ -40,7 +40,7 @@ class Feed:
             self._sink(event)
 
     def _sealed(self, events: list[Event]) -> str:
-        text = "[" + ",".join(as_json(event.public()) for event in events) + "]"
+        text = piecewise_json([event.public() for event in events], 1)
         return self._storage.sealer.seal(text.encode(), self._correlation_id)
 
     async def _send(self) -> None:
@@ -49,7 +49,8 @@ class Feed:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._closing.wait(), BATCH_SECONDS)
             events, self._events = self._events, []
-            item = await threads.work_if(not is_small(events), partial(self._sealed, events))
+            is_large = not is_small([event.delta or event for event in events])
+            item = await threads.work_if(is_large, partial(self._sealed, events))
             with self._author.writing(), suppress(StoreUnavailable):  # the result does not depend on the feed
                 async with storage.use(correlation_id) as store:
                     await store.append_feed(correlation_id, item)
@@ -62,4 +63,5 @@ class Feed:
 
 def read_feed(storage: Storage, correlation_id: str, item: str) -> list[Event]:
     events = map(Event.model_validate, json.loads(storage.sealer.open(item, correlation_id)))
-    return [event.filtered_by(storage.secret_filter()) for event in events]
+    secrets = storage.secret_filter()
+    return [event.filtered_by(secrets) for event in events]

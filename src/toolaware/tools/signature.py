@@ -3,18 +3,23 @@
 import inspect
 import json
 import re
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from copy import deepcopy
 from functools import cached_property, lru_cache, partial
-from typing import Annotated, Any, get_args, get_type_hints
+from typing import Any, get_args, get_type_hints
 
-from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
-from pydantic.fields import FieldInfo
+from pydantic import (
+    BaseModel,
+    PydanticUserError,
+    TypeAdapter,
+    ValidationError,
+)
 
 from toolaware._support.json_schema import location, without_titles
-from toolaware.dto.descriptions import WithDescriptions, text_of
+from toolaware.dto.base import copied
+from toolaware.dto.descriptions import WithDescriptions
 from toolaware.errors import ConfigError
+from toolaware.tools.arguments import Argument, has_plain_type, is_plain, model_of, plain_schema, schema_of
 from toolaware.tools.binding import Fill, bound_among
 from toolaware.tools.closed_schema import Closed
 from toolaware.tools.context import ToolContext
@@ -42,17 +47,21 @@ class Signature:
         self.bind = {**bind, **bound_among(bind, parameters)}
         fixed = function.keywords if isinstance(function, partial) else ()
         hidden = {first if self.is_method else "self", *self.bind, *fixed, *context_parameters(function)}
-        fields: dict[str, Any] = {}
+        self._is_open = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+        self.titles: dict[str, str] = {}
         try:
-            for name, parameter in parameters.items():
-                if name not in hidden and parameter.kind is not parameter.VAR_KEYWORD:
-                    # Neutral field names keep a parameter such as `schema` or `_id` clear of pydantic's own.
-                    fields[f"p_{name}"] = self._field(target, parameter, described.get(name))
-            is_open = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-            config = ConfigDict(extra="allow" if is_open else "forbid")
-            self._model = create_model("Arguments", __config__=config, **fields)
-            self.parameters = without_titles(self._model.model_json_schema(schema_generator=WithDescriptions))
-            self.titles = {f.alias: f.title for f in self._model.model_fields.values() if f.alias and f.title}
+            self._arguments = [
+                Argument(name, self._hint(target, parameter), parameter.default, described.get(name))
+                for name, parameter in parameters.items()
+                if name not in hidden and parameter.kind is not parameter.VAR_KEYWORD
+            ]
+            if all(map(is_plain, self._arguments)):
+                self.parameters = plain_schema(self._arguments, self._is_open)
+            else:
+                self.parameters = schema_of(self._model)
+                self.titles = {
+                    f.alias: f.title for f in self._model.model_fields.values() if f.alias and f.title
+                }
         except (PydanticUserError, NameError) as error:
             raise ConfigError(
                 f"The parameters of {self.name}() have no JSON Schema: {str(error).splitlines()[0]} "
@@ -66,21 +75,16 @@ class Signature:
         if unknown and not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
             raise ConfigError(f"bind names {unknown}, but {self.name}() takes only {list(parameters)}.")
 
-    def _field(self, target: Any, parameter: inspect.Parameter, description: str | None) -> tuple[Any, Any]:
+    def _hint(self, target: Any, parameter: inspect.Parameter) -> Any:
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
             raise ConfigError(
                 f"{self.name}() takes `{parameter}` by position. A tool's arguments need names."
             )
-        hint = _resolve(target, parameter.annotation)
-        description = text_of(hint) or description
-        if description and not any(getattr(note, "description", None) for note in get_args(hint)):
-            hint = Annotated[hint, Field(description=description)]
-        if isinstance(parameter.default, FieldInfo):
-            return Annotated[hint, parameter.default], Field(alias=parameter.name)
-        if not _suits_pydantic(parameter.default):
-            return hint, Field(default_factory=lambda: parameter.default, alias=parameter.name)
-        default = ... if parameter.default is parameter.empty else parameter.default
-        return hint, Field(default, alias=parameter.name)
+        return _resolve(target, parameter.annotation)
+
+    @cached_property
+    def _model(self) -> type[BaseModel]:
+        return model_of(self._arguments, self._is_open)
 
     def convert(self, args: Mapping[str, Any]) -> dict[str, Any]:
         model = self._model.model_validate_json(json.dumps(args))
@@ -103,19 +107,8 @@ class Signature:
     def _closed(self) -> ArgumentSchema | None:
         if "$defs" not in self.parameters:
             return None
-        schema = without_titles(self._model.model_json_schema(schema_generator=Closed))
+        schema = schema_of(self._model, Closed)
         return ArgumentSchema(self.name, schema, max_bytes=None)
-
-
-def _suits_pydantic(default: Any) -> bool:
-    """It takes `...` for no default, and copies one that can change for each call."""
-    if isinstance(default, Hashable):
-        return default is not ...
-    try:
-        deepcopy(default)
-    except Exception:
-        return False
-    return True
 
 
 def _may_be_a_class(parameter: inspect.Parameter) -> bool:
@@ -155,36 +148,30 @@ def hints_of(function: Callable[..., Any]) -> dict[str, Any]:
 def returned_by(function: Callable[..., Any]) -> tuple[dict[str, Any] | None, set[str]]:
     """The schema of its return type, and the names that this marks as `Untrusted`."""
     target = target_of(function)
-    return _output_schema(target), _marked(target)
+    try:
+        hint = _resolve(target, inspect.signature(target).return_annotation)
+    except NameError:
+        return None, set()
+    schema, marked = _returned(hint) if isinstance(hint, type) else _returned.__wrapped__(hint)
+    return copied(schema), {*marked}
 
 
 def _resolve(target: Any, annotation: Any) -> Any:
     """One annotation as a type. Each is resolved alone, so that a hidden one need not be importable."""
     if annotation is inspect.Parameter.empty:
         return Any
+    if has_plain_type(annotation):
+        return annotation
     holder = type("Holder", (), {"__annotations__": {"hint": annotation}})
     return get_type_hints(holder, getattr(target, "__globals__", {}), {}, include_extras=True)["hint"]
 
 
 @lru_cache(maxsize=256)
-def _schema_of(hint: Any) -> dict[str, Any] | None:
+def _returned(hint: Any) -> tuple[dict[str, Any] | None, set[str]]:
     """Many tools return the same class, and its schema is a third of what a tool costs to build."""
-    return (
-        without_titles(TypeAdapter(hint).json_schema(mode="serialization", schema_generator=WithDescriptions))
-        or None
-    )
-
-
-def _marked(target: Any) -> set[str]:
-    try:
-        return marked_names(_resolve(target, inspect.signature(target).return_annotation))
-    except NameError:
-        return set()
-
-
-def _output_schema(target: Any) -> dict[str, Any] | None:
-    try:
-        hint = _resolve(target, inspect.signature(target).return_annotation)
-        return deepcopy(_schema_of(hint)) if isinstance(hint, type) else _schema_of.__wrapped__(hint)
-    except (PydanticUserError, NameError):  # the result is still usable; only its shape is unknown
-        return None
+    schema, marked = None, set[str]()
+    with suppress(NameError):
+        marked = marked_names(hint)
+    with suppress(PydanticUserError, NameError):  # the result is still usable; only its shape is unknown
+        schema = TypeAdapter(hint).json_schema(mode="serialization", schema_generator=WithDescriptions)
+    return without_titles(schema or {}) or None, marked

@@ -38,6 +38,7 @@ _MENTION = re.compile(
     rf"(?i){_LOCATION}|://|(?<=[^.\s])\.(?:{_CLASSIC}|{_RECENT}|xn--[\w-]+)(?![a-z0-9])"
     r"|\.(?!(?:js|ts|txt|csv|json|pdf)\b)[a-z]{2,24}(?::\d+)?(?:/|[?#]\w)|(?:\.\d{1,3}){3}(?::\d+)?/[a-z?]"
 )
+_SIGN = re.compile(r"[.:/?]\S")  # each of those holds one, and this is found far sooner
 
 _DOMAIN = r"(?:[a-z0-9]{1,63}+(?:-{1,2}[a-z0-9]{1,63}+){0,9}+\.){1,9}"
 _USER = r"[a-z0-9]++(?:[._+-][a-z0-9]++)*+"
@@ -98,7 +99,7 @@ def addresses(value: object) -> set[str]:
 
 
 def may_hold_address(text: str) -> bool:
-    return ("." in text or ":" in text or "/" in text or "@" in text) and bool(_MENTION.search(text))
+    return bool(_SIGN.search(text) and _MENTION.search(text))
 
 
 def _in_word(word: str) -> list[str]:
