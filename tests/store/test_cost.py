@@ -16,7 +16,7 @@ from fastapi.testclient import TestClient
 from benchmarks import storage
 from tests.released.shop import NoWorkerYet
 from tests.support.postgres import Postgres
-from tests.support.turns import KEY, Clock, pipeline, scripted
+from tests.support.turns import KEY, Clock, pipeline, plan, scripted
 from toolaware import Attachment, Tool
 from toolaware.dto.attachments import MAX_ATTACHMENTS
 from toolaware.errors import Undecryptable
@@ -209,3 +209,37 @@ async def test_a_worker_that_knows_a_conversation_shows_a_model_what_a_new_one_d
             await cold.run("Again", **ADA)
     assert "[cut: " in fresh.calls[0].text
     assert fresh.calls[0].messages == llm.calls[-2].messages
+
+
+def test_a_poll_reads_no_file_that_its_client_has(url, moved):
+    chat, file = pipeline(scripted(), store=url), scan(1)
+    app = FastAPI(on_shutdown=[chat.aclose])
+    app.include_router(chat_router(chat, user=lambda: "ada"))
+    with TestClient(app) as http:
+        body = {"message": "Read it", "attachments": [file.model_dump(mode="json")]}
+        own = http.post("/api/chat/", json=body).json()["conversation_id"]
+        for after in (2, 9):
+            moved.clear()
+            polled = http.get(f"/api/chat/poll/{own}/?after={after}").json()
+            assert (polled["reply"], polled["messages"]) == ("Done.", [])
+            assert sum(moved) < len(file.data)
+
+
+@pytest.mark.parametrize("redact", [True, False])
+async def test_a_tool_cannot_change_the_earlier_result_that_a_worker_keeps(url, redact):
+    def take(rows):
+        return rows[0]["tags"].pop()
+
+    schema = {"type": "object", "properties": {"rows": {"type": "array"}}}
+    tools = [
+        Tool("look", handler=lambda: [{"tags": ["first", "last"]}], read_only=True),
+        Tool("take", "Take a tag.", schema, take, True),
+    ]
+    plans = [plan(("look", {})), plan(("take", {"rows": "{{prev.s1}}"}))]
+    async with pipeline(
+        scripted(selector=plans), tools, store=(store := SQLStore(url)), redact=redact
+    ) as chat:
+        await chat.run("Look", **ADA)
+        assert (await chat.run("Take one", **ADA)).trace.steps[0].result == "last"
+        _, known = await chat._turns.storage.past.read(store, "c", "ada")
+        assert [each.stored for each in known] == await chat.conversations.messages("c", user="ada")

@@ -409,3 +409,15 @@ async def test_what_recurs_is_prepared_on_a_direct_connection_and_outlives_a_fai
                 await store.save_turn(record(version=9, state=None))
     assert (await store._db.read(prepared))[0][0] == 3
     await store.aclose()
+
+
+@pytest.mark.heavy
+async def test_the_stores_own_limit_ends_a_wait_for_a_row(postgres, monkeypatch):
+    store = SQLStore(url := postgres.new_database())
+    await store.save_turn(record())
+    monkeypatch.setattr(engines, "STATEMENT_SECONDS", 1)
+    with host_connection(url) as connection:
+        connection.exec_driver_sql("UPDATE toolaware_journal SET owner = 'host'")
+        with pytest.raises(StoreUnavailable, match="statement timeout"):
+            await store.save_turn(record(version=2))
+    await store.aclose()

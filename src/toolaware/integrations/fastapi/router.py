@@ -3,6 +3,7 @@
 from collections.abc import AsyncGenerator, Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ag_ui.core import RunAgentInput
@@ -192,7 +193,12 @@ def chat_router(
             with suppress(UnknownTurn, Undecryptable):  # its result has expired, or its key is gone
                 turn = await pipeline.poll(last_turn, user=who)
         # Read second: a turn stores its messages before it is seen to end.
-        stored = await pipeline.conversations.messages(conversation_id, user=who, last=POLLED_MESSAGES)
+        messages_of = partial(pipeline.conversations.messages, conversation_id, user=who)
+        stored = await messages_of(
+            after=max(after - 1, 0), last=POLLED_MESSAGES
+        )  # the last, even if it was seen
+        if after > 1 and not stored:
+            stored = await messages_of(last=1)
         # A result with no messages was rebuilt from the audit, and has less than the conversation.
         is_last = turn and (
             not stored or (turn.messages and stored[-1].correlation_id == turn.correlation_id)
