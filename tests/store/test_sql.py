@@ -407,7 +407,7 @@ async def test_what_recurs_is_prepared_on_a_direct_connection_and_outlives_a_fai
         if version == 8:
             with pytest.raises(StoreUnavailable):
                 await store.save_turn(record(version=9, state=None))
-    assert (await store._db.read(prepared))[0][0] == 3
+    assert (await store._db.read(prepared))[0][0] == 4  # the set-up, two to save, and one to load
     await store.aclose()
 
 

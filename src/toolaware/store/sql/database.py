@@ -106,11 +106,12 @@ class Database:
     def _on_postgres(
         self, steps: Sequence[Step], locks: Sequence[str] = (), shared: bool = True, may_repeat: bool = False
     ) -> list[Sequence[Any]]:
-        setup = engines.postgres_setup(self._schema, locks, shared)
+        keys = engines.lock_keys(locks)
+        setup = engines.postgres_setup(self._schema, len(keys), shared)
         with closing(self._engine.raw_connection()) as pooled:
             connection: Any = pooled.dbapi_connection
             try:
-                rows = self._round_trips.run(pooled, setup, steps)
+                rows = self._round_trips.run(pooled, setup, keys, steps)
             except BaseException:
                 if connection.closed:  # and so are the others, probably
                     self._engine.dispose()

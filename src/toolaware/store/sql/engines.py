@@ -94,21 +94,24 @@ def _postgres(url: sa.URL) -> sa.Engine:
         )
 
 
-def postgres_setup(schema: str | None, locks: Iterable[str] = (), shared: bool = True) -> str:
-    """A transaction's first statement: it sets limits and the schema, and holds the names in `locks`.
+def lock_keys(names: Iterable[str]) -> list[int]:
+    return sorted({zlib.crc32(name.encode()) % _LOCKS for name in names})
+
+
+def postgres_setup(schema: str | None, locks: int = 0, shared: bool = True) -> str:
+    """A transaction's first statement: it sets limits and the schema, and holds so many `lock_keys`, its parameters.
 
     All that ends with the transaction, since behind a pooler the connection's next one may be the host's. It fails
     unless each later statement will see what was committed while it waited.
     """
     lock = "pg_advisory_xact_lock_shared" if shared else "pg_advisory_xact_lock"
-    keys = sorted({zlib.crc32(name.encode()) % _LOCKS for name in locks})
     calls = [
         "set_config('transaction_isolation', 'read committed', true)",
         unless_set("statement_timeout"),
         # A statement timeout begins with the next statement, and so would not end a wait in this one.
-        *([unless_set("lock_timeout")] if keys else []),
+        *([unless_set("lock_timeout")] if locks else []),
         *([f"set_config('search_path', '\"{schema}\"', true)"] if schema else []),
-        *(f"{lock}({_LOCK_SPACE}, {key})" for key in keys),
+        *(f"{lock}({_LOCK_SPACE}, ${number + 1})" for number in range(locks)),
     ]
     return f"SELECT {', '.join(calls)}"
 

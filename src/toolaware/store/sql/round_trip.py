@@ -103,21 +103,22 @@ class RoundTrips:
         self._must_begin = False
 
     def run(
-        self, pooled: Any, setup: str, steps: Sequence[tuple[Any, dict[str, Any]]]
+        self, pooled: Any, setup: str, keys: list[int], steps: Sequence[tuple[Any, dict[str, Any]]]
     ) -> list[Sequence[Any]]:
         """The rows of each step. If this raises, the connection may be in any state."""
         connection, compiled = pooled.dbapi_connection, [_compile(*step) for step in steps]
         queries = [each.bound(values) for each, (_, values) in zip(compiled, steps, strict=True)]
         adapt, has_begin = Transformer(connection), self._must_begin
-        before, after = ([BEGIN, setup], ["COMMIT"]) if has_begin else ([setup], [])
-        queries = [*map(_Query, before), *queries, *map(_Query, after)]
+        first = _Query(setup, keys, all(query.recurs for query in queries))
+        before, after = ([_Query(BEGIN), first], [_Query("COMMIT")]) if has_begin else ([first], [])
+        queries = [*before, *queries, *after]
         try:
             results = _exchange(connection.pgconn, adapt, queries, pooled.info["prepared"])
         except psycopg.errors.ActiveSqlTransaction:
             if has_begin:
                 raise
             self._must_begin = True
-            return self.run(pooled, setup, steps)
+            return self.run(pooled, setup, keys, steps)
         rows: list[Sequence[Any]] = []
         for each, result in zip(compiled, results[len(before) :], strict=False):
             adapt.set_pgresult(result)
