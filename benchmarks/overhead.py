@@ -2,6 +2,7 @@
 
     python -m benchmarks.overhead
 
+- Calls: those that cProfile counts in a warm one-tool turn, which no load changes.
 - CPU: process time of one-tool turns on `FakeLLM`, with guards, redaction and the memory audit on. Each turn has
   its own message and result. The figure is the median of 10 batches of 200. A sync tool also pays for a thread.
 - Import: wall time of a fresh interpreter that only imports, the best of 7, interleaved.
@@ -11,17 +12,19 @@
 """
 
 import asyncio
+import cProfile
 import gc
+import pstats
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from datetime import date
-from itertools import product
+from datetime import date, timedelta
+from itertools import count, product
 from pathlib import Path
 
-from tests.support.turns import pipeline, scripted
+from tests.support.turns import pipeline, plan, scripted
 from tests.support.wire import Answer, Wire
 from toolaware import ToolContext, tool
 from toolaware.demo.calendar_file import sample_calendar
@@ -47,6 +50,23 @@ async def turns(chat, llm, numbers):
 async def list_events_async(start: date, end: date, ctx: ToolContext) -> list[dict]:
     """List the user's calendar events between two dates."""
     return list_events(start, end, ctx)
+
+
+async def calls():
+    days = count()
+
+    def week(_):  # new arguments each turn, or the schema would know them
+        first = date(2027, 1, 4) + timedelta(next(days))
+        return plan((WEEK[0], {"start": str(first), "end": str(first + timedelta(6))}))
+
+    llm = scripted(selector=week, composer="You have three design reviews on Monday.")
+    chat, profile = pipeline(llm, [list_events_async]), cProfile.Profile()
+    await turns(chat, llm, range(300))
+    with profile:
+        await turns(chat, llm, range(300, 400))
+    print(
+        f"Function calls per one-tool turn, FakeLLM's included: {pstats.Stats(profile).total_calls / 100:,.0f}"
+    )
 
 
 async def cpu():
@@ -103,6 +123,7 @@ async def hosted_pace():
 
 
 if __name__ == "__main__":
+    asyncio.run(calls())
     asyncio.run(cpu())
     asyncio.run(memory())
     imports()

@@ -23,6 +23,7 @@ _NOT_AT_TOP = ("allOf", "anyOf", "oneOf", "not", "enum", "const", "if", "then", 
 _NEVER_STRICT = ("allOf", "not", "if", "prefixItems", "patternProperties", "additionalProperties")
 _STRICT = ("type", "description", "enum", "const")
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minItems", "maxItems")
+_ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"), default=dict)
 _PLAIN_KEY = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 
 
@@ -45,7 +46,7 @@ def with_shape(system: str, schema: Mapping[str, Any]) -> str:
 
 
 def compact(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=dict)
+    return _ENCODER.encode(value)
 
 
 @cached(2048)

@@ -8,7 +8,7 @@ this text was the reply, as the JSON of an `_Occasion`.
 import hashlib
 import hmac
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -64,20 +64,20 @@ class _Occasion(NamedTuple):
 class KnownReplies:
     def __init__(self, storage: Storage) -> None:
         self._storage, self._config = storage, storage.config
-        self._keys = [*keys_of(self._config.settings), ""]  # a process with no key may share the store
+        keys = [*keys_of(self._config.settings), ""]  # a process with no key may share the store
+        self._keys = [f"toolaware reply {key}".encode() for key in keys]
         self._unsaved: dict[str, TurnRecord] = {}  # while the store is down
 
-    def _ids(self, user_id: str, reply: str) -> list[str]:
+    def _ids(self, user_id: str, reply: str) -> Iterator[str]:
         """The reply's id under each key. White space is not compared, since stores and browsers change it."""
         text = f"{user_id}\0{''.join(reply.split())}".encode()
-        keys = (f"toolaware reply {key}".encode() for key in self._keys)
-        return [DIGEST_PREFIX + hmac.new(key, text, hashlib.sha256).hexdigest()[:32] for key in keys]
+        return (DIGEST_PREFIX + hmac.digest(key, text, "sha256").hex()[:32] for key in self._keys)
 
     def _conversation(self, user_id: str, messages: Sequence[Message]) -> str:
         """The same reply can stand in two conversations, and what one has remembered must not reach the other."""
         said = [message.content for message in messages if message.role == "user"]
         said[1:] = [text for text in said[1:] if not (approves(text) or declines(text))]
-        return self._ids(user_id, hashlib.sha256(json.dumps(said).encode()).hexdigest())[0][1:17]
+        return next(self._ids(user_id, hashlib.sha256(json.dumps(said).encode()).hexdigest()))[1:17]
 
     async def keep(self, journal: Journal, result: TurnResult, published: Callable[[], str]) -> None:
         """Remember the reply, and its `published` form. If the store fails, the next reply tries again."""
@@ -106,7 +106,7 @@ class KnownReplies:
             "untrusted" if reply.untrusted else "trusted",
             self._config.time() + self._config.settings.digest_ttl,
         )
-        for name in {self._ids(user_id, text)[0] for text in {result.reply, published()}}:
+        for name in {next(self._ids(user_id, text)) for text in {result.reply, published()}}:
             record = TurnRecord(name, user_id, "", 1, "ended", status, expires_at=expires_at, claims=claims)
             if len(self._unsaved) < MAX_UNSAVED:
                 self._unsaved[name] = _joined(self._unsaved.get(name), record)
@@ -135,7 +135,7 @@ class KnownReplies:
         replies = [at for at, message in enumerate(history) if message.role == "assistant"]
         is_large = not is_small(history)
         ids = await threads.work_if(
-            is_large, lambda: {at: self._ids(user_id, history[at].content) for at in replies}
+            is_large, lambda: {at: [*self._ids(user_id, history[at].content)] for at in replies}
         )
         is_unread = False
         try:

@@ -181,6 +181,8 @@ def place_of(options: TurnOptions) -> Place:
 
 
 def _is_lazy(value: object) -> TypeGuard[Iterable[Any]]:
+    if value is None:
+        return False
     is_one = isinstance(value, str | bytes | Mapping | BaseModel) or callable(value)
     return isinstance(value, Iterable) and not (is_one or isinstance(value, list | tuple))
 

@@ -77,7 +77,7 @@ class Flow:
         """A prompt must also fit a model that was passed to a phase itself."""
         parts, phases = self._parts, self._phases.swapped
         models = {}
-        for name in PHASES:
+        for name in PHASES if phases else ():
             llm = getattr(phases.get(name), "llm", None)
             if isinstance(llm, str) or hasattr(llm, "generate"):
                 with suppress(ConfigError):  # the phase says so itself, if it ever asks

@@ -174,7 +174,7 @@ class Reply:
                 total_elapsed_ms=journal.runner_ms,
             ),
             summary=journal.summary,
-            usage=Usage(**dict(usage), phases=journal.usage),
+            usage=Usage(**vars(usage), phases=journal.usage),
             error=error or next(iter(problems), None),
             pending=pending,
             # A refused message must not reach a model by way of the next turn's history.

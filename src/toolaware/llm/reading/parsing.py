@@ -3,6 +3,7 @@
 import html
 import re
 from collections.abc import Container, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
@@ -138,6 +139,13 @@ def json_values(text: str) -> Iterator[Any]:
     return map(_decode, _bracketed(text))
 
 
+def _whole(text: str) -> list[Any]:
+    """The object that is all of `text`, if one is. Such is most that is held to a schema, and it hides no reasoning."""
+    with suppress(ValueError):
+        return [exact_json.loads(text)] if text.startswith("{") else []
+    return []
+
+
 def _bracketed(text: str) -> Iterator[str]:
     position = 0
     while start := _JSON_START.search(text, position):
@@ -191,7 +199,7 @@ def _is_nullable(hint: Any) -> bool:
 
 def read_dto(text: str, output: type[M]) -> M:
     problem = Unreadable("it holds no JSON object")
-    for value in islice(json_values(after_reasoning(text)), MAX_CANDIDATES):
+    for value in _whole(text) or islice(json_values(after_reasoning(text)), MAX_CANDIDATES):
         try:
             return _validated(output, value)
         except Unreadable as error:
@@ -206,7 +214,7 @@ def read_plan(reply: LLMReply, names: Mapping[str, str]) -> ToolPlan:
 def read_calls(reply: LLMReply, names: Mapping[str, str]) -> list[Call]:
     """Native calls, calls written as text, or those of a plan's own JSON. `names` maps wire names back."""
     native = [Call(call.name, call.arguments, id=call.id) for call in reply.tool_calls]
-    calls = native or _written_calls(after_reasoning(reply.text))
+    calls = native or _written_calls(reply.text)
     return [Call(tool_name(call.name, names), _arguments(call), call.why, call.id) for call in calls]
 
 
@@ -266,7 +274,7 @@ def as_plan(calls: Sequence[Call], reply: LLMReply, names: Mapping[str, str]) ->
 
 
 def _written_calls(text: str) -> list[Call]:
-    values = _marked_up(text) or list(json_values(text))
+    values = _whole(text) or _marked_up(text := after_reasoning(text)) or list(json_values(text))
     if not values and markup.START.search(text):
         raise Unreadable("a call is begun, but names no tool")
     calls: list[Call] = []
