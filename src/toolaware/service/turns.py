@@ -97,13 +97,9 @@ class TurnService:
             result = await execution.run(hand_back)
         finally:
             execution.lease.let_go()
-            del (
-                execution.parts,
-                execution.flow,
-            )  # they refer back to it, and would wait for the garbage collector
-            if (
-                self.running.get(execution.correlation_id) is execution
-            ):  # else it has been taken up again already
+            del execution.parts, execution.flow  # a cycle, which would wait for the garbage collector
+            # Another execution may have taken the turn up already.
+            if self.running.get(execution.correlation_id) is execution:
                 del self.running[execution.correlation_id]
         place = execution.journal.inputs.user.id, execution.journal.inputs.conversation_id
         if not execution.is_saved:
