@@ -22,6 +22,7 @@ from toolaware.dto.attachments import MAX_ATTACHMENTS
 from toolaware.errors import Undecryptable
 from toolaware.history.reader import MAX_READ_ITEMS, read_history
 from toolaware.integrations.fastapi import chat_router
+from toolaware.service import past
 from toolaware.store import TurnRecord
 from toolaware.store.sql import SQLStore, database, lines, tables
 
@@ -226,7 +227,9 @@ def test_a_poll_reads_no_file_that_its_client_has(url, moved):
 
 
 @pytest.mark.parametrize("redact", [True, False])
-async def test_a_tool_cannot_change_the_earlier_result_that_a_worker_keeps(url, redact):
+async def test_a_tool_cannot_change_the_earlier_result_that_a_worker_keeps(url, redact, monkeypatch):
+    monkeypatch.setattr(past, "FEW_MESSAGES", 0)
+
     def take(rows):
         return rows[0]["tags"].pop()
 

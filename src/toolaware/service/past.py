@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from toolaware._support import threads
-from toolaware._support.json_values import QUICK_CHARS, as_json, is_small
+from toolaware._support.json_values import QUICK_CHARS, SMALL_CHARS, as_json, is_small
 from toolaware._support.lru import LRU, MB, weigh
 from toolaware.dto import Conversation, Message, StoredMessage, ToolResult
 from toolaware.dto.attachments import MAX_ATTACHMENT_BYTES, MAX_ATTACHMENTS
@@ -14,6 +14,7 @@ from toolaware.trust.fields import concealed
 from toolaware.turn.budget import stub
 
 MAX_LOADED_MESSAGES = 2_000  # since the summary, which keeps them far fewer
+FEW_MESSAGES = 8  # which cost less to read again than to keep
 KEPT_CONVERSATIONS = 256
 KEPT_BYTES = 32 * MB
 VIEWS_BYTES = 3_000  # about what turns leave on a message, beside the text of its results
@@ -42,6 +43,7 @@ class Past:
     async def read(self, store: Store, name: str, user_id: str) -> tuple[Conversation | None, list[Read]]:
         """The conversation, and if it is this user's, its messages since the summary."""
         known = self._kept.get((name, user_id)) or []
+        was_kept = bool(known)
         # The last one is read again: another process may have erased the conversation and begun it anew.
         after = known[-1].stored.seq - 1 if known else 0
         token = read_ahead.set(ReadAhead(user_id, after, MAX_LOADED_MESSAGES))
@@ -52,6 +54,8 @@ class Past:
             known, new = await _since(store, conversation, known)
         finally:
             read_ahead.reset(token)
+        if not was_kept and len(new) <= FEW_MESSAGES and is_small(new, min(self._whole_chars, SMALL_CHARS)):
+            return conversation, [Read(stored, _as_message(stored), 0, 0) for stored in new]
         is_large = not is_small(new, QUICK_CHARS)
         known = [*known, *await threads.work_if(is_large, lambda: list(map(_read, new)))][
             -MAX_LOADED_MESSAGES:
@@ -108,11 +112,19 @@ def _name(message: StoredMessage) -> tuple[object, ...]:
     return message.seq, message.id, message.at, message.content
 
 
-def _read(stored: StoredMessage, is_short: bool = False) -> Read:
-    results = stored.tool_results
-    message = Message(
-        stored.role, stored.content, stored.untrusted, results, stored.attachments, stored.transcript
+def _as_message(stored: StoredMessage) -> Message:
+    return Message(
+        stored.role,
+        stored.content,
+        stored.untrusted,
+        stored.tool_results,
+        stored.attachments,
+        stored.transcript,
     )
+
+
+def _read(stored: StoredMessage, is_short: bool = False) -> Read:
+    message, results = _as_message(stored), stored.tool_results
     chars = 0 if is_short else sum([len(as_json(concealed(each).result)) for each in results if each.success])
     return Read(stored, keep_views(message), chars, weigh(stored, KEPT_BYTES) + VIEWS_BYTES + chars)
 
