@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal
 import pydantic
 import pytest
 from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, Field, RootModel, model_validator
+from pydantic.json_schema import SkipJsonSchema
 from typing_extensions import TypedDict
 
 from tests.support.turns import codes, pipeline, plan, prompt, scripted
@@ -121,6 +122,55 @@ class Lenient(Changes, extra="ignore"): ...
 async def test_a_class_takes_each_key_that_it_reads_or_says_it_ignores(hint, value, read):
     got, _ = await given(hint, value)
     assert [each.model_dump() for each in got] == ([read] if read else [])
+
+
+class Both(Changes, Other):
+    @model_validator(mode="after")
+    def has_a_title(self):
+        if self.title == "":
+            raise ValueError("no title")
+        return self
+
+
+class Either(BaseModel):
+    one: Changes | dict[str, Any] | None = None
+    more: "list[Either]" = []
+
+
+FIRST_THAT_FITS = Annotated[Changes | Both, Field(union_mode="left_to_right")]
+
+
+@pytest.mark.parametrize(
+    ("hint", "around"),
+    [
+        *((kind | dict, lambda fields: fields) for kind in (Changes, Span, Checked, Keys, Validated)),
+        (dict | Changes, lambda fields: fields),
+        (Changes | Any, lambda fields: fields),
+        (Changes | Both, lambda fields: fields),
+        (FIRST_THAT_FITS, lambda fields: fields),
+        (list[Changes] | list[dict], lambda fields: [fields]),
+        (Either, lambda fields: {"more": [{"one": fields}]}),
+    ],
+)
+async def test_no_member_of_a_union_drops_a_key_that_another_would_allow(hint, around):
+    got, llm = await given(hint, around({"due": "May", "title": ""}))
+    assert "title" in repr(got) or (not got and "'title' was unexpected" in prompt(llm, "selector"))
+    assert "'May'" in repr((await given(hint, around({"due": "May"})))[0])
+
+
+@pytest.mark.parametrize(
+    ("hint", "value", "read"),
+    [
+        (Changes | Both, {"due": "a", "title": "b"}, Both(due="a", title="b")),
+        (Other | Changes, {"due": "a"}, Changes(due="a")),
+        (Changes | dict, {"due": 1, "more": 2}, {"due": 1, "more": 2}),
+        (Lenient | dict, {"due": "a", "more": 2}, Lenient(due="a")),
+        (Changes | str | None, "a", "a"),
+        (Changes | SkipJsonSchema[int], {"due": "a"}, Changes(due="a")),
+    ],
+)
+async def test_a_union_still_takes_what_its_chosen_member_reads(hint, value, read):
+    assert (await given(hint, value))[0] == [read]
 
 
 @pytest.mark.parametrize(

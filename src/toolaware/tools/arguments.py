@@ -10,7 +10,6 @@ from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_ori
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
 from pydantic.fields import FieldInfo
-from pydantic.json_schema import GenerateJsonSchema
 
 from toolaware._support.json_schema import Json, without_titles
 from toolaware.dto.base import ATOMS, copied
@@ -33,8 +32,8 @@ def model_of(arguments: Sequence[Argument], is_open: bool) -> type[BaseModel]:
     return create_model("Arguments", __config__=config, **fields)
 
 
-def schema_of(model: type[BaseModel], generator: type[GenerateJsonSchema] = WithDescriptions) -> Json:
-    return without_titles(model.model_json_schema(schema_generator=generator))
+def schema_of(model: type[BaseModel]) -> Json:
+    return without_titles(model.model_json_schema(schema_generator=WithDescriptions))
 
 
 def _field(name: str, hint: Any, default: Any, description: str | None) -> tuple[Any, Any]:

@@ -54,9 +54,13 @@ class ArgumentSchema:
     """`shown` is the schema that a model gets: always an object with properties, less the hidden ones."""
 
     def __init__(
-        self, tool: str, schema: Mapping[str, Any] | None, max_bytes: int | None = MAX_SCHEMA_BYTES
+        self,
+        tool: str,
+        schema: Mapping[str, Any] | None,
+        max_bytes: int | None = MAX_SCHEMA_BYTES,
+        formats: Mapping[str, Callable[[Any], bool]] | None = None,
     ) -> None:
-        self._tool = tool
+        self._tool, self._formats = tool, {"date-time": _begins_with_a_date, **(formats or {})}
         self._valid: set[int] = set()
         try:
             text = _as_text({} if schema is None else schema)
@@ -131,7 +135,8 @@ class ArgumentSchema:
 
         # An empty registry has no way to fetch. The formats are those checked alike on every install.
         formats = FormatChecker(["date", "email", "ipv4", "ipv6", "uuid"])
-        formats.checks("date-time")(_begins_with_a_date)
+        for name, check in self._formats.items():
+            formats.checks(name)(check)
         # A validator that meets `$schema` again, through a reference to the top, would fall back to the plain draft.
         schema = {keyword: value for keyword, value in self.shown.items() if keyword != "$schema"}
         return _with_own_keywords(self._draft)(schema, registry=Registry(), format_checker=formats)

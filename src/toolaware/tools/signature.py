@@ -107,8 +107,8 @@ class Signature:
     def _closed(self) -> ArgumentSchema | None:
         if "$defs" not in self.parameters:
             return None
-        schema = schema_of(self._model, Closed)
-        return ArgumentSchema(self.name, schema, max_bytes=None)
+        closed = Closed(whole := self._model.__pydantic_core_schema__)
+        return ArgumentSchema(self.name, without_titles(closed.generate(whole)), None, closed.formats)
 
 
 def _may_be_a_class(parameter: inspect.Parameter) -> bool:

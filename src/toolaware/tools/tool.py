@@ -362,6 +362,7 @@ def tool(
     style. Describe a parameter there, in a `Field`, or as `Annotated[str, "Family name"]`.
 
     A key that a class does not read goes back to the model, unless the class sets `extra="allow"` or `"ignore"`.
+    In a union, that class is the member that pydantic chooses, even if another would take the key.
     In a union of a class and a plain `dict`, pydantic may choose the class and drop such keys.
 
     It also adds our options to another library's tool, as in `tool(their_tool, read_only=True)`. Without
