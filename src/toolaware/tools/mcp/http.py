@@ -9,8 +9,8 @@ from mcp.client.oauth import Challenge
 from mcp.client.streamable_http import streamable_http_client
 
 from toolaware._support import web
+from toolaware.tools.mcp.digits import MAX_MESSAGE_BYTES, keep_digits
 from toolaware.tools.mcp.endpoint import Caller, Endpoint
-from toolaware.tools.mcp.stdio import MAX_MESSAGE_BYTES
 
 REMEMBERED_TOKENS = 8
 NOT_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError)
@@ -58,7 +58,7 @@ def client_options(endpoint: Endpoint, caller: Caller, tokens: list[str]) -> dic
         "auth": caller.auth,
         "verify": web.tls_context(),
         "timeout": httpx2.Timeout(None, connect=endpoint.connect_timeout),  # the turn times each call
-        "event_hooks": {"request": [_mask_url, note]},
+        "event_hooks": {"request": [_mask_url, note], "response": [keep_digits]},
     }
 
 
@@ -81,7 +81,7 @@ async def http_transport(
                 raise refused
 
     async with httpx2.AsyncClient(**client_options(endpoint, caller, tokens)) as client:
-        client.event_hooks["response"] = [judge]
+        client.event_hooks["response"].insert(0, judge)
         yield streamable_http_client(
             endpoint.url,
             http_client=client,

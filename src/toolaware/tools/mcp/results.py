@@ -92,7 +92,7 @@ def _holds(value: Any, part: Any) -> bool:
 
 
 def _exact(value: Any, blocks: list[Any]) -> Any:
-    """Over HTTP the SDK has rounded long decimals, whose digits a text that repeats them still has."""
+    """A server or a proxy may have rounded long decimals, whose digits a text that repeats them still has."""
     for block in blocks:
         with suppress(ValueError, RecursionError):
             if block.type == "text" and json.loads(block.text) == value:

@@ -126,8 +126,7 @@ class MCPServer:
 
     **Options.** Permissions apply to the tools for resources by name, but `include_tools` and `exclude_tools` do
     not. Under `masks`, `other_content` is shown only to a role that may see every masked field, since prose could
-    tell any of them. A number that a float would round comes as text; over HTTP the SDK rounds one in
-    `structuredContent`, unless a text block repeats it.
+    tell any of them. A number that a float would round comes as text.
     """
 
     def __init__(

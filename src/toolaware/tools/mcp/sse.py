@@ -16,9 +16,9 @@ from mcp import types
 from mcp.client.sse import sse_client
 from mcp.shared.message import SessionMessage
 
+from toolaware.tools.mcp.digits import MAX_MESSAGE_BYTES
 from toolaware.tools.mcp.endpoint import Caller, Endpoint
 from toolaware.tools.mcp.http import Refused, client_options
-from toolaware.tools.mcp.stdio import MAX_MESSAGE_BYTES
 
 
 def _is_accepted(response: httpx2.Response) -> bool:

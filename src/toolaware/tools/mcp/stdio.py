@@ -5,7 +5,6 @@ the pipe, and leaves the children of a server that exits politely.
 """
 
 import asyncio
-import json
 import math
 import os
 import shutil
@@ -20,21 +19,11 @@ from mcp.client.stdio import get_default_environment
 from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
-from toolaware._support.exact_json import loads_result
+from toolaware.tools.mcp.digits import MAX_MESSAGE_BYTES, message_in
 from toolaware.tools.mcp.endpoint import Endpoint
 
-MAX_MESSAGE_BYTES = 32 * 2**20
 STDERR_BYTES = 16_000
 STOP_SECONDS = 1.0
-
-
-def _message(line: str) -> Any:
-    """Not by pydantic's parser, which refuses the half emoji that JavaScript leaves in cut text."""
-    message = json.loads(line)
-    with suppress(LookupError, TypeError):  # only in a result: a schema's bounds must stay numbers
-        if "structuredContent" in message["result"]:
-            return loads_result(line)
-    return message
 
 
 class ServerProcess(asyncio.SubprocessProtocol):
@@ -112,7 +101,7 @@ class ServerProcess(asyncio.SubprocessProtocol):
                 with suppress(
                     ValueError, RecursionError, anyio.ClosedResourceError, anyio.BrokenResourceError
                 ):
-                    data = _message(line.decode("utf-8-sig", "replace"))
+                    data = message_in(line.decode("utf-8-sig", "replace"))
                     self._deliver.send_nowait(SessionMessage(jsonrpc_message_adapter.validate_python(data)))
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
