@@ -250,7 +250,7 @@ class Conversations:
     ) -> int:
         """Delete one conversation or all of a user's, with their paused turns and kept results; count them.
 
-        A turn that is running stores nothing afterwards. The redacted audit stays unless `audit` is true.
+        A running turn or sign-in stores nothing afterwards. The redacted audit stays unless `audit` is true.
 
         Erasing all also deletes the digests of the user's replies, and their MCP tokens. Other processes may hold
         erased messages in a cache for a while, but never show them.
@@ -262,6 +262,11 @@ class Conversations:
         for conversation in doomed:
             async with self._storage.use() as store:
                 await store.delete_conversation(conversation.id)
+        if (
+            conversation_id is None
+        ):  # so that a callback which comes after the next mark finds no sign-in to finish
+            async with self._storage.use() as store:
+                await store.delete_turns(user_id=user_id)
         await self._storage.mark_erased(user_id, conversation_id, audit)  # for turns that began meanwhile
         async with self._storage.use() as store:
             await store.delete_turns(user_id=user_id, conversation_id=conversation_id)

@@ -78,7 +78,9 @@ class Execution:
         self._recorder = Recorder(
             config, self.correlation_id, journal, privacy, self._feed.add if self._feed else sink
         )
-        effects = LiveEffects(config, caches, journal, self._recorder, privacy, self, deps, retriever)
+        effects = LiveEffects(
+            config, caches, journal, self._recorder, privacy, self, deps, retriever, patience.elapsed()
+        )
         effects.timer = patience.from_the_call(effects.timer)
         self.parts = Parts(config, caches, journal, self._recorder, privacy, effects, self)
         self.flow = Flow(phases, self.parts, refusal)

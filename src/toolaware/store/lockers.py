@@ -12,23 +12,28 @@ from collections.abc import Callable
 from toolaware._support.sealing import Cipher, keys_of
 from toolaware.errors import ConfigError
 from toolaware.settings import Settings
+from toolaware.store.erasure import Author, Erased
 from toolaware.store.ports import DIGEST_PREFIX, Store, TurnRecord
 
 _PROCESS_KEY = secrets.token_hex(32)  # for a store whose data ends with the process too
 
 
 class StoreLocker:
-    """A value opens only for its own user, source and name. One that no key opens counts as absent."""
+    """A value opens only for its own user, source and name. One that no key opens counts as absent.
+
+    Once the user has been erased since `author` began, it is empty and takes nothing: the id may be a new person's.
+    """
 
     def __init__(
-        self, store: Store, settings: Settings, time: Callable[[], float], user_id: str, source: str
+        self, store: Store, settings: Settings, time: Callable[[], float], author: Author, source: str
     ) -> None:
         if store.persistent and not settings.secret_key:
             raise ConfigError(
                 "Signing in writes each user's tokens to the store, and only encrypted. Set secret_key "
                 "(TOOL_AWARE_SECRET_KEY, 32 characters or more)."
             )
-        self._store, self._time, self._user_id, self._source = store, time, user_id, source
+        self._store, self._time, self._author, self._source = store, time, author, source
+        self._user_id = author.user_id or ""
         self._cipher = Cipher(keys_of(settings) or [_PROCESS_KEY])
 
     def _id(self, name: str) -> str:
@@ -44,10 +49,18 @@ class StoreLocker:
             return None
 
     async def get(self, name: str) -> str | None:
-        return self._open(await self._store.load_turn(self._id(name)))
+        found = await self._store.load_turns([place := self._id(name), *self._author.marks])
+        records = {record.correlation_id: record for record in found}
+        try:
+            self._author.check(map(records.get, self._author.marks))
+        except Erased:
+            return None
+        return self._open(records.get(place))
 
     async def swap(self, name: str, expected: str | None, value: str | None, ttl: float) -> bool:
         old = await self._store.load_turn(place := self._id(name))
+        if self._author.is_erased:
+            raise self._author.refusal()
         if self._open(old) != expected:
             return False
         new = TurnRecord(
@@ -58,4 +71,5 @@ class StoreLocker:
             expires_at=0.0 if value is None else self._time() + ttl,
             result=None if value is None else self._cipher.seal(value.encode(), place),
         )
-        return await self._store.save_turn(new)
+        with self._author.writing():
+            return await self._store.save_turn(new)

@@ -20,6 +20,7 @@ from toolaware.guards.verdicts import Verdict
 from toolaware.inputs import read_documents
 from toolaware.llm.port import LLM, LLMRequest
 from toolaware.models import CHARS_PER_TOKEN, NO_MODEL, price
+from toolaware.store.erasure import Author
 from toolaware.store.lockers import StoreLocker
 from toolaware.tools.context import Locker, ToolContext
 from toolaware.tools.schema import Problem
@@ -45,8 +46,10 @@ def for_one_turn(config: Config) -> Config:
     return config if registry is config.registry else replace(config, registry=registry)
 
 
-def lockers_of(config: Config, user: User) -> Callable[[str], Locker]:
-    return partial(StoreLocker, config.store, config.settings, config.time, user.id)
+def lockers_of(config: Config, user: User, ago: float = 0.0) -> Callable[[str], Locker]:
+    """For work that began so many seconds `ago`."""
+    author = Author.of(user.id, None, "content", ago)
+    return partial(StoreLocker, config.store, config.settings, config.time, author)
 
 
 def is_as_declared(tool: Tool, outcome: Outcome) -> bool:
@@ -57,7 +60,7 @@ def is_as_declared(tool: Tool, outcome: Outcome) -> bool:
 
 
 class LiveEffects:
-    """`deps` and `retriever` are the caller's, and cannot be stored."""
+    """`deps` and `retriever` are the caller's, and cannot be stored. The call came so many seconds `ago`."""
 
     def __init__(
         self,
@@ -69,10 +72,12 @@ class LiveEffects:
         keeper: Keeper,
         deps: Any = None,
         retriever: Callable[..., Any] | None = None,
+        ago: float = 0.0,
     ) -> None:
         self._config, self._caches, self._journal, self._inputs = config, caches, journal, journal.inputs
         self._recorder, self._privacy, self._keeper = recorder, privacy, keeper
         self._deps, self._retriever = deps, retriever
+        self._lockers = lockers_of(config, journal.inputs.user, ago)
         self.fetches_documents = retriever is not None
         self.timer = Timer(self._timeout())
         threads.cleanup.set(config.thread_cleanup)
@@ -89,7 +94,7 @@ class LiveEffects:
     def context(self, **more: Any) -> ToolContext:
         inputs, correlation_id = self._inputs, self._recorder.correlation_id
         ids = correlation_id, inputs.conversation_id
-        attachments, lockers = tuple(inputs.attachments), lockers_of(self._config, inputs.user)
+        attachments, lockers = tuple(inputs.attachments), self._lockers
         return ToolContext(
             inputs.user, inputs.agent, self._deps, *ids, attachments=attachments, lockers=lockers, **more
         )
