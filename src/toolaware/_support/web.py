@@ -14,6 +14,13 @@ if TYPE_CHECKING:
 _WORD = re.compile(r'[^\s"<>]+')
 _OF_A_SIGN_IN = re.compile(r"\b(client_id|code|code_challenge\w*)=")
 _STATE = re.compile(r"(?<=[?&]state=)[\w.~%-]+")
+OWN_STATE = "toolaware-sign-in-"  # how the `state` of each sign-in that this library begins starts
+_OWN_STATE = re.compile(rf"{OWN_STATE}[\w-]*")
+
+
+def without_own_states(text: str) -> str:
+    """For a model, which may have to pass on the sign-in address that a tool gave, but never one of ours."""
+    return _OWN_STATE.sub("hidden", text)
 
 
 def without_states(value: Any) -> Any:

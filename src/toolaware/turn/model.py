@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from toolaware._support.json_values import SMALL_CHARS, as_json, normalise
+from toolaware._support.web import OWN_STATE, without_own_states
 from toolaware.audit import describe
 from toolaware.config import Config
 from toolaware.dto import Item, PhaseUsage
@@ -106,6 +107,8 @@ class ModelCalls:
     ) -> AsyncGenerator[str | LLMReply]:
         recorder, privacy, name = self.recorder, self.privacy, label(llm)
         is_large = len(request.system) + sum([len(m.content) for m in request.messages]) > SMALL_CHARS
+        if OWN_STATE in request.system or any(OWN_STATE in m.content for m in request.messages):
+            request = _masked(request, without_own_states)
         self._check_cost(request, llm)
         self.effects.before_model_call(request)
         if privacy.masking:

@@ -189,6 +189,44 @@ async def test_a_live_state_stands_in_no_audit_or_span_of_this_turn_or_a_later_o
         assert (await app.finish_sign_in(await browse(link(paused), "ada"), user="ada")).state == "signed_in"
 
 
+@pytest.mark.parametrize("keywords", [{}, {"mode": "full"}, {"redact": False}], ids=str)
+async def test_no_model_is_shown_a_live_state(notes, keywords):
+    async with chat(notes, **keywords) as app:
+        paused = await ask(app, "ada", SAVE, conversation_id="c")
+        bare = [{"role": message.role, "content": message.content} for message in paused.messages]
+        for past in ({"history": paused.messages}, {"history": bare}, {"conversation_id": "c"}):
+            await ask(app, "ada", SAVE, **past)
+        state = link(paused).rpartition("state=")[2]
+        assert not [call.phase for call in app.model.calls if state in repr(call) + call.text]
+
+
+def record_ids(store):
+    return [name for name, record in store._turns.items() if record.user_id == "ada"]
+
+
+@pytest.mark.parametrize("step", ["exchange_authorization_code", "exchange_refresh_token", "register_client"])
+async def test_a_sign_in_that_is_under_way_when_its_user_is_erased_stores_nothing(notes, step):
+    async with chat(notes, store=(store := MemoryStore())) as app:
+        if step == "exchange_refresh_token":
+            await sign_in(app, "ada")
+            notes.accounts.expire()
+        original = getattr(notes.accounts, step)
+
+        async def after_an_erasure(*args):
+            setattr(notes.accounts, step, original)
+            await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(app.conversations.erase("ada"), loop))
+            return await original(*args)
+
+        loop = asyncio.get_running_loop()
+        setattr(notes.accounts, step, after_an_erasure)
+        turn = await ask(app, "ada", WHOAMI)
+        if step == "exchange_authorization_code":
+            done = await app.finish_sign_in(await browse(link(turn), "ada"), user="ada")
+            assert (done.state, done.turn) == ("failed", None)
+        assert (record_ids(store), await names(app, "ada")) == ([], {"notes.sign_in"})
+        assert (await sign_in(app, "ada", "new")).trace.steps[-1].result["account"] == "new"
+
+
 async def test_nothing_but_the_callback_signs_in(notes):
     async with chat(notes) as app:
         paused = await ask(app, "ada", SAVE, conversation_id="c")

@@ -29,10 +29,10 @@ class OAuth:
     Each user has their own tools: see `pipeline.tools_for(user)`. Before signing in, those are what the server
     lists with no credentials, and the read `name.sign_in`. A turn with no user cannot sign in.
 
-    A sign-in address is valid for 30 minutes, and is bound to its user and not to one browser. Whoever reads
-    its `state` in that time, and gets the user to open a link, could attach their own account. So the audit and
-    spans hide it; the reply and the conversation have it whole. A typed "yes" signs nobody in. To have the step
-    try again, resume with `answers={request.id: {}}`.
+    A sign-in address is valid for 30 minutes, and only its user can finish it, in any browser. People who share a
+    user id share the sign-in. Whoever reads its `state` in that time, and gets the user to open a link, could
+    attach their own account. So no model, audit or span gets it; the reply and the user's conversation have it
+    whole. A typed "yes" signs nobody in. To have the step try again, resume with `answers={request.id: {}}`.
 
     `finish_sign_in` gives the `state` `signed_in`, `declined` (the step is declined), `failed` (the turn waits,
     with a new address) or `unknown`. A failure is logged as `sign_in_failed`.

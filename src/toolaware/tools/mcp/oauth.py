@@ -7,6 +7,7 @@ from typing import Any
 import httpx2
 from mcp.client import oauth
 
+from toolaware._support.web import OWN_STATE
 from toolaware.errors import StoreUnavailable
 from toolaware.tools.context import Locker, ToolContext
 from toolaware.tools.mcp.auth import ClientCredentials, OAuth
@@ -41,6 +42,12 @@ class _Store:
 
 class _Steps(oauth.OAuthSteps):
     """Names each sign-in, so that no session or list of tools outlives it: the next may be another account's."""
+
+    async def start_authorization(self, *args: Any, **params: str | None) -> oauth.PendingAuthorization:
+        """With a `state` that can be known in any text, such as a history that the host keeps."""
+        pending = await super().start_authorization(*args, **params)
+        state = OWN_STATE + pending.state
+        return pending.model_copy(update={"state": state, "url": pending.url.replace(pending.state, state)})
 
     async def finish_authorization(self, *args: Any, **params: str | None) -> oauth.Tokens:
         return _named(await super().finish_authorization(*args, **params), secrets.token_hex(16))
