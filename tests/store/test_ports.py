@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta, timezone
 import pytest
 
 from toolaware.dto import (
+    Attachment,
     AuditEvent,
     Conversation,
     PhaseUsage,
@@ -17,6 +18,7 @@ from toolaware.dto import (
     UsageRow,
 )
 from toolaware.store import MemoryStore, TurnFilter, TurnRecord
+from toolaware.store.erasure import Author
 from toolaware.store.ports import DIGEST_PREFIX
 from toolaware.store.sql import SQLStore, audit
 
@@ -355,6 +357,33 @@ async def test_later_messages_are_dropped_with_a_summary_that_covers_any(store, 
     assert [(m.seq, m.id) for m in await store.read_messages("c")] == list(enumerate([*"ab"[:after], "c"], 1))
     assert (await store.get_conversation("c")).summary == kept_summary
     assert len(await store.read_messages("other")) == 3
+
+
+async def test_a_feeds_item_is_amended_in_its_place(store):
+    for name in ("t", "other"):
+        await store.save_turn(replace(record(), correlation_id=name))
+        for item in "abc":
+            await store.append_feed(name, item)
+    for name, items in [("t", {"b": "new", "x": "y"}), ("t", {}), ("gone", {"a": "b"})]:
+        await store.amend_feed(name, items)
+    assert [await store.read_feed(name, 0) for name in ("t", "other")] == [["a", "new", "c"], list("abc")]
+
+
+async def test_only_a_stored_message_of_the_authors_is_amended_and_it_keeps_its_files(store):
+    await store.add_conversation(conversation())
+    files = [Attachment(data=b"%PDF-1.4", media_type="application/pdf")]
+    await store.append_messages("c", [message(ODD).model_copy(update={"attachments": files}), message("b")])
+    first, second = old = await store.read_messages("c")
+    new = [
+        first.model_copy(update={"content": ODD * 2}),
+        second.model_copy(update={"id": "x", "content": "x"}),
+    ]
+    with Author("bob").writing():
+        await store.amend_messages("c", new)
+    await store.amend_messages("gone", new)
+    assert await store.read_messages("c") == old
+    await store.amend_messages("c", new)
+    assert await store.read_messages("c") == [new[0], second]
 
 
 async def test_only_the_same_users_stored_event_is_amended(store):

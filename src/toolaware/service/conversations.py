@@ -193,6 +193,34 @@ def _as_stored(
     ]
 
 
+async def amend(storage: Storage, inputs: Inputs, privacy: Privacy, correlation_id: str) -> None:
+    """Take the secrets that a turn has met since out of the messages that it has stored."""
+    if not (inputs.conversation_id and privacy.vault.count_learned()):
+        return
+    async with storage.use(correlation_id) as store:
+        since = await store.read_messages(inputs.conversation_id, max(inputs.recalled.seqs, default=0))
+    own = [message for message in since if message.correlation_id == correlation_id]
+    if amended := await privacy.scrub(lambda: _amended(own, privacy), not is_small(own)):
+        async with storage.use(correlation_id) as store:
+            await store.amend_messages(inputs.conversation_id, amended)
+        storage.past.forget()
+
+
+def _amended(messages: list[StoredMessage], privacy: Privacy) -> list[StoredMessage]:
+    items = iter(privacy.kept([item for message in messages for item in message.transcript]))
+    amended = []
+    for old in messages:
+        fields = old.model_dump(include={"tool_results", "citations", "pending", "inputs_needed"})
+        fields = privacy.secret_filter.strip(
+            fields | {"messages": [{"role": old.role, "content": old.content}]}
+        )
+        fields["content"] = fields.pop("messages")[0]["content"]
+        fields["transcript"] = [next(items) for _ in old.transcript]
+        if (new := StoredMessage.model_validate(vars(old) | fields)) != old:
+            amended.append(new)
+    return amended
+
+
 def _exported(message: StoredMessage) -> dict[str, Any]:
     items = [item for item in message.transcript if item.kind != "reasoning"]
     return message.model_copy(update={"transcript": items}).model_dump(mode="json")
@@ -262,9 +290,7 @@ class Conversations:
         for conversation in doomed:
             async with self._storage.use() as store:
                 await store.delete_conversation(conversation.id)
-        if (
-            conversation_id is None
-        ):  # so that a callback which comes after the next mark finds no sign-in to finish
+        if conversation_id is None:  # so that a callback after the next mark finds no sign-in to finish
             async with self._storage.use() as store:
                 await store.delete_turns(user_id=user_id)
         await self._storage.mark_erased(user_id, conversation_id, audit)  # for turns that began meanwhile

@@ -73,8 +73,10 @@ class Execution:
         self._storing, self._lines = asyncio.Lock(), lines or {}
         self._summary: TurnSummary | None = None
         self._unsaved: TurnResult | None = None  # what its conversation lacks
-        self._feed = Feed(storage, record.correlation_id, self._author, sink) if record.submitted else None
         self._privacy = privacy = Privacy(config.redactor, journal.vault)
+        self._feed = (
+            Feed(storage, record.correlation_id, self._author, privacy, sink) if record.submitted else None
+        )
         self._recorder = Recorder(
             config, self.correlation_id, journal, privacy, self._feed.add if self._feed else sink
         )
@@ -127,6 +129,8 @@ class Execution:
         elif lease.lost or (leaves and not lease.record.cancel_requested):
             return await self._leave()
         result = await self.flow.end(ending)
+        if self.journal.stretch:
+            await self._amend_messages()
         await self._close()
         self._summary = await results.summary_of(self._storage.config, self.journal, self._privacy, result)
         await self._write_audit(self._summary)
@@ -149,6 +153,10 @@ class Execution:
             )
         lease.let_go()
         return result
+
+    async def _amend_messages(self) -> None:
+        with self._author.writing(), suppress(StoreUnavailable):
+            await conversations.amend(self._storage, self.journal.inputs, self._privacy, self.correlation_id)
 
     def _claims_while_paused(self) -> tuple[str, ...]:
         kept = (claim for claim in self.lease.record.claims if claim not in (INTERRUPTED, inboxes.FOR_A_ROLE))
@@ -342,3 +350,6 @@ class Execution:
             old = self._summary
             new = old and self._privacy.stripped(old, "message")
             await self._write_audit(*([new] if new and new is not old else []))
+            await self._amend_messages()
+            if self._feed:
+                await self._feed.amend()

@@ -4,7 +4,7 @@ import logging
 import pickle
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from itertools import groupby, takewhile
@@ -216,6 +216,12 @@ class MemoryStore:
                 self._feeds.setdefault(correlation_id, []).append(item)
                 self._account(record, len(item))
 
+    async def amend_feed(self, correlation_id: str, items: Mapping[str, str]) -> None:
+        with self._lock:
+            if old := self._feeds.get(correlation_id):
+                self._feeds[correlation_id] = new = [items.get(item, item) for item in old]
+                self._account(self._turns[correlation_id], sum(map(len, new)) - sum(map(len, old)))
+
     async def read_feed(self, correlation_id: str, skip: int) -> list[str]:
         return self._feeds.get(correlation_id, [])[skip:]
 
@@ -320,6 +326,19 @@ class MemoryStore:
             self._conversations[conversation_id] = conversation.model_copy(
                 update={"updated_at": messages[-1].at}
             )
+
+    async def amend_messages(self, conversation_id: str, messages: Sequence[StoredMessage]) -> None:
+        with self._writing():
+            conversation = self._conversations.get(conversation_id)
+            if conversation and author.get().owns(conversation.user_id):
+                stored = self._messages.get(conversation_id, {})
+                places = set(enumerate(stored, 1))
+                new = {each.id: _kept(each) for each in messages if (each.seq, each.id) in places}
+                more = sum(weight - stored[name][1] for name, (_, weight) in new.items())
+                stored |= new
+                self._spoken.note(
+                    conversation_id, conversation.user_id, self._spoken.weight(conversation_id) + more
+                )
 
     async def read_messages(
         self, conversation_id: str, after: int = 0, last: int | None = None

@@ -1,10 +1,11 @@
 """What a store must do. Every method may be called from any thread's event loop, and may raise.
 
-`append_audit`, `save_turn`, `append_feed`, `add_conversation`, `update_conversation` and `append_messages` write for
-`erasure.author.get()`. They store nothing if its `check` raises, and change no conversation but its own.
+`append_audit`, `save_turn`, `append_feed`, `add_conversation`, `update_conversation`, `append_messages` and
+`amend_messages` write for `erasure.author.get()`. They store nothing if its `check` raises, and change no
+conversation but its own.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -109,6 +110,9 @@ class JournalStore(Protocol):
     async def append_feed(self, correlation_id: str, item: str) -> None:
         """Add opaque ASCII text to the events that a submitted turn leaves for its watchers."""
 
+    async def amend_feed(self, correlation_id: str, items: Mapping[str, str]) -> None:
+        """Replace each item of the feed that is a key of `items` by its value, in its place."""
+
     async def read_feed(self, correlation_id: str, skip: int) -> list[str]:
         """The feed in order, less its first `skip` items."""
 
@@ -159,6 +163,9 @@ class ConversationStore(Protocol):
 
         A message whose `id` is already in the conversation is skipped; so are all, if it no longer exists.
         """
+
+    async def amend_messages(self, conversation_id: str, messages: Sequence[StoredMessage]) -> None:
+        """Replace the stored messages that have the same `seq` and `id`. Their attachments are the same. Add none."""
 
     async def read_messages(
         self, conversation_id: str, after: int = 0, last: int | None = None

@@ -54,6 +54,10 @@ class ToolContext:
             self._on_progress(str(message), done, total)
 
     def hide(self, secret: str) -> None:
-        """Treat this text as a secret for the rest of the turn, such as a token that a server might echo."""
+        """Treat this text as a secret for the rest of the turn, such as a token that a server might echo.
+
+        It also leaves the turn's audit, feed and messages that are already stored. What a user or a model has been
+        sent cannot be taken back, and another process that has cached such a message may still show it to a model.
+        """
         if self._on_secret:
             self._on_secret(secret)

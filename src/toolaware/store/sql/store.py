@@ -1,7 +1,7 @@
 """`SQLStore`: the journal and conversation ports in SQL, joined to the audit's."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC
 from itertools import starmap
 from operator import attrgetter
@@ -231,6 +231,11 @@ class SQLStore(SQLAudit):
         own = {"name": correlation_id}
         await self._write((_HOLD_TURN, own), (_ADD_TO_FEED, own | {"text": item}))
 
+    async def amend_feed(self, correlation_id: str, items: Mapping[str, str]) -> None:
+        own = feed.update().where(feed.c.correlation_id == correlation_id)
+        if items:
+            await self._erase(*(own.where(feed.c.item == old).values(item=new) for old, new in items.items()))
+
     async def read_feed(self, correlation_id: str, skip: int) -> list[str]:
         return [row.item for row in await self._db.read(_FEED, name=correlation_id, after=skip)]
 
@@ -302,6 +307,18 @@ class SQLStore(SQLAudit):
 
         if messages:
             await self._db.write(append)
+
+    async def amend_messages(self, conversation_id: str, messages: Sequence[StoredMessage]) -> None:
+        by = author.get()
+        own = tables.messages.update().where(_of_conversation, sa.exists().where(*_may_change))
+
+        def step(message: StoredMessage) -> Step:
+            body = f'{{"seq":{message.seq}{_message_row(0, message)["body"]}'
+            change = own.where(_stored.seq == message.seq, _stored.id == message.id).values(body=body)
+            return change.returning(_stored.seq), {"name": conversation_id, "owner_id": by.user_id}
+
+        if messages:
+            await self._db.write(lambda transact: write_for(by, transact, *map(step, messages)), erases=True)
 
     async def read_messages(
         self, conversation_id: str, after: int = 0, last: int | None = None
