@@ -169,6 +169,7 @@ class ToolAwarePipeline:
             trust_history: Vouches for the assistant messages in `history` that the library does not know as its
                 own. It clears no mark and vouches for no tool result. Never pass it for what a browser sent.
             conversation_id: Has the store keep the history. Its first use starts the conversation, for that user.
+            start_conversation: If false, an id that is not yet this user's raises `UnknownConversation`.
             documents: `Document`s for the composer, or `fn(context, decision)`, sync or async, that returns them.
             attachments: Images and PDFs, as `Attachment`s.
             output: A pydantic class for the answer; see `TurnResult`.

@@ -264,3 +264,15 @@ async def test_a_yes_heeds_its_own_agent_and_model(asked, done):
     assert (await chat.run("yes", agent=Agent("a", active=False), **ADA)).error.code == "inactive_agent"
     assert done == []
     assert (await chat.run("yes", llm=scripted(composer="Local."), **ADA)).reply == "Local."
+
+
+@pytest.mark.parametrize("name", ["new", "bobs", "", "a" * 1000])
+async def test_a_turn_that_may_start_no_conversation_runs_only_in_the_users_own(name):
+    chat = pipeline(llm := scripted())
+    await chat.run("Hi", user="bob", conversation_id="bobs")
+    llm.calls.clear()
+    with pytest.raises(UnknownConversation):
+        await chat.run("Hi", user="ada", conversation_id=name, start_conversation=False)
+    assert (llm.calls, await chat.conversations.list("ada")) == ([], [])
+    turn = await chat.run("Hi", user="bob", conversation_id="bobs", start_conversation=False)
+    assert turn.status == "completed"

@@ -28,10 +28,6 @@ class Loaded(NamedTuple):
     unended: str | None
 
 
-class Existing(str):
-    """A `conversation_id` that starts nothing: unless it is the user's, the turn raises `UnknownConversation`."""
-
-
 async def load(storage: Storage, inputs: Inputs, model: str | None, may_be_new: bool = True) -> Loaded:
     """`inputs` with the conversation's past and model, and what its last message asks. A new one is started."""
     name = inputs.conversation_id or ""
@@ -46,7 +42,7 @@ async def load(storage: Storage, inputs: Inputs, model: str | None, may_be_new: 
         ):
             await store.update_conversation(name, {"model": model})
     if conversation is None or conversation.user_id != inputs.user.id:
-        raise Refusal("unknown_conversation") if may_be_new else _unknown(name)
+        raise Refusal("unknown_conversation") if may_be_new else unknown(name)
     stored, past = [each.stored for each in known], [(each.stored.seq, each.message) for each in known]
     if conversation.summary_seq:
         summary = Message("system", SUMMARY_LEAD + conversation.summary, conversation.summary_untrusted)
@@ -69,7 +65,7 @@ async def load(storage: Storage, inputs: Inputs, model: str | None, may_be_new: 
     return Loaded(inputs.model_copy(update=changes), _asked_in(stored[-1]) if stored else None, unended)
 
 
-def _unknown(conversation_id: str) -> UnknownConversation:
+def unknown(conversation_id: str) -> UnknownConversation:
     return UnknownConversation(f"There is no conversation {conversation_id!r} for this user.")
 
 
@@ -237,7 +233,7 @@ class Conversations:
         async with self._storage.use() as store:
             conversation = await store.get_conversation(conversation_id) if is_id(conversation_id) else None
         if conversation is None or conversation.user_id != as_user(user).id:
-            raise _unknown(conversation_id)
+            raise unknown(conversation_id)
         return conversation
 
     async def messages(

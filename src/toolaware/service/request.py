@@ -47,6 +47,7 @@ class TurnOptions(TypedDict, total=False):
     attachments: Iterable[Attachment] | None
     output: type[BaseModel] | None
     trust_history: bool
+    start_conversation: bool
 
 
 class Request:
@@ -63,13 +64,15 @@ class Request:
         given_id, conversation_id = (
             _text(options.get(name)) for name in ("correlation_id", "conversation_id")
         )
+        self._may_be_new = options.get("start_conversation", True)
+        if not (self._may_be_new or read.is_id(conversation_id)):
+            raise conversations.unknown(conversation_id)
         read.check_ids(
             correlation_id=given_id,
             conversation_id=conversation_id,
             user=user.id or None,
             agent=agent and agent.id,
         )
-        self._may_be_new = not isinstance(options.get("conversation_id"), conversations.Existing)
         self.named_by_caller = given_id is not None
         self.refusal: Refusal | None = None
         self.memoryless = self.digests_unread = False
@@ -195,4 +198,4 @@ def _fingerprint(ids: str, inputs: Inputs) -> str:
 
 
 def _text(value: Any) -> Any:
-    return str(value) if isinstance(value, uuid.UUID | int | conversations.Existing) else value
+    return str(value) if isinstance(value, uuid.UUID | int) else value

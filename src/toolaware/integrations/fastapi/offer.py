@@ -22,7 +22,6 @@ from toolaware.integrations.fastapi.edge import UPLOADS, WORDS
 from toolaware.integrations.fastapi.problems import Problem, admitted
 from toolaware.integrations.fastapi.uploads import decoded
 from toolaware.integrations.front_ends import File
-from toolaware.service.conversations import Existing
 
 Narrowing = Callable[[User], Any]
 PerRequest = Callable[[User, Any], Any]
@@ -85,14 +84,17 @@ class Offer:
         agent_id: str | None = None,
         model_id: str | None = None,
         may_be_new: bool = False,
+        turn_checks: bool = False,
     ) -> dict[str, Any]:
-        """The keywords of the turn, once every id in the request is known to be this user's to name."""
+        """The keywords of the turn, once every id in the request is known to be this user's to name.
+
+        With `turn_checks`, the turn's own read of the conversation tells that, which saves one.
+        """
         await self.check_agent(agent_id, who)
         hosts = await self._hosts_choice(request, who)
         llm, kept = hosts.get("llm"), None
         may_be_barred = model_id is None and (self.models_of or self.per_request)
-        is_left_to_the_turn = may_be_new or isinstance(conversation_id, Existing)
-        if conversation_id is not None and (may_be_barred or not is_left_to_the_turn):
+        if conversation_id is not None and (may_be_barred or not (may_be_new or turn_checks)):
             # With the store down the turn still answers, and it checks the owner again itself.
             with suppress(StoreUnavailable, *[UnknownConversation] * may_be_new):
                 kept = (await self.pipeline.conversations.get(conversation_id, user=who)).model
@@ -104,6 +106,7 @@ class Offer:
         return {
             "user": who,
             "conversation_id": conversation_id,
+            "start_conversation": not turn_checks,
             "agent": agent_id,
             "llm": llm,
             "history": [Message("system", text)] if (text := hosts.get("instructions")) else [],

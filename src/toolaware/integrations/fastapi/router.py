@@ -14,7 +14,6 @@ from toolaware import ConfigError, Event, ToolAwarePipeline, UnknownTurn, User
 from toolaware.dto import Approval
 from toolaware.dto.attachments import MAX_ATTACHMENT_BYTES
 from toolaware.errors import Undecryptable
-from toolaware.inputs import is_id
 from toolaware.integrations.ai_sdk.own_history import ChatHistory, OwnChat
 from toolaware.integrations.ai_sdk.request import UIRequest
 from toolaware.integrations.fastapi import answers, bodies, own_chats, protocols, retries
@@ -30,7 +29,6 @@ from toolaware.integrations.fastapi.streaming import EventStream, first_events, 
 from toolaware.integrations.fastapi.uploads import EACH, Room
 from toolaware.integrations.front_ends import File
 from toolaware.integrations.json_pieces import aside
-from toolaware.service.conversations import Existing
 
 POLLED_MESSAGES = 100
 MAX_BODY_BYTES = 1_048_576
@@ -131,11 +129,9 @@ def chat_router(
         files = [File(each.data, each.media_type, each.name) for each in body.attachments]
         named = body.conversation_id
         conversation_id = retries.new_conversation(who, key) if named is None else named
-        # The turn's own read can tell whether it exists. A retry is not left to that: it reads no conversation.
-        if key is None and is_id(named):
-            conversation_id = Existing(named)
+        turn_checks = named is not None and key is None  # a retry reads no conversation
         keywords = await offer.options(
-            request, who, conversation_id, files, body.agent_id, body.model_id, may_be_new=named is None
+            request, who, conversation_id, files, body.agent_id, body.model_id, named is None, turn_checks
         )
         if key is not None:
             keywords["correlation_id"] = await retries.turn_of_key(pipeline, who, key)
