@@ -170,9 +170,8 @@ def reported(body: Any, status: int = 200, headers: Mapping[str, str] | None = N
     if status != 429 and is_too_long(message):
         remedy = "Set context_window to the server's true limit, lower max_tokens, or use a larger model."
         return ModelError(f"the prompt does not fit. {remedy} {message}", code="context_length")
-    if status == 503 and isinstance(
-        error, dict
-    ):  # from the API itself: a gateway with nothing behind it sends text
+    # From the API itself: a gateway with nothing behind it sends text.
+    if status == 503 and isinstance(error, dict):
         message = f"it is overloaded. {message}"
     if status in (408, 409, 429, 498) or status >= 500 or OVERLOADED.search(_kind(error)):
         code = "model_rate_limited" if status == 429 else "model_unavailable"

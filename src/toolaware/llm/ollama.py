@@ -84,9 +84,8 @@ class OllamaLLM(OpenAICompatibleLLM):
             self._usual_window = int(own[1])
 
     async def _post(self, client: Any, body: Json, stream: bool, options: Json) -> Any:
-        http = sys.modules[
-            type(client.base_url).__module__.partition(".")[0]
-        ]  # httpx or httpx2, as the SDK has
+        # It is httpx or httpx2, as the SDK has.
+        http = sys.modules[type(client.base_url).__module__.partition(".")[0]]
         body = {**body, "stream": stream}
         return await self._post_json(
             client, body, options, cast_to=http.Response if stream else object, stream=stream

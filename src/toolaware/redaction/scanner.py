@@ -67,10 +67,8 @@ class Scanner:
         self.secret_kinds = {"SECRET", *(kind for kind, _ in self._patterns)}
         self._kinds.update(self.secret_kinds)
         self._scans: dict[int, Findings] = {}
-        self._plain: tuple[dict[int, None], ...] = (
-            {},
-            {},
-        )  # texts with no secret; with no personal data either
+        # Texts with no secret; with no personal data either.
+        self._plain: tuple[dict[int, None], ...] = ({}, {})
         self._shapes: dict[int, None] = {}
         self._names: dict[int, str] = {}
         self._clean: dict[int, None] = {}

@@ -30,9 +30,8 @@ _WORD = re.compile(r"[A-Za-z0-9]")
 _PARTS = re.compile(r"(?:(?:^|; ?)[\w.-]{1,100}=|^[A-Za-z]{3,10} (?=\S+$))([^\s;]{12,})")
 _DEFANGED_PLACEHOLDER = re.compile(rf"\({PLACEHOLDER.pattern[2:-2]}\)")
 
-Issue = Callable[
-    [str, Any], str
-]  # from a placeholder and the exact value under it, to what stands in the text
+# From a placeholder and the exact value under it, to what stands in the text.
+Issue = Callable[[str, Any], str]
 
 
 class Vault:
@@ -143,9 +142,8 @@ class Vault:
 
     def mask(self, text: str) -> str:
         """`text` with placeholders that `restore` turns back. Raises `ModelError` if a detector fails."""
-        self.avoid(
-            placeholders_in(text)
-        )  # one from an earlier turn must not come to mean a value of this one
+        # One from an earlier turn must not come to mean a value of this one.
+        self.avoid(placeholders_in(text))
         return self._text(text, personal=True, restorable=True)
 
     def restore(self, value: Any) -> Any:
@@ -373,9 +371,8 @@ class Vault:
                     self._counts[kind] = self._counts.get(kind, 0) + 1
                     if (name := f"[{kind}_{self._counts[kind]}]") not in self._foreign:
                         self._placeholders[value] = name
-                if (
-                    restorable and value in self._scanner.given.secrets
-                ):  # the host's own, which no model passes on
+                # The host's own, which no model passes on.
+                if restorable and value in self._scanner.given.secrets:
                     self.handles.issuer("")(self._placeholders[value], value)
                 elif restorable:
                     self._restorable[self._placeholders[value]] = value

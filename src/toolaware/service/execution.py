@@ -135,9 +135,8 @@ class Execution:
         self._summary = await results.summary_of(self._storage.config, self.journal, self._privacy, result)
         await self._write_audit(self._summary)
         record, paused = lease.record, result.status == "needs_approval"
-        asked_a_role = any(
-            step.by or step.cleared_by for step in self.journal.steps
-        )  # its user polls for the end
+        # Its user polls for the end.
+        asked_a_role = any(step.by or step.cleared_by for step in self.journal.steps)
         shared = paused or asked_a_role or (record.submitted and record.journal is not None)
         if not shared:
             is_light = is_small([self.journal.held, result.reply, result.extras, result.output])

@@ -98,9 +98,8 @@ async def _since(
     """What still stands of `known` after the summary, and the messages that follow."""
     since = conversation.summary_seq
     known = [each for each in known if each.stored.seq > since]
-    if known and (
-        known[0].stored.seq == since + 1 or len(known) == MAX_LOADED_MESSAGES
-    ):  # a summary can be put back
+    # A summary can be put back.
+    if known and (known[0].stored.seq == since + 1 or len(known) == MAX_LOADED_MESSAGES):
         last = known[-1].stored
         new = await store.read_messages(conversation.id, last.seq - 1, MAX_LOADED_MESSAGES)
         if new and _name(new[0]) == _name(last):

@@ -206,9 +206,8 @@ class RecordedLLM(FakeLLM):
             )
         self.left.remove(call)
         self.last = call
-        if call.reply.text and (
-            call.error or request.may_reply or not request.tools
-        ):  # else it would be stopped anew
+        # Else it would be stopped anew.
+        if call.reply.text and (call.error or request.may_reply or not request.tools):
             yield call.reply.text
         if call.error:
             raise call.error

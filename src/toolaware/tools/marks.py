@@ -30,9 +30,8 @@ def _fields(kind: type) -> Iterator[tuple[str, Any]]:
             if not field.exclude:
                 yield field.serialization_alias or name, field.rebuild_annotation()
         return
-    with suppress(
-        NameError, TypeError
-    ):  # what cannot be resolved has no schema either, and so declares nothing
+    # What cannot be resolved has no schema either, and so declares nothing.
+    with suppress(NameError, TypeError):
         yield from get_type_hints(kind, include_extras=True).items()
 
 

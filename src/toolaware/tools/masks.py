@@ -48,9 +48,8 @@ def replace_fields(value: Any, fields: Collection[str], by: Callable[[Found], An
         shown = {}
         for key, item in node.items():
             here, there = (*above, *path_of(key)), f"{place}.{key if key.isidentifier() else as_json(key)}"
-            ends = range(
-                len(above) + 1, len(here) + 1
-            )  # a flattened key such as `author.bio` is below `author`
+            # A flattened key such as `author.bio` is below `author`.
+            ends = range(len(above) + 1, len(here) + 1)
             is_named = any(here[:end][-len(path) :] == path for end in ends for path in paths)
             shown[key] = by(Found(there, key, item)) if is_named else walk(item, here, there)
         return shown

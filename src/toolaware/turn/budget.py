@@ -30,9 +30,8 @@ class Limits:
     rounds_left: int
     prompt_set: PromptSet  # of the planner's model
     message_chars: int  # the most of the user's message that a prompt can hold
-    history_sizes: Sequence[
-        int
-    ]  # the characters that each earlier message takes once its results have shrunk
+    # The characters that each earlier message takes once its results have shrunk.
+    history_sizes: Sequence[int]
 
 
 def smallest_window(models: Iterable[LLM]) -> int:

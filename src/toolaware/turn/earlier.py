@@ -100,8 +100,7 @@ def latest_text(text: str, room: int) -> str:
     """The last messages of a transcript that fit `room`, after the note of the cut."""
     if len(text) <= room:
         return text
-    found = _MESSAGE_START.search(
-        text, len(text) - room
-    )  # a cut inside one could part a secret from its name
+    # A cut inside one could part a secret from its name.
+    found = _MESSAGE_START.search(text, len(text) - room)
     start = found.start() + 1 if found else len(text)
     return f"[cut: {start:,} earlier characters]\n{text[start:]}".rstrip()

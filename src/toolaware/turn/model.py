@@ -113,9 +113,8 @@ class ModelCalls:
         self.effects.before_model_call(request)
         if privacy.masking:
             request = await privacy.scrub(lambda: _masked(request, privacy.vault.mask), is_large)
-        elif (
-            request.stream and not enough
-        ):  # the stream can hold back only the secrets that are known by then
+        elif request.stream and not enough:
+            # The stream can hold back only the secrets that are known by then.
             await privacy.scrub(lambda: privacy.vault.strip_secrets(_parts(request)), is_large)
         prompt = _prompt(request) if self.config.tracer else None
         recorder.model_request(request, name)
@@ -169,9 +168,8 @@ class ModelCalls:
                 raise
             except (Exception, asyncio.CancelledError) as error:
                 self._record_error(request, error)
-                if (
-                    timer.elapsed() - started >= idle
-                ):  # it may be thinking, so the next attempt is not cut short
+                # It may be thinking, so the next attempt is not cut short.
+                if timer.elapsed() - started >= idle:
                     idle = timer.timeout
                 if isinstance(error, asyncio.CancelledError):
                     self._count(request.phase, llm, _estimate(request, ""), estimated=True)

@@ -63,9 +63,8 @@ class Recorder:
         self._taken: list[AuditEvent] = []
         self._learned = 0  # how many secrets were known when those were last redacted
         self._amended: dict[int, AuditEvent] = {}
-        self._spans: list[
-            tuple[dict[str, Any], int]
-        ] = []  # the facts of those that have ended, with that count
+        # The facts of those that have ended, with that count.
+        self._spans: list[tuple[dict[str, Any], int]] = []
         self.correlation_id = correlation_id
         self.streams = sink is not None
         self.phase: str | None = None

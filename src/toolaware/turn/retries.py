@@ -29,9 +29,8 @@ async def retrying(
 ) -> T:
     """Repeat `attempt` while it fails in a way that `passes`, and the wait ends in time."""
     try:
-        return (
-            await attempt()
-        )  # it nearly always works, and tenacity's set-up would add a seventh to a turn's CPU time
+        # It nearly always works, and tenacity's set-up would add a seventh to a turn's CPU time.
+        return await attempt()
     except Exception as error:
         if not passes(error):
             raise

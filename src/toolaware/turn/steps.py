@@ -439,9 +439,8 @@ def _stops(earlier: Step, write: Step) -> bool:
     """
     if earlier.was_turned_down:
         return True
-    if (
-        earlier.by and earlier.by != write.cleared_by
-    ):  # whoever approved the write did not answer for this one
+    # Whoever approved the write did not answer for this one.
+    if earlier.by and earlier.by != write.cleared_by:
         return not earlier.succeeded
     if write.is_settled and earlier.error_code in ("declined", "dependency_failed") and not earlier.mendable:
         return False

@@ -253,9 +253,8 @@ class Toolbox:
             description = purpose = cut(tool.description, MAX_DESCRIPTION_CHARS)
             if returns := shape(tool.output_schema):
                 description = f"{description} Returns: {returns}".lstrip()
-            parameters = as_json(
-                tool.parameters
-            )  # as text, a schema is redacted in one pass and not key by key
+            # As text, a schema is redacted in one pass and not key by key.
+            parameters = as_json(tool.parameters)
             described = _Described(
                 ToolSpec(
                     tool.name, description, tool.parameters, tool.read_only, purpose, tool.output_schema

@@ -169,10 +169,8 @@ class Window:
         """Most histories are shown as they are, and one pass over all their texts tells so."""
         if self._privacy.masking or [1 for m in history for result in m.results if result.untrusted_fields]:
             return True
-        texts = [
-            None,
-            *[m.content for m in history if m.untrusted],
-        ]  # a text in front would make it a command line
+        # A text in front would make it a command line.
+        texts = [None, *[m.content for m in history if m.untrusted]]
         return len(texts) > 1 and self._privacy.vault.strip_secrets(texts) != texts
 
     def _message(self, message: Message) -> Message:

@@ -26,9 +26,8 @@ def turn_body(turn: TurnResult, echo: bool = True) -> dict[str, Any]:
     body = turn.public()
     for message, shown in zip(messages, body["messages"], strict=True):
         shown |= _files(message.attachments if echo or message.role != "user" else ())
-    if (
-        turn.status == "blocked" and body["reply"] and not messages
-    ):  # it adds nothing to the history, yet is shown
+    # It adds nothing to the history, yet is shown.
+    if turn.status == "blocked" and body["reply"] and not messages:
         body["messages"] = [Message("assistant", body["reply"]).model_dump()]
     return body
 

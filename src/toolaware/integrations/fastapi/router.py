@@ -190,9 +190,8 @@ def chat_router(
                 turn = await pipeline.poll(last_turn, user=who)
         # Read second: a turn stores its messages before it is seen to end.
         messages_of = partial(pipeline.conversations.messages, conversation_id, user=who)
-        stored = await messages_of(
-            after=max(after - 1, 0), last=POLLED_MESSAGES
-        )  # the last, even if it was seen
+        # The last, even if it was seen.
+        stored = await messages_of(after=max(after - 1, 0), last=POLLED_MESSAGES)
         if after > 1 and not stored:
             stored = await messages_of(last=1)
         # A result with no messages was rebuilt from the audit, and has less than the conversation.

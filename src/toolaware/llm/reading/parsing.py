@@ -40,9 +40,8 @@ _TEMPLATE_IN_NAME = re.compile(
 _CONTROLS = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
 _TYPED_ESCAPE = re.compile(r"\\([bf]|[nrt](?=[^\WA-Z]|[.-]\w))([\w.-]{0,20}\w|)")
 _PATH_OR_COMMAND = re.compile(r"^\W*\\|\\[^nrt]|\.[A-Za-z]\w{0,4}\W{0,3}$")
-_PROSE = re.compile(
-    r"(?:content|text|body|message|description)$", re.IGNORECASE
-)  # "one\ntwo" is two lines there
+# "one\ntwo" is two lines there.
+_PROSE = re.compile(r"(?:content|text|body|message|description)$", re.IGNORECASE)
 
 
 class Unreadable(Exception):

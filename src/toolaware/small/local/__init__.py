@@ -61,9 +61,8 @@ class LocalLLM:
     def context_window(self) -> int | None:
         """Tokens for prompt and answer together. `None` while another checkpoint is still to be downloaded."""
         if self._window is None:
-            with suppress(
-                ImportError, OSError, ValueError, LookupError, TypeError
-            ):  # `load` says what is wrong
+            # `load` says what is wrong.
+            with suppress(ImportError, OSError, ValueError, LookupError, TypeError):
                 config = Path(self.model).expanduser() / "config.json"
                 if not config.exists():
                     from huggingface_hub import try_to_load_from_cache

@@ -74,10 +74,11 @@ class Planner:
             tool = self._pick(tools)
             call = self._call(tool)
             if not self._look_up(tool, call, tools):
+                # Which item is meant shows once the list is there.
                 return (
                     *self._calls,
                     ToolCall(REPLAN, {}),
-                )  # which item is meant shows once the list is there
+                )
             if call in self._calls:
                 break
             self._calls.append(call)

@@ -55,9 +55,8 @@ class Replaying:
     searches: bool = False  # whether the registry can be searched as it was; else the recorded slices stand
     knows_agent: bool = False  # whether the pipeline would take the turn's agent by its id
     notes: list[str] = field(default_factory=list)
-    matches: dict[str, str] = field(
-        default_factory=dict
-    )  # for each step that ran, whose outcome it was given
+    # For each step that ran, whose outcome it was given.
+    matches: dict[str, str] = field(default_factory=dict)
     unknown: set[str] = field(default_factory=set)  # tools of which only the name was recorded
     lacking: str | None = None  # why the replay cannot stand
 

@@ -104,9 +104,8 @@ class Schemas:
         mapping = member(discriminator, "mapping", dict, {})
         tags = [tag for tag, named in mapping.items() if schema_ref(named) == ref]
         name = ref.rpartition("/")[2]
-        if (
-            not tags and own and name in (allowed or [name])
-        ):  # a schema that has tags of its own goes by those
+        # A schema that has tags of its own goes by those.
+        if not tags and own and name in (allowed or [name]):
             tags = [name]
         is_text = own.get("type", "string") == "string" and all(isinstance(each, str) for each in allowed)
         if not tags or not is_text or own.get("readOnly"):

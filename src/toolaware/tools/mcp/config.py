@@ -257,9 +257,8 @@ def _keywords(
             **_switches(entry),
         }
     given = entry.get("args", ())
-    for_shell = bool(
-        _SHELL.search(" ".join(map(str, [entry["command"], *given])))
-    )  # which reads $NAME itself
+    # A shell reads $NAME itself.
+    for_shell = bool(_SHELL.search(" ".join(map(str, [entry["command"], *given]))))
     program = os.path.expanduser(text(entry["command"], "command", for_shell))
     arguments = [text(value, f"args[{index}]", for_shell) for index, value in enumerate(given)]
     # Cursor takes a whole command line here.

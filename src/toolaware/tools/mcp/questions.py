@@ -67,9 +67,8 @@ class InputRequired(Exception):
 class Leg(BaseModel):
     """What the next sending of a call carries. It is stored with the turn, so any process can send it."""
 
-    questions: dict[
-        str, dict[str, Any]
-    ] = {}  # those still to be answered, of which the user is shown the first
+    # Those still to be answered, of which the user is shown the first.
+    questions: dict[str, dict[str, Any]] = {}
     responses: dict[str, dict[str, Any]] = {}
     request_state: str | None = None
     wants_responses: bool = True

@@ -330,9 +330,8 @@ class Session:
             return ToolError(f"{server} cannot be listed: {error}.")
         if isinstance(error, oauth.OAuthError) or (isinstance(cause, Refused) and cause.challenge):
             return self.unavailable(error)  # the SDK raises these only for a request that was not accepted
-        if (
-            isinstance(cause, Refused) and cause.status == 404
-        ):  # how an SSE server says that a session is over
+        # How an SSE server says that a session is over.
+        if isinstance(cause, Refused) and cause.status == 404:
             self.retired = True
             return Expired(f"{server} is not available.", retryable=True)
         if isinstance(cause, Refused):
