@@ -33,7 +33,7 @@ async def cpu(provider: str, stream: bool, calls: int) -> None:
     with Wire(Answer("word " * 40, [("tool.0", {"start": "today"})]), check=False) as wire:
         llm = wire.llm(provider, "claude-haiku-5-5" if provider == "anthropic" else "gpt-6-luna")
         sdk = anthropic.AsyncAnthropic if provider == "anthropic" else openai.AsyncOpenAI
-        async with sdk(api_key=KEY, base_url=wire.url) as client:
+        async with sdk(api_key=KEY, base_url=wire.url, timeout=60) as client:
             ours, typed = [], []
             for _ in range(calls):
                 start = time.thread_time()

@@ -12,6 +12,7 @@
 """
 
 import asyncio
+import compileall
 import cProfile
 import gc
 import pstats
@@ -24,6 +25,7 @@ from datetime import date, timedelta
 from itertools import count, product
 from pathlib import Path
 
+import toolaware
 from tests.support.turns import pipeline, plan, scripted
 from tests.support.wire import Answer, Wire
 from toolaware import ToolContext, tool
@@ -82,6 +84,7 @@ async def cpu():
 
 
 def imports():
+    compileall.compile_dir(Path(toolaware.__file__).parent, quiet=1)  # as an installer does
     best = {"toolaware": 1e9, "openai": 1e9}
     for _ in range(7):
         for name in best:
