@@ -144,7 +144,7 @@ async def test_a_paused_turn_holds_no_workflow_and_stays_paused_while_temporal_i
             await app.submit("Send", user="ada", correlation_id="late")
     finally:
         site.server.process.send_signal(signal.SIGCONT)
-    await outcome(app, await app.submit("Send", user="ada"))
+    await outcome(app, await app.submit("Send", user="bob"), "bob")  # Ada's would replace her request
     turn = await app.poll(turn_id, user="ada")
     assert (turn.status, len(turn.pending), sent, await app.audit("late")) == ("needs_approval", 1, [], [])
     assert ((await app.resume(turn_id, user="ada", approve=["s1"])).status, sent) == ("completed", [1])

@@ -80,7 +80,7 @@ async def test_a_message_that_did_not_arrive_answers_nothing_and_one_that_did_is
         await page.route("**/chats/message/", lose_the_answer)
         await page.context.set_offline(False)
         await button(page, "Send").click()
-        await expect(page.get_by_role("article").first.locator(".card")).to_contain_text("declined")
+        await expect(page.get_by_role("article").first.locator(".card")).to_contain_text("not run")
         await expect(box).to_have_value("")
         await expect(alerts).to_have_count(0)
         await expect(page.locator(".said")).to_have_count(2)
