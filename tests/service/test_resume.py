@@ -50,7 +50,7 @@ async def test_the_answer_after_an_approval_that_landed_late_decides(worker, pai
     async with landing_late(store, "save_turn"):
         if typed:
             turn = await chat.run("yes", **ADA)
-            assert (turn.error.code, "not taken" in turn.reply) == ("store_unavailable", True)
+            assert (turn.error.code, "may or may not" in turn.reply) == ("store_unavailable", True)
         else:
             with pytest.raises(StoreUnavailable):
                 await chat.resume(name, user="ada", approve=["s1"])

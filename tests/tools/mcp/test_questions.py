@@ -53,7 +53,7 @@ async def test_two_users_each_get_their_own_question(notes):
 
     async with chat(notes, scripted(selector=file_it)) as app:
         ada, bob, more = await asyncio.gather(
-            *(app.run(f"That of {u}", user=u) for u in ("ada", "bob", "ada"))
+            *(app.run(f"That of {u}", user=u, conversation_id=n) for n, u in enumerate(("ada", "bob", "ada")))
         )
         asked = [turn.pending[0].request.message for turn in (ada, bob, more)]
         assert asked == ["Where does ada's go?", "Where does bob's go?", "Where does ada's go?"]
@@ -87,7 +87,7 @@ async def test_a_page_to_visit_is_shown_by_its_true_host(notes):
 @MID_CALL
 async def test_a_call_that_is_refused_until_a_page_was_visited_is_sent_again_only_on_the_users_word(notes):
     async with chat(notes, scripted(("notes.pay", {}))) as app:
-        first, second = [await app.run("Pay", user="ada") for _ in range(2)]
+        first, second = [await app.run("Pay", user="ada", conversation_id=name) for name in "ab"]
         notes.has_paid = True
         assert first.pending[0].request.url == "https://pay.example/card"
         assert (codes(await answer(app, first, None)), notes.done) == (["declined"], [])
