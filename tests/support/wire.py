@@ -87,11 +87,12 @@ class Wire:
     """`script` is a list of answers, used in order; one answer, used always; or a function of the `Request`.
 
     `delay` is seconds before every answer. `check=False` skips the rules, to spare a benchmark's CPU.
+    `tls` is a server's `SSLContext`.
     """
 
-    def __init__(self, script, *, delay=0.0, check=True):
+    def __init__(self, script, *, delay=0.0, check=True, tls=None):
         self.script = list(script) if isinstance(script, list) else script
-        self.delay, self.check = delay, check
+        self.delay, self.check, self._tls = delay, check, tls
         self.requests, self.problems = [], []
         self.card = {}  # Ollama's answer about a model, which uses up no part of the script
         self.connections = 0  # ever opened
@@ -105,7 +106,7 @@ class Wire:
 
     def __enter__(self):
         listener = socket.create_server(("127.0.0.1", 0), backlog=4096)
-        self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        self.url = f"{'https' if self._tls else 'http'}://127.0.0.1:{listener.getsockname()[1]}"
         self._loop, self._stop = asyncio.new_event_loop(), asyncio.Event()
         self._thread = threading.Thread(target=self._run, args=(listener,), daemon=True)
         self._thread.start()
@@ -118,7 +119,7 @@ class Wire:
 
     def _run(self, listener):
         async def serve():
-            server = await asyncio.start_server(self._connection, sock=listener, backlog=4096)
+            server = await asyncio.start_server(self._connection, sock=listener, backlog=4096, ssl=self._tls)
             await self._stop.wait()
             server.close()
 

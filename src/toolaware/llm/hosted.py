@@ -10,6 +10,7 @@ import json
 import logging
 import os
 import re
+import sys
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
@@ -227,8 +228,15 @@ class HostedLLM(ABC):
         return client
 
     def _new_client(self, kind: Any, **keywords: Any) -> Any:
-        hooks = {"response": [self._llama_cpp.notice]}
-        http = dns.own_lookups(self._sdk.DefaultAsyncHttpxClient(verify=web.tls_context(), event_hooks=hooks))
+        from urllib.request import getproxies
+
+        from toolaware.llm.transport import Transport
+
+        client = self._sdk.DefaultAsyncHttpxClient
+        httpx = sys.modules[client.__base__.__module__.partition(".")[0]]  # or httpx2, as the SDK has
+        has_proxy = getproxies().keys() & {"http", "https", "all"}
+        how = {"verify": web.tls_context()} if has_proxy else {"transport": Transport(httpx)}
+        http = dns.own_lookups(client(**how, event_hooks={"response": [self._llama_cpp.notice]}))
         return kind(**{"base_url": self._base_url, **keywords}, max_retries=0, http_client=http)
 
     def _key(self, *variables: str) -> str | None:
