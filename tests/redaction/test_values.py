@@ -1,8 +1,11 @@
 import random
+import re
+from datetime import datetime, timedelta, timezone
 
 import pytest
 
 from toolaware.guards import Redactor
+from toolaware.redaction import scanner
 
 KEYS = [
     "id",
@@ -58,6 +61,30 @@ def test_what_was_found_harmless_elsewhere_hides_nothing_here(method):
         assert getattr(warm.vault(), method)(given) == expected
         changed += expected != given
     assert changed > 300
+
+
+def test_the_rules_find_nothing_in_a_value_that_is_passed_over_for_its_shape(monkeypatch):
+    rng, given = random.Random(2), []
+    parts = ["password", "pwd", "token", "sk-", "ghp_", "AKIA", "555", "0171", "12", "4567", *"-_.x"]
+    for _ in range(2000):
+        zone = timezone(timedelta(minutes=30 * rng.randrange(-20, 20)))
+        moment = datetime.fromtimestamp(rng.uniform(0, 4e9), rng.choice([zone, None]))
+        given += [
+            moment.date().isoformat(),
+            moment.isoformat(timespec=rng.choice(["seconds", "milliseconds", "auto"])).replace("+00:00", "Z"),
+            "".join(rng.choices(parts, k=rng.randrange(1, 6))),
+            rng.randrange(-(10 ** rng.randrange(3, 18)), 10 ** rng.randrange(3, 18)),
+        ]
+    quick = Redactor().redact([None, *given])
+    for shortcut in ("_HARMLESS", "_NO_SECRET"):
+        monkeypatch.setattr(scanner, shortcut, re.compile("(?!)"))
+    careful = Redactor().vault()
+    assert quick[1:] == [careful.redact(each) for each in given] != given
+
+
+def test_a_hosts_own_pattern_still_matches_a_short_number_or_a_day():
+    redactor = Redactor(patterns={"PIN": r"\b\d{6}\b", "BIRTH": r"19\d\d-\d\d-\d\d"})
+    assert redactor.redact({"a": 123456, "b": "1980-02-03"}) == {"a": "[PIN_1]", "b": "[BIRTH_1]"}
 
 
 def test_a_harmless_value_is_still_copied():

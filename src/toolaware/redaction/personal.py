@@ -102,12 +102,13 @@ def find_personal(text: str, plain: str, lower: str) -> Iterator[Span]:
     for code in _IBAN.finditer(shape) if b"aa00" in shape else ():
         yield from _iban(lower, code.start() - 2, code.end(1))
     for run in _DIGITS.finditer(shape):
-        if run.end() - run.start() < 6:
+        start, end = run.span()
+        if end - start < 6:
             continue
-        position = max(0, run.start() - 3)
+        position = max(0, start - 3)
         # The scan looks a little past the run, to see what the number is attached to.
-        while (match := _NUMBER.search(lower, position, run.end() + 2)) and match.start() < run.end():
-            span = _number(text, lower, match) if match.end() - match.start() > 5 else None
+        while position < end and (match := _NUMBER.search(lower, position, end + 2)) and match.start() < end:
+            span = _number(text, lower, match) if len(match[0]) > 5 else None
             position = span.end if span else match.end()
             if span:
                 yield span
@@ -167,8 +168,7 @@ def _iban(lower: str, start: int, limit: int) -> Iterator[Span]:
 
 def _number(text: str, lower: str, match: re.Match[str]) -> Span | None:
     (start, end), number = match.span(), match[0]
-    size = sum(map(len, _GROUPS.findall(number)))
-    if match["date"] or (size < 6 and not match["ip"]):
+    if match["date"] or ((size := sum(map(len, _GROUPS.findall(number)))) < 6 and not match["ip"]):
         return None
     before = lower[max(0, start - 48) : start]
     if match["ip"]:

@@ -14,7 +14,7 @@ from toolaware.redaction.mentions import find_mentioned
 from toolaware.redaction.personal import find_personal
 from toolaware.redaction.places import find_placed
 from toolaware.redaction.spans import GUESSED, PLACEHOLDER, Span, kind_name, merged, without
-from toolaware.redaction.values import PLACED_FIELDS, Harmless, fingerprint
+from toolaware.redaction.values import PLACED_FIELDS, SMALL_NUMBER, Harmless, fingerprint
 
 Detector = Callable[[str], Iterable[Span | tuple[int, int, str]]]
 Findings = tuple[tuple[Span, ...], tuple[Span, ...]]
@@ -22,8 +22,13 @@ Findings = tuple[tuple[Span, ...], tuple[Span, ...]]
 DETECTOR_FAILED = "DETECTOR_FAILED"
 _MEMO_SIZE = 4096
 NOTHING: Findings = ((), ())
-# One short word without digits is nothing that the built-in rules find.
-_HARMLESS = re.compile(r"[A-Za-z_.-]{0,15}")
+# Most of a record's values are such, and the built-in rules find nothing in them: a short word, a day or a time.
+_HARMLESS = re.compile(
+    r"[A-Za-z_.-]{0,15}|(?:19|20)\d\d-[01]\d-[0-3]\d(?:T\d\d:\d\d:\d\d(?:\.\d{1,6})?(?:Z|[+-]\d\d:\d\d)?)?",
+    re.ASCII,
+)
+_NO_SECRET = re.compile(r"[\w.-]{0,15}", re.ASCII)
+_SHORTEST_CARD = 10**11  # no other personal data is known by its digits alone
 DEFANGED = re.compile(r"\[([.:/])\]")
 _LOOKALIKE = re.compile(
     r"[\xa0\u2007\u2009\u202f\u2010-\u2013\u2212\u0660-\u0669\u06f0-\u06f9\uff08-\uff1a\uff1d]"
@@ -93,7 +98,8 @@ class Scanner:
 
     def harmless(self, personal: bool) -> Harmless:
         """What `scan` has found nothing in."""
-        return Harmless(self._plain[personal], self._has_plain_keys)
+        below = SMALL_NUMBER if self.has_own_rules else _SHORTEST_CARD
+        return Harmless(self._plain[personal], self._has_plain_keys, below)
 
     def _has_plain_keys(self, node: dict[Any, Any]) -> bool:
         """Whether none holds anything sensitive, or says that its value does. The rows of a result share theirs."""
@@ -129,10 +135,11 @@ class Scanner:
                 secrets += [Span(*match.span(), kind) for match in pattern.finditer(text) if match[0]]
             if self.given.secrets:
                 secrets += [Span(start, end, "SECRET") for start, end in self.given.find(text)]
-        if not _HARMLESS.fullmatch(text):
+        with_secrets = known is None and not _NO_SECRET.fullmatch(text)
+        if (with_secrets or with_personal) and not _HARMLESS.fullmatch(text):
             plain = _folded(text)
             lower = plain.lower()
-            if known is None:
+            if with_secrets:
                 secrets += find_credentials(text, plain)
                 for start, end in (*find_mentioned(text, lower, self._allowed), *find_placed(plain, lower)):
                     secrets.append(Span(start, end, "SECRET", GUESSED))

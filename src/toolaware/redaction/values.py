@@ -7,6 +7,8 @@ from toolaware._support.yielding import giving_way
 from toolaware.redaction.names import SECRET
 from toolaware.redaction.places import secret_arguments
 
+SMALL_NUMBER = 1000  # one below this is never sensitive, unless a name says that it is
+
 _SCHEMA_TYPES = ("string", "integer", "number", "boolean", "object", "array", "null")
 _SCHEMA_KEYS = frozenset(("$ref", "anyOf", "oneOf", "allOf"))
 _VALUE_FIELDS = frozenset(("value", "Value", "ParameterValue", "values"))
@@ -45,10 +47,11 @@ def _meanings_by_order(items: Sequence[Any], meaning: Callable[[str, str], str])
 
 
 class Harmless(NamedTuple):
-    """What is known to need no look: texts by their `fingerprint`, and objects' sets of keys."""
+    """What is known to need no look: texts by their `fingerprint`, objects' sets of keys, and short numbers."""
 
     texts: Container[int]
     has_plain_keys: Callable[[dict[Any, Any]], bool]
+    numbers_below: int
 
     def others(self, texts: Iterable[str]) -> list[str]:
         return [text for text in texts if hash(text) + len(text) not in self.texts]
@@ -58,15 +61,16 @@ def fingerprint(text: str) -> int:
     return hash(text) + len(text)  # strings of different widths can share their bytes, and so their hash
 
 
-def _to_look_at(copy: Any, places: Iterable[tuple[Any, Any]], texts: Container[int]) -> list[Any]:
-    """Most of a record is flags, small numbers and texts that recur. This is the redactor's innermost loop."""
+def _to_look_at(copy: Any, places: Iterable[tuple[Any, Any]], harmless: Harmless) -> list[Any]:
+    """Most of a record is flags, short numbers and texts that recur. This is the redactor's innermost loop."""
+    texts, _, below = harmless
     return [
         (copy, place, item, "")
         for place, item in places
         if not (
             hash(item) + len(item) in texts
             if (kind := type(item)) is str
-            else kind in _NEVER_SENSITIVE or (kind is int and -1000 < item < 1000)
+            else kind in _NEVER_SENSITIVE or (kind is int and -below < item < below)
         )
     ]
 
@@ -96,13 +100,16 @@ def rewritten(
         if kind in _LEAVES or not (kind is dict or kind is list or isinstance(node, _CONTAINERS)):
             parent[slot] = leaf(node, context)
             continue
+        if (kind is dict or kind is list) and not node:
+            parent[slot] = kind()
+            continue
         if (name := (id(node), context)) in copies:
             parent[slot] = copies[name][0]
             continue
         copy: Any
         if harmless and kind is dict and not context and harmless.has_plain_keys(node):
             copy = {**node}
-            children = _to_look_at(copy, node.items(), harmless.texts)
+            children = _to_look_at(copy, node.items(), harmless)
         elif kind is not list and isinstance(node, _MAPPINGS):
             copy, children = _fields(node, context, leaf, meaning)
         else:
@@ -110,7 +117,7 @@ def rewritten(
             if meaning and node and isinstance(node, list | tuple) and isinstance(node[0], str):
                 placed = _meanings_by_order(node, meaning)
             if harmless and not (context or placed):
-                children = _to_look_at(copy, enumerate(copy), harmless.texts) if copy else []
+                children = _to_look_at(copy, enumerate(copy), harmless)
             else:
                 children = [(copy, at, item, context or placed.get(at, "")) for at, item in enumerate(copy)]
         parent[slot] = copy

@@ -18,7 +18,7 @@ from toolaware.redaction.known import HEAD, KnownSecrets
 from toolaware.redaction.names import KINDS, is_credential
 from toolaware.redaction.scanner import DEFANGED, DETECTOR_FAILED, NOTHING, Scanner
 from toolaware.redaction.spans import GUESSED, PLACEHOLDER, Span, placeholders_in
-from toolaware.redaction.values import rewritten
+from toolaware.redaction.values import SMALL_NUMBER, rewritten
 
 _LONGEST_LEARNED = 4096
 _SHORTEST_TYPED = 4
@@ -287,7 +287,11 @@ class Vault:
     def _leaf(self, item: Any, meaning: str, personal: bool, issue: Issue | None) -> Any:
         if item is None or isinstance(item, bool):
             return item
-        if isinstance(item, int | float) and not meaning and (isinstance(item, float) or abs(item) < 1000):
+        if (
+            isinstance(item, int | float)
+            and not meaning
+            and (isinstance(item, float) or abs(item) < SMALL_NUMBER)
+        ):
             return item
         try:
             text = item.decode("utf-8", "replace") if isinstance(item, bytes) else str(item)

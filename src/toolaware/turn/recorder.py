@@ -273,7 +273,8 @@ class Recorder:
     def _redact(self, values: list[Any]) -> Any:
         texts, self._left_out = self._left_out, []
         self._privacy.vault.learn(texts)
-        return without_states(self._privacy.vault.redact(values))
+        # With a text in front, the list would be read as a command line.
+        return without_states(self._privacy.vault.redact([None, *values]))[1:]
 
     async def take(self) -> list[AuditEvent]:
         """The events since the last call. They are redacted together, so a secret met late leaves early ones too."""
