@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
+from functools import cached_property
 from typing import Any
 
 from toolaware.audit import Tracer
@@ -39,7 +40,7 @@ class Config:
     prompt_sets: Mapping[str, PromptSet]  # by the name that a model's `prompt_set` gives
     date_values: Mapping[str, Callable[[str, date, list[str]], Any]]  # variables that a template may ask for
 
-    @property
+    @cached_property
     def max_rounds(self) -> int:
         """Unless it was set, so many that `max_steps` binds first: a look-up and a call for each step, and more."""
         if "max_rounds" in self.settings.model_fields_set:

@@ -38,7 +38,8 @@ class OpenAILLM(HostedLLM):
         base_url: In place of the environment's.
         api_key: In place of the environment's.
         client: Your own async SDK client, as for a proxy. Use it on one event loop only. Its retries are not
-            used, and it is never closed. Without it, one is made for each loop.
+            used, and it is never closed. Without it, one is made for each loop, and sends through aiohttp
+            unless the environment names a proxy.
         price: US dollars per million tokens, as `(input, output)`, with cached input charged in full. The
             default is from the installed `genai-prices`, so upgrade that for newer models. A cost is `None` if
             the price is unknown or the server reports no usage.

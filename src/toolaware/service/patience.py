@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from toolaware.turn.effects import Timer
 
@@ -61,7 +61,7 @@ def untimed() -> Iterator[None]:
 def from_the_call(timer: Timer) -> Timer:
     """A turn's timer, set back to when the host called."""
     if call := _own_call():
-        call.timer = timer = replace(timer, started=call.timer.started)
+        call.timer = timer = Timer(timer.timeout, call.timer.started)
     return timer
 
 

@@ -1,6 +1,7 @@
 """The one rule: whether a call runs, waits for a person, or is refused."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from toolaware.dto import Source
 from toolaware.guards import Allow, Ask, Deny, PermissionGate
@@ -18,8 +19,7 @@ _AFTER_READING = {
 }
 
 
-@dataclass(frozen=True)
-class Facts:
+class Facts(NamedTuple):
     """What is known of one call."""
 
     read: tuple[Source, ...] = ()  # the untrusted text that the model had read when it made the call
@@ -45,7 +45,7 @@ def judge(tool: Tool, facts: Facts, policy: PermissionGate) -> Verdict:
         return refusal
     if not (isinstance(facts.checked, Ask) and facts.checked.by):
         return _for_the_user(tool, facts, policy)
-    first = _for_the_user(tool, replace(facts, checked=None), policy)
+    first = _for_the_user(tool, facts._replace(checked=None), policy)
     if isinstance(first, Ask) and not facts.is_approved:
         return first
     return Ask(facts.checked.reason, facts.checked.by, cause="check", sources=first.sources)

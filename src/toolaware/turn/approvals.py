@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any, cast
 
 from toolaware._support.json_values import cut, normalise
@@ -74,11 +73,11 @@ class Approvals:
         facts = await self.facts(step, tool, vetted)
         needs_a_role = isinstance(vetted.checked, Ask) and vetted.checked.by and not step.cleared_by
         if needs_a_role and await self._keeper.waits_elsewhere(step, tool):
-            facts = replace(facts, waits_as="an earlier request")
+            facts = facts._replace(waits_as="an earlier request")
         verdict = rule.judge(tool, facts, gate)
         if not (gate.cross_check and isinstance(verdict, Ask)) or step.approved:
             return verdict
-        if_agreed = rule.judge(tool, replace(facts, is_planned_twice=True), gate)
+        if_agreed = rule.judge(tool, facts._replace(is_planned_twice=True), gate)
         is_changed = isinstance(if_agreed, Allow) or (
             isinstance(if_agreed, Ask) and if_agreed.by != verdict.by
         )
@@ -106,8 +105,7 @@ class Approvals:
             title = getattr(tools.get(source.tool_id or ""), "title", source.title)
             return source.model_copy(update={"correlation_id": turn or None, "title": title})
 
-        return replace(
-            vetted,
+        return vetted._replace(
             read=tuple(map(named, origins.read)),
             referred=tuple(map(named, referred)),
             same_source=frozenset(n for n in names if provenance.source_of(tools.get(n), n) == home),

@@ -176,13 +176,14 @@ class Effects(Protocol):
 
 def planners(model: Callable[[str, None], LLM]) -> list[LLM]:
     """The models that a turn's prompts must fit, the selector's first. `model` is that of its effects."""
-    models = []
+    models = {}
     for phase in _PLANNER_FIRST:
         try:
-            models.append(model(phase, None))
+            llm = model(phase, None)
         except ConfigError:  # the phase says so itself, if it ever asks
             continue
-    return models
+        models[id(llm)] = llm  # mostly one serves all
+    return list(models.values())
 
 
 class Keeper(Protocol):

@@ -48,6 +48,8 @@ from toolaware.turn.window import Window
 
 M = TypeVar("M", bound=BaseModel)
 
+_NO_PLAN = ToolPlan()
+
 
 class Parts:
     """The parts of one turn, each built from those above it. The flow and `Turn` use them; no phase does."""
@@ -156,7 +158,7 @@ class Turn:
     @property
     def plans(self) -> list[ToolPlan]:
         """The plan of each round so far. The answer that ends the loop is none."""
-        return [plan for number, plan in enumerate(self._journal.plans) if not number or plan != ToolPlan()]
+        return [plan for number, plan in enumerate(self._journal.plans) if not number or plan != _NO_PLAN]
 
     @property
     def findings(self) -> list[Finding]:
