@@ -2,7 +2,8 @@
 
     python -m benchmarks.overhead
 
-- Calls: those that cProfile counts in a warm one-tool turn, which no load changes.
+- Calls: those that cProfile counts in a warm one-tool turn, which no load changes. Without the audit and
+  redaction, they show what any cheaper way to do those could save at most.
 - CPU: process time of one-tool turns on `FakeLLM`, with guards, redaction and the memory audit on. Each turn has
   its own message and result. The figure is the median of 10 batches of 200. A sync tool also pays for a thread.
 - Import: wall time of a fresh interpreter that only imports, the best of 7, interleaved.
@@ -54,7 +55,7 @@ async def list_events_async(start: date, end: date, ctx: ToolContext) -> list[di
     return list_events(start, end, ctx)
 
 
-async def calls():
+async def calls(**settings):
     days = count()
 
     def week(_):  # new arguments each turn, or the schema would know them
@@ -62,13 +63,12 @@ async def calls():
         return plan((WEEK[0], {"start": str(first), "end": str(first + timedelta(6))}))
 
     llm = scripted(selector=week, composer="You have three design reviews on Monday.")
-    chat, profile = pipeline(llm, [list_events_async]), cProfile.Profile()
+    chat, profile = pipeline(llm, [list_events_async], **settings), cProfile.Profile()
     await turns(chat, llm, range(300))
     with profile:
         await turns(chat, llm, range(300, 400))
-    print(
-        f"Function calls per one-tool turn, FakeLLM's included: {pstats.Stats(profile).total_calls / 100:,.0f}"
-    )
+    total = pstats.Stats(profile).total_calls / 100
+    print(f"Function calls per one-tool turn, FakeLLM's included: {total:,.0f}", settings or "")
 
 
 async def cpu():
@@ -127,6 +127,7 @@ async def hosted_pace():
 
 if __name__ == "__main__":
     asyncio.run(calls())
+    asyncio.run(calls(audit=False, redact=False))
     asyncio.run(cpu())
     asyncio.run(memory())
     imports()

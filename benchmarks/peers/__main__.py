@@ -20,7 +20,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.peers import report
-from benchmarks.peers.libraries import LIBRARIES, SEARCHING
+from benchmarks.peers.libraries import LIBRARIES, SEARCHING, STRIPPED
 from benchmarks.peers.workload import CASES
 
 ROOT = Path(__file__).parents[2]
@@ -83,7 +83,7 @@ class Run:
             yield from names[number % len(names) :] + names[: number % len(names)]
 
     def first_turns(self, tools):
-        for name in self._rotation(LIBRARIES, self._rounds if tools == 1 else min(self._rounds, 3)):
+        for name in self._rotation(LIBRARIES, min(self._rounds, 5 if tools == 1 else 3)):
             started = time.perf_counter()
             with self._worker(name, tools) as worker:
                 worker.ask(["turn", "one tool"])
@@ -91,7 +91,7 @@ class Run:
                 self.samples["resident", tools, "one tool", name].append(worker.ask(["resident"]))
 
     def warm_turns(self, tools):
-        names, turns = [*LIBRARIES, *(SEARCHING if tools > 1 else ())], TURNS_PER_ROUND[tools]
+        names, turns = [*LIBRARIES, *(SEARCHING if tools > 1 else STRIPPED)], TURNS_PER_ROUND[tools]
         with ExitStack() as stack:
             workers = {name: stack.enter_context(self._worker(name, tools)) for name in names}
             for worker in workers.values():
@@ -130,7 +130,7 @@ def main():
     install()
     sizes = (1, 100) if args.quick else (1, 100, 1000)
     with Child("server") as server:
-        run = Run(server, rounds=1 if args.quick else 5)
+        run = Run(server, rounds=1 if args.quick else 15)
         steps = [(run.warm_turns, size) for size in sizes] + [
             (run.first_turns, size) for size in (1, sizes[-1])
         ]

@@ -10,7 +10,7 @@ MODEL = "gpt-5.4-nano"  # in every price table; pydantic-ai searches tools on th
 INSTRUCTIONS = "You are a helpful assistant."
 
 
-def toolaware(functions, mode):
+def toolaware(functions, **settings):
     from toolaware import Settings, ToolAwarePipeline, tool
     from toolaware.guards import PermissionGate
 
@@ -18,7 +18,7 @@ def toolaware(functions, mode):
         llm=f"openai:{MODEL}",
         tools=[tool(read_only="get_" in function.__name__)(function) for function in functions],
         permissions=PermissionGate(allow=["*"]),
-        settings=Settings(mode=mode),
+        settings=Settings(**settings),
     )
 
     def user(message):  # many users, as the default rate limits are for one person
@@ -146,3 +146,5 @@ OURS = {f"toolaware {mode}": partial(toolaware, mode=mode) for mode in ("fast", 
 PEERS = {"pydantic-ai": pydantic_ai, "openai-agents": openai_agents, "LangChain": langchain}
 LIBRARIES = {**OURS, **PEERS, "bare SDK": bare_sdk}
 SEARCHING = {f"{name} + search": partial(build, search=True) for name, build in PEERS.items()}
+# What any cheaper way to audit and redact could save at most.
+STRIPPED = {"fast, no audit or redaction": partial(toolaware, audit=False, redact=False)}

@@ -1,6 +1,6 @@
 """The figures, keyed by (figure, tools, case, library), as Markdown tables and as a chart."""
 
-from benchmarks.peers.libraries import LIBRARIES, PEERS, SEARCHING
+from benchmarks.peers.libraries import LIBRARIES, PEERS, SEARCHING, STRIPPED
 
 FAST = "toolaware fast"
 # By figure: its title, the factor to its unit, and its decimals.
@@ -39,6 +39,10 @@ def tables(figures):
                 head = ["tools", "case", *group, "fast / best peer"]
                 lines = (f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *rows))
                 parts.append("\n".join((title, "", *lines)))
+    for (figure, tools, case, name), value in figures.items():
+        if name in STRIPPED and figure.startswith("cpu"):
+            best = min(figures[figure, tools, case, peer] for peer in PEERS)
+            parts.append(f"{UNITS[figure][0]}, {case}: {name} takes {value / best:.3f} of the best peer's")
     return "\n\n".join(parts)
 
 

@@ -12,12 +12,12 @@ from itertools import count
 from pathlib import Path
 
 from benchmarks.peers import workload
-from benchmarks.peers.libraries import LIBRARIES, SEARCHING
+from benchmarks.peers.libraries import LIBRARIES, SEARCHING, STRIPPED
 
 
 class Worker:
     def __init__(self, library, tools):
-        self._run, self._stream = {**LIBRARIES, **SEARCHING}[library](workload.tools(tools))
+        self._run, self._stream = {**LIBRARIES, **SEARCHING, **STRIPPED}[library](workload.tools(tools))
         self._numbers = count(100_000, 10)  # no two turns share a message or a result
 
     async def turn(self, case, streamed=True):
