@@ -7,6 +7,7 @@ import socket
 import ssl
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -14,7 +15,7 @@ import pytest
 from tests.support import private_network
 from tests.support.wire import KEY, Answer, Wire
 from toolaware.errors import ModelError
-from toolaware.llm import LLMRequest, PromptMessage
+from toolaware.llm import LLMRequest, OpenAILLM, PromptMessage, transport
 
 each_sdk = pytest.mark.parametrize("provider", ["openai", "anthropic"])
 
@@ -93,6 +94,16 @@ async def test_a_name_is_looked_up_off_the_hosts_executor_and_each_address_is_tr
         assert (
             await reply(wire.llm("openai", base_url=wire.url.replace("127.0.0.1", "model.test"))) == "Hello"
         )
+
+
+async def test_a_lookup_that_hangs_is_an_outage(monkeypatch):
+    go_on = threading.Event()
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_: go_on.wait(30) and [])
+    monkeypatch.setattr(transport, "LOOKUP_SECONDS", 0.05)
+    with pytest.raises(ModelError, match="ConnectTimeout") as caught:
+        await reply(OpenAILLM("m", base_url="http://hung.test/v1", api_key=KEY))
+    go_on.set()
+    assert (caught.value.code, caught.value.retryable) == ("model_unavailable", True)
 
 
 async def test_a_login_in_the_address_becomes_a_header():

@@ -18,8 +18,9 @@ from yarl import URL
 
 from toolaware._support import dns, web
 
-MAX_CONNECTIONS = 1_000  # these four are as in the SDKs' own transport
+MAX_CONNECTIONS = 1_000  # these five are as in the SDKs' own transport
 KEEP_ALIVE_SECONDS = 5.0
+LOOKUP_SECONDS = 5.0
 PROBE_SECONDS = 60
 MAX_HEADER_BYTES = 100 * 1024
 
@@ -128,7 +129,8 @@ class _Resolver(AbstractResolver):
     async def resolve(
         self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_UNSPEC
     ) -> list[ResolveResult]:
-        found = await dns.getaddrinfo(host, port, family=family, type=socket.SOCK_STREAM)
+        async with asyncio.timeout(LOOKUP_SECONDS):
+            found = await dns.getaddrinfo(host, port, family=family, type=socket.SOCK_STREAM)
         return [
             ResolveResult(hostname=host, host=place[0], port=port, family=kind, proto=proto, flags=0)
             for kind, _, proto, _, place in found
