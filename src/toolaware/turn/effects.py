@@ -141,9 +141,6 @@ class Effects(Protocol):
     async def call(self, step: Step, tool: Tool) -> tuple[Tool, Outcome]:
         """Run the tool, and return it with what it gave. Only cancellation raises."""
 
-    def abandon(self, step: Step) -> None:
-        """Cancel the call that was left open for the user's answer, if it is open here."""
-
     # These read real values, of which a recording holds only placeholders.
 
     def plan_problems(self, step: PlanStep, tool: Tool) -> list[Problem]:

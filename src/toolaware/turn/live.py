@@ -180,11 +180,6 @@ class LiveEffects:
             )
         return tool, outcome
 
-    def abandon(self, step: Step) -> None:
-        for source in self._config.registry.sources():
-            if step.asked and (abandon := getattr(source, "abandon_call", None)):
-                abandon(step.asked.state)
-
     def plan_problems(self, step: PlanStep, tool: Tool) -> list[Problem]:
         return tool.problems(step.args)
 

@@ -414,8 +414,10 @@ class Steps:
         mendable: bool = False,
     ) -> None:
         """End a step whose tool gave no answer, or was never called."""
-        if step.asked and step.asked.begun:
-            self._effects.abandon(step)
+        if step.asked and step.asked.begun:  # a source may hold the call open for the user's answer
+            for source in self._config.registry.sources():
+                if abandon := getattr(source, "abandon_call", None):
+                    abandon(step.asked.state)
         if step.wrote:  # whatever stops it now, the attempt before a crash may have taken effect
             code, mendable = "outcome_unknown", False
         update = {"error": message, "error_code": code, "retry_after": retry_after}

@@ -268,8 +268,6 @@ class RecordedEffects:
             tool, display=result.display, citations=result.citations
         ) if is_recorded else tool, outcome
 
-    def abandon(self, step: Step) -> None: ...
-
     def plan_problems(self, step: PlanStep, tool: Tool) -> list[Problem]:
         llm, lead = self._replaying.recorded_llm, f"{step.id} ({step.tool_id}): "
         recorded = [
