@@ -8,6 +8,7 @@ from functools import partial
 
 import pytest
 
+from tests.support import private_network
 from tests.support.http_recorder import serving
 from tests.support.turns import codes, pipeline, scripted
 from toolaware import Tool, ToolRegistry
@@ -142,17 +143,7 @@ class Refusing(ThreadPoolExecutor):
 
 @pytest.fixture
 def names(monkeypatch):
-    """Resolves `shop.test` to two addresses on loopback."""
-    real = socket.getaddrinfo
-
-    def look_up(host, port, *args, **keywords):
-        if host in ("shop.test", b"shop.test"):
-            return [(socket.AF_INET, socket.SOCK_STREAM, 6, "", (f"127.0.0.{n}", port)) for n in (2, 1)]
-        if host in ("gone.test", b"gone.test"):
-            raise socket.gaierror("no such name")
-        return real(host, port, *args, **keywords)
-
-    monkeypatch.setattr(socket, "getaddrinfo", look_up)
+    private_network.name_hosts(monkeypatch)
     monkeypatch.setenv("no_proxy", "*")
 
 

@@ -2,9 +2,7 @@
 
 import asyncio
 import base64
-import os
 import socket
-import ssl
 import subprocess
 import sys
 import threading
@@ -13,25 +11,25 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support import private_network
+from tests.support.model_calls import ask, request
 from tests.support.wire import KEY, Answer, Wire
 from toolaware.errors import ModelError
-from toolaware.llm import LLMRequest, OpenAILLM, PromptMessage, transport
+from toolaware.llm import OpenAICompatibleLLM, OpenAILLM, transport
 
 each_sdk = pytest.mark.parametrize("provider", ["openai", "anthropic"])
 
 
-def request(text="Hi", **options):
-    return LLMRequest("composer", "Be brief.", (PromptMessage("user", text),), **options)
+async def reply(llm, *args, **options):
+    return (await ask(llm, *args, **options))[1].text
 
 
-async def reply(llm, text="Hi", **options):
-    return [item async for item in llm.generate(request(text, **options))][-1].text
+def address_of(server):
+    return f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
 
 
 @pytest.fixture(autouse=True)
 def no_proxy(monkeypatch):
-    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
-        monkeypatch.delenv(name)
+    private_network.forget_proxies(monkeypatch)
 
 
 @pytest.fixture
@@ -39,9 +37,7 @@ def private(tmp_path, monkeypatch):
     """A model behind a certificate of a private authority, which is trusted."""
     root, own = private_network.certificates(tmp_path)
     monkeypatch.setenv("SSL_CERT_FILE", str(root))
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(own)
-    with Wire("Hello", tls=tls) as wire:
+    with Wire("Hello", tls=private_network.server_tls(own)) as wire:
         yield wire
 
 
@@ -79,21 +75,13 @@ async def test_a_call_goes_through_the_proxy_unless_its_host_is_exempt(private, 
 
 
 async def test_a_name_is_looked_up_off_the_hosts_executor_and_each_address_is_tried(monkeypatch):
-    real, executor = socket.getaddrinfo, ThreadPoolExecutor()
-
-    def look_up(host, port, *args, **keywords):
-        if host != "model.test":
-            return real(host, port, *args, **keywords)
-        return [(socket.AF_INET, socket.SOCK_STREAM, 6, "", (f"127.0.0.{n}", port)) for n in (2, 1)]
-
-    monkeypatch.setattr(socket, "getaddrinfo", look_up)
+    private_network.name_hosts(monkeypatch)
+    executor = ThreadPoolExecutor()
     executor.shutdown()  # so that it refuses all work
     asyncio.get_running_loop().set_default_executor(executor)
     with Wire("Hello") as wire, socket.socket() as deaf:
         deaf.bind(("127.0.0.2", int(wire.url.rpartition(":")[2])))
-        assert (
-            await reply(wire.llm("openai", base_url=wire.url.replace("127.0.0.1", "model.test"))) == "Hello"
-        )
+        assert await reply(wire.llm("openai", base_url=wire.url.replace("127.0.0.1", "shop.test"))) == "Hello"
 
 
 async def test_a_lookup_that_hangs_is_an_outage(monkeypatch):
@@ -137,8 +125,7 @@ async def test_a_slow_reader_gets_all_that_came_before_a_break():
         gone.set()
 
     async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
-        with Wire([]) as wire:
-            llm = wire.llm("compatible", base_url=f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}")
+        llm = OpenAICompatibleLLM("m", base_url=address_of(server), api_key=KEY)
         pieces = llm.generate(request(stream=True))
         assert await anext(pieces) == "Hello"
         go_on.set()
@@ -153,8 +140,7 @@ async def test_an_answer_that_is_not_http_is_an_outage_that_names_no_key():
         writer.close()
 
     async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
-        with Wire([]) as wire:
-            llm = wire.llm("openai", base_url=f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}")
+        llm = OpenAILLM("m", base_url=address_of(server), api_key=KEY)
         with pytest.raises(ModelError) as caught:
             await reply(llm)
     assert caught.value.code == "model_unavailable"

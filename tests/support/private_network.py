@@ -1,8 +1,10 @@
 """A company's network on loopback: its own certificate authority, and a proxy that asks for a password."""
 
 import base64
+import os
 import select
 import socket
+import ssl
 import threading
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
@@ -49,6 +51,31 @@ def certificates(folder):
         own + key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
     )
     return folder / "root.pem", folder / "server.pem"
+
+
+def server_tls(certificate):
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate)
+    return tls
+
+
+def forget_proxies(monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+
+
+def name_hosts(monkeypatch):
+    """Resolve `shop.test` to two addresses on loopback, and `gone.test` to none."""
+    real = socket.getaddrinfo
+
+    def look_up(host, port, *args, **keywords):
+        if host in ("shop.test", b"shop.test"):
+            return [(socket.AF_INET, socket.SOCK_STREAM, 6, "", (f"127.0.0.{n}", port)) for n in (2, 1)]
+        if host in ("gone.test", b"gone.test"):
+            raise socket.gaierror("no such name")
+        return real(host, port, *args, **keywords)
+
+    monkeypatch.setattr(socket, "getaddrinfo", look_up)
 
 
 class Tunnel(BaseHTTPRequestHandler):

@@ -1,8 +1,5 @@
 """HTTP tools and MCP servers behind a private certificate authority and a proxy."""
 
-import os
-import ssl
-
 import pytest
 
 from tests.support import private_network
@@ -19,16 +16,13 @@ def files(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def addresses(files):
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(files[1])
-    with serving(tls) as api, http_server(files[1]) as mcp:
+    with serving(private_network.server_tls(files[1])) as api, http_server(files[1]) as mcp:
         yield {"http": api.url, "openapi": api.url, "mcp": mcp, "sse": mcp}
 
 
 @pytest.fixture(autouse=True)
 def company(monkeypatch, files):
-    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
-        monkeypatch.delenv(name)
+    private_network.forget_proxies(monkeypatch)
     monkeypatch.setenv("SSL_CERT_FILE", str(files[0]))
 
 
