@@ -127,6 +127,7 @@ async def hosted_pace():
 
 if __name__ == "__main__":
     asyncio.run(calls())
+    asyncio.run(calls(audit=False))
     asyncio.run(calls(audit=False, redact=False))
     asyncio.run(cpu())
     asyncio.run(memory())
